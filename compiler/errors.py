@@ -1,0 +1,82 @@
+"""What can go wrong. A `KilnError` is the user's to fix; a `CompilerBug` is ours."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+
+class KilnError(Exception):
+    """A failure with a stable `code`, a message that says what to do, and JSON `data` for programs."""
+
+    code: ClassVar[str] = "internal"
+    title: ClassVar[str] = "Internal error"
+
+    def __init__(self, detail: str, **data: Any) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.data = data
+
+    def problem(self) -> dict[str, Any]:
+        """The error as an RFC 9457 problem, less the HTTP status."""
+        kind = f"urn:tensorkiln:error:{self.code}"
+        return {"type": kind, "title": self.title, "code": self.code, "detail": self.detail, **self.data}
+
+
+class InvalidSpec(KilnError):
+    code = "invalid_spec"
+    title = "The compile spec is not valid"
+
+
+class InvalidModel(KilnError):
+    code = "invalid_model"
+    title = "The model is not valid ONNX"
+
+
+class InvalidSamples(KilnError):
+    code = "invalid_samples"
+    title = "The sample inputs do not fit the model"
+
+
+class MissingData(KilnError):
+    code = "missing_data"
+    title = "The model's external data is missing"
+
+
+class UnsupportedOps(KilnError):
+    code = "unsupported_ops"
+    title = "The model has nodes that cannot be compiled"
+
+
+class UnboundDims(KilnError):
+    code = "unbound_dims"
+    title = "Some sizes are left open"
+
+
+class VerificationFailed(KilnError):
+    code = "verification_failed"
+    title = "The library does not match the original model"
+
+
+class GateFailed(KilnError):
+    code = "gate_failed"
+    title = "A requirement was missed"
+
+
+class LimitExceeded(KilnError):
+    code = "limit_exceeded"
+    title = "A limit was exceeded"
+
+
+class CompilerBug(KilnError):
+    """An invariant of the compiler does not hold."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest of `known`, or lists a few of them when none is near."""
+    by_lower = {name.lower(): name for name in known}
+    if near := get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[near[0]]!r}?"
+    names = [repr(name) for name in by_lower.values()]
+    if not names:
+        return "There are none."
+    return f"Choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."

@@ -1,0 +1,76 @@
+"""Element types."""
+
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class DType(StrEnum):
+    """An element type, named as numpy names it."""
+
+    BOOL = "bool"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self.value)
+
+    @property
+    def bytes(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.startswith("float")
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self
+
+    @property
+    def is_signed(self) -> bool:
+        return self.startswith(("int", "float"))
+
+    @property
+    def lowest(self) -> int | float:
+        """The value that no other is below: minus infinity for floats."""
+        return -np.inf if self.is_float else int(np.iinfo(self.numpy).min) if self.is_integer else False
+
+    @property
+    def highest(self) -> int | float:
+        return np.inf if self.is_float else int(np.iinfo(self.numpy).max) if self.is_integer else True
+
+    @property
+    def code(self) -> int:
+        """The number that ONNX gives this type, which the bundle's C API uses too."""
+        return next(code for code, dtype in DTYPE_OF_CODE.items() if dtype is self)
+
+
+DTYPE_OF_CODE = {
+    1: DType.FLOAT32,
+    2: DType.UINT8,
+    3: DType.INT8,
+    4: DType.UINT16,
+    5: DType.INT16,
+    6: DType.INT32,
+    7: DType.INT64,
+    9: DType.BOOL,
+    10: DType.FLOAT16,
+    11: DType.FLOAT64,
+    12: DType.UINT32,
+    13: DType.UINT64,
+}

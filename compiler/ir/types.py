@@ -1,0 +1,54 @@
+"""The type of a tensor, and the signature of a library."""
+
+from dataclasses import dataclass
+
+from compiler.ir.dtypes import DType
+from compiler.ir.sizes import Dim, Shape, Size, largest, product
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        """The number of elements."""
+        return product(self.shape)
+
+    @property
+    def max_shape(self) -> tuple[int, ...]:
+        return tuple(max(largest(extent), 0) for extent in self.shape)
+
+    @property
+    def max_bytes(self) -> int:
+        return largest(product(self.max_shape)) * self.dtype.bytes
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a library, under its ONNX name."""
+
+    name: str
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a library takes and gives.
+
+    Each of `dims` stands alone as some dimension of some input, which is where a run reads it. Other dimensions
+    of inputs are numbers or formulas over `dims`. Those of outputs may also use `learnt`, which depend on data.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    dims: tuple[Dim, ...]
+    learnt: tuple[Dim, ...] = ()

@@ -1,0 +1,30 @@
+"""What users write and read, as pydantic models that the API, the CLI and the compiler share."""
+
+from compiler.spec.report import (
+    Copy,
+    Declined,
+    KernelReport,
+    NodeReport,
+    Placement,
+    RegionReport,
+    Summary,
+    TensorReport,
+)
+from compiler.spec.request import Range, Require, Spec, Tolerance, parse_spec, read_json
+
+__all__ = [
+    "Copy",
+    "Declined",
+    "KernelReport",
+    "NodeReport",
+    "Placement",
+    "Range",
+    "RegionReport",
+    "Require",
+    "Spec",
+    "Summary",
+    "TensorReport",
+    "Tolerance",
+    "parse_spec",
+    "read_json",
+]

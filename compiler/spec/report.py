@@ -1,0 +1,90 @@
+"""The placement report: where every node of the submitted graph went, and why."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from compiler.spec.request import Range
+
+
+class TensorReport(BaseModel):
+    """An input or output of the library. An entry of `shape` is a number, or a formula over the names in `dims`."""
+
+    name: str
+    dtype: str
+    shape: list[int | str]
+    max_shape: list[int]
+
+
+class Declined(BaseModel):
+    """Why a backend did not get a node."""
+
+    by: str
+    code: str
+    reason: str
+
+
+class NodeReport(BaseModel):
+    index: int = Field(description="The node's position in its graph.")
+    path: str | None = Field(None, exclude_if=lambda path: path is None, description="For a node in a subgraph.")
+    name: str
+    op: str
+    scope: str
+    outputs: list[str]
+    fate: Literal["placed", "folded", "removed"]
+    device: str | None = None
+    backend: str | None = None
+    region: int | None = None
+    kernels: list[str] = []
+    reason: str
+    declined: list[Declined] = []
+
+
+class RegionReport(BaseModel):
+    id: int
+    device: str
+    backend: str
+    inputs: list[str]
+    outputs: list[str]
+
+
+class KernelReport(BaseModel):
+    """One function of the library. Work is counted for one launch, at typical sizes."""
+
+    name: str
+    op_pattern: str
+    schedule: str = Field(description="How the loops were arranged, or why they were not tensorized.")
+    intrinsics: list[str]
+    launches: int = Field(description="How many places in the model share this kernel.")
+    flops: int
+    bytes: int
+
+
+class Copy(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    tensor: str
+    source: str = Field(alias="from")
+    to: str
+    bytes: int
+    boundary: bool
+
+
+class Summary(BaseModel):
+    offload: float = Field(description="The share of FLOPs outside `native`, at typical sizes.")
+    flops: int
+    placed: int
+    folded: int
+    removed: int
+
+
+class Placement(BaseModel):
+    format: Literal[1] = 1
+    inputs: list[TensorReport]
+    outputs: list[TensorReport]
+    dims: dict[str, Range]
+    nodes: list[NodeReport]
+    regions: list[RegionReport]
+    kernels: list[KernelReport]
+    copies: list[Copy]
+    summary: Summary

@@ -1,0 +1,151 @@
+"""The compile spec."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from compiler.errors import InvalidSpec, did_you_mean
+from compiler.target import Target, resolve_target
+
+Count = Annotated[int, Field(ge=0, lt=1 << 31, strict=True)]
+
+
+class _Strict(BaseModel):
+    """Refuses an unknown field, and suggests the nearest known one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fields_are_known(cls, given: Any) -> Any:
+        unknown = [key for key in given if key not in cls.model_fields] if isinstance(given, Mapping) else []
+        if unknown:
+            raise ValueError(" ".join(f"Unknown field {k!r}. {did_you_mean(k, cls.model_fields)}" for k in unknown))
+        return given
+
+
+class Range(_Strict):
+    """The sizes that one library serves. Memory is planned for `max`, and tiles are chosen for `typical`."""
+
+    min: Count
+    max: Count
+    typical: Count | None = None
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min is {self.min}, which is above max, {self.max}.")
+        if self.typical is not None and not self.min <= self.typical <= self.max:
+            raise ValueError(f"typical is {self.typical}, which is outside {self.min}..{self.max}.")
+        return self
+
+
+class Tolerance(_Strict):
+    """A value passes when `abs(got - want) <= rtol * abs(want) + atol * max(abs(want))`."""
+
+    rtol: float | None = Field(None, ge=0)
+    atol: float | None = Field(None, ge=0)
+
+
+class Require(_Strict):
+    """Gates. A missed gate fails the job and keeps the report."""
+
+    min_offload: float | None = Field(None, ge=0, le=1)
+    max_copies: int | None = Field(None, ge=0)
+    max_memory_bytes: int | None = Field(None, ge=0)
+    verified: Literal["any", "native"] | None = None
+
+
+def _form(given: Any) -> str:
+    """Picks the one member of a union that a value is checked against, so that it gets one error, not one each."""
+    return "<object>" if isinstance(given, Mapping | BaseModel) else "<text>" if isinstance(given, str) else "<plain>"
+
+
+def _one_of(expected: str) -> Discriminator:
+    return Discriminator(_form, custom_error_type="form", custom_error_message=f"Input should be {expected}")
+
+
+_Number = Annotated[Count, Tag("<plain>")]
+_Range = Annotated[Range, Tag("<object>")]
+_Name = Annotated[str, Tag("<text>")]
+Extent = Annotated[_Number | _Range, _one_of('a whole number or {"min": ..., "max": ...}')]
+ShapeEntry = Annotated[_Number | _Range | _Name, _one_of("a whole number, a range or a name")]
+Verify = Annotated[
+    Annotated[Tolerance, Tag("<object>")] | Annotated[Literal[False], Tag("<plain>")], _one_of("an object or false")
+]
+
+
+class Spec(_Strict):
+    """How to compile a model. Only `target` is required."""
+
+    target: str | dict[str, JsonValue] = Field(description="A preset, a preset with overrides, or explicit attrs.")
+    name: str = Field("model", pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$", description="Prefix of files and symbols.")
+    dims: dict[str, Extent] = Field({}, description="Sizes or ranges of the model's named dimensions.")
+    shapes: dict[str, list[ShapeEntry]] = Field({}, description="Whole shapes of inputs.")
+    constants: dict[str, JsonValue] = Field({}, description="Inputs fixed to values, and so left out of the library.")
+    bounds: dict[str, Count] = Field({}, description="Largest sizes of tensors whose size depends on data.")
+    backends: list[str] = Field([], description="External backends in priority order; `native` is always last.")
+    policy: Literal["priority"] = "priority"
+    precision: Literal["float32"] = "float32"
+    verify: Verify = Tolerance()
+    require: Require = Require()
+    plan_only: bool = Field(False, description="Stop after placement.")
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _make_explicit(cls, given: Any) -> dict[str, Any]:
+        if not isinstance(given, str | Mapping):
+            raise ValueError("Input should be a preset's name or an object.")
+        try:
+            return resolve_target(given).describe()
+        except InvalidSpec as error:
+            raise ValueError(error.detail) from None
+
+    @field_validator("verify", mode="before")
+    @classmethod
+    def _true_means_defaults(cls, given: Any) -> Any:
+        return {} if given is True else given
+
+    @property
+    def host(self) -> Target:
+        """The CPU that runs the library."""
+        return resolve_target(self.target)
+
+
+def read_json(text: str | bytes) -> dict[str, Any]:
+    """A spec's fields from its JSON, before validation."""
+    try:
+        fields = json.loads(text.encode() if isinstance(text, str) else text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidSpec(f"The spec is not JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise InvalidSpec('The spec must be a JSON object, as in {"target": "x86-64-v3"}.')
+    return fields
+
+
+def parse_spec(fields: Mapping[str, Any]) -> Spec:
+    """Validates a spec and resolves its target. Every fault is listed, each with its field."""
+    try:
+        return Spec.model_validate(fields)
+    except ValidationError as error:
+        faults = [
+            {
+                "field": ".".join(str(part) for part in fault["loc"] if part not in ("<object>", "<text>", "<plain>")),
+                "message": fault["msg"].removeprefix("Value error, "),
+            }
+            for fault in error.errors()
+        ]
+        detail = "\n".join(f"{f['field']}: {f['message']}" if f["field"] else f["message"] for f in faults)
+        raise InvalidSpec(detail, errors=faults) from None

@@ -1,0 +1,47 @@
+"""The target that describes this machine."""
+
+import platform
+from pathlib import Path
+
+from compiler.errors import InvalidSpec
+from compiler.target.kinds import FEATURES, Target
+from compiler.target.presets import resolve_target
+
+# Where Linux and the C compilers name a feature differently.
+_LINUX_NAMES = {
+    "bmi": "bmi1",
+    "lzcnt": "abm",
+    "neon": "asimd",
+    "sahf": "lahf_lm",
+    "sse3": "pni",
+    "sse4.1": "sse4_1",
+    "sse4.2": "sse4_2",
+}
+
+
+def host_features() -> tuple[str, ...]:
+    """The features of this machine that a target can name. There are none on a machine that no target describes."""
+    if platform.system() != "Linux":
+        return ()
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    flags = next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
+    return tuple(name for name in FEATURES.get(platform.machine(), ()) if _LINUX_NAMES.get(name, name) in flags)
+
+
+def probe_host() -> Target:
+    if platform.system() != "Linux" or platform.machine() not in FEATURES:
+        raise InvalidSpec(
+            f"This machine is {platform.system()} on {platform.machine()}; libraries are built for Linux on "
+            f"{' or '.join(FEATURES)}. Name the target that the model will run on, as in `--target x86-64-v3`."
+        )
+    return resolve_target({"kind": "cpu", "arch": platform.machine(), "features": host_features(), **_caches()})
+
+
+def _caches() -> dict[str, int]:
+    """Cache sizes, where the kernel publishes them; the schema's defaults stand for the rest."""
+    found = {}
+    for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")):
+        level, kind = (size.with_name(name).read_text().strip() for name in ("level", "type"))
+        if level in ("1", "2") and kind != "Instruction":
+            found[f"l{level}_bytes"] = int(size.read_text().strip().removesuffix("K")) << 10
+    return found

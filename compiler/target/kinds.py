@@ -1,0 +1,64 @@
+"""A target: a kind, attrs checked against that kind's schema, and the keys that follow from them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from compiler.errors import did_you_mean
+
+# Features go by the names that clang and gcc give them. Each x86 level lists what it adds to the one before.
+X86_LEVELS = {
+    "x86-64-v2": ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"),
+    "x86-64-v3": ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"),
+    "x86-64-v4": ("avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
+}
+FEATURES = {
+    "x86_64": tuple(feature for added in X86_LEVELS.values() for feature in added),
+    "aarch64": ("neon",),
+}
+
+
+class CpuAttrs(BaseModel):
+    """The schema of the `cpu` kind."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    arch: Literal["x86_64", "aarch64"]
+    features: tuple[str, ...] = ()
+    l1_bytes: int = Field(32 << 10, ge=4 << 10, le=1 << 30, description="First-level data cache of one core.")
+    l2_bytes: int = Field(512 << 10, ge=32 << 10, le=1 << 30, description="Second-level cache of one core.")
+
+    @model_validator(mode="after")
+    def _features_are_known(self) -> Self:
+        for feature in self.features:
+            if feature not in FEATURES[self.arch]:
+                hint = did_you_mean(feature, FEATURES[self.arch])
+                raise ValueError(f"{self.arch} has no feature {feature!r}. {hint}")
+        return self
+
+
+@dataclass(frozen=True)
+class Target:
+    """Hardware that code is generated for. It never depends on the machine that compiles."""
+
+    kind: Literal["cpu"]
+    attrs: CpuAttrs
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What selects schedules and intrinsics, most specific first."""
+        if self.attrs.arch == "aarch64":
+            return ("neon", "arm", "cpu")
+        has = set(self.attrs.features)
+        avx512 = ("avx512",) if has >= {"avx512f", "avx512dq", "avx512vl"} else ()
+        avx2 = ("avx2",) if has >= {"avx2", "fma"} else ()
+        return (*avx512, *avx2, "x86", "cpu")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512" in self.keys else 32 if "avx2" in self.keys else 16
+
+    def describe(self) -> dict[str, Any]:
+        """The explicit form of this target in a spec."""
+        return {"kind": self.kind, **self.attrs.model_dump(mode="json")}

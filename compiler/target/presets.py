@@ -1,0 +1,56 @@
+"""Named targets, and the three ways in which a spec can state one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from compiler.errors import InvalidSpec, did_you_mean
+from compiler.target.kinds import X86_LEVELS, CpuAttrs, Target
+
+
+def _x86(level: str, l2_bytes: int) -> Target:
+    features = sorted(feature for name, added in X86_LEVELS.items() if name <= level for feature in added)
+    return Target("cpu", CpuAttrs(arch="x86_64", features=tuple(features), l2_bytes=l2_bytes))
+
+
+PRESETS = {
+    "x86-64-v2": _x86("x86-64-v2", 256 << 10),
+    "x86-64-v3": _x86("x86-64-v3", 512 << 10),
+    "x86-64-v4": _x86("x86-64-v4", 1 << 20),
+    "aarch64": Target("cpu", CpuAttrs(arch="aarch64", features=("neon",))),
+}
+
+
+def resolve_target(given: str | Mapping[str, Any]) -> Target:
+    """Reads a preset's name, `{"preset": name, overrides}` or `{"kind": "cpu", attrs}`."""
+    attrs = {"preset": given} if isinstance(given, str) else dict(given)
+    preset, kind = attrs.pop("preset", None), attrs.pop("kind", None)
+    if preset is None and kind is None:
+        raise InvalidSpec('A target needs a "preset" or a "kind", as in {"preset": "x86-64-v3"}.')
+    if kind not in (None, "cpu"):
+        raise InvalidSpec(f"The target's kind is {kind!r}; it must be 'cpu'.")
+    for key in attrs:
+        if key not in CpuAttrs.model_fields:
+            hint = did_you_mean(key, ["preset", "kind", *CpuAttrs.model_fields])
+            raise InvalidSpec(f"A cpu target has no attribute {key!r}. {hint}")
+    if preset is not None:
+        attrs = _preset(str(preset)).attrs.model_dump() | attrs
+    try:
+        checked = CpuAttrs.model_validate(attrs)
+    except ValidationError as error:
+        faults = [".".join(map(str, ("target", *fault["loc"]))) + f": {fault['msg']}" for fault in error.errors()]
+        raise InvalidSpec("; ".join(faults)) from None
+    return Target("cpu", checked.model_copy(update={"features": tuple(sorted(set(checked.features)))}))
+
+
+def _preset(name: str) -> Target:
+    key = name.strip().lower()
+    if key == "host":
+        raise InvalidSpec(
+            "The target 'host' would mean whichever worker takes the job. Run `kiln probe` on the machine that "
+            "will run the model and pass what it prints, or use `kiln compile --target host` there."
+        )
+    if key not in PRESETS:
+        raise InvalidSpec(f"There is no target {name!r}. {did_you_mean(name, PRESETS)}")
+    return PRESETS[key]

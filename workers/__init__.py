@@ -1,0 +1,1 @@
+"""Jobs: their records, files, queue and guarded child process."""
