@@ -1,0 +1,68 @@
+/* What the generated code and the runtime share. Nothing here is exported from the library. */
+#ifndef KILN_PROGRAM_H
+#define KILN_PROGRAM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The arena, each thread's scratch and every weight start at a multiple of this. The caller's tensors need not. */
+#define KILN_ALIGNMENT 64
+
+/* A size, an index or an offset. */
+typedef ptrdiff_t kiln_size;
+
+/* One task of a kernel. Tasks are independent, and any thread may run any of them. The result is NULL, or a
+   static message that says what is wrong with the data, such as an index out of bounds. */
+typedef const char *kiln_kernel(void *const *args, const kiln_size *sizes, char *scratch, kiln_size task);
+
+/* The state of one run. */
+typedef struct kiln_frame {
+    kiln_size *sizes; /* The inputs' named dimensions, then those that the run learns. */
+    char *arena;
+    const char *weights;
+    void *const *inputs;
+    void *const *outputs;
+    const char *fault;      /* NULL until something fails; the first fault stays. */
+    const char *fault_site; /* The node that it happened in. */
+    struct kiln_pool *pool;
+} kiln_frame;
+
+/* Runs tasks 0 to `tasks - 1` and waits for them. After a fault it does nothing. */
+void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, const char *site);
+
+static inline void kiln_fail(kiln_frame *frame, const char *fault, const char *site) {
+    if (!frame->fault) {
+        frame->fault = fault;
+        frame->fault_site = site;
+    }
+}
+
+/* An input or an output. */
+typedef struct kiln_port {
+    const char *name;
+    int32_t dtype; /* As ONNX numbers them. */
+    int32_t rank;
+} kiln_port;
+
+/* A named dimension: its range, and where among the inputs a run reads it. */
+typedef struct kiln_dim {
+    const char *name;
+    kiln_size min, max;
+    int32_t input, axis;
+} kiln_dim;
+
+typedef struct kiln_program {
+    int32_t input_count, output_count, dim_count;
+    int32_t size_count;     /* The length of `sizes`: `dim_count`, and then the learnt ones. */
+    const kiln_port *ports; /* The inputs, then the outputs. */
+    const kiln_dim *dims;
+    uint64_t arena_bytes, scratch_bytes; /* Scratch is per thread. */
+    /* Writes the dimensions of every port, one after another, from the first `dim_count` sizes. A dimension that
+       depends on data gets its bound, unless `learnt` says that a run has filled in the other sizes. */
+    void (*shapes)(const kiln_size *sizes, int learnt, int64_t *dimensions);
+    void (*run)(kiln_frame *frame);
+} kiln_program;
+
+extern const kiln_program kiln_compiled_program;
+
+#endif
