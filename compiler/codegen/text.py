@@ -1,0 +1,44 @@
+"""Text in C. Names from a model reach the generated code only through these functions."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_PLAIN = frozenset(b" !#$%&'()*+,-./:;<=>@[]^_`{|}~")
+
+
+def c_string(text: str) -> str:
+    """A string literal of the UTF-8 bytes of `text`."""
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(b) if b in _PLAIN or bytes([b]).isalnum() else f"\\{b:03o}" for b in data) + '"'
+
+
+def c_comment(text: str) -> str:
+    """A one-line comment. What could end it, continue it or open another becomes an underscore."""
+    printable = re.sub(r"[^ -~]|[\\?]", "_", text)
+    return f"/* {re.sub(r'[*](?=/)|(?<=/)[*]', '_', printable)} */"
+
+
+class Lines:
+    """Indented source text."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._depth = 0
+
+    def add(self, line: str = "") -> None:
+        self._lines.append("    " * self._depth + line if line else "")
+
+    @contextmanager
+    def block(self, head: str, tail: str = "}") -> Iterator[None]:
+        if head == "else":
+            self._lines[-1] += " else {"
+        else:
+            self.add(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.add(tail)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines) + "\n"
