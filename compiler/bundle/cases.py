@@ -1,0 +1,151 @@
+"""The inputs that a bundle is verified on: the user's samples, or seeded ones."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import numpy.lib.format as npy
+
+from compiler.errors import InvalidSamples, did_you_mean
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.sizes import Dim, Var, value_at
+from compiler.ir.types import Port, Signature
+
+
+@dataclass(frozen=True)
+class Case:
+    """One value for each input, and the sizes that they give the named dimensions."""
+
+    name: str
+    dims: Mapping[str, int]
+    feeds: Mapping[str, Array]
+
+
+def seeded_cases(signature: Signature, index_limits: Mapping[str, int]) -> list[Case]:
+    """Inputs at the typical, smallest, largest and an odd size, as far as those differ. They are always the same."""
+    dims = signature.dims
+    choices: dict[str, dict[Var, int]] = {
+        "typical": {dim: dim.typical for dim in dims},
+        "smallest": {dim: dim.low for dim in dims},
+        "largest": {dim: dim.high for dim in dims},
+        "odd": {dim: _odd_size(dim, position) for position, dim in enumerate(dims)},
+    }
+    cases: list[Case] = []
+    for seed, (name, sizes) in enumerate(choices.items()):
+        named = {dim.name: size for dim, size in sizes.items()}
+        shapes = [_shape_at(port, sizes) for port in signature.inputs]
+        if any(case.dims == named for case in cases) or any(extent < 0 for shape in shapes for extent in shape):
+            continue
+        random = np.random.default_rng(seed)
+        feeds = {
+            port.name: _seeded(port, shape, index_limits.get(port.name), random)
+            for port, shape in zip(signature.inputs, shapes)
+        }
+        cases.append(Case(name, named, feeds))
+    return cases
+
+
+def _odd_size(dim: Dim, position: int) -> int:
+    """A size that leaves remainders in the tiles, and that other dimensions of the same range do not get."""
+    size = (dim.low + (dim.high - dim.low) // 3 | 1) + 2 * position
+    untried = (n for n in (size, size + 2, size - 2, dim.low + 1 | 1) if dim.low < n < dim.high and n != dim.typical)
+    return next(untried, min(dim.low | 1, dim.high))
+
+
+def _shape_at(port: Port, sizes: Mapping[Var, int]) -> tuple[int, ...]:
+    return tuple(value_at(extent, sizes) for extent in port.type.shape)
+
+
+def _seeded(port: Port, shape: tuple[int, ...], index_limit: int | None, random: np.random.Generator) -> Array:
+    dtype = port.type.dtype
+    if "mask" in port.name.lower() and index_limit is None and not dtype.is_float:
+        values = _padding_mask(shape, random)
+    elif dtype.is_float:
+        values = random.standard_normal(shape, np.float64 if dtype is DType.FLOAT64 else np.float32)
+    elif dtype is DType.BOOL:
+        values = np.asarray(random.random(shape) < 0.75)
+        values.flat[:1] = True
+    elif index_limit is not None:
+        values = random.integers(min(max(index_limit, 1), int(dtype.highest) + 1), size=shape)
+    else:
+        values = np.ones(shape)  # The one integer that is valid as a mask, a count and a divisor.
+    return np.asarray(values, dtype.numpy)
+
+
+def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    """Ones, and then up to half a row of zeros, as after sequences of different lengths."""
+    if not shape:
+        return np.ones(shape)
+    length = shape[-1]
+    padding = random.integers(min(1, length // 2), length // 2 + 1, size=(*shape[:-1], 1))
+    return np.arange(length) < length - padding
+
+
+def read_samples(path: Path, signature: Signature) -> list[Case]:
+    """The cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature."""
+    ports = {port.name: port for port in signature.inputs}
+    groups: dict[int | None, dict[str, Array]] = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                number, port = _parse_key(member.filename.removesuffix(".npy"), ports)
+                groups.setdefault(number, {})[port.name] = _read_array(archive, member, port)
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        raise InvalidSamples(f"The samples are not an .npz file ({error}). Write them with numpy.savez.") from None
+    if not groups:
+        raise InvalidSamples(f"The samples hold no arrays. The inputs are {list(ports)}.")
+    if None in groups and len(groups) > 1:
+        raise InvalidSamples("The samples mix keys of the forms INPUT and N/INPUT. Use one form.")
+    return [_checked(f"sample {n or 0}", groups[n], signature) for n in sorted(groups, key=lambda n: n or 0)]
+
+
+def _parse_key(key: str, ports: Mapping[str, Port]) -> tuple[int | None, Port]:
+    if key in ports:
+        return None, ports[key]
+    number, slash, name = key.partition("/")
+    numbered = bool(slash) and number.isdecimal() and len(number) < 10
+    if numbered and name in ports:
+        return int(number), ports[name]
+    hint = did_you_mean(name if numbered else key, ports)
+    raise InvalidSamples(f"The samples' key {key!r} names no input of the library. {hint}")
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Port) -> Array:
+    """Checks the array's header first, so that no pickle is read and nothing larger than the input is unpacked."""
+    key = member.filename.removesuffix(".npy")
+    try:
+        with archive.open(member) as file:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+            if dtype != port.type.dtype.numpy:
+                raise InvalidSamples(f"The sample {key!r} is {dtype}; the input is {port.type}.")
+            if len(shape) != port.type.rank or math.prod(shape) * dtype.itemsize > port.type.max_bytes:
+                most = "" if port.type.shape == port.type.max_shape else f", at most {list(port.type.max_shape)}"
+                raise InvalidSamples(f"The sample {key!r} has shape {list(shape)}; the input is {port.type}{most}.")
+            file.seek(0)
+            return np.asarray(npy.read_array(file, allow_pickle=False), order="C")
+    except ValueError as error:
+        raise InvalidSamples(f"The sample {key!r} is not a numpy array: {error}.") from None
+
+
+def _checked(name: str, feeds: Mapping[str, Array], signature: Signature) -> Case:
+    if missing := [port.name for port in signature.inputs if port.name not in feeds]:
+        raise InvalidSamples(f"In {name}, these inputs are missing: {missing}.")
+    sizes: dict[Var, int] = {}
+    for port in signature.inputs:
+        for extent, size in zip(port.type.shape, feeds[port.name].shape):
+            if isinstance(extent, Dim) and sizes.setdefault(extent, size) not in range(extent.low, extent.high + 1):
+                raise InvalidSamples(
+                    f"In {name}, input {port.name!r} makes {extent.name!r} {size}; "
+                    f"its range is {extent.low}..{extent.high}."
+                )
+    for port in signature.inputs:
+        if (given := feeds[port.name].shape) != (expected := _shape_at(port, sizes)):
+            raise InvalidSamples(
+                f"In {name}, input {port.name!r} has shape {list(given)}; it must have shape {list(expected)}."
+            )
+    return Case(name, {dim.name: sizes[dim] for dim in signature.dims}, feeds)

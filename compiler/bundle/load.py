@@ -1,0 +1,16 @@
+"""Loads a bundle as its users do, through its own model.py."""
+
+from pathlib import Path
+from types import ModuleType
+
+from compiler.bundle.runtime import Model
+
+
+def load_model(bundle: Path, threads: int | None = None) -> Model:
+    """Unlike an import, this leaves no `__pycache__` in the bundle and no module in `sys.modules`."""
+    path = bundle / "model.py"
+    module = ModuleType("model")
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    model: Model = module.Model(threads=threads)
+    return model

@@ -1,0 +1,70 @@
+"""manifest.json: what a bundle is, what it needs, and the digests of its files."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from compiler import __version__
+from compiler.bundle.linked import Linked
+from compiler.bundle.toolchain import GLIBC
+from compiler.bundle.weights import section_bytes
+from compiler.ir.sizes import Dim
+from compiler.ir.types import Port
+from compiler.spec import Range, Spec, TensorReport
+
+FORMAT = 1
+ABI_VERSION = 1
+
+# The manifest cannot hold its own digest, and evidence may differ between two builds of one request.
+_UNLISTED = {"manifest.json", "verification.json", "selftest", "selftest.bin"}
+
+
+def tensor_report(port: Port) -> TensorReport:
+    shape = [extent if isinstance(extent, int) else str(extent) for extent in port.type.shape]
+    return TensorReport(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=list(port.type.max_shape))
+
+
+def memory_bytes(linked: Linked) -> int:
+    """What the model takes with one context of one thread, apart from the caller's tensors."""
+    return section_bytes(linked.weights) + linked.arena_bytes + linked.scratch_bytes
+
+
+def _memory_report(linked: Linked) -> dict[str, int]:
+    """The weights are mapped once. Each context has an arena, and scratch for each of its threads."""
+    return {
+        "total_bytes": memory_bytes(linked),
+        "weights_bytes": section_bytes(linked.weights),
+        "arena_bytes": linked.arena_bytes,
+        "scratch_bytes_per_thread": linked.scratch_bytes,
+    }
+
+
+def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> None:
+    """Describes the bundle in `out`, whose other files must be there already."""
+    signature, target = linked.signature, spec.host
+    files = sorted(path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file())
+    manifest = {
+        "format": FORMAT,
+        "name": spec.name,
+        "abi_version": ABI_VERSION,
+        "compiler": {"name": "tensorkiln", "version": __version__},
+        "model": {"sha256": model_sha256},
+        "target": target.describe(),
+        "requires": {"os": "linux", "arch": target.attrs.arch, "cpu_features": target.attrs.features, "glibc": GLIBC},
+        "inputs": [tensor_report(port).model_dump() for port in signature.inputs],
+        "outputs": [tensor_report(port).model_dump() for port in signature.outputs],
+        "dims": {dim.name: _range(dim) for dim in signature.dims},
+        "memory": _memory_report(linked),
+        "files": {name: _describe_file(out / name) for name in files if name not in _UNLISTED},
+    }
+    (out / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _range(dim: Dim) -> dict[str, Any]:
+    return Range(min=dim.low, max=dim.high, typical=dim.typical).model_dump()
+
+
+def _describe_file(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return {"size": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

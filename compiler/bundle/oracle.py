@@ -1,0 +1,172 @@
+"""What the original model computes, by onnxruntime with its optimisations off.
+
+onnx's ReferenceEvaluator is slower and more often wrong, so it is asked only if onnxruntime answers nothing at all.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from compiler.ir.dtypes import Array
+
+Tensors = Mapping[str, Array]
+_Session = Callable[[list[str], dict[str, Array]], Any]
+
+_OLD_IR_VERSION = 10  # Later versions only add element types and annotations, which show for themselves.
+_DEFAULT_DOMAIN = ("", "ai.onnx")
+
+
+class NoOracle(Exception):
+    """Nothing here can run the model. The message gives each oracle's reason."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """One oracle's answer to each set of feeds. `note` says why it is not onnxruntime's."""
+
+    oracle: str
+    version: str
+    answers: Sequence[Tensors | Refusal]
+    note: str | None = None
+
+
+def consult(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Testimony:
+    """The tensors `names` of the main graph, outputs or not, for each of `feeds`. The oracle is closed on return."""
+    names = list(dict.fromkeys(names))
+    oracles = {
+        "onnxruntime": (onnxruntime.__version__, _open_onnxruntime),
+        "onnx.reference": (onnx.__version__, _open_reference),
+    }
+    reasons: list[str] = []
+    for oracle, (version, open_session) in oracles.items():
+        try:
+            session = open_session(model.absolute(), feeds, names)
+        except MemoryError:
+            raise
+        except Exception as error:  # Neither oracle has a base class for its errors.
+            reasons.append(f"{oracle} cannot load the model: {_summary(error)}")
+            continue
+        answers = [_ask(session, tensors, names) for tensors in feeds]
+        del session
+        refusals = [answer for answer in answers if isinstance(answer, Refusal)]
+        if len(refusals) < len(answers):
+            return Testimony(oracle, version, answers, " ".join(reasons) or None)
+        reasons.append(f"{oracle} cannot run the model on these inputs: {refusals[0].reason}")
+    raise NoOracle(" ".join(reasons))
+
+
+def _ask(session: _Session, feeds: Tensors, names: list[str]) -> Tensors | Refusal:
+    try:
+        with np.errstate(all="ignore"):
+            return {name: np.asarray(value) for name, value in zip(names, session(names, dict(feeds)), strict=True)}
+    except MemoryError:
+        raise
+    except Exception as error:
+        return Refusal(_summary(error))
+
+
+def _summary(error: Exception) -> str:
+    return (" ".join(str(error).split()) or type(error).__name__)[:600].rstrip(".") + "."
+
+
+def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> _Session:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.enable_mem_reuse = False  # Reuse trusts the names of dimensions, which the spec may have overridden.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.parent))
+
+    def start(relabel: bool) -> _Session:
+        proto = onnx.load(model, format="protobuf", load_external_data=False)
+        edits = [_adapt(proto.graph, feeds, names), relabel and _relabel(proto)]
+        source = proto.SerializeToString() if any(edits) else str(model)
+        del proto
+        session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
+        run: _Session = session.run
+        return run
+
+    try:
+        return start(relabel=False)
+    except MemoryError:
+        raise
+    except Exception:
+        return start(relabel=True)
+
+
+def _open_reference(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> _Session:
+    from onnx.reference import ReferenceEvaluator  # It imports hundreds of modules, and is seldom needed.
+
+    proto = onnx.load(model, format="protobuf")
+    opset = next((entry.version for entry in proto.opset_import if entry.domain in _DEFAULT_DOMAIN), 0)
+    if opset < 13 and any(node.op_type in ("Softmax", "LogSoftmax", "Hardmax") for node in _nodes(proto)):
+        raise ValueError("it computes Softmax and its kin wrongly before opset 13")
+    _adapt(proto.graph, feeds, names)
+    return ReferenceEvaluator(proto).run
+
+
+def _adapt(graph: onnx.GraphProto, feeds: Sequence[Tensors], names: Sequence[str]) -> bool:
+    """Makes the graph take these feeds and give these tensors. Returns whether it had to change."""
+    fed = feeds[0]
+    defaults = [index for index, tensor in enumerate(graph.initializer) if tensor.name in fed]
+    for index in reversed(defaults):
+        del graph.initializer[index]
+
+    inputs = [value for value in graph.input if value.name in fed]
+    resized = any(not _admits(value, tensors[value.name]) for value in inputs for tensors in feeds)
+    if resized:
+        del graph.value_info[:]
+        for value in (*inputs, *graph.output):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+
+    outputs = {value.name for value in graph.output}
+    inner = [name for name in names if name not in outputs]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
+    return bool(defaults or resized or inner)
+
+
+def _admits(value: onnx.ValueInfoProto, array: Array) -> bool:
+    if not value.type.tensor_type.HasField("shape"):
+        return True
+    declared = value.type.tensor_type.shape.dim
+    return len(declared) == array.ndim and all(
+        not dim.HasField("dim_value") or dim.dim_value == size for dim, size in zip(declared, array.shape)
+    )
+
+
+def _relabel(proto: onnx.ModelProto) -> bool:
+    """Lowers the IR version and the opset as far as leaves the meaning alone, for an onnxruntime older than onnx."""
+    changed: bool = proto.ir_version > _OLD_IR_VERSION
+    proto.ir_version = min(proto.ir_version, _OLD_IR_VERSION)
+    imports = [*proto.opset_import, *(entry for function in proto.functions for entry in function.opset_import)]
+    entries = [entry for entry in imports if entry.domain in _DEFAULT_DOMAIN]
+    ops = {node.op_type for node in _nodes(proto) if node.domain in _DEFAULT_DOMAIN}
+    if ops and len({entry.version for entry in entries}) == 1:
+        needed = max(7, *(onnx.defs.get_schema(op, entries[0].version).since_version for op in ops))
+        changed |= needed < entries[0].version
+        for entry in entries:
+            entry.version = min(entry.version, needed)
+    return changed
+
+
+def _nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Every node, those of functions and subgraphs included."""
+    bodies = [proto.graph.node, *(function.node for function in proto.functions)]
+    while bodies:
+        for node in bodies.pop():
+            yield node
+            bodies.extend(graph.node for attribute in node.attribute for graph in (attribute.g, *attribute.graphs))

@@ -1,0 +1,5 @@
+"""A model compiled by Tensorkiln: `Model().run(None, {"input": array})`."""
+
+from .model import Model, TensorInfo
+
+__all__ = ["Model", "TensorInfo"]

@@ -1,0 +1,172 @@
+/* Models and contexts. A context allocates all that it will need when it is created. */
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "kiln_runtime.h"
+
+/* Neighbouring cache lines are fetched in pairs, so parts that different threads write are kept this far apart. */
+#define PART_ALIGNMENT (2 * KILN_ALIGNMENT)
+
+static const kiln_program *const program = &kiln_compiled_program;
+
+/* Every library's handles have the same C types, so each starts by saying whose it is. */
+struct kiln_model {
+    const kiln_program *owner;
+    kiln_weights weights;
+};
+
+struct kiln_context {
+    const kiln_program *owner;
+    const kiln_model *model;
+    atomic_bool busy;
+    kiln_pool *pool;
+    char *arena;
+    kiln_size *sizes;
+    int64_t *dimensions;
+    void **data;   /* Of each port, in this run. */
+    size_t *bytes; /* Likewise. */
+};
+
+static kiln_status check_handle(const char *what, const void *handle) {
+    if (!handle) return kiln_refuse(KILN_BAD_ARGUMENT, "The %s is NULL.", what);
+    if (*(const kiln_program *const *)handle != program)
+        return kiln_refuse(KILN_BAD_ARGUMENT, "The %s belongs to another library.", what);
+    return KILN_OK;
+}
+
+/* A caller with a newer header may pass a longer struct, if it leaves the fields that are unknown here at zero. */
+static kiln_status check_options(const void *options, size_t known) {
+    if (!options) return KILN_OK;
+    size_t size = *(const size_t *)options;
+    if (size < known || size > 4096)
+        return kiln_refuse(KILN_BAD_ARGUMENT, "The options' size is %zu. Set it to the sizeof of the struct.", size);
+    for (size_t i = known; i < size; i++)
+        if (((const char *)options)[i])
+            return kiln_refuse(KILN_BAD_ARGUMENT, "An option is set that is newer than this library.");
+    return KILN_OK;
+}
+
+kiln_status kiln_open_model(const char *weights_path, const kiln_load_options *options, kiln_model **model) {
+    if (!model) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the model is NULL.");
+    *model = NULL;
+    if (!weights_path) return kiln_refuse(KILN_BAD_ARGUMENT, "The path of the weights is NULL.");
+    KILN_TRY(check_options(options, sizeof *options));
+    KILN_TRY(kiln_require_features(kiln_this_build.cpu_features));
+    kiln_weights weights;
+    KILN_TRY(kiln_weights_map(weights_path, &weights));
+    if (!(*model = malloc(sizeof **model))) {
+        kiln_weights_unmap(&weights);
+        return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for the model.");
+    }
+    **model = (kiln_model){program, weights};
+    return KILN_OK;
+}
+
+void kiln_close_model(kiln_model *model) {
+    if (!model || check_handle("model", model) != KILN_OK) return;
+    kiln_weights_unmap(&model->weights);
+    free(model);
+}
+
+static uint64_t padded(uint64_t bytes) { return (bytes + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT; }
+
+/* Adds a part to the end of a block, and returns its offset. */
+static uint64_t reserve(uint64_t *block_bytes, uint64_t bytes) {
+    uint64_t offset = *block_bytes;
+    *block_bytes += padded(bytes);
+    return offset;
+}
+
+kiln_status kiln_open_context(const kiln_model *model, const kiln_context_options *options, kiln_context **context) {
+    if (!context) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the context is NULL.");
+    *context = NULL;
+    KILN_TRY(check_handle("model", model));
+    KILN_TRY(check_options(options, sizeof *options));
+    size_t threads = options && options->threads ? options->threads : kiln_usable_cpus();
+    if (threads > KILN_MAX_THREADS)
+        return kiln_refuse(KILN_BAD_ARGUMENT, "%zu threads were asked for; the most is %d.", threads, KILN_MAX_THREADS);
+
+    uint64_t ports = (uint64_t)program->input_count + (uint64_t)program->output_count, block_bytes = 0;
+    uint64_t sizes = reserve(&block_bytes, (uint64_t)program->size_count * sizeof(kiln_size));
+    uint64_t dimensions = reserve(&block_bytes, ports * KILN_MAX_RANK * sizeof(int64_t));
+    uint64_t data = reserve(&block_bytes, ports * sizeof(void *));
+    uint64_t bytes = reserve(&block_bytes, ports * sizeof(size_t));
+    uint64_t scratch = reserve(&block_bytes, threads * padded(program->scratch_bytes));
+    uint64_t arena = reserve(&block_bytes, program->arena_bytes);
+    uint64_t total = sizeof(kiln_context) + PART_ALIGNMENT + block_bytes;
+    kiln_context *made = total <= PTRDIFF_MAX ? calloc(1, (size_t)total) : NULL;
+    if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a context of %" PRIu64 " bytes.", total);
+
+    char *block = (char *)(made + 1);
+    block += -(uintptr_t)block % PART_ALIGNMENT;
+    made->owner = program;
+    made->model = model;
+    made->arena = block + arena;
+    made->sizes = (kiln_size *)(block + sizes);
+    made->dimensions = (int64_t *)(block + dimensions);
+    made->data = (void **)(block + data);
+    made->bytes = (size_t *)(block + bytes);
+    kiln_status status = kiln_pool_create(threads, block + scratch, padded(program->scratch_bytes), &made->pool);
+    if (status == KILN_OK) *context = made;
+    else free(made);
+    return status;
+}
+
+void kiln_close_context(kiln_context *context) {
+    if (!context || check_handle("context", context) != KILN_OK) return;
+    kiln_pool_destroy(context->pool);
+    free(context);
+}
+
+static kiln_status enter(kiln_context *context) {
+    KILN_TRY(check_handle("context", context));
+    if (atomic_exchange_explicit(&context->busy, true, memory_order_acquire))
+        return kiln_refuse(KILN_BUSY, "The context is in another call. Create a context for each thread that calls.");
+    return KILN_OK;
+}
+
+static kiln_status leave(kiln_context *context, kiln_status status) {
+    atomic_store_explicit(&context->busy, false, memory_order_release);
+    return status;
+}
+
+kiln_status kiln_measure(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
+                         size_t output_count) {
+    KILN_TRY(enter(context));
+    kiln_status status =
+        kiln_bind_shapes(inputs, input_count, outputs, output_count, context->sizes, context->dimensions);
+    if (status == KILN_OK) {
+        kiln_describe_outputs(context->dimensions, outputs);
+        for (size_t i = 0; i < output_count; i++)
+            if (!outputs[i].data) outputs[i].capacity = kiln_tensor_bytes(&outputs[i]);
+    }
+    return leave(context, status);
+}
+
+static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kiln_tensor *outputs) {
+    KILN_TRY(kiln_bind_data(inputs, outputs, context->dimensions, context->data, context->bytes));
+    KILN_TRY(kiln_weights_unchanged(&context->model->weights));
+    KILN_TRY(kiln_pool_start(context->pool));
+    kiln_frame frame = {
+        .sizes = context->sizes,
+        .arena = context->arena,
+        .weights = context->model->weights.section,
+        .inputs = context->data,
+        .outputs = context->data + program->input_count,
+        .pool = context->pool,
+    };
+    program->run(&frame);
+    if (frame.fault) return kiln_refuse(KILN_BAD_DATA, "%s: %s", frame.fault_site, frame.fault);
+    if (program->size_count > program->dim_count) program->shapes(context->sizes, 1, context->dimensions);
+    kiln_describe_outputs(context->dimensions, outputs);
+    return KILN_OK;
+}
+
+kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
+                         size_t output_count) {
+    KILN_TRY(enter(context));
+    kiln_status status =
+        kiln_bind_shapes(inputs, input_count, outputs, output_count, context->sizes, context->dimensions);
+    return leave(context, status == KILN_OK ? execute(context, inputs, outputs) : status);
+}

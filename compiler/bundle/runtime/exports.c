@@ -1,0 +1,41 @@
+/* The C API under this library's name. No other file of the runtime depends on the name or the model. */
+#include "kiln_runtime.h"
+
+#include "kiln_build.h"
+
+#define PUBLIC __attribute__((visibility("default")))
+
+const kiln_build kiln_this_build = {
+    .cpu_features = (const char *const[]){KILN_CPU_FEATURES},
+    .weights_section = KILN_WEIGHTS_SECTION,
+    .weights_digest = {KILN_WEIGHTS_DIGEST},
+};
+
+PUBLIC int32_t KILN_NAMED(abi_version)(void) { return KILN_ABI_VERSION; }
+
+PUBLIC kiln_status KILN_NAMED(check_cpu)(void) { return kiln_require_features(kiln_this_build.cpu_features); }
+
+PUBLIC kiln_status KILN_NAMED(load)(const char *weights_path, const kiln_load_options *options, kiln_model **model) {
+    return kiln_open_model(weights_path, options, model);
+}
+
+PUBLIC kiln_status KILN_NAMED(context_create)(const kiln_model *model, const kiln_context_options *options,
+                                              kiln_context **context) {
+    return kiln_open_context(model, options, context);
+}
+
+PUBLIC kiln_status KILN_NAMED(output_shapes)(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
+                                             kiln_tensor *outputs, size_t output_count) {
+    return kiln_measure(context, inputs, input_count, outputs, output_count);
+}
+
+PUBLIC kiln_status KILN_NAMED(run)(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
+                                   kiln_tensor *outputs, size_t output_count) {
+    return kiln_compute(context, inputs, input_count, outputs, output_count);
+}
+
+PUBLIC const char *KILN_NAMED(last_error)(void) { return kiln_message(); }
+
+PUBLIC void KILN_NAMED(context_free)(kiln_context *context) { kiln_close_context(context); }
+
+PUBLIC void KILN_NAMED(free)(kiln_model *model) { kiln_close_model(model); }

@@ -1,0 +1,93 @@
+/* What the files of the runtime share.
+
+   A library may have any name, so no name in here ends as an exported one does: `_load`, `_run`, `_free`, ... */
+#ifndef KILN_RUNTIME_H
+#define KILN_RUNTIME_H
+
+#include <stdbool.h>
+
+#include "kiln_program.h"
+#include "kiln_types.h"
+
+#define KILN_DIGEST_BYTES 32
+#define KILN_MAX_THREADS 1024
+
+/* exports.c: all that differs from one library's runtime to another's. */
+
+typedef struct kiln_build {
+    const char *const *cpu_features; /* Ends with NULL. */
+    const char *weights_section;
+    unsigned char weights_digest[KILN_DIGEST_BYTES];
+} kiln_build;
+
+extern const kiln_build kiln_this_build;
+
+/* error.c */
+
+/* Keeps the message for this thread, and returns `status`. */
+__attribute__((format(printf, 2, 3))) kiln_status kiln_refuse(kiln_status status, const char *format, ...);
+const char *kiln_message(void);
+
+/* cpu.c */
+
+kiln_status kiln_require_features(const char *const *features);
+
+/* cpu_count.c */
+
+/* How many CPUs the control groups listed in the file `membership` allow, or SIZE_MAX if they set no quota. */
+size_t kiln_cpu_quota(const char *membership, const char *mount);
+size_t kiln_usable_cpus(void);
+
+/* weights.c */
+
+typedef struct kiln_weights {
+    void *file;
+    size_t file_bytes;
+    const char *section;
+} kiln_weights;
+
+kiln_status kiln_weights_map(const char *path, kiln_weights *weights);
+kiln_status kiln_weights_unchanged(const kiln_weights *weights);
+void kiln_weights_unmap(kiln_weights *weights);
+
+/* pool.c */
+
+typedef struct kiln_pool kiln_pool;
+
+/* Thread `i` gets the scratch at `scratch + i * scratch_stride`. */
+kiln_status kiln_pool_create(size_t threads, char *scratch, size_t scratch_stride, kiln_pool **pool);
+/* Starts the threads if this process does not have them, as after a fork. */
+kiln_status kiln_pool_start(kiln_pool *pool);
+void kiln_pool_destroy(kiln_pool *pool);
+
+/* tensors.c. `dimensions` is as `kiln_program.shapes` writes it. */
+
+/* Checks the inputs' types and shapes, and fills in `sizes` and `dimensions` from them. */
+kiln_status kiln_bind_shapes(const kiln_tensor *inputs, size_t input_count, const kiln_tensor *outputs,
+                             size_t output_count, kiln_size *sizes, int64_t *dimensions);
+/* Checks the memory of every tensor, and lists it in `data`: the inputs, then the outputs. */
+kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, const int64_t *dimensions,
+                           void **data, size_t *bytes);
+void kiln_describe_outputs(const int64_t *dimensions, kiln_tensor *outputs);
+/* The bytes that the elements of a described tensor take. */
+size_t kiln_tensor_bytes(const kiln_tensor *tensor);
+
+/* api.c: the C API, which the library's header describes. */
+
+kiln_status kiln_open_model(const char *weights_path, const kiln_load_options *options, kiln_model **model);
+kiln_status kiln_open_context(const kiln_model *model, const kiln_context_options *options, kiln_context **context);
+kiln_status kiln_measure(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
+                         size_t output_count);
+kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
+                         size_t output_count);
+void kiln_close_context(kiln_context *context);
+void kiln_close_model(kiln_model *model);
+
+/* Returns from the calling function if `call` fails. */
+#define KILN_TRY(call)                            \
+    do {                                          \
+        kiln_status tried = (call);               \
+        if (tried != KILN_OK) return tried;       \
+    } while (0)
+
+#endif

@@ -1,0 +1,293 @@
+"""Runs a model compiled by Tensorkiln, with the calls of onnxruntime's `InferenceSession`. It needs only numpy.
+
+model = Model()
+outputs = model.run(None, {"input": array})
+"""
+
+import ctypes
+import json
+import math
+import operator
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+__all__ = ["Model", "TensorInfo"]
+
+_Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+
+_MANIFEST_FORMAT = 1
+_ABI_VERSION = 1
+_MAX_THREADS = 1024
+_CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_DTYPE_CODES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+}
+
+
+class TensorInfo(NamedTuple):
+    """An input or an output. A size that varies is given by its name or formula; `type` is like `tensor(float)`."""
+
+    name: str
+    shape: list[int | str]
+    type: str
+
+
+class Model:
+    """The bundle in the folder `path`, which by default is the one that holds this file.
+
+    A run uses `threads` threads, by default one for each CPU that the process may use. Runs may overlap: each takes
+    a context of its own, and the contexts are kept for later runs.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, threads: int | None = None) -> None:
+        if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
+            raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
+        folder = _HERE if path is None else Path(path)
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+        if manifest["format"] != _MANIFEST_FORMAT:
+            raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
+        self._threads = threads or 0
+        self._inputs = [_Port.read(entry) for entry in manifest["inputs"]]
+        self._outputs = [_Port.read(entry) for entry in manifest["outputs"]]
+        self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
+        library = _Library(folder, manifest["name"])
+        # There is no lock for a fork to strand: a list's pop and append are atomic, and a run holds what it uses.
+        self._open: tuple[_Library, list[_Context]] | None = library, [self._new_context(library)]
+
+    def get_inputs(self) -> list[TensorInfo]:
+        return [port.info() for port in self._inputs]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return [port.info() for port in self._outputs]
+
+    def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[_Array]:
+        """The named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`."""
+        opened = self._open
+        if opened is None:
+            raise ValueError("The model is closed.")
+        library, idle = opened
+        wanted = self._select(output_names) if output_names else None
+        arrays = self._arrange(feeds)
+        try:
+            context = idle.pop()
+        except IndexError:
+            context = self._new_context(library)
+        try:
+            results = context.run(arrays)
+        finally:
+            idle.append(context)
+        return results if wanted is None else [results[index] for index in wanted]
+
+    def close(self) -> None:
+        """Frees the threads, the memory and the library, as soon as the runs in progress have ended."""
+        self._open = None
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _new_context(self, library: "_Library") -> "_Context":
+        return _Context(library, self._threads, self._inputs, self._outputs)
+
+    def _select(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise ValueError(f"output_names must be a list of names, as in [{names!r}], or None.")
+        try:
+            return [self._output_index[name] for name in names]
+        except KeyError as error:
+            raise ValueError(f"There is no output {error}. The outputs are {list(self._output_index)}.") from None
+
+    def _arrange(self, feeds: Mapping[str, Any]) -> list[_Array]:
+        """The feeds as dense arrays, in the order of the inputs."""
+        try:
+            if len(feeds) == len(self._inputs):
+                return [port.accept(feeds[port.name]) for port in self._inputs]
+        except (KeyError, IndexError, TypeError):
+            if isinstance(feeds, Mapping) and feeds.keys() == {port.name for port in self._inputs}:
+                raise
+        names = [port.name for port in self._inputs]
+        if not isinstance(feeds, Mapping):
+            raise ValueError(f"feeds is a {type(feeds).__name__}; it must be a dict of arrays, with the keys {names}.")
+        faults = [f"Input {name!r} is missing." for name in names if name not in feeds]
+        faults += [f"There is no input {name!r}." for name in feeds if name not in names]
+        raise ValueError(f"{' '.join(faults)} The inputs are {names}.")
+
+
+_HERE = Path(__file__).absolute().parent
+
+
+class _Port(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+    @staticmethod
+    def read(entry: Mapping[str, Any]) -> "_Port":
+        return _Port(entry["name"], np.dtype(entry["dtype"]), tuple(entry["shape"]))
+
+    def info(self) -> TensorInfo:
+        return TensorInfo(self.name, list(self.shape), f"tensor({_ONNX_NAMES.get(self.dtype.name, self.dtype.name)})")
+
+    def tensor(self) -> "_Tensor":
+        return _Tensor(dtype=_DTYPE_CODES[self.dtype.name], rank=len(self.shape))
+
+    def accept(self, value: Any) -> _Array:
+        array = np.asarray(value)
+        if array.dtype != self.dtype:
+            raise ValueError(f"Input {self.name!r} is {array.dtype}; it must be {self.dtype}.")
+        if array.ndim != len(self.shape):
+            raise ValueError(f"Input {self.name!r} has shape {list(array.shape)}; it must be {list(self.shape)}.")
+        flags = array.flags
+        return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int64 * 16),
+        ("capacity", ctypes.c_size_t),
+    )
+
+
+class _ContextOptions(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("threads", ctypes.c_size_t))
+
+
+class _Library:
+    """The shared library with its weights. Both are released when the last reference to this goes."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        code = _PrivateCopy(folder / f"lib{name}.so")
+
+        def function(suffix: str, result: Any, *parameters: Any) -> Any:
+            return ctypes.CFUNCTYPE(result, *parameters)(code.address(f"{name}_{suffix}"))
+
+        status, pointer, size = ctypes.c_int32, ctypes.c_void_p, ctypes.c_size_t
+        if (version := function("abi_version", status)()) != _ABI_VERSION:
+            raise RuntimeError(f"The library in '{folder}' has ABI version {version}. Use its own model.py.")
+        self._last_error = function("last_error", ctypes.c_char_p)
+        self.context_create = function("context_create", status, pointer, pointer, pointer)
+        self.output_shapes = function("output_shapes", status, pointer, pointer, size, pointer, size)
+        self.run = function("run", status, pointer, pointer, size, pointer, size)
+        self.context_free = function("context_free", None, pointer)
+        self.model = pointer()
+        load = function("load", status, ctypes.c_char_p, pointer, pointer)
+        self.check(load(bytes(folder / "weights.bin"), None, ctypes.byref(self.model)))
+        _free_with(self, function("free", None, pointer), self.model, needs=code)
+
+    def check(self, status: int) -> None:
+        if status:
+            kind = ValueError if status in _CALLERS_FAULTS else RuntimeError
+            raise kind(self._last_error().decode(errors="replace"))
+
+
+class _PrivateCopy:
+    """A shared library, loaded from a copy in memory.
+
+    Given the file itself, the loader would hand back whatever it had once loaded from that path, and the process
+    would crash if the file were overwritten. The copy stays open while it is loaded, so that its path is unique.
+    """
+
+    def __init__(self, path: Path) -> None:
+        code = path.read_bytes()
+        libc = ctypes.CDLL(None, use_errno=True)
+        descriptor = libc.memfd_create(os.fsencode(path.name), 1)  # MFD_CLOEXEC. Some builds of `os` lack the call.
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), f"'{path}' cannot be loaded: {os.strerror(ctypes.get_errno())}")
+        alias = f"/proc/self/fd/{descriptor}"
+        try:
+            with open(descriptor, "wb", closefd=False) as copy:
+                copy.write(code)
+            self._library = ctypes.CDLL(alias)
+        except OSError as error:
+            os.close(descriptor)
+            cause = str(error).removeprefix(f"{alias}: ")
+            raise OSError(f"'{path}' cannot be loaded: {cause}. Was it compiled for this kind of machine?") from None
+        handle = ctypes.c_void_p(self._library._handle)
+
+        def unload() -> None:
+            libc.dlclose(handle)
+            os.close(descriptor)
+
+        _free_with(self, unload)
+
+    def address(self, symbol: str) -> int:
+        return ctypes.cast(self._library[symbol], ctypes.c_void_p).value or 0
+
+
+class _Context:
+    """A context of the C API with its tensors, which are described anew only when the inputs' shapes change."""
+
+    def __init__(self, library: _Library, threads: int, inputs: Sequence[_Port], outputs: Sequence[_Port]) -> None:
+        handle = ctypes.c_void_p()
+        options = _ContextOptions(ctypes.sizeof(_ContextOptions), threads)
+        library.check(library.context_create(library.model, ctypes.byref(options), ctypes.byref(handle)))
+        _free_with(self, library.context_free, handle, needs=library)
+        given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
+        taken = (_Tensor * len(outputs))()
+        self._library = library
+        self._arguments = handle, given, ctypes.c_size_t(len(given)), taken, ctypes.c_size_t(len(taken))
+        self._inputs: list[_Tensor] = list(given)
+        self._outputs: list[_Tensor] = list(taken)
+        self._tensors = self._inputs + self._outputs
+        self._dtypes = [port.dtype for port in outputs]
+        self._varying = [index for index, port in enumerate(outputs) if str in map(type, port.shape)]
+        self._input_shapes: list[tuple[int, ...]] | None = None
+        self._output_shapes: list[tuple[int, ...]] = []
+
+    def run(self, arrays: list[_Array]) -> list[_Array]:
+        if [array.shape for array in arrays] != self._input_shapes:
+            self._describe(arrays)
+        results = list(map(np.empty, self._output_shapes, self._dtypes))
+        for tensor, array in zip(self._tensors, arrays + results):
+            tensor.data = array.ctypes.data
+        self._library.check(self._library.run(*self._arguments))
+        for index in self._varying:
+            shape, room = _shape(self._outputs[index]), results[index]
+            if shape != room.shape:  # The size depended on data. A copy lets go of the room that was not needed.
+                results[index] = room.ravel()[: math.prod(shape)].reshape(shape).copy()
+        return results
+
+    def _describe(self, arrays: list[_Array]) -> None:
+        self._input_shapes = None
+        for tensor, array in zip(self._inputs, arrays):
+            tensor.shape[: array.ndim] = array.shape
+            tensor.capacity = array.nbytes
+        for tensor in self._outputs:
+            tensor.data = None
+        self._library.check(self._library.output_shapes(*self._arguments))
+        self._output_shapes = [_shape(tensor) for tensor in self._outputs]
+        self._input_shapes = [array.shape for array in arrays]
+
+
+def _shape(tensor: _Tensor) -> tuple[int, ...]:
+    return tuple(tensor.shape[: tensor.rank])
+
+
+def _free_with(owner: object, free: Any, *arguments: object, needs: object = None) -> None:
+    """Calls `free` once `owner` is unreachable, and keeps `needs` alive until then.
+
+    It is not called at exit, when a daemon thread may still be in a run.
+    """
+    weakref.finalize(owner, lambda _kept: free(*arguments), needs).atexit = False

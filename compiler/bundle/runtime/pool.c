@@ -1,0 +1,282 @@
+/* The thread pool.
+
+   A launch deals its tasks into one contiguous share for each thread, the caller included:
+
+       tasks    0 1 2 3 | 4 5 6 7 | 8 9 10 11
+                caller    worker 1  worker 2         an owner takes from the front, a thief from the back
+
+   The same thread gets the same part of consecutive kernels, and so finds its operands in its own cache. A share is
+   one word on its own cache line, which nobody else touches until they have run out of work.
+
+   The launch ends when its tasks are done, not when the workers have reported: the share of a worker that is asleep
+   or descheduled is simply stolen. A worker may thus be arbitrarily late, and is safe because it reads the job only
+   after claiming a task. That task is of the current launch, which cannot end until the worker counts it as done. */
+#define _GNU_SOURCE
+#include <stdlib.h>
+
+#include "kiln_runtime.h"
+
+static void run_in_order(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, char *scratch,
+                         const char *site) {
+    for (kiln_size task = 0; task < tasks && !frame->fault; task++) {
+        const char *fault = kernel(args, frame->sizes, scratch, task);
+        if (fault) kiln_fail(frame, fault, site);
+    }
+}
+
+#ifdef KILN_NO_THREADS
+
+struct kiln_pool {
+    char *scratch;
+};
+
+kiln_status kiln_pool_create(size_t threads, char *scratch, size_t scratch_stride, kiln_pool **pool) {
+    (void)scratch_stride;
+    if (threads > 1)
+        return kiln_refuse(KILN_BAD_ARGUMENT, "%zu threads were asked for; this library was built without.", threads);
+    if (!(*pool = malloc(sizeof **pool))) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a context.");
+    (*pool)->scratch = scratch;
+    return KILN_OK;
+}
+
+kiln_status kiln_pool_start(kiln_pool *pool) {
+    (void)pool;
+    return KILN_OK;
+}
+
+void kiln_pool_destroy(kiln_pool *pool) { free(pool); }
+
+void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, const char *site) {
+    run_in_order(frame, kernel, tasks, args, frame->pool->scratch, site);
+}
+
+#else
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define OWN_LINE _Alignas(128) /* Two cache lines, since they are fetched in pairs. */
+#define STACK_BYTES (4 << 20)
+
+/* A waiting thread first spins, then offers its CPU to others between looks. A worker then sleeps. Waking takes
+   tens of microseconds, which is a few percent of a pause long enough to cause it. */
+#define YIELD_AFTER_NS 50000
+#define SLEEP_AFTER_NS 1000000
+
+/* `kiln_pool.epoch` counts launches in steps of two. Its lowest bit says that a worker sleeps on it. */
+#define SLEEPER 1u
+
+typedef struct member {
+    OWN_LINE _Atomic uint64_t share; /* The tasks that are left: the end in the high half, the front in the low. */
+    OWN_LINE kiln_pool *pool;
+    char *scratch;
+    pthread_t thread;
+} member;
+
+struct kiln_pool {
+    size_t threads;
+    pid_t process; /* Where the workers live, or 0 if there are none. */
+
+    OWN_LINE _Atomic uint32_t epoch;
+    atomic_bool stopping;
+    struct job {
+        kiln_kernel *kernel;
+        void *const *args;
+        const kiln_size *sizes;
+        kiln_size first;
+    } job;
+
+    OWN_LINE _Atomic uint32_t unfinished;
+    _Atomic(const char *) fault;
+
+    member members[]; /* The caller is the first. */
+};
+
+/* Waiting */
+
+typedef struct patience {
+    unsigned looks;
+    int64_t since;
+} patience;
+
+/* Pauses between two looks at a word, and returns about how many nanoseconds the wait has lasted. */
+static int64_t linger(patience *wait) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+    if (++wait->looks % 128 != 0) return 0;
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec;
+    if (!wait->since) wait->since = now;
+    if (now - wait->since > YIELD_AFTER_NS) sched_yield();
+    return now - wait->since;
+}
+
+/* Returns the first epoch after `seen`. */
+static uint32_t await_epoch(kiln_pool *pool, uint32_t seen) {
+    for (patience wait = {0};;) {
+        uint32_t epoch = atomic_load_explicit(&pool->epoch, memory_order_acquire);
+        if ((epoch & ~SLEEPER) != seen) return epoch & ~SLEEPER;
+        if (linger(&wait) > SLEEP_AFTER_NS && atomic_compare_exchange_strong(&pool->epoch, &epoch, seen | SLEEPER))
+            syscall(SYS_futex, &pool->epoch, FUTEX_WAIT_PRIVATE, seen | SLEEPER, NULL, NULL, 0);
+    }
+}
+
+static uint32_t current_epoch(kiln_pool *pool) {
+    return atomic_load_explicit(&pool->epoch, memory_order_relaxed) & ~SLEEPER;
+}
+
+static uint32_t advance_epoch(kiln_pool *pool) {
+    uint32_t next = current_epoch(pool) + 2;
+    if (atomic_exchange(&pool->epoch, next) & SLEEPER)
+        syscall(SYS_futex, &pool->epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    return next;
+}
+
+/* Working */
+
+static bool claim(member *owner, bool from_front, uint32_t *task) {
+    uint64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed), rest;
+    do {
+        uint32_t front = (uint32_t)share, end = (uint32_t)(share >> 32);
+        if (front == end) return false;
+        *task = from_front ? front : end - 1;
+        rest = from_front ? share + 1 : share - (UINT64_C(1) << 32);
+    } while (!atomic_compare_exchange_weak_explicit(&owner->share, &share, rest, memory_order_acquire,
+                                                    memory_order_relaxed));
+    return true;
+}
+
+/* Runs what is left of a share, and counts it as done in one step. */
+static void drain(kiln_pool *pool, member *self, member *owner) {
+    uint32_t done = 0;
+    for (uint32_t task; claim(owner, owner == self, &task); done++) {
+        const struct job *job = &pool->job;
+        const char *fault = job->kernel(job->args, job->sizes, self->scratch, job->first + (kiln_size)task);
+        if (fault) atomic_store_explicit(&pool->fault, fault, memory_order_relaxed);
+    }
+    if (done) atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
+}
+
+static bool is_finished(kiln_pool *pool) { return atomic_load_explicit(&pool->unfinished, memory_order_acquire) == 0; }
+
+static void take_part(kiln_pool *pool, member *self, uint32_t epoch) {
+    member *owner = self;
+    do {
+        drain(pool, self, owner);
+        if (++owner == pool->members + pool->threads) owner = pool->members;
+    } while (owner != self && !is_finished(pool) && current_epoch(pool) == epoch);
+}
+
+static void *work(void *argument) {
+    member *self = argument;
+    for (uint32_t epoch = 0;;) {
+        epoch = await_epoch(self->pool, epoch);
+        if (atomic_load_explicit(&self->pool->stopping, memory_order_relaxed)) return NULL;
+        take_part(self->pool, self, epoch);
+    }
+}
+
+static void run_together(kiln_pool *pool, struct job job, uint32_t tasks) {
+    pool->job = job;
+    atomic_store_explicit(&pool->unfinished, tasks, memory_order_relaxed);
+    uint32_t threads = (uint32_t)pool->threads, each = tasks / threads, extra = tasks % threads;
+    for (uint32_t i = 0, front = 0; front < tasks; i++) {
+        uint32_t end = front + each + (i < extra);
+        atomic_store_explicit(&pool->members[i].share, (uint64_t)end << 32 | front, memory_order_release);
+        front = end;
+    }
+    take_part(pool, pool->members, advance_epoch(pool));
+    for (patience wait = {0}; !is_finished(pool);) linger(&wait);
+}
+
+void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, const char *site) {
+    kiln_pool *pool = frame->pool;
+    if (tasks <= 1 || pool->threads == 1) {
+        run_in_order(frame, kernel, tasks, args, pool->members[0].scratch, site);
+        return;
+    }
+    for (kiln_size first = 0, count; first < tasks && !frame->fault; first += count) {
+        count = tasks - first < INT32_MAX ? tasks - first : INT32_MAX; /* A share counts in 32 bits. */
+        run_together(pool, (struct job){kernel, args, frame->sizes, first}, (uint32_t)count);
+        const char *fault = atomic_load_explicit(&pool->fault, memory_order_relaxed);
+        if (fault) {
+            kiln_fail(frame, fault, site);
+            atomic_store_explicit(&pool->fault, NULL, memory_order_relaxed);
+        }
+    }
+}
+
+/* Starting and stopping */
+
+/* Ends the workers among the first `count` members. */
+static void stop(kiln_pool *pool, size_t count) {
+    atomic_store(&pool->stopping, true);
+    advance_epoch(pool);
+    for (size_t i = 1; i < count; i++) pthread_join(pool->members[i].thread, NULL);
+}
+
+/* Workers block every signal, so that the program's handlers run on its own threads. */
+static int spawn(member *worker) {
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error) return error;
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    error = pthread_create(&worker->thread, &attributes, work, worker);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+kiln_status kiln_pool_start(kiln_pool *pool) {
+    if (pool->threads == 1 || pool->process == getpid()) return KILN_OK;
+    pool->process = 0;
+    atomic_store(&pool->stopping, false);
+    atomic_store(&pool->epoch, 0);
+    for (size_t i = 1; i < pool->threads; i++) {
+        int error = spawn(&pool->members[i]);
+        if (error) {
+            stop(pool, i);
+            return kiln_refuse(KILN_NO_RESOURCES, "Only %zu of %zu threads could be started: %s. Ask for fewer.", i,
+                               pool->threads, strerror(error));
+        }
+    }
+    pool->process = getpid();
+    return KILN_OK;
+}
+
+kiln_status kiln_pool_create(size_t threads, char *scratch, size_t scratch_stride, kiln_pool **pool) {
+    size_t bytes = sizeof(kiln_pool) + threads * sizeof(member);
+    kiln_pool *made = aligned_alloc(_Alignof(kiln_pool), bytes);
+    if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for %zu threads.", threads);
+    memset(made, 0, bytes);
+    made->threads = threads;
+    for (size_t i = 0; i < threads; i++) {
+        made->members[i].pool = made;
+        made->members[i].scratch = scratch + i * scratch_stride;
+    }
+    kiln_status status = kiln_pool_start(made);
+    if (status == KILN_OK) *pool = made;
+    else free(made);
+    return status;
+}
+
+void kiln_pool_destroy(kiln_pool *pool) {
+    if (pool->process == getpid()) stop(pool, pool->threads);
+    free(pool);
+}
+
+#endif

@@ -1,0 +1,286 @@
+/* Proves a bundle where it is deployed: runs the inputs recorded in selftest.bin through the library beside this
+   program, compares the outputs with the recorded ones, and prints the latency.
+
+   selftest.bin is a sequence of little-endian 8-byte fields. Text and data are padded to a multiple of 8 bytes.
+
+       file    = "KILNTEST" format name:text rtol:double atol:double inputs outputs cases case...
+       case    = name:text, a tensor for each input, then for each output: name:text compared [tensor]
+       tensor  = dtype rank dimension... data
+       text    = data, which ends with a zero byte
+       data    = length byte...  */
+#define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
+#include <dlfcn.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "kiln_types.h"
+
+#define FORMAT 1
+#define MOST_TIMINGS 101
+#define TIMING_SECONDS 0.5
+
+typedef kiln_status tensor_call(kiln_context *, const kiln_tensor *, size_t, kiln_tensor *, size_t);
+
+static struct {
+    kiln_status (*load)(const char *, const kiln_load_options *, kiln_model **);
+    kiln_status (*context_create)(const kiln_model *, const kiln_context_options *, kiln_context **);
+    tensor_call *output_shapes, *run;
+    const char *(*last_error)(void);
+    void (*context_free)(kiln_context *);
+    void (*free)(kiln_model *);
+} api;
+
+static FILE *recording;
+static double rtol, atol_share;
+
+__attribute__((noreturn, format(printf, 1, 2))) static void die(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fflush(stdout);
+    fputs("selftest: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    exit(1);
+}
+
+static void *allocate(uint64_t count, size_t each) {
+    void *memory = count < SIZE_MAX ? calloc((size_t)count + 1, each) : NULL;
+    if (!memory) die("There is no memory for %" PRIu64 " elements.", count);
+    return memory;
+}
+
+/* The bundle's files */
+
+/* The path of a file in this program's folder. It is valid until the next call. */
+static const char *beside(const char *prefix, const char *name, const char *suffix) {
+    static char path[PATH_MAX + 128];
+    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX);
+    if (length < 0) die("This program cannot find its own folder: %s.", strerror(errno));
+    path[length] = '\0';
+    char *file = strrchr(path, '/') + 1;
+    snprintf(file, sizeof path - (size_t)(file - path), "%s%s%s", prefix, name, suffix);
+    return path;
+}
+
+static void *find(void *library, const char *name, const char *function) {
+    char symbol[128];
+    snprintf(symbol, sizeof symbol, "%s_%s", name, function);
+    void *address = dlsym(library, symbol);
+    if (!address) die("%s.", dlerror());
+    return address;
+}
+
+static void open_library(const char *name) {
+    void *library = dlopen(beside("lib", name, ".so"), RTLD_NOW);
+    if (!library) die("%s.", dlerror());
+    api.load = find(library, name, "load");
+    api.context_create = find(library, name, "context_create");
+    api.output_shapes = find(library, name, "output_shapes");
+    api.run = find(library, name, "run");
+    api.last_error = find(library, name, "last_error");
+    api.context_free = find(library, name, "context_free");
+    api.free = find(library, name, "free");
+}
+
+/* The recording */
+
+static size_t element_bytes(int32_t dtype) {
+    switch (dtype) {
+    case KILN_BOOL: case KILN_INT8: case KILN_UINT8: return 1;
+    case KILN_FLOAT16: case KILN_INT16: case KILN_UINT16: return 2;
+    case KILN_FLOAT32: case KILN_INT32: case KILN_UINT32: return 4;
+    default: return 8;
+    }
+}
+
+static size_t element_count(const kiln_tensor *tensor) {
+    size_t count = 1;
+    for (int32_t axis = 0; axis < tensor->rank; axis++) count *= (size_t)tensor->shape[axis];
+    return count;
+}
+
+static void read_bytes(void *into, size_t bytes) {
+    if (fread(into, 1, bytes, recording) != bytes) die("selftest.bin is truncated.");
+}
+
+static uint64_t read_number(void) {
+    uint64_t number;
+    read_bytes(&number, sizeof number);
+    return number;
+}
+
+static void *read_data(size_t *bytes) {
+    uint64_t length = read_number(), padding;
+    void *data = allocate(length, 1);
+    read_bytes(data, (size_t)length);
+    read_bytes(&padding, -length % 8);
+    if (bytes) *bytes = (size_t)length;
+    return data;
+}
+
+static kiln_tensor read_tensor(void) {
+    kiln_tensor tensor = {.dtype = (int32_t)read_number()};
+    uint64_t rank = read_number();
+    if (rank > KILN_MAX_RANK) die("selftest.bin is damaged.");
+    tensor.rank = (int32_t)rank;
+    read_bytes(tensor.shape, (size_t)rank * sizeof *tensor.shape);
+    tensor.data = read_data(&tensor.capacity);
+    if (tensor.capacity != element_count(&tensor) * element_bytes(tensor.dtype)) die("selftest.bin is damaged.");
+    return tensor;
+}
+
+/* Comparing */
+
+static double from_half(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                  : exponent     ? ldexp(1024 + fraction, exponent - 25)
+                                 : ldexp(fraction, -24);
+    return bits >> 15 ? -size : size;
+}
+
+static double real_at(const kiln_tensor *tensor, size_t i) {
+    if (tensor->dtype == KILN_FLOAT16) return from_half(((const uint16_t *)tensor->data)[i]);
+    return tensor->dtype == KILN_FLOAT32 ? ((const float *)tensor->data)[i] : ((const double *)tensor->data)[i];
+}
+
+static size_t count_wrong_reals(const kiln_tensor *got, const kiln_tensor *want) {
+    size_t count = element_count(want), wrong = 0;
+    double largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        double size = fabs(real_at(want, i));
+        if (isfinite(size) && size > largest) largest = size;
+    }
+    for (size_t i = 0; i < count; i++) {
+        double g = real_at(got, i), w = real_at(want, i);
+        if (isfinite(g) && isfinite(w)) wrong += fabs(g - w) > rtol * fabs(w) + atol_share * largest;
+        else wrong += !(g == w || (isnan(g) && isnan(w)));
+    }
+    return wrong;
+}
+
+static size_t count_wrong_integers(const kiln_tensor *got, const kiln_tensor *want) {
+    size_t each = element_bytes(want->dtype), wrong = 0;
+    for (size_t at = 0; at < want->capacity; at += each)
+        wrong += memcmp((const char *)got->data + at, (const char *)want->data + at, each) != 0;
+    return wrong;
+}
+
+static bool matches(const char *name, const kiln_tensor *got, const kiln_tensor *want) {
+    if (got->dtype != want->dtype || got->rank != want->rank ||
+        memcmp(got->shape, want->shape, (size_t)want->rank * sizeof *want->shape) != 0) {
+        printf("  output '%s' has the wrong type or shape\n", name);
+        return false;
+    }
+    bool is_real = want->dtype == KILN_FLOAT16 || want->dtype == KILN_FLOAT32 || want->dtype == KILN_FLOAT64;
+    size_t wrong = is_real ? count_wrong_reals(got, want) : count_wrong_integers(got, want);
+    if (wrong) printf("  output '%s' has %zu wrong values among %zu\n", name, wrong, element_count(want));
+    return !wrong;
+}
+
+/* Running */
+
+static double seconds(void) {
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    return (double)clock.tv_sec + (double)clock.tv_nsec * 1e-9;
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void require(kiln_status status) {
+    if (status != KILN_OK) die("%s", api.last_error());
+}
+
+typedef struct tally {
+    size_t compared, wrong;
+} tally;
+
+static void run_case(kiln_context *context, size_t input_count, size_t output_count, tally *total) {
+    char *name = read_data(NULL);
+    printf("%s\n", name);
+    free(name);
+    kiln_tensor *inputs = allocate(input_count + output_count, sizeof *inputs), *outputs = inputs + input_count;
+    for (size_t i = 0; i < input_count; i++) inputs[i] = read_tensor();
+    require(api.output_shapes(context, inputs, input_count, outputs, output_count));
+    for (size_t i = 0; i < output_count; i++) outputs[i].data = allocate(outputs[i].capacity, 1);
+    require(api.run(context, inputs, input_count, outputs, output_count));
+
+    for (size_t i = 0; i < output_count; i++) {
+        name = read_data(NULL);
+        if (read_number()) {
+            kiln_tensor want = read_tensor();
+            total->compared++;
+            total->wrong += !matches(name, &outputs[i], &want);
+            free(want.data);
+        } else {
+            printf("  output '%s' is not compared\n", name);
+        }
+        free(name);
+    }
+
+    double timings[MOST_TIMINGS];
+    size_t runs = 0;
+    for (double spent = 0; runs < MOST_TIMINGS && spent < TIMING_SECONDS; spent += timings[runs++]) {
+        double start = seconds();
+        require(api.run(context, inputs, input_count, outputs, output_count));
+        timings[runs] = seconds() - start;
+    }
+    qsort(timings, runs, sizeof *timings, by_value);
+    printf("  latency %.3f ms (median of %zu)\n", timings[runs / 2] * 1e3, runs);
+
+    for (size_t i = 0; i < input_count + output_count; i++) free(inputs[i].data);
+    free(inputs);
+}
+
+static size_t parse_threads(int argc, char **argv) {
+    if (argc == 1) return 0;
+    char *end;
+    long threads = argc == 3 && strcmp(argv[1], "--threads") == 0 ? strtol(argv[2], &end, 10) : 0;
+    if (threads < 1 || *end) die("The usage is: selftest [--threads N]");
+    return (size_t)threads;
+}
+
+int main(int argc, char **argv) {
+    kiln_context_options options = {sizeof options, parse_threads(argc, argv)};
+    const char *path = beside("", "selftest", ".bin");
+    if (!(recording = fopen(path, "rb"))) die("'%s' cannot be opened: %s.", path, strerror(errno));
+    char magic[8];
+    read_bytes(magic, sizeof magic);
+    if (memcmp(magic, "KILNTEST", sizeof magic) != 0 || read_number() != FORMAT)
+        die("'%s' is not the recording that came with this program.", path);
+    char *name = read_data(NULL);
+    open_library(name);
+    free(name);
+    read_bytes(&rtol, sizeof rtol);
+    read_bytes(&atol_share, sizeof atol_share);
+    size_t input_count = (size_t)read_number(), output_count = (size_t)read_number();
+
+    kiln_model *model;
+    kiln_context *context;
+    require(api.load(beside("", "weights", ".bin"), NULL, &model));
+    require(api.context_create(model, &options, &context));
+    tally total = {0};
+    for (uint64_t cases = read_number(); cases > 0; cases--) run_case(context, input_count, output_count, &total);
+    api.context_free(context);
+    api.free(model);
+    fclose(recording);
+
+    if (total.wrong) printf("FAILED: %zu of %zu outputs are wrong\n", total.wrong, total.compared);
+    else if (total.compared) printf("passed: %zu of %zu outputs match\n", total.compared, total.compared);
+    else printf("ran, but compared nothing: verification.json says why no answers were recorded\n");
+    return total.wrong ? 1 : 0;
+}

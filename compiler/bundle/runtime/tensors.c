@@ -1,0 +1,154 @@
+/* Holds the caller's tensors against the program's ports. Generated code trusts whatever passes here. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kiln_runtime.h"
+
+static const kiln_program *const program = &kiln_compiled_program;
+
+static const struct {
+    const char *name;
+    size_t bytes;
+} DTYPES[] = {
+    [KILN_BOOL] = {"bool", 1},       [KILN_INT8] = {"int8", 1},       [KILN_UINT8] = {"uint8", 1},
+    [KILN_INT16] = {"int16", 2},     [KILN_UINT16] = {"uint16", 2},   [KILN_FLOAT16] = {"float16", 2},
+    [KILN_INT32] = {"int32", 4},     [KILN_UINT32] = {"uint32", 4},   [KILN_FLOAT32] = {"float32", 4},
+    [KILN_INT64] = {"int64", 8},     [KILN_UINT64] = {"uint64", 8},   [KILN_FLOAT64] = {"float64", 8},
+};
+
+static const char *dtype_name(int32_t dtype) {
+    bool known = (size_t)dtype < sizeof DTYPES / sizeof *DTYPES && DTYPES[dtype].name;
+    return known ? DTYPES[dtype].name : "of an unknown type";
+}
+
+static const char *role(int32_t port) { return port < program->input_count ? "Input" : "Output"; }
+
+/* The compiler has refused sizes that would overflow. */
+static size_t dense_bytes(int32_t dtype, int32_t rank, const int64_t *shape) {
+    size_t bytes = DTYPES[dtype].bytes;
+    for (int32_t axis = 0; axis < rank; axis++) bytes *= (size_t)shape[axis];
+    return bytes;
+}
+
+size_t kiln_tensor_bytes(const kiln_tensor *tensor) { return dense_bytes(tensor->dtype, tensor->rank, tensor->shape); }
+
+typedef struct shape_text {
+    char text[KILN_MAX_RANK * sizeof ", -9223372036854775808"];
+} shape_text;
+
+static shape_text spell(int32_t rank, const int64_t *shape) {
+    shape_text spelt = {""};
+    for (int32_t axis = 0, used = 0; axis < rank; axis++)
+        used += snprintf(spelt.text + used, sizeof spelt.text - used, "%s%" PRId64, axis ? ", " : "", shape[axis]);
+    return spelt;
+}
+
+static kiln_status check_count(const char *what, const kiln_tensor *tensors, size_t count, int32_t expected) {
+    if (count != (size_t)expected)
+        return kiln_refuse(KILN_BAD_TENSOR, "The number of %s is %zu; the model has %d.", what, count, (int)expected);
+    if (count && !tensors) return kiln_refuse(KILN_BAD_ARGUMENT, "The array of %s is NULL.", what);
+    return KILN_OK;
+}
+
+static kiln_status check_dtype(int32_t index, const kiln_tensor *tensor) {
+    const kiln_port *port = &program->ports[index];
+    if (tensor->dtype == port->dtype) return KILN_OK;
+    return kiln_refuse(KILN_BAD_TENSOR, "%s '%s' is %s; it must be %s.", role(index), port->name,
+                       dtype_name(tensor->dtype), dtype_name(port->dtype));
+}
+
+static kiln_status read_dim(const kiln_dim *dim, const kiln_tensor *inputs, kiln_size *size) {
+    const kiln_tensor *input = &inputs[dim->input];
+    int64_t given = input->shape[dim->axis];
+    if (given < dim->min || given > dim->max)
+        return kiln_refuse(KILN_BAD_TENSOR,
+                           "Input '%s' has shape [%s], so '%s' is %" PRId64 "; the library was compiled for %td..%td.",
+                           program->ports[dim->input].name, spell(input->rank, input->shape).text, dim->name, given,
+                           dim->min, dim->max);
+    *size = (kiln_size)given;
+    return KILN_OK;
+}
+
+kiln_status kiln_bind_shapes(const kiln_tensor *inputs, size_t input_count, const kiln_tensor *outputs,
+                             size_t output_count, kiln_size *sizes, int64_t *dimensions) {
+    KILN_TRY(check_count("inputs", inputs, input_count, program->input_count));
+    KILN_TRY(check_count("outputs", outputs, output_count, program->output_count));
+    for (int32_t i = 0; i < program->input_count; i++) {
+        KILN_TRY(check_dtype(i, &inputs[i]));
+        if (inputs[i].rank != program->ports[i].rank)
+            return kiln_refuse(KILN_BAD_TENSOR, "Input '%s' has rank %d; it must have rank %d.", program->ports[i].name,
+                               (int)inputs[i].rank, (int)program->ports[i].rank);
+    }
+    for (int32_t i = 0; i < program->dim_count; i++) KILN_TRY(read_dim(&program->dims[i], inputs, &sizes[i]));
+    program->shapes(sizes, 0, dimensions);
+    for (int32_t i = 0; i < program->input_count; i++) {
+        int32_t rank = inputs[i].rank;
+        for (int32_t axis = 0; axis < rank; axis++)
+            if (inputs[i].shape[axis] != dimensions[axis] || dimensions[axis] < 0)
+                return kiln_refuse(KILN_BAD_TENSOR, "Input '%s' has shape [%s]; it must have shape [%s].",
+                                   program->ports[i].name, spell(rank, inputs[i].shape).text,
+                                   spell(rank, dimensions).text);
+        dimensions += rank;
+    }
+    for (int32_t i = program->input_count; i < program->input_count + program->output_count; i++) {
+        int32_t rank = program->ports[i].rank;
+        for (int32_t axis = 0; axis < rank; axis++)
+            if (dimensions[axis] < 0)
+                return kiln_refuse(KILN_BAD_TENSOR, "The inputs are too small: output '%s' would have shape [%s].",
+                                   program->ports[i].name, spell(rank, dimensions).text);
+        dimensions += rank;
+    }
+    return KILN_OK;
+}
+
+static kiln_status check_memory(int32_t index, const kiln_tensor *tensor, size_t bytes) {
+    const kiln_port *port = &program->ports[index];
+    size_t alignment = DTYPES[port->dtype].bytes;
+    if (bytes == 0) return KILN_OK;
+    if (!tensor->data) return kiln_refuse(KILN_BAD_TENSOR, "%s '%s' has NULL data.", role(index), port->name);
+    if ((uintptr_t)tensor->data & (alignment - 1))
+        return kiln_refuse(KILN_BAD_TENSOR, "%s '%s' has data that is not aligned to %zu bytes.", role(index),
+                           port->name, alignment);
+    if (tensor->capacity < bytes)
+        return kiln_refuse(KILN_BAD_TENSOR, "%s '%s' has a capacity of %zu bytes; it needs %zu.", role(index),
+                           port->name, tensor->capacity, bytes);
+    return KILN_OK;
+}
+
+/* Kernels assume that an output shares no memory with another tensor. */
+static kiln_status check_apart(int32_t output, void *const *data, const size_t *bytes) {
+    uintptr_t start = (uintptr_t)data[output], end = start + bytes[output];
+    for (int32_t other = 0; other < output && start < end; other++)
+        if (bytes[other] && (uintptr_t)data[other] < end && start < (uintptr_t)data[other] + bytes[other])
+            return kiln_refuse(KILN_BAD_TENSOR, "Output '%s' overlaps '%s'. Give each output its own memory.",
+                               program->ports[output].name, program->ports[other].name);
+    return KILN_OK;
+}
+
+kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, const int64_t *dimensions,
+                           void **data, size_t *bytes) {
+    for (int32_t i = 0; i < program->input_count + program->output_count; i++) {
+        const kiln_port *port = &program->ports[i];
+        bool is_output = i >= program->input_count;
+        const kiln_tensor *tensor = is_output ? &outputs[i - program->input_count] : &inputs[i];
+        data[i] = tensor->data;
+        bytes[i] = dense_bytes(port->dtype, port->rank, dimensions);
+        dimensions += port->rank;
+        if (is_output && tensor->dtype) KILN_TRY(check_dtype(i, tensor));
+        KILN_TRY(check_memory(i, tensor, bytes[i]));
+        if (is_output) KILN_TRY(check_apart(i, data, bytes));
+    }
+    return KILN_OK;
+}
+
+void kiln_describe_outputs(const int64_t *dimensions, kiln_tensor *outputs) {
+    for (int32_t i = 0; i < program->input_count; i++) dimensions += program->ports[i].rank;
+    for (int32_t i = 0; i < program->output_count; i++) {
+        const kiln_port *port = &program->ports[program->input_count + i];
+        outputs[i].dtype = port->dtype;
+        outputs[i].rank = port->rank;
+        memcpy(outputs[i].shape, dimensions, (size_t)port->rank * sizeof *dimensions);
+        dimensions += port->rank;
+    }
+}

@@ -1,0 +1,91 @@
+/* Maps weights.bin. Its numbers are little-endian, and its sections start on page boundaries. */
+#define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "kiln_runtime.h"
+
+#define MAGIC "KILNWGTS"
+#define FORMAT 1
+
+/* One packing of the weights. */
+typedef struct section {
+    char name[32];
+    uint64_t offset, bytes;
+} section;
+
+typedef struct header {
+    char magic[8];
+    uint32_t format, section_count;
+    uint64_t file_bytes;
+    unsigned char digest[KILN_DIGEST_BYTES]; /* Of the sections. The library holds a copy, so nothing is hashed. */
+    section sections[];
+} header;
+
+static bool is_ours(const header *head) {
+    return memcmp(head->digest, kiln_this_build.weights_digest, KILN_DIGEST_BYTES) == 0;
+}
+
+static kiln_status find_section(const char *path, kiln_weights *weights) {
+    const header *head = weights->file;
+    size_t bytes = weights->file_bytes;
+    if (memcmp(head->magic, MAGIC, sizeof head->magic) != 0)
+        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is not a Tensorkiln weights file.", path);
+    if (head->format != FORMAT)
+        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' has format %" PRIu32 "; this library reads format %d.", path,
+                           head->format, FORMAT);
+    if (!is_ours(head))
+        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is from another build. Use the one that came with this library.",
+                           path);
+    if (head->file_bytes != bytes)
+        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is %s: it has %zu bytes, and should have %" PRIu64 ".", path,
+                           bytes < head->file_bytes ? "truncated" : "damaged", bytes, head->file_bytes);
+    size_t room = (bytes - sizeof(header)) / sizeof(section);
+    for (size_t i = 0; i < head->section_count && i < room; i++) {
+        const section *s = &head->sections[i];
+        if (strncmp(s->name, kiln_this_build.weights_section, sizeof s->name) != 0) continue;
+        if (s->offset % KILN_ALIGNMENT != 0 || s->offset > bytes || s->bytes > bytes - s->offset) break;
+        weights->section = (const char *)head + s->offset;
+        return KILN_OK;
+    }
+    return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is damaged: it has no whole section '%s'.", path,
+                       kiln_this_build.weights_section);
+}
+
+static kiln_status map_file(const char *path, int descriptor, kiln_weights *weights) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode))
+        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is not a file. Pass the path of the bundle's weights.bin.", path);
+    if (info.st_size < (off_t)sizeof(header))
+        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is truncated: it has %d bytes.", path, (int)info.st_size);
+    weights->file_bytes = (size_t)info.st_size;
+    if ((off_t)weights->file_bytes != info.st_size)
+        return kiln_refuse(KILN_NO_RESOURCES, "'%s' is larger than this process can address.", path);
+    weights->file = mmap(NULL, weights->file_bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (weights->file == MAP_FAILED)
+        return kiln_refuse(KILN_NO_RESOURCES, "'%s' cannot be mapped: %s.", path, strerror(errno));
+    return KILN_OK;
+}
+
+kiln_status kiln_weights_map(const char *path, kiln_weights *weights) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' cannot be opened: %s.", path, strerror(errno));
+    kiln_status status = map_file(path, descriptor, weights);
+    close(descriptor);
+    if (status == KILN_OK && (status = find_section(path, weights)) != KILN_OK) kiln_weights_unmap(weights);
+    return status;
+}
+
+/* A mapping follows its file, so copying another build over it would silently change the answers. */
+kiln_status kiln_weights_unchanged(const kiln_weights *weights) {
+    if (is_ours(weights->file)) return KILN_OK;
+    return kiln_refuse(KILN_BAD_WEIGHTS, "The weights file was overwritten while in use. Load the model again.");
+}
+
+void kiln_weights_unmap(kiln_weights *weights) { munmap(weights->file, weights->file_bytes); }

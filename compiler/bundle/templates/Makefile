@@ -1,0 +1,29 @@
+# Builds lib@{name}.so with gcc or clang. It goes with the bundle's @{name}.h and weights.bin.
+#
+#     make CC=clang        another compiler
+#     make THREADS=0       without threads
+#     make CFLAGS='-O2 -g' with symbols, for a profiler or a debugger
+
+CFLAGS = -O2
+THREADS = 1
+
+# Only the model's code is built for the target, so that the runtime can refuse a CPU that would not run it.
+TARGET_FLAGS = @{target_flags}
+# Never add -ffast-math: the code relies on NaN and infinities.
+KILN_FLAGS = @{flags} -iquote . -iquote runtime
+KILN_FLAGS += $(if $(filter 0,$(THREADS)),-DKILN_NO_THREADS,-pthread)
+
+MODEL = @{model_objects}
+RUNTIME = @{runtime_objects}
+
+lib@{name}.so: $(MODEL) $(RUNTIME)
+	$(CC) $(KILN_FLAGS) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$@@ -o $@@ $^ -lm
+
+$(MODEL): KILN_FLAGS += $(TARGET_FLAGS)
+
+%.o: %.c $(wildcard *.h runtime/*.h)
+	$(CC) $(KILN_FLAGS) $(CFLAGS) -c -o $@@ $<
+
+.PHONY: clean
+clean:
+	rm -f lib@{name}.so $(MODEL) $(RUNTIME)

@@ -1,0 +1,63 @@
+/* lib@{name}.so: a model compiled by Tensorkiln. The library needs its weights.bin, and nothing else.
+
+       kiln_model *model;
+       kiln_context *context;
+       kiln_tensor inputs[@{input_room}] = {0}, outputs[@{output_room}] = {0};
+       // Fill in every field of each input, then:
+       if (@{name}_load("weights.bin", NULL, &model)) fail(@{name}_last_error());
+       if (@{name}_context_create(model, NULL, &context)) fail(@{name}_last_error());
+       if (@{name}_output_shapes(context, inputs, @{input_count}, outputs, @{output_count})) fail(@{name}_last_error());
+       for (int i = 0; i < @{output_count}; i++) outputs[i].data = malloc(outputs[i].capacity);
+       if (@{name}_run(context, inputs, @{input_count}, outputs, @{output_count})) fail(@{name}_last_error());
+       @{name}_context_free(context);
+       @{name}_free(model);
+
+   A function returns KILN_OK, which is 0, or a status whose cause @{name}_last_error() gives. None aborts or prints. */
+#ifndef KILN_HEADER_@{name}
+#define KILN_HEADER_@{name}
+
+@{types}
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+@{signature}
+enum { @{name}_INPUT_COUNT = @{input_count}, @{name}_OUTPUT_COUNT = @{output_count} };
+
+/* The KILN_ABI_VERSION that the library was built with. */
+int32_t @{name}_abi_version(void);
+
+/* Whether this CPU can run the library. Loading checks it too. */
+kiln_status @{name}_check_cpu(void);
+
+/* Maps the bundle's weights.bin, read-only. `options` may be NULL. */
+kiln_status @{name}_load(
+    const char *weights_path, const kiln_load_options *options, kiln_model **model);
+
+/* Allocates the memory and starts the threads that runs need. `options` may be NULL. */
+kiln_status @{name}_context_create(
+    const kiln_model *model, const kiln_context_options *options, kiln_context **context);
+
+/* Sets each output's dtype, rank and shape from those of the inputs, whose data is not read. A size that depends on
+   data gets its bound. An output whose `data` is NULL also gets, in `capacity`, the bytes that it needs. */
+kiln_status @{name}_output_shapes(
+    kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs, size_t output_count);
+
+/* Computes the outputs, and allocates nothing. Each output needs `data` that overlaps no other tensor, a `capacity`
+   for the shape that @{name}_output_shapes gives, and its dtype or 0. The run sets its dtype, rank and true shape,
+   in which the data is dense. After a failure the outputs' data is unspecified, and the context is still usable. */
+kiln_status @{name}_run(
+    kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs, size_t output_count);
+
+/* Why this thread's last failed call failed. The text is valid until its next failure. */
+const char *@{name}_last_error(void);
+
+/* Free a model's contexts before the model. Both functions take NULL. */
+void @{name}_context_free(kiln_context *context);
+void @{name}_free(kiln_model *model);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,168 @@
+"""Drives the C compiler, linker and libc that `ziglang` brings for every target.
+
+The cache folder holds only what all models share: the runtime's objects, and zig's stubs of libc. What zig would
+cache of generated code goes to a folder that is deleted after each call.
+"""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import ziglang  # type: ignore[import-untyped]
+
+from compiler.errors import CompilerBug, KilnError
+from compiler.target import Target
+from compiler.target.kinds import X86_LEVELS
+
+GLIBC = "2.28"
+RUNTIME = Path(__file__).parent / "runtime"
+
+# What the code needs of any compiler. Kernels write `a * b + c` and count on getting one instruction.
+LANGUAGE_FLAGS = (
+    "-std=gnu11",
+    "-fPIC",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+)
+_COMPILE_FLAGS = (*LANGUAGE_FLAGS, "-O2", "-g0", "-fomit-frame-pointer")
+# Stripping makes the bytes independent of the folder. Without `-rtlib=none`, each new CPU costs ten seconds once.
+_LINK_FLAGS = ("-O2", "-s", "-rtlib=none")
+
+
+def compile_library(sources: Mapping[str, str], target: Target, library: Path) -> None:
+    """Builds C files and headers, given by name, into a shared library. They may include `kiln_program.h`.
+
+    A symbol is exported only if it has `__attribute__((visibility("default")))`.
+    """
+    with TemporaryDirectory(prefix="kiln-") as temporary:
+        folder = Path(temporary)
+        for name, text in sources.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        files = [folder / name for name in sources if name.endswith(".c")]
+        link_library(compile_objects(files, target, folder), target, library)
+
+
+def compile_objects(sources: Sequence[Path], target: Target, into: Path) -> list[Path]:
+    """Compiles files for the target, in parallel, the longest first. The objects are in the order of `sources`."""
+    objects = {source: into / f"{source.stem}.o" for source in sources}
+    flags: list[str | Path] = [*_machine_flags(target, tuned=True), *_COMPILE_FLAGS, "-iquote", RUNTIME]
+    longest_first = sorted(sources, key=lambda source: -source.stat().st_size)
+    with ThreadPoolExecutor(_usable_cpus()) as pool:
+        list(pool.map(lambda source: _zig(*flags, "-c", source, "-o", objects[source]), longest_first))
+    return list(objects.values())
+
+
+def compile_baseline(source: Path, target: Target, output: Path, *, headers: Path = RUNTIME) -> Path:
+    """Compiles a file so that every CPU of the target's architecture can run it."""
+    _zig(*_machine_flags(target, tuned=False), *_COMPILE_FLAGS, "-iquote", headers, "-c", source, "-o", output)
+    return output
+
+
+def link_library(objects: Iterable[Path], target: Target, library: Path) -> None:
+    flags = ["-shared", "-Wl,-z,defs", f"-Wl,-soname,{library.name}"]
+    _zig(*_machine_flags(target, tuned=False), *_LINK_FLAGS, *flags, *objects, "-o", library, "-lm", "-lpthread")
+
+
+def runtime_object(name: str, target: Target) -> Path:
+    """A file of the runtime, compiled for the baseline CPU, from the cache."""
+    return _cached(f"{Path(name).stem}.o", target, [*_COMPILE_FLAGS, "-c", RUNTIME / name])
+
+
+def runtime_program(name: str, target: Target) -> Path:
+    """An executable made of one file of the runtime, from the cache."""
+    return _cached(Path(name).stem, target, [*_COMPILE_FLAGS, *_LINK_FLAGS, RUNTIME / name, "-lm", "-ldl"])
+
+
+def portable_target_flags(target: Target) -> list[str]:
+    """The target, as gcc and clang spell it."""
+    if target.attrs.arch == "aarch64":
+        return ["-march=armv8-a"]
+    level, extras = _x86_level(target)
+    return [f"-march={level}", *(f"-m{feature}" for feature in extras), *_width_flags(target)]
+
+
+def _x86_level(target: Target) -> tuple[str, list[str]]:
+    """The highest level whose features the target has, and the features that it has beyond it."""
+    level, rest = "x86-64", set(target.attrs.features)
+    for name, added in X86_LEVELS.items():
+        if not rest.issuperset(added):
+            break
+        level, rest = name, rest.difference(added)
+    return level, sorted(rest)
+
+
+def _width_flags(target: Target) -> list[str]:
+    """Left alone, compilers cut 512-bit vectors in two and spill them."""
+    return ["-mprefer-vector-width=512"] if "avx512" in target.keys else []
+
+
+def _machine_flags(target: Target, *, tuned: bool) -> list[str]:
+    triple = ["-target", f"{target.attrs.arch}-linux-gnu.{GLIBC}"]
+    if not tuned:
+        return [*triple, "-mcpu=baseline"]
+    base, extras = _x86_level(target) if target.attrs.arch == "x86_64" else ("baseline", target.attrs.features)
+    cpu = "+".join([base, *extras]).replace("-", "_").replace(".", "_")
+    return [*triple, f"-mcpu={cpu}", *_width_flags(target)]
+
+
+def _cached(name: str, target: Target, arguments: Sequence[str | Path]) -> Path:
+    command = [*_machine_flags(target, tuned=False), *arguments]
+    flags = [word for word in command if isinstance(word, str)]
+    key = hashlib.sha256(repr((_runtime_digest(), flags)).encode()).hexdigest()[:24]
+    path = _cache_folder("runtime") / f"{key}-{name}"
+    if not path.exists():
+        with TemporaryDirectory(dir=path.parent) as temporary:  # Other processes see the whole file, or none.
+            _zig(*command, "-o", Path(temporary, name))
+            Path(temporary, name).replace(path)
+    return path
+
+
+@cache
+def _runtime_digest() -> str:
+    files = [(path.name, path.read_bytes()) for path in sorted(RUNTIME.glob("*.[ch]"))]
+    return hashlib.sha256(repr((version("ziglang"), files)).encode()).hexdigest()
+
+
+def _cache_folder(part: str) -> Path:
+    try:
+        if chosen := os.environ.get("KILN_CACHE_DIR"):
+            folder = Path(chosen, part)
+        else:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensorkiln", part)
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:
+        raise KilnError(
+            f"The C compiler's cache cannot be created: {error}. Set KILN_CACHE_DIR to a writable folder."
+        ) from None
+    return folder.absolute()
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _zig(*arguments: str | Path) -> None:
+    """Runs `zig cc` in a bare environment, so that variables such as CPATH cannot change what it builds."""
+    words = [word if isinstance(word, str) else str(word.absolute()) for word in arguments]
+    with TemporaryDirectory(prefix="kiln-zig-") as local:
+        environment = {"ZIG_GLOBAL_CACHE_DIR": str(_cache_folder("zig")), "ZIG_LOCAL_CACHE_DIR": local, "TMPDIR": local}
+        done = subprocess.run(
+            [Path(ziglang.__file__).with_name("zig"), "cc", *words],
+            env=environment,
+            cwd=local,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    if done.returncode:
+        raise CompilerBug(f"The C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")

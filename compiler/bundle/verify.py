@@ -1,0 +1,163 @@
+"""Proves a bundle against the original model, and leaves the evidence in it.
+
+    cases  >  oracle  >  the bundle's own model.py  >  compare  >  verification.json, selftest
+
+The oracle answers every case and is closed before the bundle is loaded, so the two never hold memory together.
+"""
+
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from compiler.bundle.cases import Case, read_samples, seeded_cases
+from compiler.bundle.compare import Comparison, Limits, compare
+from compiler.bundle.load import load_model
+from compiler.bundle.oracle import NoOracle, Refusal, Testimony, consult
+from compiler.bundle.runtime import Model
+from compiler.bundle.selftest import Trial, write_selftest
+from compiler.errors import VerificationFailed
+from compiler.ir.dtypes import Array
+from compiler.ir.types import Signature
+from compiler.spec import Spec
+from compiler.target import Target, host_features
+
+FORMAT = 1
+
+Precision = Literal["float32", "float16", "quantised"]
+
+# In a quantised model one rounding that falls the other way is a whole step, and such steps add up over the layers.
+DEFAULT_LIMITS: Mapping[Precision, Limits] = {
+    "float32": Limits(rtol=1e-3, atol=1e-4),
+    "float16": Limits(rtol=1e-2, atol=1e-2),
+    "quantised": Limits(rtol=5e-2, atol=5e-2),
+}
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What verification needs to know of the graph."""
+
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that the spec fixed. The library does not take them, but the oracle does."""
+    index_limits: Mapping[str, int] = field(default_factory=dict)
+    """Integer inputs that index a table, whose valid values are from 0 up to this."""
+    random_outputs: frozenset[str] = frozenset()
+    precision: Precision = "float32"
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What became of one case. Only one that was run, and did not stop on a fault, has `outputs`."""
+
+    case: Case
+    status: Literal["passed", "failed", "oracle_refused", "not_run"]
+    reason: str | None = None
+    outputs: Mapping[str, Comparison] = field(default_factory=dict)
+
+
+def verify_bundle(
+    out: Path, model: Path, signature: Signature, spec: Spec, *, samples: Path | None, facts: ModelFacts
+) -> dict[str, Any]:
+    """Writes verification.json and the self-test, also under `verify: false`, and returns the former.
+
+    On a mismatch it writes them all the same, and raises `VerificationFailed`, whose `case` is the first that failed.
+    """
+    cases = read_samples(samples, signature) if samples else seeded_cases(signature, facts.index_limits)
+    limits = _limits(spec, facts.precision)
+    compared = [port.name for port in signature.outputs if port.name not in facts.random_outputs]
+
+    testimony: Testimony | None = None
+    if spec.verify is False:
+        obstacle: str | None = "The spec turns verification off."
+    elif not compared:
+        obstacle = "Every output depends on a random operator, so none can be compared."
+    else:
+        try:
+            testimony = consult(model, [{**facts.constants, **case.feeds} for case in cases], compared)
+            obstacle = _why_not_runnable(spec.host)
+        except NoOracle as error:
+            obstacle = str(error)
+
+    answers = testimony.answers if testimony else [{} for _ in cases]
+    if obstacle:
+        outcomes = [_unrun(case, answer) for case, answer in zip(cases, answers)]
+    else:
+        with load_model(out) as library:
+            outcomes = [_try(library, case, answer, limits) for case, answer in zip(cases, answers)]
+
+    failed = [outcome for outcome in outcomes if outcome.status == "failed"]
+    report = {
+        "format": FORMAT,
+        "status": "not_run" if obstacle else "failed" if failed else "passed",
+        "how": None if obstacle else "native",
+        "reason": _explain(failed[0]) if failed else obstacle,
+        "oracle": testimony and {"name": testimony.oracle, "version": testimony.version, "note": testimony.note},
+        "inputs": "samples" if samples else "seeded",
+        "tolerance": asdict(limits),
+        "outputs": [_output_report(port.name, outcomes, facts) for port in signature.outputs],
+        "cases": [{"name": o.case.name, "dims": o.case.dims, "status": o.status, "reason": o.reason} for o in outcomes],
+    }
+    (out / "verification.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+
+    # A failure goes first, since the first trial is recorded whatever its size.
+    ranked = sorted(zip(outcomes, answers), key=lambda pair: pair[0].status != "failed")
+    trials = [Trial(outcome.case, answer) for outcome, answer in ranked if not isinstance(answer, Refusal)]
+    write_selftest(out, signature, spec, limits, trials)
+    if failed:
+        raise VerificationFailed(_explain(failed[0]), case=failed[0].case.name)
+    return report
+
+
+def _limits(spec: Spec, precision: Precision) -> Limits:
+    given = spec.verify.model_dump(exclude_none=True) if spec.verify else {}
+    return replace(DEFAULT_LIMITS[precision], **given)
+
+
+def _why_not_runnable(target: Target) -> str | None:
+    advice = "Run `selftest` where the bundle is deployed."
+    system, arch = platform.system(), platform.machine()
+    if (system, arch) != ("Linux", target.attrs.arch):
+        return f"The library is for Linux on {target.attrs.arch}, and was compiled on {system} on {arch}. {advice}"
+    if missing := sorted(set(target.attrs.features).difference(host_features())):
+        return f"The machine that compiled the library lacks {', '.join(missing)}. {advice}"
+    return None
+
+
+def _unrun(case: Case, answer: Mapping[str, Array] | Refusal) -> _Outcome:
+    return _Outcome(case, "oracle_refused", answer.reason) if isinstance(answer, Refusal) else _Outcome(case, "not_run")
+
+
+def _try(library: Model, case: Case, answer: Mapping[str, Array] | Refusal, limits: Limits) -> _Outcome:
+    if isinstance(answer, Refusal):
+        return _unrun(case, answer)
+    try:
+        results = library.run(list(answer), case.feeds)
+    except ValueError as error:
+        return _Outcome(case, "failed", f"The library refuses inputs that the oracle takes. {error}")
+    outputs = {name: compare(got, want, limits) for got, (name, want) in zip(results, answer.items())}
+    faults = [f"Output {name!r} {comparison.fault}." for name, comparison in outputs.items() if comparison.fault]
+    return _Outcome(case, "failed" if faults else "passed", " ".join(faults[:3]) or None, outputs)
+
+
+def _explain(outcome: _Outcome) -> str:
+    sizes = ", ".join(f"{name} = {size}" for name, size in outcome.case.dims.items())
+    return f"Case {outcome.case.name!r}{f' ({sizes})' if sizes else ''} failed. {outcome.reason}"
+
+
+def _output_report(name: str, outcomes: Sequence[_Outcome], facts: ModelFacts) -> dict[str, Any]:
+    """An output's worst errors over all the cases."""
+    found = [outcome.outputs[name] for outcome in outcomes if name in outcome.outputs]
+    if not found:
+        reason = "It depends on a random operator." if name in facts.random_outputs else None
+        return {"name": name, "status": "not_compared", "reason": reason}
+    fault = next((comparison.fault for comparison in found if comparison.fault), None)
+    return {
+        "name": name,
+        "status": "failed" if fault else "passed",
+        "reason": fault and f"It {fault}.",
+        "max_abs_error": max(comparison.error for comparison in found),
+        "max_scaled_error": max((each.error / each.scale for each in found if each.scale), default=0.0),
+    }

@@ -1,0 +1,76 @@
+"""Writes weights.bin, which `runtime/weights.c` maps.
+
+    header    "KILNWGTS", format: u32, section count: u32, file bytes: u64, SHA-256 of the sections
+    table     for each section, name: 32 bytes, offset: u64, bytes: u64
+    sections  each on a page boundary
+
+A section is one packing of the weights, and a library finds its own by name.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler.bundle.linked import Weight
+from compiler.errors import CompilerBug
+from compiler.ir.dtypes import Array
+
+FORMAT = 1
+SECTION = "cpu"
+
+_HEADER = struct.Struct("<8sIIQ32s")
+_ENTRY = struct.Struct("<32sQQ")
+_PAGE_BYTES = 4096
+_ALIGNMENT = 64
+_CHUNK_BYTES = 4 << 20
+
+
+def section_bytes(weights: Sequence[Weight]) -> int:
+    end = max((weight.offset + weight.bytes for weight in weights), default=0)
+    return end + -end % _ALIGNMENT
+
+
+def write_weights(weights: Sequence[Weight], path: Path) -> bytes:
+    """Holds one weight in memory at a time. Returns the digest by which the library knows its file."""
+    digest, size = hashlib.sha256(), section_bytes(weights)
+    with path.open("wb") as file:
+        file.seek(_PAGE_BYTES)
+        for chunk in _section(weights):
+            digest.update(chunk)
+            file.write(chunk)
+        file.seek(0)
+        head = _HEADER.pack(b"KILNWGTS", FORMAT, 1, _PAGE_BYTES + size, digest.digest())
+        file.write((head + _ENTRY.pack(SECTION.encode(), _PAGE_BYTES, size)).ljust(_PAGE_BYTES, b"\0"))
+    return digest.digest()
+
+
+def dense_chunks(array: Array) -> Iterator[bytes]:
+    """The elements in row-major order, without a dense copy of the whole array."""
+    chunks = np.nditer(
+        array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=_CHUNK_BYTES // array.itemsize
+    )
+    step = _CHUNK_BYTES // array.itemsize
+    for chunk in map(np.asarray, chunks):
+        for start in range(0, chunk.size, step):
+            yield chunk[start : start + step].tobytes()
+
+
+def _section(weights: Sequence[Weight]) -> Iterator[bytes]:
+    position = 0
+    for weight in sorted(weights, key=lambda weight: (weight.offset, weight.bytes)):
+        if weight.offset < position or weight.offset % _ALIGNMENT:
+            raise CompilerBug(f"The weight at offset {weight.offset} is misaligned, or overlaps the one before it.")
+        yield bytes(weight.offset - position)
+        yield from _contents(weight)
+        position = weight.offset + weight.bytes
+    yield bytes(section_bytes(weights) - position)
+
+
+def _contents(weight: Weight) -> Iterator[bytes]:
+    array = weight.compute()
+    if array.nbytes != weight.bytes:
+        raise CompilerBug(f"The weight at offset {weight.offset} has {array.nbytes} bytes, not {weight.bytes}.")
+    yield from dense_chunks(array)
