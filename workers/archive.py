@@ -1,0 +1,43 @@
+"""A bundle as one tar file, whose bytes depend only on the names and contents of its files."""
+
+import shutil
+import tarfile
+from pathlib import Path
+from typing import IO
+
+from workers.workspace import stays_inside
+
+ARCHIVE = "bundle.tar"
+
+# What a compile leaves for the user to read, even when it fails.
+REPORTS = ("placement.json", "verification.json")
+
+
+def names_in(folder: Path) -> list[str]:
+    """The files at any depth in `folder`, in order."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def pack(folder: Path, archive: IO[bytes]) -> None:
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.PAX_FORMAT) as tar:
+        for name in names_in(folder):
+            stat = (folder / name).stat()
+            member = tarfile.TarInfo(name)  # Owned by root, and dated 1970.
+            member.size = stat.st_size
+            member.mode = 0o755 if stat.st_mode & 0o100 else 0o644
+            with (folder / name).open("rb") as file:
+                tar.addfile(member, file)
+
+
+def unpack(archive: IO[bytes], folder: Path) -> None:
+    """Takes only what `pack` writes: plain files below the root."""
+    with tarfile.open(fileobj=archive, mode="r:") as tar:
+        for member in tar:
+            source = tar.extractfile(member) if member.isreg() and stays_inside(member.name) else None
+            if source is None:
+                raise tarfile.ExtractError(f"{member.name!r} is not a plain file inside the bundle")
+            path = folder / member.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o777 if member.mode & 0o100 else 0o666)
+            with path.open("wb") as file:
+                shutil.copyfileobj(source, file)

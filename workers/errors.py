@@ -1,0 +1,47 @@
+"""What can go wrong around a compile, as opposed to inside it."""
+
+from compiler.errors import CompilerBug, KilnError, LimitExceeded
+
+
+class InvalidSettings(KilnError):
+    code = "invalid_settings"
+    title = "The service's settings are not valid"
+
+
+class InvalidRequest(KilnError):
+    code = "invalid_request"
+    title = "The request is not valid"
+
+
+class NotFound(KilnError):
+    code = "not_found"
+    title = "Not found"
+
+
+class JobEnded(KilnError):
+    code = "job_ended"
+    title = "The job has already ended"
+
+
+class NoResult(KilnError):
+    code = "no_result"
+    title = "The job has no result"
+
+
+class WorkerLost(KilnError):
+    code = "worker_lost"
+    title = "No worker finished the job"
+
+
+class Unavailable(KilnError):
+    code = "unavailable"
+    title = "The service is unavailable"
+
+
+def as_kiln_error(error: Exception) -> KilnError:
+    """Gives a code to whatever a compile raised."""
+    if isinstance(error, KilnError):
+        return error
+    if isinstance(error, MemoryError):
+        return LimitExceeded("The compile ran out of memory. Narrow the ranges in `dims`, or allow it more memory.")
+    return CompilerBug(f"The compiler failed unexpectedly: {type(error).__name__}: {error}")

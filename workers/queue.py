@@ -1,0 +1,67 @@
+"""The Celery queue. Its one message says "there is work" and names no job, so it may be lost or repeated."""
+
+import logging
+from collections.abc import Callable
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+from kombu.transport.sqlalchemy import Transport as SqlTransport
+
+from workers.errors import InvalidSettings
+
+log = logging.getLogger(__name__)
+
+_WAKE = "tensorkiln.wake"
+
+# The default is a second. As a transport option, this would be handed on to `create_engine`, which refuses it.
+SqlTransport.polling_interval = 0.1
+
+
+class Queue:
+    def __init__(self, url: str) -> None:
+        self._celery = Celery("tensorkiln", set_as_current=False)
+        self._celery.conf.update(
+            broker_read_url=url,  # Unlike `broker_url`, these two do not yield to another program's CELERY_BROKER_URL.
+            broker_write_url=url,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            task_default_queue="tensorkiln",
+            task_acks_late=False,
+            task_ignore_result=True,
+            task_publish_retry=False,
+            worker_enable_remote_control=False,
+        )
+        if url.startswith(("redis://", "rediss://")):
+            # A busy worker leaves the message to an idle one.
+            self._celery.conf.worker_disable_prefetch = True
+            self._celery.conf.broker_transport_options = {"socket_connect_timeout": 2, "socket_timeout": 5}
+        elif url.startswith("sqla+"):
+            # Celery acknowledges here only between two-second polls, so any limit would hold messages back.
+            self._celery.conf.worker_prefetch_multiplier = 0
+        else:
+            raise InvalidSettings("KILN_BROKER_URL must begin with redis://, rediss:// or sqla+sqlite://.")
+
+    def wake(self) -> None:
+        """Wakes a worker. If the broker is down the job is still safe in its row, and a sweeper sends this again."""
+        try:
+            with self._celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+                self._celery.send_task(_WAKE, connection=connection, ignore_result=True)
+        except OperationalError as error:
+            log.warning("The broker cannot be reached, so jobs wait until it is back: %s", error)
+
+    def consume(self, on_wake: Callable[[], None], threads: int) -> int:
+        """Calls `on_wake` for each message, until `SystemExit`. Then waits for those calls and gives an exit code."""
+        self._celery.task(name=_WAKE, shared=False)(lambda: on_wake())
+        # Unlike `celery worker`, a bare controller leaves signals, logging and `sys.path` alone.
+        controller = self._celery.WorkController(
+            pool_cls="threads", concurrency=threads, without_heartbeat=True, without_mingle=True, without_gossip=True
+        )
+        controller.start()
+        return int(controller.exitcode or 0)
+
+    def check(self) -> None:
+        """Raises unless the broker answers."""
+        with self._celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            self._celery.amqp.queues["tensorkiln"](connection.default_channel).declare()
