@@ -1,5 +1,6 @@
 """A bundle as one tar file, whose bytes depend only on the names and contents of its files."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -8,14 +9,30 @@ from typing import IO
 from workers.workspace import stays_inside
 
 ARCHIVE = "bundle.tar"
+MANIFEST = "manifest.json"
+PLACEMENT = "placement.json"
+VERIFICATION = "verification.json"
 
 # What a compile leaves for the user to read, even when it fails.
-REPORTS = ("placement.json", "verification.json")
+REPORTS = (PLACEMENT, VERIFICATION)
 
 
 def names_in(folder: Path) -> list[str]:
     """The files at any depth in `folder`, in order."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def reports_in(folder: Path) -> list[str]:
+    """A compile that failed may not have reached a report, or may have been killed while writing it."""
+    return [name for name in REPORTS if _is_json(folder / name)]
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return False
+    return True
 
 
 def pack(folder: Path, archive: IO[bytes]) -> None:

@@ -16,7 +16,7 @@ from typing import IO, Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from compiler.errors import CompilerBug, LimitExceeded
-from workers.archive import ARCHIVE, REPORTS, names_in, pack
+from workers.archive import ARCHIVE, MANIFEST, VERIFICATION, names_in, pack, reports_in
 from workers.guard import guarded
 from workers.records import JobFile, Lease, Role
 from workers.service import Service
@@ -58,7 +58,8 @@ class Attempt:
             while not done.wait(min(1, self._lease.term.total_seconds() / 4)):
                 try:
                     if not self._lease.renew():
-                        return self._lost.set()
+                        self._lost.set()
+                        break
                 except SQLAlchemyError as error:
                     log.warning("Job %s: the lease was not renewed: %s", self._lease.job.id, error)
 
@@ -141,24 +142,15 @@ class Attempt:
 
     def _finish(self) -> bool:
         out = self._workspace.out
-        names = names_in(out) if self._problem is None else [name for name in REPORTS if _is_whole(out / name)]
+        names = names_in(out) if self._problem is None else reports_in(out)
         artifacts = [self._store(name) for name in names]
-        if "manifest.json" in names:
+        if MANIFEST in names:
             with tempfile.TemporaryFile(dir=self._workspace.root) as archive:
                 pack(out, archive)
                 artifacts.append(self._service.store(Role.ARTIFACT, ARCHIVE, archive))
-        verification = json.loads((out / "verification.json").read_bytes()) if "verification.json" in names else None
+        verification = json.loads((out / VERIFICATION).read_bytes()) if VERIFICATION in names else None
         return self._lease.finish(artifacts, error=self._problem, verification=verification)
 
     def _store(self, name: str) -> JobFile:
         with (self._workspace.out / name).open("rb") as file:
             return self._service.store(Role.ARTIFACT, name, file)
-
-
-def _is_whole(report: Path) -> bool:
-    """A compile that failed may not have reached a report, or may have been killed while writing it."""
-    try:
-        json.loads(report.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return False
-    return True

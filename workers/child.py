@@ -26,12 +26,12 @@ log = logging.getLogger("compiler")
 class Reporter(logging.Handler):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._file = workspace.events.open("a", buffering=1)
+        self._file = workspace.events.open("a", buffering=1, encoding="utf-8", errors="replace")
         # Where the worker put the files means nothing to a user.
-        self._folders = [json.dumps(f"{folder}{os.sep}")[1:-1] for folder in (workspace.inputs, workspace.root)]
+        self._folders = [_to_json(f"{folder}{os.sep}")[1:-1] for folder in (workspace.inputs, workspace.root)]
 
     def send(self, **event: Any) -> None:
-        line = json.dumps(event, default=str)
+        line = _to_json(event)
         for folder in self._folders:
             line = line.replace(folder, "")
         self._file.write(line + "\n")
@@ -41,6 +41,11 @@ class Reporter(logging.Handler):
 
     def progress(self, stage: str, fraction: float) -> None:
         self.send(stage=stage, progress=fraction)
+
+
+def _to_json(value: Any) -> str:
+    """Unescaped, so that writing it replaces whatever of a model's text is not Unicode."""
+    return json.dumps(value, default=str, ensure_ascii=False)
 
 
 def main(workspace: Workspace, model: Path) -> None:

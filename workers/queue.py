@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable
 
 from celery import Celery
-from kombu.exceptions import OperationalError
 from kombu.transport.sqlalchemy import Transport as SqlTransport
+from sqlalchemy import NullPool
 
 from workers.errors import InvalidSettings
 
@@ -35,9 +35,11 @@ class Queue:
             # A busy worker leaves the message to an idle one.
             self._celery.conf.worker_disable_prefetch = True
             self._celery.conf.broker_transport_options = {"socket_connect_timeout": 2, "socket_timeout": 5}
-        elif url.startswith("sqla+"):
+        elif url.startswith("sqla+sqlite://"):
             # Celery acknowledges here only between two-second polls, so any limit would hold messages back.
             self._celery.conf.worker_prefetch_multiplier = 0
+            # A closed channel keeps its session until it is collected, which would drain a pool.
+            self._celery.conf.broker_transport_options = {"poolclass": NullPool}
         else:
             raise InvalidSettings("KILN_BROKER_URL must begin with redis://, rediss:// or sqla+sqlite://.")
 
@@ -47,12 +49,13 @@ class Queue:
             with self._celery.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
                 self._celery.send_task(_WAKE, connection=connection, ignore_result=True)
-        except OperationalError as error:
+        except Exception as error:  # Each transport raises its own kinds.
             log.warning("The broker cannot be reached, so jobs wait until it is back: %s", error)
 
     def consume(self, on_wake: Callable[[], None], threads: int) -> int:
         """Calls `on_wake` for each message, until `SystemExit`. Then waits for those calls and gives an exit code."""
-        self._celery.task(name=_WAKE, shared=False)(lambda: on_wake())
+        self._celery.task(on_wake, name=_WAKE, shared=False)
+        self._celery.set_default()  # The pool's threads look the task up in the default app.
         # Unlike `celery worker`, a bare controller leaves signals, logging and `sys.path` alone.
         controller = self._celery.WorkController(
             pool_cls="threads", concurrency=threads, without_heartbeat=True, without_mingle=True, without_gossip=True

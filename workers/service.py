@@ -58,9 +58,10 @@ class Service:
         blob = self.files.add(file)
         return JobFile(role=role, name=name, sha256=blob.sha256, size=blob.size)
 
-    def readiness(self) -> dict[str, bool]:
+    def failing(self) -> list[str]:
+        """Which of the three cannot be used now."""
         checks = {"database": self.database.check, "files": self.files.check, "broker": self.queue.check}
-        return {name: _passes(name, check) for name, check in checks.items()}
+        return [name for name, check in checks.items() if not _passes(name, check)]
 
 
 def _passes(name: str, check: Callable[[], None]) -> bool:

@@ -1,0 +1,50 @@
+"""Serves a stored file as RFC 9110 asks. Starlette's `FileResponse` does so only for files on the local disk."""
+
+import re
+from pathlib import PurePosixPath
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+
+from app.api import problems
+from workers.files import Files
+from workers.records import JobFile
+
+_MEDIA_TYPES = {".json": "application/json", ".tar": "application/x-tar"}
+
+
+def download(request: Request, files: Files, file: JobFile) -> Response:
+    etag, path = f'"{file.sha256}"', PurePosixPath(file.name)
+    if {etag, f"W/{etag}", "*"} & {tag.strip() for tag in request.headers.get("if-none-match", "").split(",")}:
+        return Response(status_code=304, headers={"ETag": etag})
+    headers = {
+        "ETag": etag,
+        "Accept-Ranges": "bytes",
+        "Content-Length": str(file.size),
+        "Content-Type": _MEDIA_TYPES.get(path.suffix, "application/octet-stream"),
+        "Content-Disposition": f'attachment; filename="{quote(path.name)}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    if request.method == "HEAD":
+        return Response(headers=headers)
+
+    span = _span(request.headers.get("range", ""), file.size)
+    if span is None or request.headers.get("if-range", etag) != etag:
+        return StreamingResponse(files.stream(file.sha256), headers=headers)
+    if not span:
+        error = problems.InvalidRange(f"{file.name!r} has {file.size} bytes, and the range holds none of them.")
+        return problems.respond(error, {"Content-Range": f"bytes */{file.size}"})
+    headers |= {"Content-Length": str(len(span)), "Content-Range": f"bytes {span[0]}-{span[-1]}/{file.size}"}
+    return StreamingResponse(files.stream(file.sha256, span), 206, headers)
+
+
+def _span(header: str, size: int) -> range | None:
+    """The bytes that a `Range` asks for. The standard lets a server send the whole file for any other form."""
+    match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", header, re.IGNORECASE)
+    if match is None or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(0, size - int(last)), size)
+    return range(int(first), min(size, int(last) + 1) if last else size)

@@ -1,0 +1,103 @@
+"""Every error leaves as an RFC 9457 problem. Routes only raise; the status follows from the error's class."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from obstore.exceptions import BaseError as StoreError
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from app.schemas import Problem
+from compiler.errors import InvalidSpec, KilnError, LimitExceeded
+from workers.errors import InvalidRequest, JobEnded, NoResult, NotFound, Unavailable
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class MethodNotAllowed(KilnError):
+    code = "method_not_allowed"
+    title = "The route does not take this method"
+
+
+class UnsupportedMediaType(KilnError):
+    code = "unsupported_media_type"
+    title = "The request's body is of the wrong type"
+
+
+class InvalidRange(KilnError):
+    code = "invalid_range"
+    title = "The range lies outside the file"
+
+
+STATUS: Mapping[type[KilnError], int] = {
+    InvalidRequest: 400,
+    NotFound: 404,
+    MethodNotAllowed: 405,
+    JobEnded: 409,
+    NoResult: 409,
+    LimitExceeded: 413,
+    UnsupportedMediaType: 415,
+    InvalidRange: 416,
+    InvalidSpec: 422,
+    Unavailable: 503,
+}
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    kind: {"description": description, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for kind, description in (("4XX", "The request was refused."), ("5XX", "The service failed."))
+}
+
+
+def respond(error: KilnError, headers: Mapping[str, str] | None = None) -> Response:
+    status = STATUS.get(type(error), 500)
+    # Escaped to ASCII, since a message may quote text that is not valid Unicode.
+    return Response(json.dumps({**error.problem(), "status": status}), status, headers, MEDIA_TYPE)
+
+
+async def _raised(request: Request, error: KilnError) -> Response:
+    return respond(error)
+
+
+async def _bad_parameters(request: Request, error: RequestValidationError) -> Response:
+    faults = [{"field": str(fault["loc"][1]), "message": fault["msg"]} for fault in error.errors()]
+    return respond(InvalidRequest("\n".join(f"{f['field']}: {f['message']}." for f in faults), errors=faults))
+
+
+async def _not_routed(request: Request, error: HTTPException) -> Response:
+    path = request.scope["path"]
+    if error.status_code == STATUS[MethodNotAllowed]:
+        return respond(MethodNotAllowed(f"{path!r} does not take {request.method}."), error.headers)
+    return respond(NotFound(f"There is no route {path!r}. They are listed at /docs."))
+
+
+async def _hung_up(request: Request, error: ClientDisconnect) -> Response:
+    return respond(InvalidRequest("The connection closed before the request was complete."))
+
+
+async def _outage(request: Request, error: Exception) -> Response:
+    log.error("%s %r failed.", request.method, request.scope["path"], exc_info=error)
+    return respond(Unavailable("The service cannot use its database or its files. Try again later; its log says why."))
+
+
+async def _unexpected(request: Request, error: Exception) -> Response:
+    """The server logs the traceback."""
+    return respond(KilnError("This is a fault in Tensorkiln. The service's log has the details."))
+
+
+HANDLERS: dict[int | type[Exception], Any] = {
+    KilnError: _raised,
+    RequestValidationError: _bad_parameters,
+    HTTPException: _not_routed,
+    ClientDisconnect: _hung_up,
+    OperationalError: _outage,
+    StoreError: _outage,
+    OSError: _outage,
+    Exception: _unexpected,
+}

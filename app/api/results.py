@@ -1,0 +1,86 @@
+"""What a job made: its result, reports, log and files."""
+
+import json
+from base64 import b64encode
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from app import schemas
+from app.api import views
+from app.api.dependencies import TenantJobs, TheJob, TheService
+from app.api.download import download
+from compiler.errors import did_you_mean
+from compiler.spec import Placement
+from workers.archive import MANIFEST, PLACEMENT
+from workers.errors import NoResult, NotFound
+from workers.records import Job, JobFile, Role
+from workers.status import Status
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["results"])
+
+MAX_INLINE_BYTES = 32 << 20
+
+
+@router.get("/result")
+def get_result(
+    job: TheJob,
+    service: TheService,
+    inline: Annotated[bool, Query(description="Adds the files' contents, smallest first, up to 32 MiB.")] = False,
+) -> schemas.Result:
+    """The manifest, placement and files of a job that succeeded."""
+    if job.status is not Status.SUCCEEDED:
+        raise _lacks(job, "result")
+    artifacts = [schemas.InlineArtifact(**artifact.model_dump()) for artifact in views.artifacts(job)]
+    if inline:
+        room = MAX_INLINE_BYTES
+        for artifact in sorted(artifacts, key=lambda artifact: artifact.size):
+            if (room := room - artifact.size) >= 0:
+                artifact.content_base64 = b64encode(service.files.read(artifact.sha256)).decode()
+    files = job.files_of(Role.ARTIFACT)
+    return schemas.Result(
+        manifest=json.loads(service.files.read(files[MANIFEST].sha256)) if MANIFEST in files else None,
+        placement=json.loads(service.files.read(files[PLACEMENT].sha256)),
+        artifacts=artifacts,
+    )
+
+
+@router.get("/placement", response_model=Placement)
+def get_placement(job: TheJob, service: TheService) -> Response:
+    """Where every node went, and why. A failed job has this too, if it got that far."""
+    if (file := job.files_of(Role.ARTIFACT).get(PLACEMENT)) is None:
+        raise _lacks(job, "placement")
+    return Response(service.files.read(file.sha256), media_type="application/json")
+
+
+@router.get("/logs", response_class=PlainTextResponse)
+def get_logs(id: str, jobs: TenantJobs) -> str:
+    """The job's log so far, over all its attempts."""
+    return "".join(f"{line.at:%Y-%m-%dT%H:%M:%S}Z {line.level} {line.message}\n" for line in jobs.logs(id))
+
+
+@router.head("/artifacts/{name:path}", name="head_artifact", response_class=Response)
+@router.get("/artifacts/{name:path}", response_class=Response)
+def get_artifact(name: str, job: TheJob, service: TheService, request: Request) -> Response:
+    """One file, with `ETag` and `Range`. `bundle.tar` holds the whole bundle."""
+    return download(request, service.files, _artifact(job, name))
+
+
+def _artifact(job: Job, name: str) -> JobFile:
+    files = job.files_of(Role.ARTIFACT)
+    if name in files:
+        return files[name]
+    if job.status is not Status.SUCCEEDED:
+        raise _lacks(job, repr(name))
+    raise NotFound(f"Job {job.id} has no artifact {name!r}. {did_you_mean(name, files)}")
+
+
+def _lacks(job: Job, what: str) -> NoResult:
+    if job.error:
+        why = f"it failed with {job.error['code']}. {job.error['detail']}"
+    elif job.status is Status.CANCELLED:
+        why = "it was cancelled."
+    else:
+        why = f"it is still {job.status}. Wait for it with GET {views.job_url(job)}?wait=60."
+    return NoResult(f"Job {job.id} has no {what}: {why}", job_status=job.status)

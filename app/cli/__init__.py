@@ -1,0 +1,36 @@
+"""The `kiln` command. Each command imports what only it needs as it runs, so that the others start quickly."""
+
+import resource
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from app.cli import compile, jobs, service, targets
+from compiler import __version__
+
+kiln = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (compile.compile, service.serve, service.worker, jobs.jobs, targets.targets, targets.probe):
+    kiln.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tensorkiln {__version__}")
+        raise typer.Exit
+
+
+@kiln.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Compile ONNX models into small, verified native libraries."""
+
+
+def main() -> None:
+    # A model may keep each of a thousand tensors in a file of its own, and an upload holds them all open.
+    with suppress(ValueError):  # macOS reports a ceiling that it then refuses.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    kiln()

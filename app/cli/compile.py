@@ -1,0 +1,115 @@
+"""`kiln compile`."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.destination import delivering
+from app.cli.output import AsJson, OnProgress, print_json, print_table, reporting_errors, showing_progress
+from app.cli.remote import compile_remotely
+from app.specs import merge_spec
+from compiler.errors import CompilerBug, InvalidSpec
+from compiler.spec import Spec, parse_spec, read_json
+from compiler.target import probe_host
+from workers.archive import MANIFEST, PLACEMENT, VERIFICATION
+from workers.errors import InvalidRequest, as_kiln_error
+
+log = logging.getLogger(__name__)
+
+
+def compile(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The ONNX file, with any external data beside it.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets the bundle.")],
+    target: Annotated[
+        str | None, typer.Option(help="A preset, `host`, or a target as JSON. [default without --server: host]")
+    ] = None,
+    dim: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZE", help="Bind a dimension to a size, or a range MIN..MAX.")
+    ] = None,
+    spec: Annotated[Path | None, typer.Option(metavar="FILE", help="A compile spec. Flags override it.")] = None,
+    samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz of inputs to verify on.")] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Compile on this service instead of here.")] = None,
+    as_json: AsJson = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print the compiler's log on stderr.")] = False,
+) -> None:
+    """Compile a model into a bundle."""
+    logging.basicConfig(format="%(message)s")
+    for name in ("app", "compiler"):
+        logging.getLogger(name).setLevel(logging.INFO if verbose else logging.WARNING)
+
+    with reporting_errors(as_json):
+        for what, path in (("model", model), ("samples file", samples)):
+            _check_readable(what, path)
+        resolved = _resolve_spec(spec, target, dim or (), default_target="host" if server is None else None)
+        with delivering(out) as folder, showing_progress() as progress:
+            if server is None:
+                job = None
+                _compile_here(model, resolved, folder, samples, progress)
+            else:
+                job = compile_remotely(server, model, resolved, folder, samples, progress)
+            reports = {name: _read_report(folder / name) for name in (MANIFEST, PLACEMENT, VERIFICATION)}
+
+    if as_json:
+        print_json({"out": str(out), "job": job} | {Path(name).stem: report for name, report in reports.items()})
+    else:
+        print_table(_summary(out, reports))
+
+
+def _check_readable(what: str, path: Path | None) -> None:
+    try:
+        if path is not None:
+            path.open("rb").close()
+    except OSError as error:
+        raise InvalidRequest(f"The {what} {str(path)!r} cannot be read: {error.strerror}.") from None
+
+
+def _resolve_spec(file: Path | None, target: str | None, dims: Sequence[str], default_target: str | None) -> Spec:
+    try:
+        fields = merge_spec(read_json(file.read_bytes()) if file else {}, target=target, dims=dims)
+    except OSError as error:
+        raise InvalidRequest(f"The spec {str(file)!r} cannot be read: {error.strerror}.") from None
+    given = fields.get("target", default_target)
+    if given is None:
+        raise InvalidSpec("Name the machine that will run the model, as in `--target x86-64-v3` or `--target host`.")
+    if isinstance(given, str) and given.strip().lower() == "host":
+        fields["target"] = probe_host().describe()
+    return parse_spec(fields)
+
+
+def _compile_here(model: Path, spec: Spec, folder: Path, samples: Path | None, progress: OnProgress) -> None:
+    from compiler.pipeline import compile_model
+
+    try:
+        compile_model(model.absolute(), spec, folder, samples=samples, progress=progress)
+    except Exception as raised:
+        error = as_kiln_error(raised)
+        if isinstance(error, CompilerBug) and not log.isEnabledFor(logging.INFO):
+            log.warning("This is a fault in Tensorkiln. Run again with --verbose for its traceback.")
+        elif isinstance(error, CompilerBug):
+            log.exception("This is a fault in Tensorkiln.")
+        raise error from None
+
+
+def _read_report(path: Path) -> Any:
+    """A plan has only the placement."""
+    return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def _summary(out: Path, reports: dict[str, Any]) -> list[tuple[str, str]]:
+    manifest, placement, verification = reports[MANIFEST], reports[PLACEMENT], reports[VERIFICATION]
+    rows = [("bundle", str(out)) if manifest else ("plan", str(out / PLACEMENT))]
+    for side in ("input", "output"):
+        for port in placement[f"{side}s"]:
+            rows.append((side, f"{port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"))
+    rows.append(("nodes", "{placed} placed, {folded} folded, {removed} removed".format_map(placement["summary"])))
+    if verification and verification["status"] == "passed":
+        worst = max(output.get("max_scaled_error", 0) for output in verification["outputs"])
+        oracle = "{name} {version}".format_map(verification["oracle"])
+        rows.append(("verification", f"passed against {oracle}; worst error {worst:.1e} of the largest value"))
+    elif verification:
+        rows.append(("verification", f"not run. {verification['reason']}"))
+    return rows

@@ -1,0 +1,80 @@
+"""How commands speak: results on stdout, progress and errors on stderr, and an exit code for scripts."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from compiler.errors import GateFailed, InvalidSpec, KilnError, VerificationFailed
+from workers.errors import InvalidRequest, InvalidSettings, Unavailable
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result, or the problem, as JSON.")]
+OnProgress = Callable[[str, float], None]
+
+# Any other failure is 1.
+_EXIT_CODES = {
+    InvalidRequest.code: 2,
+    InvalidSettings.code: 2,
+    InvalidSpec.code: 2,
+    VerificationFailed.code: 3,
+    GateFailed.code: 3,
+    Unavailable.code: 4,
+}
+
+
+@contextmanager
+def reporting_errors(as_json: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except KilnError as error:
+        problem = error.problem()
+        note(f"error: {problem['title']} ({problem['code']}).\n{problem['detail']}")
+        if as_json:
+            print_json(problem)
+        raise typer.Exit(_EXIT_CODES.get(problem["code"], 1)) from None
+
+
+@contextmanager
+def showing_progress() -> Iterator[OnProgress]:
+    """A bar on a terminal; anywhere else, a line for each stage."""
+    if sys.stderr.isatty():
+        columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=1)
+            yield lambda stage, done: bar.update(task, description=stage, completed=done)
+        return
+    last = None
+
+    def print_stage(stage: str, done: float) -> None:
+        nonlocal last
+        if stage != last:
+            note(f"[{done:4.0%}] {stage}")
+        last = stage
+
+    yield print_stage
+
+
+def note(text: str) -> None:
+    print(_printable(text), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_table(rows: Iterable[Sequence[str]]) -> None:
+    """Aligned, but never wrapped or cut, so that a line can be searched and copied."""
+    cells = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def _printable(text: str) -> str:
+    """Names come from models, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
