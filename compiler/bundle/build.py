@@ -9,7 +9,7 @@ from compiler.bundle import texts, toolchain
 from compiler.bundle.linked import Linked
 from compiler.bundle.manifest import write_manifest
 from compiler.bundle.toolchain import RUNTIME
-from compiler.bundle.weights import write_weights
+from compiler.bundle.weights import SECTION, write_weights
 from compiler.errors import LimitExceeded
 from compiler.ir.types import Signature
 from compiler.spec import Spec
@@ -60,7 +60,7 @@ def _write_binaries(linked: Linked, spec: Spec, model_files: list[Path], out: Pa
     with TemporaryDirectory(prefix="kiln-") as temporary, ThreadPoolExecutor(1) as background:
         objects = Path(temporary)
         model = background.submit(toolchain.compile_objects, model_files, target, objects)
-        digest = write_weights(linked.weights, out / "weights.bin")
+        digest = write_weights({SECTION: linked.weights}, out / "weights.bin")
         (src / "kiln_build.h").write_text(texts.build_header(spec.name, target, digest), encoding="utf-8")
         exports = toolchain.compile_baseline(src / "runtime/exports.c", target, objects / "exports.rt.o", headers=src)
         shared = [toolchain.runtime_object(name, target) for name in _SHARED_SOURCES]

@@ -1,15 +1,16 @@
 """Writes weights.bin, which `runtime/weights.c` maps.
 
-    header    "KILNWGTS", format: u32, section count: u32, file bytes: u64, SHA-256 of the sections
+    header    "KILNWGTS", format: u32, section count: u32, file bytes: u64, digest: 32 bytes
     table     for each section, name: 32 bytes, offset: u64, bytes: u64
     sections  each on a page boundary
 
-A section is one packing of the weights, and a library finds its own by name.
+A section is one packing of the weights, and a library finds its own by name. The digest is the SHA-256 of each
+section's entry and contents in turn.
 """
 
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -33,29 +34,29 @@ def section_bytes(weights: Sequence[Weight]) -> int:
     return end + -end % _ALIGNMENT
 
 
-def write_weights(weights: Sequence[Weight], path: Path) -> bytes:
-    """Holds one weight in memory at a time. Returns the digest by which the library knows its file."""
-    digest, size = hashlib.sha256(), section_bytes(weights)
+def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> bytes:
+    """Holds one weight in memory at a time. Returns the digest by which a library knows its file."""
+    digest, table = hashlib.sha256(), []
     with path.open("wb") as file:
-        file.seek(_PAGE_BYTES)
-        for chunk in _section(weights):
-            digest.update(chunk)
-            file.write(chunk)
+        file.write(bytes(_HEADER.size + len(sections) * _ENTRY.size))
+        for name, weights in sections.items():
+            file.write(bytes(-file.tell() % _PAGE_BYTES))
+            table.append(_ENTRY.pack(name.encode(), file.tell(), section_bytes(weights)))
+            digest.update(table[-1])
+            for chunk in _section(weights):
+                digest.update(chunk)
+                file.write(chunk)
+        header = _HEADER.pack(b"KILNWGTS", FORMAT, len(table), file.tell(), digest.digest())
         file.seek(0)
-        head = _HEADER.pack(b"KILNWGTS", FORMAT, 1, _PAGE_BYTES + size, digest.digest())
-        file.write((head + _ENTRY.pack(SECTION.encode(), _PAGE_BYTES, size)).ljust(_PAGE_BYTES, b"\0"))
+        file.writelines([header, *table])
     return digest.digest()
 
 
 def dense_chunks(array: Array) -> Iterator[bytes]:
     """The elements in row-major order, without a dense copy of the whole array."""
-    chunks = np.nditer(
-        array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=_CHUNK_BYTES // array.itemsize
-    )
     step = _CHUNK_BYTES // array.itemsize
-    for chunk in map(np.asarray, chunks):
-        for start in range(0, chunk.size, step):
-            yield chunk[start : start + step].tobytes()
+    for chunk in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=step):
+        yield np.asarray(chunk).tobytes()
 
 
 def _section(weights: Sequence[Weight]) -> Iterator[bytes]:
