@@ -20,6 +20,7 @@ __all__ = ["Model", "TensorInfo"]
 
 _Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
+_HERE = Path(__file__).absolute().parent
 _MANIFEST_FORMAT = 1
 _ABI_VERSION = 1
 _MAX_THREADS = 1024
@@ -59,13 +60,14 @@ class Model:
     def __init__(self, path: str | os.PathLike[str] | None = None, threads: int | None = None) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
-        folder = _HERE if path is None else Path(path)
+        folder = _HERE if path is None else Path(path).resolve()  # A link may be repointed between two reads.
         manifest = json.loads((folder / "manifest.json").read_bytes())
         if manifest["format"] != _MANIFEST_FORMAT:
             raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
         self._threads = threads or 0
         self._inputs = [_Port.read(entry) for entry in manifest["inputs"]]
         self._outputs = [_Port.read(entry) for entry in manifest["outputs"]]
+        self._input_names = {port.name for port in self._inputs}
         self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
         library = _Library(folder, manifest["name"])
         # There is no lock for a fork to strand: a list's pop and append are atomic, and a run holds what it uses.
@@ -111,28 +113,21 @@ class Model:
     def _select(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
             raise ValueError(f"output_names must be a list of names, as in [{names!r}], or None.")
-        try:
-            return [self._output_index[name] for name in names]
-        except KeyError as error:
-            raise ValueError(f"There is no output {error}. The outputs are {list(self._output_index)}.") from None
+        for name in names:
+            if not isinstance(name, str) or name not in self._output_index:
+                raise ValueError(f"There is no output {name!r}. The outputs are {list(self._output_index)}.")
+        return [self._output_index[name] for name in names]
 
     def _arrange(self, feeds: Mapping[str, Any]) -> list[_Array]:
         """The feeds as dense arrays, in the order of the inputs."""
-        try:
-            if len(feeds) == len(self._inputs):
-                return [port.accept(feeds[port.name]) for port in self._inputs]
-        except (KeyError, IndexError, TypeError):
-            if isinstance(feeds, Mapping) and feeds.keys() == {port.name for port in self._inputs}:
-                raise
+        if isinstance(feeds, Mapping) and feeds.keys() == self._input_names:
+            return [port.accept(feeds[port.name]) for port in self._inputs]
         names = [port.name for port in self._inputs]
         if not isinstance(feeds, Mapping):
             raise ValueError(f"feeds is a {type(feeds).__name__}; it must be a dict of arrays, with the keys {names}.")
         faults = [f"Input {name!r} is missing." for name in names if name not in feeds]
         faults += [f"There is no input {name!r}." for name in feeds if name not in names]
         raise ValueError(f"{' '.join(faults)} The inputs are {names}.")
-
-
-_HERE = Path(__file__).absolute().parent
 
 
 class _Port(NamedTuple):
@@ -151,7 +146,10 @@ class _Port(NamedTuple):
         return _Tensor(dtype=_DTYPE_CODES[self.dtype.name], rank=len(self.shape))
 
     def accept(self, value: Any) -> _Array:
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Input {self.name!r} is not an array: {error}") from None
         if array.dtype != self.dtype:
             raise ValueError(f"Input {self.name!r} is {array.dtype}; it must be {self.dtype}.")
         if array.ndim != len(self.shape):
@@ -252,6 +250,7 @@ class _Context:
         self._outputs: list[_Tensor] = list(taken)
         self._tensors = self._inputs + self._outputs
         self._dtypes = [port.dtype for port in outputs]
+        self._kinds = [_kind(port.tensor()) for port in outputs]
         self._varying = [index for index, port in enumerate(outputs) if str in map(type, port.shape)]
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_shapes: list[tuple[int, ...]] = []
@@ -277,8 +276,14 @@ class _Context:
         for tensor in self._outputs:
             tensor.data = None
         self._library.check(self._library.output_shapes(*self._arguments))
+        if list(map(_kind, self._outputs)) != self._kinds:  # The library would write past the ends of the arrays.
+            raise RuntimeError("The library's outputs are not those in manifest.json. Replace the bundle as a whole.")
         self._output_shapes = [_shape(tensor) for tensor in self._outputs]
         self._input_shapes = [array.shape for array in arrays]
+
+
+def _kind(tensor: _Tensor) -> tuple[int, int]:
+    return tensor.dtype, tensor.rank
 
 
 def _shape(tensor: _Tensor) -> tuple[int, ...]:
