@@ -3,9 +3,10 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import numpy.lib.format as npy
@@ -14,6 +15,8 @@ from compiler.errors import InvalidSamples, did_you_mean
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim, Var, value_at
 from compiler.ir.types import Port, Signature
+
+_FEW = 8  # An integer input with no more elements than this is likely a shape or a count.
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,11 @@ class Case:
 
 
 def seeded_cases(signature: Signature, index_limits: Mapping[str, int]) -> list[Case]:
-    """Inputs at the typical, smallest, largest and an odd size, as far as those differ. They are always the same."""
+    """Inputs at the typical, smallest, largest and an odd size, as far as those differ. They are always the same.
+
+    Integers of unknown use are ones, which are valid as a mask, a count and a divisor. Ones would hide a mix-up of
+    elements, so a last case varies them. The oracle may refuse that case, and the others stand without it.
+    """
     dims = signature.dims
     choices: dict[str, dict[Var, int]] = {
         "typical": {dim: dim.typical for dim in dims},
@@ -46,7 +53,30 @@ def seeded_cases(signature: Signature, index_limits: Mapping[str, int]) -> list[
             for port, shape in zip(signature.inputs, shapes)
         }
         cases.append(Case(name, named, feeds))
+    unknown = [port for port in signature.inputs if port.name not in index_limits and _is_plain_integer(port)]
+    if cases and (varied := _varied(unknown, cases[0], np.random.default_rng(len(choices)))):
+        cases.append(Case("varied integers", cases[0].dims, {**cases[0].feeds, **varied}))
     return cases
+
+
+def _is_mask(port: Port) -> bool:
+    return "mask" in port.name.lower() and not port.type.dtype.is_float
+
+
+def _is_plain_integer(port: Port) -> bool:
+    return port.type.dtype.is_integer and not _is_mask(port)
+
+
+def _varied(ports: Sequence[Port], case: Case, random: np.random.Generator) -> dict[str, Array]:
+    """Bytes are pixels or quantised values, and get their whole range. None gets a zero, which might divide."""
+    varied = {}
+    for port in ports:
+        dtype, ones = port.type.dtype, case.feeds[port.name]
+        if ones.size > _FEW:
+            low, high = (int(dtype.lowest), int(dtype.highest)) if dtype.bytes == 1 else (1, 9)
+            values = random.integers(low, high, ones.shape, dtype.numpy, endpoint=True)
+            varied[port.name] = np.where(values == 0, ones, values)
+    return varied
 
 
 def _odd_size(dim: Dim, position: int) -> int:
@@ -62,7 +92,7 @@ def _shape_at(port: Port, sizes: Mapping[Var, int]) -> tuple[int, ...]:
 
 def _seeded(port: Port, shape: tuple[int, ...], index_limit: int | None, random: np.random.Generator) -> Array:
     dtype = port.type.dtype
-    if "mask" in port.name.lower() and index_limit is None and not dtype.is_float:
+    if _is_mask(port) and index_limit is None:
         values = _padding_mask(shape, random)
     elif dtype.is_float:
         values = random.standard_normal(shape, np.float64 if dtype is DType.FLOAT64 else np.float32)
@@ -72,7 +102,7 @@ def _seeded(port: Port, shape: tuple[int, ...], index_limit: int | None, random:
     elif index_limit is not None:
         values = random.integers(min(max(index_limit, 1), int(dtype.highest) + 1), size=shape)
     else:
-        values = np.ones(shape)  # The one integer that is valid as a mask, a count and a divisor.
+        values = np.ones(shape)
     return np.asarray(values, dtype.numpy)
 
 
@@ -86,7 +116,10 @@ def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
 
 
 def read_samples(path: Path, signature: Signature) -> list[Case]:
-    """The cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature."""
+    """The cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature.
+
+    It needs no bundle, so a compile can call it as soon as it knows the signature.
+    """
     ports = {port.name: port for port in signature.inputs}
     groups: dict[int | None, dict[str, Array]] = {}
     try:
@@ -94,6 +127,8 @@ def read_samples(path: Path, signature: Signature) -> list[Case]:
             for member in archive.infolist():
                 number, port = _parse_key(member.filename.removesuffix(".npy"), ports)
                 groups.setdefault(number, {})[port.name] = _read_array(archive, member, port)
+    except OSError as error:
+        raise InvalidSamples(f"The samples cannot be read: {error.strerror or error}.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise InvalidSamples(f"The samples are not an .npz file ({error}). Write them with numpy.savez.") from None
     if not groups:
@@ -128,7 +163,7 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Port) -
                 raise InvalidSamples(f"The sample {key!r} has shape {list(shape)}; the input is {port.type}{most}.")
             file.seek(0)
             return np.asarray(npy.read_array(file, allow_pickle=False), order="C")
-    except ValueError as error:
+    except (ValueError, TokenError) as error:
         raise InvalidSamples(f"The sample {key!r} is not a numpy array: {error}.") from None
 
 

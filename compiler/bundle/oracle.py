@@ -1,6 +1,6 @@
 """What the original model computes, by onnxruntime with its optimisations off.
 
-onnx's ReferenceEvaluator is slower and more often wrong, so it is asked only if onnxruntime answers nothing at all.
+onnx's ReferenceEvaluator is slower and more often wrong, so it is asked only if onnxruntime cannot load the model.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _DEFAULT_DOMAIN = ("", "ai.onnx")
 
 
 class NoOracle(Exception):
-    """Nothing here can run the model. The message gives each oracle's reason."""
+    """Nothing here can load the model. The message gives each oracle's reason."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Testimony:
     version: str
     answers: Sequence[Tensors | Refusal]
     note: str | None = None
+
+    @property
+    def is_authoritative(self) -> bool:
+        """Whether a refusal shows that the feeds are wrong, rather than that the oracle falls short."""
+        return self.oracle == "onnxruntime"
 
 
 def consult(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Testimony:
@@ -57,11 +62,7 @@ def consult(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Test
             reasons.append(f"{oracle} cannot load the model: {_summary(error)}")
             continue
         answers = [_ask(session, tensors, names) for tensors in feeds]
-        del session
-        refusals = [answer for answer in answers if isinstance(answer, Refusal)]
-        if len(refusals) < len(answers):
-            return Testimony(oracle, version, answers, " ".join(reasons) or None)
-        reasons.append(f"{oracle} cannot run the model on these inputs: {refusals[0].reason}")
+        return Testimony(oracle, version, answers, " ".join(reasons) or None)
     raise NoOracle(" ".join(reasons))
 
 

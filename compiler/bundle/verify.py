@@ -18,7 +18,7 @@ from compiler.bundle.load import load_model
 from compiler.bundle.oracle import NoOracle, Refusal, Testimony, consult
 from compiler.bundle.runtime import Model
 from compiler.bundle.selftest import Trial, write_selftest
-from compiler.errors import VerificationFailed
+from compiler.errors import InvalidSamples, VerificationFailed
 from compiler.ir.dtypes import Array
 from compiler.ir.types import Signature
 from compiler.spec import Spec
@@ -69,17 +69,9 @@ def verify_bundle(
     limits = _limits(spec, facts.precision)
     compared = [port.name for port in signature.outputs if port.name not in facts.random_outputs]
 
-    testimony: Testimony | None = None
-    if spec.verify is False:
-        obstacle: str | None = "The spec turns verification off."
-    elif not compared:
-        obstacle = "Every output depends on a random operator, so none can be compared."
-    else:
-        try:
-            testimony = consult(model, [{**facts.constants, **case.feeds} for case in cases], compared)
-            obstacle = _why_not_runnable(spec.host)
-        except NoOracle as error:
-            obstacle = str(error)
+    testimony, obstacle = _gather_answers(model, cases, compared, spec, facts)
+    if samples and testimony:
+        _check_accepted(cases, testimony)
 
     answers = testimony.answers if testimony else [{} for _ in cases]
     if obstacle:
@@ -114,6 +106,32 @@ def verify_bundle(
 def _limits(spec: Spec, precision: Precision) -> Limits:
     given = spec.verify.model_dump(exclude_none=True) if spec.verify else {}
     return replace(DEFAULT_LIMITS[precision], **given)
+
+
+def _gather_answers(
+    model: Path, cases: Sequence[Case], outputs: Sequence[str], spec: Spec, facts: ModelFacts
+) -> tuple[Testimony | None, str | None]:
+    """What the oracle says, if it can be asked, and what keeps the library from being held against that here."""
+    if spec.verify is False:
+        return None, "The spec turns verification off."
+    if not outputs:
+        return None, "Every output depends on a random operator, so none can be compared."
+    if not cases:
+        return None, "No size that was tried gives every input a valid shape. Supply samples."
+    try:
+        testimony = consult(model, [{**facts.constants, **case.feeds} for case in cases], outputs)
+    except NoOracle as error:
+        return None, str(error)
+    refusals = [answer for answer in testimony.answers if isinstance(answer, Refusal)]
+    if len(refusals) == len(cases):
+        return testimony, f"{testimony.oracle} refuses every input that was tried. Supply samples. {refusals[0].reason}"
+    return testimony, _why_not_runnable(spec.host)
+
+
+def _check_accepted(samples: Sequence[Case], testimony: Testimony) -> None:
+    for case, answer in zip(samples, testimony.answers):
+        if isinstance(answer, Refusal) and testimony.is_authoritative:
+            raise InvalidSamples(f"The original model cannot run on {case.name}. Correct or remove it. {answer.reason}")
 
 
 def _why_not_runnable(target: Target) -> str | None:
