@@ -1,0 +1,92 @@
+import shutil
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from compiler.bundle import build
+from compiler.bundle.linked import Weight
+from compiler.bundle.load import load_model
+from compiler.bundle.weights import dense_chunks, write_weights
+from compiler.errors import CompilerBug
+from tests.bundle import toy
+
+
+def weight(offset, array):
+    return Weight(offset, array.nbytes, lambda: array)
+
+
+def test_the_file_is_laid_out_as_documented(tmp_path):
+    first, second = np.arange(6, dtype=np.int16).reshape(2, 3).T, np.array(1.5)
+    digest = write_weights({"wide": [weight(64, second), weight(0, first)], "none": []}, tmp_path / "weights.bin")
+    data = (tmp_path / "weights.bin").read_bytes()
+    assert struct.unpack_from("<8sIIQ32s", data) == (b"KILNWGTS", 1, 2, len(data), digest)
+    table = [(name.rstrip(b"\0"), *place) for name, *place in struct.iter_unpack("<32sQQ", data[56:152])]
+    assert table == [(b"wide", 4096, 128), (b"none", 8192, 0)]
+    assert data[4096:4224] == struct.pack("<6h52xd56x", 0, 3, 1, 4, 2, 5, 1.5)
+
+
+def test_a_library_finds_its_own_packing_among_others(tmp_path, monkeypatch):
+    def with_another_packing(sections, path):
+        return write_weights({"other": [weight(128, -toy.TABLE)], **sections}, path)
+
+    monkeypatch.setattr(build, "write_weights", with_another_packing)
+    out = toy.build(tmp_path / "bundle")
+    assert (out / "weights.bin").stat().st_size > 8192
+    toy.assert_right(load_model(out), toy.feeds())
+
+
+@pytest.mark.parametrize(
+    "array", [np.array(True), np.zeros((0, 3)), np.broadcast_to(np.arange(3), (2, 3)), np.arange(1 << 20)[::-1]]
+)
+def test_chunks_are_row_major(array):
+    assert b"".join(dense_chunks(array)) == array.tobytes()
+
+
+def test_one_weight_is_in_memory_at_a_time(tmp_path):
+    each = 32 << 20
+    computes = [lambda: np.ones((4096, 2048), np.float32), lambda: np.ones((4096, 2048), np.float32).T] * 2
+    tracemalloc.start()
+    write_weights({"cpu": [Weight(i * each, each, compute) for i, compute in enumerate(computes)]}, tmp_path / "big")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    (tmp_path / "big").unlink()
+    assert each < peak < 1.5 * each
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"),
+    [
+        ([weight(8, toy.TABLE)], "misaligned"),
+        ([weight(0, toy.TABLE), weight(64, toy.TABLE)], "overlaps"),
+        ([Weight(0, 64, lambda: toy.TABLE)], "has 160 bytes, not 64"),
+    ],
+)
+def test_a_wrong_layout_is_a_compiler_bug(tmp_path, weights, words):
+    with pytest.raises(CompilerBug, match=words):
+        write_weights({"cpu": weights}, tmp_path / "weights.bin")
+
+
+def patched(offset, new):
+    return lambda data: data[:offset] + new + data[offset + len(new) :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: b"", "truncated"),
+        (lambda data: data[:-1], "truncated"),
+        (lambda data: data + b"\0", "damaged"),
+        (patched(0, b"version "), "not a Tensorkiln weights file"),
+        (patched(8, b"\2"), "has format 2"),
+        (patched(24, bytes(32)), "from another build"),
+        (patched(56, b"gpu"), "no whole section 'cpu'"),
+        (patched(88, struct.pack("<Q", 1 << 40)), "no whole section 'cpu'"),
+    ],
+)
+def test_a_damaged_file_is_refused_at_load(toy_bundle, tmp_path, damage, words):
+    path = shutil.copytree(toy_bundle, tmp_path / "bundle") / "weights.bin"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(RuntimeError, match=words):
+        load_model(path.parent)
