@@ -15,7 +15,7 @@ from typing import Any, Literal
 from compiler.bundle.cases import Case, read_samples, seeded_cases
 from compiler.bundle.compare import Comparison, Limits, compare
 from compiler.bundle.load import load_model
-from compiler.bundle.oracle import NoOracle, Refusal, Testimony, consult
+from compiler.bundle.oracle import NoOracle, Refusal, Tensors, Testimony, consult
 from compiler.bundle.runtime import Model
 from compiler.bundle.selftest import Trial, write_selftest
 from compiler.errors import InvalidSamples, VerificationFailed
@@ -81,6 +81,8 @@ def verify_bundle(
             outcomes = [_try(library, case, answer, limits) for case, answer in zip(cases, answers)]
 
     failed = [outcome for outcome in outcomes if outcome.status == "failed"]
+    if not (obstacle or failed or samples) and _is_vacuous(signature, answers):
+        obstacle = "Every output that was compared is empty, so no value was. Supply samples."
     report = {
         "format": FORMAT,
         "status": "not_run" if obstacle else "failed" if failed else "passed",
@@ -144,11 +146,19 @@ def _why_not_runnable(target: Target) -> str | None:
     return None
 
 
-def _unrun(case: Case, answer: Mapping[str, Array] | Refusal) -> _Outcome:
+def _is_vacuous(signature: Signature, answers: Sequence[Tensors | Refusal]) -> bool:
+    """Whether outputs that can hold values held none, as when a detector is shown noise."""
+    can_hold = {port.name for port in signature.outputs if port.type.max_bytes}
+    given = [answer for answer in answers if not isinstance(answer, Refusal)]
+    sizes = [array.size for answer in given for name, array in answer.items() if name in can_hold]
+    return bool(sizes) and not any(sizes)
+
+
+def _unrun(case: Case, answer: Tensors | Refusal) -> _Outcome:
     return _Outcome(case, "oracle_refused", answer.reason) if isinstance(answer, Refusal) else _Outcome(case, "not_run")
 
 
-def _try(library: Model, case: Case, answer: Mapping[str, Array] | Refusal, limits: Limits) -> _Outcome:
+def _try(library: Model, case: Case, answer: Tensors | Refusal, limits: Limits) -> _Outcome:
     if isinstance(answer, Refusal):
         return _unrun(case, answer)
     try:
