@@ -87,7 +87,8 @@ def portable_target_flags(target: Target) -> list[str]:
     if target.attrs.arch == "aarch64":
         return ["-march=armv8-a"]
     level, extras = _x86_level(target)
-    return [f"-march={level}", *(f"-m{feature}" for feature in extras), *_width_flags(target)]
+    rounding = "-mfpmath=sse"  # With -m32, gcc would otherwise round scalars as the x87 does, unlike vectors.
+    return [f"-march={level}", *(f"-m{feature}" for feature in extras), rounding, *_width_flags(target)]
 
 
 def _x86_level(target: Target) -> tuple[str, list[str]]:
