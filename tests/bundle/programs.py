@@ -21,6 +21,15 @@ def need(*programs):
             lacking(program)
 
 
+def need_gcc_with(flag, package, folder):
+    """Returns an empty program that was built with `flag`."""
+    need("gcc")
+    command = ["gcc", flag, "-xc", "-", "-o", folder / "empty"]
+    if subprocess.run(command, input=b"#include <errno.h>\nint main(void) {}", capture_output=True).returncode:
+        lacking(package)
+    return folder / "empty"
+
+
 def run(*command, status=0, **options):
     """What the command prints, on either stream, once it has exited with `status`."""
     done = subprocess.run(

@@ -3,14 +3,13 @@
 import ctypes
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.bundle import toy
-from tests.bundle.programs import lacking, need, on_x86, run
+from tests.bundle.programs import need, need_gcc_with, on_x86, run
 
 pytestmark = on_x86
 
@@ -75,10 +74,7 @@ def test_the_source_builds_with_gcc(bundle, tmp_path):
 
 
 def test_the_source_builds_for_32_bits(bundle, tmp_path):
-    need("gcc")
-    probe = ["gcc", "-m32", "-xc", "-", "-o", tmp_path / "probe"]
-    if subprocess.run(probe, input=b"#include <errno.h>\nint main(void) {}", capture_output=True).returncode:
-        lacking("gcc-multilib")
+    need_gcc_with("-m32", "gcc-multilib", tmp_path)
     library = rebuild(bundle, tmp_path, ["-O2", "-m32"])
     assert_right(run(*client(bundle, library, tmp_path, "-m32"), "3", "20"))
 
@@ -121,3 +117,25 @@ def test_a_handle_of_another_library_is_refused(bundle, tmp_path):
     assert other.other_context_create(model, None, ctypes.byref(context)) == 1
     assert other.other_last_error() == b"The model belongs to another library."
     ours.model_free(model)
+
+
+def run_the_manuals_example(folder, status=0, edit=("", "")):
+    need("cc")
+    manual = (Path(__file__).parents[2] / "docs/bundle.md").read_text()
+    (folder / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.DOTALL)[1].replace(*edit))
+    run("sh", "-c", re.search(r"^    (cc .*)", manual, re.MULTILINE)[1], cwd=folder)
+    return run(folder / "a.out", cwd=folder, status=status)
+
+
+def test_the_manuals_example_runs(tmp_path):
+    assert run_the_manuals_example(toy.build(tmp_path)) == f"{toy.TABLE[4, 0]:g}\n"
+
+
+def test_a_context_refuses_a_second_call_while_it_is_in_one(tmp_path):
+    """The model's own code makes that call, so that it surely overlaps the first."""
+    start = "static void run(kiln_frame *frame) {"
+    nested = f"""#include "kiln_runtime.h"
+        __attribute__((visibility("default"))) kiln_context *context;
+        {start} if (kiln_compute(context, 0, 0, 0, 0) == KILN_BUSY) kiln_fail(frame, "busy", "nested");"""
+    shared = "kiln_context *context;", "extern kiln_context *context;"
+    assert run_the_manuals_example(toy.build(tmp_path, edit=(start, nested)), 1, shared) == "nested: busy\n"

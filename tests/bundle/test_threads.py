@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from compiler.bundle.load import load_model
 from compiler.bundle.toolchain import RUNTIME, compile_library
 from compiler.target import probe_host
 from tests.bundle import toy
-from tests.bundle.programs import need, run
+from tests.bundle.programs import need, need_gcc_with, run
 
+ALL_IS_WELL = "0 miscounted, 0 unaccounted\nplanted in first, then 0\n"
 NO_QUOTA = ctypes.c_size_t(-1).value
 
 
@@ -27,12 +29,22 @@ def eventually(condition):
     return met
 
 
-@pytest.mark.parametrize("flags", [["-O2"], ["-O1", "-g", "-fsanitize=thread"]], ids=["plain", "sanitized"])
-def test_every_task_runs_once_and_every_thread_takes_part(tmp_path, flags):
+def launches(folder, *flags):
     need("gcc")
     sources = [Path(__file__).with_name("launches.c"), RUNTIME / "pool.c", RUNTIME / "error.c"]
-    run("gcc", *flags, "-pthread", "-iquote", RUNTIME, *sources, "-o", tmp_path / "launches")
-    assert run(tmp_path / "launches") == "0 miscounted, 0 unaccounted\nplanted in first, then 0\n"
+    run("gcc", "-O2", *flags, "-pthread", "-iquote", RUNTIME, *sources, "-o", folder / "launches")
+    return run(folder / "launches")
+
+
+def test_every_task_runs_once_and_every_thread_takes_part(tmp_path):
+    assert launches(tmp_path) == ALL_IS_WELL
+
+
+def test_the_thread_sanitizer_finds_no_race(tmp_path):
+    empty = need_gcc_with("-fsanitize=thread", "libtsan", tmp_path)
+    if any(subprocess.run(empty, capture_output=True).returncode for _ in range(8)):
+        pytest.skip("This kernel randomises addresses further than the sanitizer can follow.")
+    assert launches(tmp_path, "-g", "-fsanitize=thread") == ALL_IS_WELL
 
 
 def test_idle_workers_sleep_and_closing_ends_them(toy_bundle):

@@ -1,0 +1,75 @@
+"""The rule of comparison, which verification applies in Python and the self-test in C."""
+
+import numpy as np
+import pytest
+
+from compiler.bundle.build import build_bundle
+from compiler.bundle.cases import Case
+from compiler.bundle.compare import Limits, compare
+from compiler.bundle.linked import Linked
+from compiler.bundle.selftest import Trial, write_selftest
+from compiler.ir.dtypes import DType
+from compiler.ir.types import Port, Signature, TensorType
+from tests.bundle import toy
+from tests.bundle.programs import run
+
+NAN, INF = np.nan, np.inf
+LIMITS = Limits(rtol=0.1, atol=0.01)
+
+IDENTITY = """
+#include <string.h>
+#include "kiln_program.h"
+static void run(kiln_frame *frame) { memcpy(frame->outputs[0], frame->inputs[0], 2 * BYTES); }
+static void shapes(const kiln_size *sizes, int learnt, int64_t *dimensions) { dimensions[0] = dimensions[1] = 2; }
+const kiln_program kiln_compiled_program = {
+    1, 1, .ports = (const kiln_port[]){{"x", CODE, 1}, {"y", CODE, 1}}, .shapes = shapes, .run = run};
+"""
+
+FLOAT_PAIRS = [
+    ([110.5, 0], [100, 0], True),
+    ([111.5, 0], [100, 0], False),
+    ([100, 0.9], [100, 0], True),
+    ([100, -1.1], [100, 0], False),
+    ([0, 1e-7], [0, 0], False),
+    ([NAN, -INF], [NAN, -INF], True),
+    ([NAN, 1], [1, 1], False),
+    ([1, 1], [NAN, 1], False),
+    ([INF, 1], [-INF, 1], False),
+    ([60000, 1], [INF, 1], False),
+    ([INF, 2], [INF, 1], False),
+]
+PAIRS = {
+    DType.FLOAT16: FLOAT_PAIRS,
+    DType.FLOAT32: FLOAT_PAIRS,
+    DType.FLOAT64: FLOAT_PAIRS,
+    DType.INT64: [([2**62, -1], [2**62, -1], True), ([2**62 + 1, 0], [2**62, 0], False)],
+    DType.BOOL: [([True, False], [True, False], True), ([True, True], [True, False], False)],
+}
+
+
+@pytest.mark.parametrize("dtype", PAIRS)
+def test_python_and_c_apply_the_same_rule(tmp_path, dtype):
+    pair = TensorType(dtype, (2,))
+    signature = Signature((Port("x", pair),), (Port("y", pair),), ())
+    sources = {"identity.c": f"enum {{ CODE = {dtype.code}, BYTES = {dtype.bytes} }};{IDENTITY}"}
+    build_bundle(Linked(signature, sources, [], arena_bytes=0, scratch_bytes=0), toy.spec(), "0" * 64, tmp_path)
+    for got, want, passes in PAIRS[dtype]:
+        got, want = np.array(got, dtype.numpy), np.array(want, dtype.numpy)
+        assert (compare(got, want, LIMITS).fault is None) == passes, (got, want)
+        write_selftest(tmp_path, signature, toy.spec(), LIMITS, [Trial(Case("pair", {}, {"x": got}), {"y": want})])
+        assert ("passed" if passes else "FAILED") in run(tmp_path / "selftest", status=0 if passes else 1)
+
+
+def test_types_and_shapes_must_be_equal():
+    want = np.zeros((2, 1), np.float32)
+    assert compare(want.T, want, LIMITS).fault == "is float32[1, 2], and should be float32[2, 1]"
+    assert compare(want.astype(float), want, LIMITS).fault == "is float64[2, 1], and should be float32[2, 1]"
+
+
+def test_the_first_fault_and_the_largest_error_are_found_in_a_large_array():
+    want = np.ones((1000, 1000), np.float32)
+    got = want.copy()
+    got[600, 7], got[999, 999] = 3, 9
+    comparison = compare(got, want, LIMITS)
+    assert comparison.fault == "has 2 wrong values among 1000000: at [600, 7] it is 3.0, and should be 1.0"
+    assert (comparison.error, comparison.scale) == (8, 1)
