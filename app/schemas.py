@@ -38,7 +38,9 @@ class Job(BaseModel):
     status: Status
     stage: str | None = Field(description="What the compiler is doing, or did last. For people: names may change.")
     progress: float = Field(description="From 0 to 1.")
-    cached: bool = Field(default=False, description="Whether the result is an earlier job's. Every job is compiled afresh.")
+    cached: bool = Field(
+        default=False, description="Whether the result is an earlier job's. Every job is compiled afresh."
+    )
     attempts: int
     created_at: datetime
     started_at: datetime | None

@@ -1,5 +1,6 @@
 """Shorthands for parts of a spec, which the form and the command line lay over the spec's JSON."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,10 @@ def merge_spec(fields: Mapping[str, Any], *, target: str | None, dims: Sequence[
         merged["target"] = read_json(target) if target.lstrip().startswith("{") else target
     if dims and isinstance(bound := merged.get("dims", {}), dict):  # Anything else is for validation to refuse.
         merged["dims"] = bound | dict(map(_dim, dims))
+    try:
+        json.dumps(merged, ensure_ascii=False).encode()  # JSON can escape half a character, which nothing can store.
+    except UnicodeEncodeError as error:
+        raise InvalidSpec(f"The spec holds {error.object[error.start]!r}, which is not valid Unicode.") from None
     return merged
 
 
