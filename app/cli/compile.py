@@ -2,6 +2,7 @@
 
 import json
 import logging
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +38,7 @@ def compile(
     verbose: Annotated[bool, typer.Option("--verbose", help="Print the compiler's log on stderr.")] = False,
 ) -> None:
     """Compile a model into a bundle."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled pipeline cleans up as Ctrl-C does.
     logging.basicConfig(format="%(message)s")
     for name in ("app", "compiler"):
         logging.getLogger(name).setLevel(logging.INFO if verbose else logging.WARNING)

@@ -38,7 +38,7 @@ def delivering(out: Path) -> Iterator[Path]:
             if created:
                 _remove_if_empty(out)
     except OSError as error:
-        raise InvalidRequest(f"Cannot write the result to {str(out)!r}: {error}.") from None
+        raise InvalidRequest(f"The result cannot be put in {str(out)!r}: {error}.") from None
 
 
 def _replace(out: Path, folder: Path, names: Sequence[str]) -> None:

@@ -94,12 +94,14 @@ def test_an_unreachable_service_exits_with_4(dense, tmp_path):
     assert url in failed(done, 4, "unavailable")
 
 
-def test_an_interrupt_cancels_the_job(api, dense, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_cancels_the_job(api, dense, tmp_path, number):
     with Daemon(tmp_path, "compile", dense, "--out", "out", "--target", "host", "--server", api.url) as command:
         until(lambda: "queued" in command.log)
-        assert command.stop(signal.SIGINT) == 130
+        assert command.stop(number) == 130
         [id] = [line.split()[-1].rstrip(".") for line in command.log.splitlines() if line.startswith("Cancelled")]
     assert api.get(f"/v1/jobs/{id}")["status"] == "cancelled"
+    assert not (tmp_path / "out").exists()
 
 
 def test_jobs_lists_by_filter(api):

@@ -48,6 +48,7 @@ def test_a_spec_saved_on_windows_means_the_same(api, filename):
         ({"spec": {"target": TARGET, "dims": {"\ud800": 1}}}, "Unicode"),
         ({"spec": '{"target": "x86-64-v3", "constants": {"k": NaN}}'}, "finite"),
         ({"spec": "{'target': 'x86-64-v3'}"}, "not JSON"),
+        ({"spec": {"target": TARGET, "constants": {"k": json.loads("[" * 254 + "1" + "]" * 254)}}}, "nested"),
         ({"spec": "[" * 100_000}, "not JSON"),
         ({"spec": [TARGET]}, "JSON object"),
     ],
