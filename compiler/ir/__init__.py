@@ -2,10 +2,10 @@
 
     sizes      bounded integer expressions, for shapes and indices alike
     expr       the value of one element
-    loops      statements, and the stages and loop functions made of them
-    tensor     how an operator's definition is written, and traced into stages
+    loops      statements, and the stages and kernels made of them
+    steps      what the host does in a run: launch, learn a size, branch, repeat
+    tensor     how an operator's definition is written, and traced into steps
     graph      operator calls, functions and modules
-    program    what the host does in a run: launch kernels, branch, loop
 
 `printer`, `verify` and `evaluate` serve all of them.
 """

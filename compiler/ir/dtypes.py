@@ -74,3 +74,15 @@ DTYPE_OF_CODE = {
     12: DType.UINT32,
     13: DType.UINT64,
 }
+
+
+def convert(array: Array, dtype: DType) -> Array:
+    """Floats become integers by way of int64, rounded toward zero, and integers wrap."""
+    with np.errstate(all="ignore"):
+        if array.dtype.kind == "f" and dtype.is_integer:
+            wide = array.astype(np.float64)
+            signed = np.where(np.abs(wide) < 2.0**63, wide, -(2.0**63)).astype(np.int64)
+            if dtype == DType.UINT64:
+                return np.where((wide >= 2.0**63) & (wide < 2.0**64), wide.astype(np.uint64), signed.astype(np.uint64))
+            array = signed
+        return array.astype(dtype.numpy)

@@ -20,8 +20,6 @@ from typing import TypeAlias
 
 from compiler.ir.interned import Interned
 
-Size: TypeAlias = "int | Term"
-Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = tuple[int, int]
 
@@ -74,6 +72,10 @@ class Term(metaclass=Interned):
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+Size: TypeAlias = int | Term
+Shape: TypeAlias = tuple[Size, ...]
 
 
 class Atom(Term):

@@ -1,0 +1,221 @@
+"""Runs definitions in numpy. Constant folding and weight packing use it, so they follow the rules of run time."""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from compiler.ir import expr as e
+from compiler.ir import loops, sizes, steps
+from compiler.ir.dtypes import Array, convert
+from compiler.ir.expr import Buffer, Expr, Load
+from compiler.ir.loops import Block, Compute, LoopFunction
+from compiler.ir.primitives import PRIMITIVES
+from compiler.ir.sizes import Atom, Axis, Size, Var
+from compiler.ir.steps import Definition, Steps
+
+_CHUNK = 1 << 21  # Points that are computed at once, which bounds the memory that temporaries take.
+
+
+class Fault(Exception):
+    """A run would end here with this message."""
+
+
+class TooLong(Exception):
+    """Plain loops are interpreted one statement at a time, and these have used up their budget."""
+
+
+def evaluate(
+    definition: Definition, operands: Mapping[Buffer, Array], dims: Mapping[Var, int] | None = None, budget: float = 1e9
+) -> list[Array]:
+    """The results. One that only re-indexes an operand is a view of it."""
+    machine = _Machine({**definition.constants, **operands}, dict(dims or {}), budget)
+    with np.errstate(all="ignore"):
+        machine.run(definition.steps)
+    return [machine.memory[result].reshape(machine.shape(result)) for result in definition.results]
+
+
+def evaluate_stage(stage: LoopFunction, operands: Mapping[Buffer, Array]) -> list[Array]:
+    return evaluate(Definition(stage.inputs, stage.outputs, (stage,)), {b: operands[b] for b in stage.inputs})
+
+
+class _Machine:
+    def __init__(self, memory: dict[Buffer, Array], numbers: dict[Var, int], budget: float) -> None:
+        self.memory = memory
+        self.numbers = numbers
+        self.locals: dict[Expr, Any] = {}
+        self._budget = budget
+
+    def shape(self, buffer: Buffer) -> tuple[int, ...]:
+        return tuple(sizes.value_at(extent, self.numbers) for extent in buffer.shape)
+
+    def flat(self, buffer: Buffer) -> Array:
+        if self.memory[buffer].ndim != 1:
+            self.memory[buffer] = self.memory[buffer].reshape(-1)
+        return self.memory[buffer]
+
+    def run(self, block: Steps) -> None:
+        for step in block:
+            self._spend(20)
+            match step:
+                case LoopFunction(compute=Compute() as compute):
+                    self.memory[compute.output] = self._compute(compute)
+                case LoopFunction():
+                    for output in step.outputs:
+                        self.memory[output] = self.flat(output).copy() if output in self.memory else self._new(output)
+                    self._execute(step.body)
+                case steps.Require(value, message) if not self._scalar(value):
+                    raise Fault(message)
+                case steps.Learn(value, dim):
+                    self.numbers[dim] = int(self._scalar(value))
+                    if not dim.low <= self.numbers[dim] <= dim.high:
+                        raise Fault(f"{dim} is outside {dim.low}..{dim.high}")
+                case steps.Branch(value, then, otherwise):
+                    self.run(then if self._scalar(value) else otherwise)
+                case steps.Repeat(value, dim, body, update):
+                    self.numbers[dim] = 0
+                    while self._scalar(value):
+                        self.run(body + update)
+                        self.numbers[dim] += 1
+
+    def _execute(self, block: Block) -> None:
+        for stmt in block:
+            self._spend(1)
+            match stmt:
+                case loops.For(axis, body):
+                    for self.numbers[axis] in range(self._scalar(e.index(axis.extent))):
+                        self._execute(body)
+                case loops.While(condition, body):
+                    while self._scalar(condition):
+                        self._execute(body)
+                case loops.If(condition, then, otherwise):
+                    self._execute(then if self._scalar(condition) else otherwise)
+                case loops.Let(axis, size):
+                    self.numbers[axis] = int(self._scalar(e.index(size)))
+                case loops.Declare(local, value) | loops.Assign(local, value):
+                    self.locals[local] = self._scalar(value)
+                case loops.Allocate(buffer):
+                    self.memory[buffer] = self._new(buffer)
+                case loops.Store(target, value):
+                    self.memory[target.buffer][self._scalar(e.index(target.offset))] = self._scalar(value)
+                case _:
+                    raise TypeError(f"{type(stmt).__name__} is made by schedules, and only compiled code runs it")
+
+    def _spend(self, statements: int) -> None:
+        self._budget -= statements
+        if self._budget < 0:
+            raise TooLong
+
+    def _new(self, buffer: Buffer) -> Array:
+        return np.zeros(math.prod(buffer.type.max_shape), buffer.dtype.numpy)
+
+    def _scalar(self, value: Expr) -> Any:
+        return np.asarray(_Grid(self, {}).value(value))[()]
+
+    def _compute(self, compute: Compute) -> Array:
+        ranges = {axis: range(sizes.value_at(axis.extent, self.numbers)) for axis in compute.all_axes}
+        shape = tuple(len(ranges[axis]) for axis in compute.axes)
+        if isinstance(compute.value, Load) and (view := _Grid(self, ranges).view(compute.value)) is not None:
+            return np.broadcast_to(view, shape)
+        result = np.empty(shape, compute.output.dtype.numpy)
+        pending = [ranges] if result.size else []
+        while pending:
+            part = pending.pop()
+            outer = next((axis for axis in compute.axes if len(part[axis]) > 1), None)
+            if outer and math.prod(map(len, part.values())) > _CHUNK:
+                half = len(part[outer]) // 2
+                pending += [{**part, outer: part[outer][:half]}, {**part, outer: part[outer][half:]}]
+            else:
+                place = tuple(slice(part[axis].start, part[axis].stop) for axis in compute.axes)
+                result[(*place, *[np.newaxis] * (len(part) - len(place)), ...)] = _Grid(self, part).value(compute.value)
+        return result
+
+
+class _Grid:
+    """Values at many points at once. Each axis has a dimension of its own, and `active` masks the guarded points."""
+
+    def __init__(self, machine: _Machine, ranges: Mapping[Axis, range], active: Any = True) -> None:
+        self._machine = machine
+        self._ranges = ranges
+        self._active = active
+        self._done: dict[Expr, Any] = {}
+
+    def value(self, node: Expr) -> Any:
+        if node not in self._done:
+            self._done[node] = self._value(node)
+        return self._done[node]
+
+    def view(self, load: Load) -> Array | None:
+        """The load without a copy, where its offset is linear and stays inside the buffer."""
+        strides = [sizes.stride(load.offset, axis) for axis in self._ranges]
+        steps = [stride for stride in strides if isinstance(stride, int)]
+        if len(steps) < len(strides) or not all(self._ranges.values()):
+            return None
+        first = sizes.substitute(load.offset, {axis: span.start for axis, span in self._ranges.items()})
+        if not isinstance(first, int):
+            return None
+        data = self._machine.flat(load.buffer)
+        shape = [len(span) if step else 1 for span, step in zip(self._ranges.values(), steps)]
+        reach = [step * (count - 1) for step, count in zip(steps, shape)]
+        if first + sum(r for r in reach if r < 0) < 0 or first + sum(r for r in reach if r > 0) >= data.size:
+            return None
+        byte_steps = [step * data.strides[0] for step in steps]
+        return np.lib.stride_tricks.as_strided(data[first:], shape, byte_steps, writeable=False)
+
+    def _value(self, node: Expr) -> Any:
+        match node:
+            case e.Const(number, dtype):
+                return dtype.numpy.type(number)
+            case e.Index(size):
+                return np.asarray(self._size(size), np.int64)
+            case e.NonNegative(size):
+                return np.asarray(self._size(size) >= 0)
+            case e.Local():
+                return self._machine.locals[node]
+            case Load():
+                if self._ranges and (view := self.view(node)) is not None:
+                    return view
+                offset, data = self._size(node.offset), self._machine.flat(node.buffer)
+                return data.take(offset, mode="clip") if data.size else data.dtype.type(0)
+            case e.Apply(op, args):
+                return PRIMITIVES[op].evaluate(*map(self.value, args))
+            case e.Cast(value, dtype):
+                return convert(np.asarray(self.value(value)), dtype)
+            case e.Select(condition, then, otherwise):
+                return np.where(self.value(condition), self.value(then), self.value(otherwise))
+            case e.Guard(condition, then, otherwise):
+                mask = self.value(condition)
+                return np.where(mask, self._under(mask).value(then), self._under(~mask).value(otherwise))
+            case e.Check(condition, value, message):
+                if np.any(~self.value(condition) & self._active):
+                    raise Fault(message)
+                return self.value(value)
+            case e.Reduce(op, axes, body):
+                values = np.array(self.value(body), ndmin=len(self._ranges), copy=None)
+                kept = values.ndim - len(axes)
+                values = np.broadcast_to(values, values.shape[:kept] + tuple(len(self._ranges[a]) for a in axes))
+                combine: Any = PRIMITIVES[op].evaluate
+                over = tuple(range(kept, values.ndim))
+                return combine.reduce(values, over, values.dtype, keepdims=True, initial=node.identity.value)
+        raise TypeError(f"{type(node).__name__} is made by schedules, and only compiled code runs it")
+
+    def _under(self, mask: Any) -> "_Grid":
+        return _Grid(self._machine, self._ranges, self._active & mask)
+
+    def _size(self, size: Size) -> Any:
+        return sum(reduce(np.multiply, map(self._atom, atoms), factor) for atoms, factor in sizes.terms(size))
+
+    def _atom(self, atom: Atom) -> Any:
+        match atom:
+            case Axis() if atom in self._ranges:
+                span = self._ranges[atom]
+                return np.arange(span.start, span.stop).reshape([-1 if a is atom else 1 for a in self._ranges])
+            case Var():
+                return self._machine.numbers[atom]
+            case e.Lookup(value):
+                return self.value(value)
+        assert isinstance(atom, sizes.Binary)
+        combine = {sizes.Div: np.floor_divide, sizes.Mod: np.mod, sizes.Min: np.minimum, sizes.Max: np.maximum}
+        return combine[type(atom)](self._size(atom.left), self._size(atom.right))  # type: ignore[operator]

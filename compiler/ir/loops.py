@@ -1,0 +1,236 @@
+"""Statements, and the loop functions made of them.
+
+    Stmt = Compute                        a whole tensor at once, until a schedule turns it into loops
+         | For | While | If
+         | Let | Declare | Allocate       names that last to the end of their block
+         | Assign | Store | Prefetch
+
+A **stage** is a loop function as an operator defines it: one `Compute`, or plain loops. A **kernel** is what fusion
+makes of stages, and a schedule rewrites until no `Compute` is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from compiler.ir.attributes import Attributed
+from compiler.ir.expr import Buffer, Expr, Load, Local, Reduce, index
+from compiler.ir.sizes import Axis, Dim, Shape, Size, Var, product, typical
+from compiler.ir.traverse import Rewriter, Substitution, find, substitute, walk
+
+Block: TypeAlias = "tuple[Stmt, ...]"
+
+
+@dataclass(frozen=True)
+class Compute:
+    """`target = value` at every point of the axes, in any order. The value holds at most one `Reduce`.
+
+    As a whole stage, it fills its output densely: the target's offset is the row-major position among the axes.
+    """
+
+    target: Load
+    axes: tuple[Axis, ...]
+    value: Expr
+
+    @property
+    def output(self) -> Buffer:
+        return self.target.buffer
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.extent for axis in self.axes)
+
+    @cached_property
+    def reduction(self) -> Reduce | None:
+        return next(iter(find(self.value, Reduce)), None)
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        """Those of the output, then those of the reduction."""
+        return self.axes + (self.reduction.axes if self.reduction else ())
+
+    @property
+    def steps(self) -> int:
+        """How many points it visits, at typical sizes."""
+        return typical(product(axis.extent for axis in self.all_axes))
+
+    def at(self, indices: Shape) -> Expr:
+        """The value at one point."""
+        return substitute(self.value, dict(zip(self.axes, indices, strict=True)))
+
+    def over(self, axes: Iterable[Axis], values: Mapping[Var, Size]) -> Compute:
+        """The same work over other axes, given the old ones in terms of the new."""
+        change = Substitution(values)
+        return Compute(_place(self.target, change), tuple(axes), change.expr(self.value))
+
+
+@dataclass(frozen=True)
+class For:
+    """The steps of a parallel loop are independent. Only a kernel's outermost loop may be one."""
+
+    axis: Axis
+    body: Block
+    parallel: bool = False
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Let:
+    """Names an index, which must lie below the axis's extent."""
+
+    axis: Axis
+    value: Size
+
+
+@dataclass(frozen=True)
+class Declare:
+    local: Local
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """Uninitialised memory that belongs to one task."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Assign:
+    local: Local
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Store:
+    """A vector goes to `target` and the elements after it."""
+
+    target: Load
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Asks for a line in the second-level cache. The target may lie outside its buffer."""
+
+    target: Load
+
+
+Stmt: TypeAlias = Compute | For | While | If | Let | Declare | Allocate | Assign | Store | Prefetch
+
+
+@dataclass(frozen=True, eq=False)
+class LoopFunction(Attributed):
+    """It writes `outputs`, and reads whatever other buffers its body mentions and does not allocate."""
+
+    name: str
+    outputs: tuple[Buffer, ...]
+    body: Block
+
+    @cached_property
+    def inputs(self) -> tuple[Buffer, ...]:
+        own = {*self.outputs, *(stmt.buffer for stmt in statements(self.body) if isinstance(stmt, Allocate))}
+        loads = (node for node in walk(*expressions(self.body)) if isinstance(node, Load))
+        return tuple(dict.fromkeys(load.buffer for load in loads if load.buffer not in own))
+
+    @property
+    def params(self) -> tuple[Buffer, ...]:
+        return self.inputs + self.outputs
+
+    @cached_property
+    def dims(self) -> frozenset[Dim]:
+        """The run-time sizes that it depends on."""
+        exprs = list(expressions(self.body))
+        exprs += [index(node.offset) for node in walk(*exprs) if isinstance(node, Load)]
+        return frozenset(var for expr in exprs for var in expr.variables if isinstance(var, Dim))
+
+    @property
+    def compute(self) -> Compute | None:
+        """The body, where it is a single `Compute`."""
+        return self.body[0] if len(self.body) == 1 and isinstance(self.body[0], Compute) else None
+
+    def computing(self, compute: Compute) -> LoopFunction:
+        """This function with another body."""
+        return replace(self, outputs=(compute.output,), body=(compute,))
+
+    def rewritten(self, rewriter: Rewriter) -> LoopFunction:
+        outputs = tuple(_place(output[[0] * output.rank], rewriter).buffer for output in self.outputs)
+        return replace(self, outputs=outputs, body=rewrite(self.body, rewriter))
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement, outer ones first."""
+    for stmt in block:
+        yield stmt
+        match stmt:
+            case For(_, body) | While(_, body):
+                yield from statements(body)
+            case If(_, then, otherwise):
+                yield from statements(then + otherwise)
+
+
+def expressions(block: Block) -> Iterator[Expr]:
+    """The outermost expressions of every statement. Extents and named indices count as `Index` values."""
+    for stmt in statements(block):
+        match stmt:
+            case Compute(target, _, value):
+                yield from (value, target, *map(index, stmt.shape))
+            case For(axis):
+                yield index(axis.extent)
+            case Let(_, size):
+                yield index(size)
+            case While(value) | If(value) | Declare(_, value) | Assign(_, value) | Prefetch(value):
+                yield value
+            case Store(target, value):
+                yield from (value, target)
+
+
+def rewrite(block: Block, rewriter: Rewriter) -> Block:
+    """Applies the rewriter to every expression and size."""
+
+    def one(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Compute(target, axes, value):
+                return Compute(_place(target, rewriter), axes, rewriter.expr(value))
+            case For(axis, body, parallel):
+                resized = Axis(axis.name, rewriter.size(axis.extent))
+                if resized is not axis:
+                    body = rewrite(body, Substitution({axis: resized}))
+                return For(resized, rewrite(body, rewriter), parallel)
+            case While(condition, body):
+                return While(rewriter.expr(condition), rewrite(body, rewriter))
+            case If(condition, then, otherwise):
+                return If(rewriter.expr(condition), rewrite(then, rewriter), rewrite(otherwise, rewriter))
+            case Let(axis, size):
+                return Let(axis, rewriter.size(size))
+            case Declare(local, value) | Assign(local, value):
+                return type(stmt)(local, rewriter.expr(value))
+            case Allocate(buffer):
+                return Allocate(_place(buffer[[0] * buffer.rank], rewriter).buffer)
+            case Store(target, value):
+                return Store(_place(target, rewriter), rewriter.expr(value))
+            case Prefetch(target):
+                return Prefetch(_place(target, rewriter))
+
+    return tuple(map(one, block))
+
+
+def _place(target: Load, rewriter: Rewriter) -> Load:
+    moved = rewriter.expr(target)
+    assert isinstance(moved, Load), f"{target} is written to, but became {moved}"
+    return moved

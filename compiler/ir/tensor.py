@@ -1,0 +1,186 @@
+"""How an operator's definition is written: as a Python function from buffers to buffers.
+
+    def row_sums(x):
+        rows, columns = x.shape
+        return compute([rows], lambda i: reduce("add", [columns], lambda k: x[i[0], k[0]]))
+
+`trace` runs such a function on placeholders, and records each `compute`, `procedure`, `require` and so on as a step.
+The result types come out of the same trace, so they cannot disagree with the value.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from compiler.ir import sizes
+from compiler.ir.builder import Builder
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Reduce, cast, non_negative
+from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.sizes import Axis, Dim, Shape, Size
+from compiler.ir.steps import Branch, Definition, Learn, Repeat, Require, Step, Steps, rewrite_steps
+from compiler.ir.traverse import renaming
+from compiler.ir.types import TensorType
+
+
+class Malformed(Exception):
+    """The call breaks the operator's rules. The message says what was required and what was found."""
+
+
+class Unsupported(Exception):
+    """The call is valid, but cannot be compiled. The message says what can be."""
+
+
+class Unbounded(Exception):
+    """A size depends on data, and neither the model nor the spec bounds it."""
+
+
+@dataclass
+class _Trace:
+    label: str
+    bound: int | None
+    blocks: list[list[Step]] = field(default_factory=lambda: [[]])
+    constants: dict[Buffer, Array] = field(default_factory=dict)
+    buffers: int = 0
+    dims: int = 0
+
+
+_current: ContextVar[_Trace] = ContextVar("trace")
+
+
+def trace(
+    define: Callable[..., Buffer | Sequence[Buffer]],
+    operands: Sequence[TensorType | None],
+    *,
+    label: str = "size",
+    bound: int | None = None,
+) -> Definition:
+    """Sizes that it learns are named after `label`, and `bound` is the user's limit for them."""
+    given = [type and Buffer(f"x{position}", type.dtype, type.shape) for position, type in enumerate(operands)]
+    state = _Trace(label, bound)
+    token = _current.set(state)
+    try:
+        returned = define(*given)
+        results: list[Buffer] = []
+        for result in [returned] if isinstance(returned, Buffer) else returned:
+            results.append(copy(result) if result in [*given, *results] or result in state.constants else result)
+    finally:
+        _current.reset(token)
+    params = tuple(param for param in given if param)
+    return Definition(params, tuple(results), tuple(state.blocks[0]), state.constants)
+
+
+def declare(dtype: DType, shape: Sequence[Size]) -> Buffer:
+    """A buffer that nothing has written yet."""
+    for extent in shape:
+        require(non_negative(extent), f"a result would have the negative size {extent}")
+    state = _current.get()
+    state.buffers += 1
+    return Buffer(f"t{state.buffers}", dtype, tuple(shape))
+
+
+def compute(shape: Sequence[Size], element: Callable[[Shape], Expr], *, into: Buffer | None = None) -> Buffer:
+    """The tensor that has `element(i)` at each index `i`. Only control flow needs to write `into` a given buffer."""
+    axes = tuple(Axis(f"i{position}", extent) for position, extent in enumerate(shape))
+    indices = tuple(axis.index for axis in axes)
+    value = element(indices)
+    output = into or declare(value.dtype, shape)
+    _add(LoopFunction("compute", (output,), (Compute(output[indices], axes, value),)))
+    return output
+
+
+def copy(x: Buffer, *, into: Buffer | None = None) -> Buffer:
+    return compute(x.shape, lambda i: x[i], into=into)
+
+
+def converted(x: Buffer, dtype: DType) -> Buffer:
+    return x if x.dtype == dtype else compute(x.shape, lambda i: cast(x[i], dtype))
+
+
+def reduce(op: str, shape: Sequence[Size], element: Callable[[Shape], Expr]) -> Expr:
+    """The `add`, `mul`, `max` or `min` of `element(k)` over a shape. One `compute` can hold one."""
+    axes = tuple(Axis(f"k{position}", extent) for position, extent in enumerate(shape))
+    total = Reduce(op, tuple(axis for axis in axes if axis.extent != 1), element(tuple(axis.index for axis in axes)))
+    return total.identity if 0 in shape else total if total.axes else total.body
+
+
+def table(array: Array) -> Buffer:
+    """A constant."""
+    buffer = declare(DType(array.dtype.name), array.shape)
+    _current.get().constants[buffer] = np.asarray(array)
+    return buffer
+
+
+@contextmanager
+def procedure(*outputs: Buffer) -> Iterator[Builder]:
+    """Plain loops that write the outputs, for what no index expression can say."""
+    builder = Builder()
+    yield builder
+    _add(LoopFunction("procedure", outputs, builder.body))
+
+
+def require(condition: Expr | bool, message: str) -> None:
+    """Checks a condition on sizes: now if it can be decided, or else in every run."""
+    if condition is False or condition is FALSE:
+        raise Malformed(message)
+    if isinstance(condition, Expr) and condition is not TRUE:
+        _add(Require(condition, message))
+
+
+def new_dim(limit: Size | None, *, low: int = 0) -> Dim:
+    """A size that is at most `limit`, or the user's bound if that is lower or there is no limit."""
+    state = _current.get()
+    limits = [sizes.largest(each) for each in (limit, state.bound) if each is not None]
+    if not limits:
+        raise Unbounded
+    state.dims += 1
+    high = max(min(limits), low)
+    expected = high if limit is None else min(max(sizes.typical(limit), low), high)
+    return Dim(f"{state.label}#{state.dims}", low, high, expected)
+
+
+def learn(value: Expr, dim: Dim) -> Dim:
+    """Has the host read a size from data."""
+    _add(Learn(cast(value, DType.INT64), dim))
+    return dim
+
+
+def branch(condition: Expr, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
+    """Runs one of two blocks. They hand on their results by writing `into` the same buffers."""
+    _add(Branch(condition, _block(then), _block(otherwise)))
+
+
+def repeat(counter: Dim, condition: Expr, state: Sequence[Buffer], body: Callable[[], Sequence[Buffer]]) -> None:
+    """Runs `body` while the condition holds, and copies its results over `state`. It leaves the count in `counter`."""
+    following: list[Buffer] = []
+    steps = _block(lambda: following.extend(copy(result) if result in state else result for result in body()))
+    update = _block(lambda: [copy(new, into=old) for old, new in zip(state, following, strict=True)])
+    _add(Repeat(condition, counter, steps, update))
+
+
+def inline(definition: Definition, operands: Sequence[Buffer]) -> tuple[Buffer, ...]:
+    """Applies another definition, and returns its results."""
+    names = dict(zip(definition.params, operands, strict=True))
+    for buffer in (*definition.buffers, *definition.results):
+        if buffer in definition.constants:
+            names[buffer] = table(definition.constants[buffer])
+        elif buffer not in names:
+            state = _current.get()
+            state.buffers += 1
+            names[buffer] = Buffer(f"t{state.buffers}", buffer.dtype, buffer.shape)
+    _add(*rewrite_steps(definition.steps, renaming(names)))
+    return tuple(names[result] for result in definition.results)
+
+
+def _add(*steps: Step) -> None:
+    _current.get().blocks[-1].extend(steps)
+
+
+def _block(write: Callable[[], object]) -> Steps:
+    blocks = _current.get().blocks
+    blocks.append([])
+    write()
+    return tuple(blocks.pop())

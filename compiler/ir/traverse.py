@@ -1,0 +1,94 @@
+"""Walking and rewriting expressions. A shared node is visited once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
+
+from compiler.ir import sizes
+from compiler.ir.expr import Apply, Buffer, Expr, Load, Lookup, Reduce, trusted_index
+from compiler.ir.primitives import PRIMITIVES
+from compiler.ir.sizes import Atom, Size, Var
+
+E = TypeVar("E", bound=Expr)
+
+
+def children(expr: Expr) -> list[Expr]:
+    """The expressions directly inside, with those that its indices look up."""
+    exprs, terms = expr.parts
+    return [*exprs, *(atom.value for term in terms for atom in sizes.atoms(term) if isinstance(atom, Lookup))]
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Every node, parents before their children and left to right."""
+    seen: set[Expr] = set()
+    pending = list(reversed(roots))
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            pending.extend(reversed(children(node)))
+
+
+def find(expr: Expr, kind: type[E]) -> list[E]:
+    return [node for node in walk(expr) if isinstance(node, kind)]
+
+
+def cost(expr: Expr) -> int:
+    """Roughly how many instructions one value takes, at typical sizes."""
+    nodes = list(walk(expr))
+    once = sum(PRIMITIVES[node.op].cost for node in nodes if isinstance(node, Apply))
+    loops = [node for node in nodes if isinstance(node, Reduce)]
+    return once + sum(sizes.typical(sizes.product(a.extent for a in r.axes)) * (1 + cost(r.body)) for r in loops)
+
+
+class Rewriter:
+    """Rebuilds expressions from the leaves up, passing each rebuilt node through `change`."""
+
+    def __init__(self, change: Callable[[Expr], Expr] = lambda node: node) -> None:
+        self._change = change
+        self._done: dict[Expr, Expr] = {}
+
+    def expr(self, node: Expr) -> Expr:
+        if node not in self._done:
+            self._done[node] = self._change(node.rebuild(self.expr, self.size))
+        return self._done[node]
+
+    def size(self, size: Size) -> Size:
+        if not any(isinstance(atom, Lookup) for atom in sizes.atoms(size)):
+            return size
+        return sizes.rewrite(size, self._atom)
+
+    def _atom(self, atom: Atom) -> Size:
+        if isinstance(atom, Lookup):
+            return trusted_index(self.expr(atom.value), atom.limit)
+        return atom.rebuild(self.size)
+
+
+class Substitution(Rewriter):
+    """Replaces variables by sizes, all at once."""
+
+    def __init__(self, values: Mapping[Var, Size]) -> None:
+        super().__init__()
+        self._values = {var: value for var, value in values.items() if value is not var}
+
+    def expr(self, node: Expr) -> Expr:
+        return node if node.variables.isdisjoint(self._values) else super().expr(node)
+
+    def size(self, size: Size) -> Size:
+        return sizes.substitute(size, self._values)
+
+
+def substitute(expr: Expr, values: Mapping[Var, Size]) -> Expr:
+    return Substitution(values).expr(expr)
+
+
+def replace(expr: Expr, old: Expr, new: Expr) -> Expr:
+    return Rewriter(lambda node: new if node is old else node).expr(expr)
+
+
+def on_loads(change: Callable[[Load], Expr]) -> Rewriter:
+    return Rewriter(lambda node: change(node) if isinstance(node, Load) else node)
+
+
+def renaming(buffers: Mapping[Buffer, Buffer]) -> Rewriter:
+    return on_loads(lambda load: Load(buffers.get(load.buffer, load.buffer), load.indices))

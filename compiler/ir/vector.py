@@ -1,0 +1,72 @@
+"""Expressions of several lanes, which only schedules and intrinsics make. A vector of bool is a mask."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from compiler.ir import sizes
+from compiler.ir.expr import Derived, Expr, Load, OnExpr, OnSize
+from compiler.ir.sizes import Axis, Var
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Splat(Derived):
+    value: Expr
+    width: int
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.width
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return Splat(expr(self.value), self.width)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorLoad(Derived):
+    """`width` neighbouring elements."""
+
+    first: Load
+    width: int
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.width
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        first = expr(self.first)
+        assert isinstance(first, Load)
+        return VectorLoad(first, self.width)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PerLane(Derived):
+    """A vector that is filled one lane at a time. Inside it, a vector `Local` stands for that lane of itself."""
+
+    lane: Axis
+    value: Expr
+
+    @cached_property
+    def lanes(self) -> int:
+        return sizes.largest(self.lane.extent)
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return self.value.variables - {self.lane}
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return PerLane(self.lane, expr(self.value))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fold(Derived):
+    """The lanes of a vector combined into a scalar."""
+
+    op: str
+    vector: Expr
+
+    @cached_property
+    def lanes(self) -> int:
+        return 1
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return Fold(self.op, expr(self.vector))

@@ -1,0 +1,113 @@
+"""Checks the IR's invariants between passes. A failure is a bug of ours, and names the pass that caused it."""
+
+from collections.abc import Iterator
+
+from compiler.errors import CompilerBug
+from compiler.ir import loops
+from compiler.ir.expr import Apply, Buffer, Expr, Local, Reduce, index
+from compiler.ir.graph import Function
+from compiler.ir.loops import Block, LoopFunction
+from compiler.ir.sizes import Axis, product
+from compiler.ir.steps import Definition, all_steps, reads, writes
+from compiler.ir.traverse import find, walk
+
+
+def verify(item: Function | Definition | LoopFunction, after: str) -> None:
+    match item:
+        case Function():
+            faults = _function(item)
+        case Definition():
+            faults = _definition(item)
+        case LoopFunction():
+            faults = _loop_function(item)
+    if fault := next(faults, None):
+        raise CompilerBug(f"The IR is broken after the pass {after!r}: {fault}.")
+
+
+def _function(function: Function) -> Iterator[str]:
+    defined: dict[str, Buffer] = {}
+
+    def define(buffers: tuple[Buffer, ...]) -> Iterator[str]:
+        for buffer in buffers:
+            if buffer.name in defined:
+                yield f"{buffer.name!r} is defined twice"
+            defined[buffer.name] = buffer
+
+    yield from define((*function.inputs, *function.constants))
+    for buffer, data in function.constants.items():
+        if (data.dtype, data.shape) != (buffer.dtype.numpy, buffer.shape):
+            yield f"the constant {buffer.name!r} is {buffer.type}, but its data is {data.dtype}{list(data.shape)}"
+    for call in function.calls:
+        yield from (f"{call.op} reads {b.name!r}, which is not defined" for b in call.reads if defined.get(b.name) != b)
+        own = call.definition
+        if [b.type for b in call.given + call.results] != [b.type for b in own.params + own.results]:
+            yield f"the types of the {call.op} that gives {call.results[0].name!r} are not those of its definition"
+        yield from define(call.results)
+    yield from (f"the output {b.name!r} is not defined" for b in function.outputs if defined.get(b.name) != b)
+
+
+def _definition(definition: Definition) -> Iterator[str]:
+    written = {*definition.params, *definition.constants}
+    for step in all_steps(definition.steps):
+        yield from (f"{b.name!r} is read before it is written" for b in reads(step) if b not in written)
+        written.update(writes(step))
+        if isinstance(step, LoopFunction):
+            yield from _loop_function(step)
+    yield from (f"the result {b.name!r} is never written" for b in definition.results if b not in written)
+
+
+def _loop_function(function: LoopFunction) -> Iterator[str]:
+    if (compute := function.compute) and product(compute.shape) != compute.output.size:
+        yield f"the stage that gives {compute.output.name!r} does not cover it"
+    stmts = list(loops.statements(function.body))
+    if any(isinstance(stmt, loops.For) and stmt.parallel and (stmt,) != function.body for stmt in stmts):
+        yield f"{function.name} has a parallel loop that is not its whole body"
+    yield from (f"in {function.name}, {fault}" for fault in _block(function.body, set(), set(function.outputs)))
+
+
+def _block(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Iterator[str]:
+    scope, writable = set(scope), set(writable)
+    for stmt in block:
+        match stmt:
+            case loops.Compute(target, _, value) | loops.Store(target, value):
+                inner = scope.union(stmt.axes) if isinstance(stmt, loops.Compute) else scope
+                yield from _expr(target, inner)
+                yield from _expr(value, inner)
+                if target.buffer not in writable:
+                    yield f"{target.buffer.name!r} is written, but is no output"
+                if target.dtype != value.dtype:
+                    yield f"{target} is {target.dtype}, but is given {value.dtype}"
+                if len(find(value, Reduce)) > isinstance(stmt, loops.Compute):
+                    yield f"{target} is given too many reductions"
+            case loops.For(axis, body):
+                yield from _expr(index(axis.extent), scope)
+                yield from [f"the loop over {axis} is inside itself"] if axis in scope else []
+                yield from _block(body, scope | {axis}, writable)
+            case loops.While(condition, body):
+                yield from [*_expr(condition, scope), *_block(body, scope, writable)]
+            case loops.If(condition, then, otherwise):
+                yield from [*_expr(condition, scope), *_block(then, scope, writable)]
+                yield from _block(otherwise, scope, writable)
+            case loops.Let(axis, size):
+                yield from _expr(index(size), scope)
+                scope.add(axis)
+            case loops.Declare(local, value) | loops.Assign(local, value):
+                yield from _expr(value, scope)
+                if (local.dtype, local.lanes) != (value.dtype, value.lanes):
+                    yield f"{local} is given a value of another type"
+                scope.add(local)
+            case loops.Allocate(buffer):
+                writable.add(buffer)
+            case loops.Prefetch(target):
+                yield from _expr(target, scope)
+
+
+def _expr(expr: Expr, scope: set[Axis | Local]) -> Iterator[str]:
+    yield from (f"{var} is used outside its loop" for var in expr.variables if isinstance(var, Axis) and var not in scope)
+    for node in walk(expr):
+        if isinstance(node, Local) and node not in scope:
+            yield f"{node} is used where it is not declared"
+        if isinstance(node, Apply) and len({arg.dtype for arg in node.args}) > 1:
+            yield f"{node} mixes types"
+        if isinstance(node, Reduce) and any(isinstance(v, Axis) for a in node.axes for v in index(a.extent).variables):
+            yield f"the extent of {node} depends on a loop"
