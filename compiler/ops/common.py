@@ -1,0 +1,135 @@
+"""What many definitions share: axes, broadcasting and element types."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import TypeVar
+
+from compiler.ir import sizes
+from compiler.ir.dtypes import DTYPE_OF_CODE, DType
+from compiler.ir.expr import Buffer, Expr, below, guard, same
+from compiler.ir.sizes import Shape, Size
+from compiler.ir.tensor import Malformed, Unsupported, compute, require
+
+T = TypeVar("T")
+
+
+def show(shape: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def fixed(size: Size, what: str) -> int:
+    if not isinstance(size, int):
+        raise Unsupported(f"{what} must be a fixed number, but is {size}")
+    return size
+
+
+def one_of(option: str, value: T, allowed: Iterable[T]) -> T:
+    require(value in allowed, f"{option} is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
+    return value
+
+
+def dtype_of(code: int) -> DType:
+    if code not in DTYPE_OF_CODE:
+        raise Unsupported(f"element type {code} is none of {', '.join(DType)}")
+    return DTYPE_OF_CODE[code]
+
+
+def axis_of(axis: Size, rank: int) -> int:
+    """A negative axis counts from the end."""
+    require(-rank <= fixed(axis, "an axis") < rank, f"axis {axis} does not exist in rank {rank}")
+    return fixed(axis, "an axis") % rank
+
+
+def axes_of(axes: Sequence[Size] | Size, rank: int) -> list[int]:
+    found = [axis_of(axis, rank) for axis in listed(axes)]
+    require(len(set(found)) == len(found), f"an axis is repeated in {show(listed(axes))}")
+    return found
+
+
+def listed(values: Sequence[T] | T) -> Sequence[T]:
+    """Exporters sometimes give a scalar for a list of one."""
+    return values if isinstance(values, Sequence) else (values,)
+
+
+def single(values: Sequence[T] | T) -> T:
+    """Exporters sometimes give a list of one for a scalar."""
+    require(len(listed(values)) == 1, f"one value is needed, but there are {len(listed(values))}")
+    return listed(values)[0]
+
+
+def scalar(x: Buffer) -> Expr:
+    require(x.size == 1, f"one value is needed, but the operand has shape {show(x.shape)}")
+    return x[[0] * x.rank]
+
+
+def replaced(items: Sequence[T], position: int, *new: T) -> tuple[T, ...]:
+    """The items, with none, one or several in the place of one."""
+    return (*items[:position], *new, *items[position + 1 :])
+
+
+def require_equal(a: Size, b: Size, what: str) -> None:
+    require(same(a, b), f"{what} must be equal, but are {a} and {b}")
+
+
+def require_shape(x: Buffer, shape: Sequence[Size], what: str) -> None:
+    message = f"{what} must have shape {show(shape)}, but has {show(x.shape)}"
+    require(x.rank == len(shape), message)
+    for have, want in zip(x.shape, shape):
+        require(same(have, want), message)
+
+
+def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
+    """Numpy's rule. Where only a run can tell which of two sizes is 1, the run checks and decides."""
+    message = f"the shapes {' and '.join(map(show, shapes))} do not broadcast"
+
+    def join(a: Size, b: Size) -> Size:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        require(same(a, b) | same(a, 1) | same(b, 1), message)
+        never_one = [size for size in (a, b) if not sizes.bounds(size)[0] <= 1 <= sizes.bounds(size)[1]]
+        if never_one:
+            return min(never_one, key=lambda size: not isinstance(size, int))
+        return sizes.greatest(a, b) * sizes.least(sizes.least(a, b), 1)
+
+    rank = max(map(len, shapes))
+    return tuple(reduce(join, column) for column in zip(*([1] * (rank - len(s)) + list(s) for s in shapes)))
+
+
+def require_broadcasts_to(x: Buffer, shape: Sequence[Size], what: str) -> None:
+    message = f"{what} has shape {show(x.shape)}, which does not broadcast to {show(shape)}"
+    require(x.rank <= len(shape), message)
+    for have, want in zip(reversed(x.shape), reversed(shape)):
+        require(same(have, want) | same(have, 1), message)
+
+
+def broadcast_index(shape: Sequence[Size], i: Sequence[Size]) -> Shape:
+    """Where an operand of this shape is read for element `i` of a larger result."""
+
+    def place(extent: Size, index: Size) -> Size:
+        return 0 if extent == 1 else index if sizes.bounds(extent)[0] > 1 else sizes.least(index, extent - 1)
+
+    return tuple(map(place, shape, i[len(i) - len(shape) :]))
+
+
+def broadcast(x: Buffer, i: Sequence[Size]) -> Expr:
+    return x[broadcast_index(x.shape, i)]
+
+
+def elementwise(function: Callable[..., Expr], *operands: Buffer) -> Buffer:
+    shape = broadcast_shape(*(x.shape for x in operands))
+    return compute(shape, lambda i: function(*(broadcast(x, i) for x in operands)))
+
+
+def piecewise(position: Size, lengths: Sequence[Size], piece: Callable[[int, Size], Expr]) -> Expr:
+    """With pieces laid end to end, `piece(n, offset)` of the one that holds the position. It bisects."""
+    if not lengths:
+        raise Malformed("there is nothing to choose from")
+
+    def search(first: int, last: int, offset: Size) -> Expr:
+        if first == last:
+            return piece(first, offset)
+        middle = (first + last + 1) // 2
+        left = sizes.total(lengths[first:middle])
+        return guard(below(offset, left), search(first, middle - 1, offset), search(middle, last, offset - left))
+
+    return search(0, len(lengths) - 1, position)

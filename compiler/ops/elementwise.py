@@ -1,0 +1,104 @@
+"""Arithmetic, comparison and logic, element by element."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import FALSE, Buffer, Expr, apply, cast, const, equal, maximum, minimum, select
+from compiler.ir.tensor import converted
+from compiler.ops.common import dtype_of, elementwise, one_of, scalar
+from compiler.ops.registry import operator
+
+
+def pointwise(name: str, function: Callable[..., Expr]) -> None:
+    """Defines an operator that has no attributes by its value at one element."""
+    operator(name)(lambda *operands: elementwise(function, *operands))
+
+
+def _rounding(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, x) if x.dtype.is_float else x
+
+
+def _through_float(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, x) if x.dtype.is_float else cast(apply(op, cast(x, DType.FLOAT64)), x.dtype)
+
+
+for _name in ("Exp", "Log", "Sqrt", "Erf", "Tanh", "Sin", "Cos", "Tan", "Sinh", "Cosh"):
+    pointwise(_name, _through_float(_name.lower()))
+for _name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"):
+    pointwise(_name, _through_float(_name.lower()))
+for _name in ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Equal", "Less", "And", "Or", "Xor", "Not"):
+    pointwise(_name, partial(apply, _name.lower()))
+for _name in ("And", "Or", "Xor", "Not"):
+    pointwise(f"Bitwise{_name}", partial(apply, _name.lower()))
+
+pointwise("Floor", _rounding("floor"))
+pointwise("Ceil", _rounding("ceil"))
+pointwise("Round", _rounding("rint"))
+pointwise("Reciprocal", lambda x: 1 / x)
+pointwise("Sign", lambda x: select(x > 0, const(1, x.dtype), select(x < 0, -const(1, x.dtype), x)))
+pointwise("Greater", lambda a, b: a > b)
+pointwise("GreaterOrEqual", lambda a, b: a >= b)
+pointwise("LessOrEqual", lambda a, b: a <= b)
+pointwise("IsNaN", lambda x: ~equal(x, x))
+pointwise("Where", select)
+pointwise("Max", lambda *xs: reduce(maximum, xs))
+pointwise("Min", lambda *xs: reduce(minimum, xs))
+pointwise("Sum", lambda *xs: reduce(Expr.__add__, xs))
+pointwise("Mean", lambda *xs: reduce(Expr.__add__, xs) / len(xs))
+
+
+@operator("Pow", moves_data=True)
+def power(x: Buffer, y: Buffer) -> Buffer:
+    """The exponent may have another type than the base. Integer powers go through float64, as in onnxruntime."""
+    wide = DType.FLOAT32 if x.dtype.is_float and DType.FLOAT64 not in (x.dtype, y.dtype) else DType.FLOAT64
+    return elementwise(lambda a, b: cast(apply("pow", cast(a, wide), cast(b, wide)), x.dtype), x, y)
+
+
+@operator("Mod")
+def modulo(a: Buffer, b: Buffer, *, fmod: int = 0) -> Buffer:
+    """With `fmod` the result takes the dividend's sign, and without it the divisor's."""
+
+    def remainder(x: Expr, y: Expr) -> Expr:
+        rest = apply("rem", x, y)
+        if fmod:
+            return rest
+        if x.dtype.is_float:
+            rest = select(equal(rest, 0), select(y < 0, const(-0.0, x.dtype), 0), rest)
+        return select(~equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+    return elementwise(remainder, a, b)
+
+
+@operator("BitShift")
+def bit_shift(x: Buffer, y: Buffer, *, direction: str) -> Buffer:
+    return elementwise(partial(apply, f"shift_{one_of('direction', direction, ['LEFT', 'RIGHT']).lower()}"), x, y)
+
+
+@operator("IsInf")
+def is_inf(x: Buffer, *, detect_negative: int = 1, detect_positive: int = 1) -> Buffer:
+    wanted = [-math.inf] * bool(detect_negative) + [math.inf] * bool(detect_positive)
+    return elementwise(lambda value: reduce(Expr.__or__, (equal(value, end) for end in wanted), FALSE), x)  # type: ignore[arg-type]
+
+
+@operator("Clip")
+def clip(x: Buffer, min: Buffer | None = None, max: Buffer | None = None) -> Buffer:
+    """Where `min` is above `max`, every value becomes `max`. An empty bound counts as none."""
+
+    def clipped(value: Expr) -> Expr:
+        value = maximum(value, scalar(min)) if min and min.size != 0 else value
+        return minimum(value, scalar(max)) if max and max.size != 0 else value
+
+    return elementwise(clipped, x)
+
+
+@operator("Cast", moves_data=True)
+def cast_to(x: Buffer, *, to: int, saturate: int = 1, round_mode: str = "up") -> Buffer:
+    """The last two options concern only 8-bit floats."""
+    return converted(x, dtype_of(to))
+
+
+@operator("CastLike", moves_data=True)
+def cast_like(x: Buffer, like: Buffer, *, saturate: int = 1, round_mode: str = "up") -> Buffer:
+    return converted(x, like.dtype)

@@ -1,0 +1,92 @@
+"""Operators that pick elements out of a tensor: by ranges, or by indices that are data."""
+
+from collections.abc import Sequence
+
+from compiler.ir import sizes
+from compiler.ir.expr import Buffer, Expr, checked_index, non_negative
+from compiler.ir.sizes import Shape, Size
+from compiler.ir.tensor import compute, require
+from compiler.ops.common import axes_of, axis_of, fixed, listed, replaced, require_equal, show
+from compiler.ops.registry import operator
+
+
+@operator("Slice", moves_data=True)
+def slice_out(
+    data: Buffer,
+    *,
+    starts: Sequence[Size],
+    ends: Sequence[Size],
+    axes: Sequence[Size] | None = None,
+    steps: Sequence[Size] | None = None,
+) -> Buffer:
+    starts, ends = listed(starts), listed(ends)
+    along = axes_of(range(len(starts)) if axes in (None, ()) else axes, data.rank)  # type: ignore[arg-type]
+    by = [fixed(step, "a step") for step in listed(steps)] if steps not in (None, ()) else [1] * len(starts)  # type: ignore[arg-type]
+    require(len(starts) == len(ends) == len(along) == len(by), "starts, ends, axes and steps differ in length")
+    require(0 not in by, "a step cannot be 0")
+
+    shape = list(data.shape)
+    firsts: list[Size] = [0] * data.rank
+    strides = [1] * data.rank
+    for axis, start, end, step in zip(along, starts, ends, by):
+        extent = data.shape[axis]
+        start, end = _from_the_end(start, extent), _from_the_end(end, extent)
+        if step > 0:
+            first = sizes.clamp(start, 0, extent)
+            length = sizes.least(end, extent) - first
+        else:
+            first = sizes.clamp(start, 0, extent - 1)
+            length = first - sizes.greatest(end, -1)
+        stride = min(abs(step), max(sizes.largest(extent), 1))  # A step may be as large as int64 allows.
+        shape[axis] = sizes.ceil_divide(sizes.greatest(length, 0), stride)
+        firsts[axis], strides[axis] = first, stride if step > 0 else -stride
+    return compute(shape, lambda i: data[[first + n * stride for first, n, stride in zip(firsts, i, strides)]])
+
+
+def _from_the_end(position: Size, extent: Size) -> Size:
+    """A negative position counts from the end."""
+    if sizes.never_negative(position):
+        return position
+    return position + extent * sizes.clamp(-position, 0, 1)
+
+
+@operator("Gather", moves_data=True)
+def gather(data: Buffer, indices: Buffer, *, axis: int = 0) -> Buffer:
+    along = axis_of(axis, data.rank)
+    after = along + indices.rank
+
+    def element(i: Shape) -> Expr:
+        return data[(*i[:along], checked_index(indices[i[along:after]], data.shape[along]), *i[after:])]
+
+    return compute(replaced(data.shape, along, *indices.shape), element)
+
+
+@operator("GatherElements", moves_data=True)
+def gather_elements(data: Buffer, indices: Buffer, *, axis: int = 0) -> Buffer:
+    along = axis_of(axis, data.rank)
+    require_within(indices, data, along)
+    return compute(indices.shape, lambda i: data[replaced(i, along, checked_index(indices[i], data.shape[along]))])
+
+
+def require_within(indices: Buffer, data: Buffer, along: int) -> None:
+    message = f"indices of shape {show(indices.shape)} reach outside data of shape {show(data.shape)}"
+    require(indices.rank == data.rank, message)
+    for have, room in zip(replaced(indices.shape, along), replaced(data.shape, along)):
+        require(non_negative(room - have), message)
+
+
+@operator("GatherND", moves_data=True)
+def gather_nd(data: Buffer, indices: Buffer, *, batch_dims: int = 0) -> Buffer:
+    require(0 <= batch_dims < indices.rank, f"batch_dims is {batch_dims}, but the indices have rank {indices.rank}")
+    *outer, last = indices.shape
+    depth = fixed(last, "the last size of the indices")
+    require(batch_dims + depth <= data.rank, f"indices of length {depth} do not fit data of shape {show(data.shape)}")
+    for have, want in zip(outer[:batch_dims], data.shape):
+        require_equal(have, want, "the batch sizes of indices and data")
+
+    def element(i: Shape) -> Expr:
+        which, rest = i[: len(outer)], i[len(outer) :]
+        found = [checked_index(indices[(*which, n)], data.shape[batch_dims + n]) for n in range(depth)]
+        return data[(*which[:batch_dims], *found, *rest)]
+
+    return compute([*outer, *data.shape[batch_dims + depth :]], element)

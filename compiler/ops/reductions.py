@@ -1,0 +1,90 @@
+"""Reductions over axes."""
+
+from collections.abc import Callable, Sequence
+
+from compiler.ir import tensor
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Expr, apply, as_expr, cast, equal, select
+from compiler.ir.sizes import Shape, Size, greatest, product
+from compiler.ir.tensor import compute, converted
+from compiler.ops.common import axes_of, broadcast, elementwise
+from compiler.ops.registry import operator
+from compiler.ops.shaping import reshaped
+
+Reduction = Callable[[Buffer, Sequence[int]], Buffer]
+
+
+def reduced(
+    op: str,
+    shape: Shape,
+    axes: Sequence[int],
+    element: Callable[[Shape], Expr],
+    finish: Callable[[Expr], Expr] = lambda total: total,
+) -> Buffer:
+    """`finish` of the `op` of `element(i)` over some axes of a shape. Those axes stay, with size 1."""
+    axes = sorted(axes)
+
+    def total(i: Shape) -> Expr:
+        def term(k: Shape) -> Expr:
+            return element(tuple(k[axes.index(axis)] if axis in axes else at for axis, at in enumerate(i)))
+
+        return finish(tensor.reduce(op, [shape[axis] for axis in axes], term))
+
+    return compute([1 if axis in axes else extent for axis, extent in enumerate(shape)], total)
+
+
+def mean_over(shape: Shape, axes: Sequence[int], element: Callable[[Shape], Expr]) -> Buffer:
+    count = product(shape[axis] for axis in axes)
+
+    def divided(total: Expr) -> Expr:
+        return total / as_expr(count if total.dtype.is_float else greatest(count, 1), total.dtype)
+
+    return reduced("add", shape, axes, element, divided)
+
+
+def _reduction(name: str, over_axes: Reduction) -> None:
+    @operator(name)
+    def define(
+        data: Buffer, *, axes: Sequence[Size] | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Buffer:
+        everything = [] if noop_with_empty_axes else list(range(data.rank))
+        along = everything if axes is None or axes == () else axes_of(axes, data.rank)
+        kept = over_axes(data, along)
+        return kept if keepdims else reshaped(kept, [n for axis, n in enumerate(data.shape) if axis not in along])
+
+
+def _simple(op: str, before: Callable[[Expr], Expr] = lambda x: x) -> Reduction:
+    return lambda x, axes: reduced(op, x.shape, axes, lambda i: before(x[i]))
+
+
+def _in_floats(reduction: Reduction) -> Reduction:
+    return lambda x, axes: converted(reduction(x if x.dtype.is_float else converted(x, DType.FLOAT64), axes), x.dtype)
+
+
+def _then(op: str, reduction: Reduction) -> Reduction:
+    return _in_floats(lambda x, axes: elementwise(lambda total: apply(op, total), reduction(x, axes)))
+
+
+def _log_sum_exp(x: Buffer, axes: Sequence[int]) -> Buffer:
+    """The largest value is taken out first, unless it is infinite."""
+    shift = reduced("max", x.shape, axes, lambda i: x[i], lambda top: select(equal(top - top, 0), top, 0))
+    total = reduced("add", x.shape, axes, lambda i: apply("exp", x[i] - broadcast(shift, i)))
+    return elementwise(lambda a, b: apply("log", a) + b, total, shift)
+
+
+def _mean(x: Buffer, axes: Sequence[int]) -> Buffer:
+    """Small integers are summed in 64 bits."""
+    wide = x.dtype if x.dtype.is_float or x.dtype.bytes == 8 else DType.INT64
+    return converted(mean_over(x.shape, axes, lambda i: cast(x[i], wide)), x.dtype)
+
+
+_reduction("ReduceSum", _simple("add"))
+_reduction("ReduceProd", _simple("mul"))
+_reduction("ReduceMax", _simple("max"))
+_reduction("ReduceMin", _simple("min"))
+_reduction("ReduceL1", _simple("add", abs))
+_reduction("ReduceSumSquare", _simple("add", lambda x: x * x))
+_reduction("ReduceL2", _then("sqrt", _simple("add", lambda x: x * x)))
+_reduction("ReduceLogSum", _then("log", _simple("add")))
+_reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
+_reduction("ReduceMean", _mean)

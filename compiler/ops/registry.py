@@ -1,0 +1,146 @@
+"""An operator is defined once, by a function that `ir.tensor` can trace. Its signature says how a node maps onto it.
+
+    @operator("Clip")
+    def clip(x, min=None, max=None): ...
+
+    @operator("Squeeze", moves_data=True)
+    def squeeze(data, *, axes=None): ...
+
+- Positional parameters are operands, in ONNX's order. An attribute that has such a parameter's name, as Clip's `min`
+  once was, arrives as a constant operand.
+- Keyword parameters are options: attributes, and the inputs of the same name, which must be known at compile time.
+  So one definition serves the opsets before and after an attribute became an input. An input arrives as nested
+  tuples, whose integers may be symbolic sizes.
+- The option `opset` is the model's version of the domain, and `outputs` is the number of outputs that the node names.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx.defs
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer
+from compiler.ir.graph import Call, Origin
+from compiler.ir.steps import Definition
+from compiler.ir.tensor import converted, trace
+from compiler.ir.types import TensorType
+from compiler.spec import OperatorReport
+
+FIRST_OPSET = 7
+
+Define = Callable[..., Buffer | Sequence[Buffer]]
+D = TypeVar("D", bound=Define)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One that only `moves_data` sees float16 as it is. Any other computes it in float32, and rounds its results."""
+
+    name: str
+    define: Define
+    moves_data: bool
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.define).parameters.values())
+
+    @cached_property
+    def operands(self) -> list[str]:
+        return [p.name for p in self._parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """Each with its default, or with `inspect.Parameter.empty`."""
+        return {p.name: p.default for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+
+    def apply(self, operands: Sequence[Buffer | None], options: Mapping[str, Any]) -> Sequence[Buffer]:
+        narrow = [] if self.moves_data else [x for x in operands if x and x.dtype == DType.FLOAT16]
+        returned = self.define(*(converted(x, DType.FLOAT32) if x and x in narrow else x for x in operands), **options)
+        results = [returned] if isinstance(returned, Buffer) else returned
+        return [converted(y, DType.FLOAT16) if narrow and y.dtype == DType.FLOAT32 else y for y in results]
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(name: str, *, moves_data: bool = False) -> Callable[[D], D]:
+    """Registers a definition. Outside the default domain, the name begins with the domain and a dot."""
+
+    def register(define: D) -> D:
+        assert name not in OPERATORS, f"{name} is defined twice"
+        OPERATORS[name] = Operator(name, define, moves_data)
+        return define
+
+    return register
+
+
+def make_call(
+    name: str,
+    operands: Sequence[Buffer | None],
+    options: Mapping[str, Any],
+    results: Sequence[str],
+    origins: tuple[Origin, ...] = (),
+    *,
+    bound: int | None = None,
+    traced: dict[Any, Definition] | None = None,
+) -> Call:
+    """Traces the operator on these operands. `traced` lets the equal calls of a model share one definition."""
+    op = OPERATORS[name]
+    options = {**{key: value for key, value in op.options.items() if value is not inspect.Parameter.empty}, **options}
+    types = tuple(operand.type if operand else None for operand in operands)
+    key = (name, types, *((option, _identity(value)) for option, value in options.items()))
+    definition = traced.get(key) if traced else None
+    if definition is None:
+        definition = trace(lambda *xs: op.apply(xs, options), types, label=results[0], bound=bound)
+        if traced is not None and not definition.learns:
+            traced[key] = definition
+    return call_of(name, definition, operands, options, results, origins)
+
+
+def call_of(
+    name: str,
+    definition: Definition,
+    operands: Sequence[Buffer | None],
+    options: Mapping[str, Any],
+    results: Sequence[str],
+    origins: tuple[Origin, ...],
+) -> Call:
+    """Results beyond those that are named get names of their own."""
+    names = [*results, *(f"{results[0]}~result{n}" for n in range(len(results), len(definition.results)))]
+    buffers = tuple(Buffer(label, result.dtype, result.shape) for label, result in zip(names, definition.results))
+    return Call(name, tuple(operands), options, buffers, definition, origins)
+
+
+def _identity(option: Any) -> Any:
+    if isinstance(option, np.ndarray):
+        return option.dtype, option.shape, option.tobytes()
+    return option, repr(option)  # 0.0 and -0.0 are equal, and so are 1 and 1.0.
+
+
+def catalogue() -> list[OperatorReport]:
+    """Every operator that the compiler takes."""
+    since: dict[str, int] = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain and (schema.name in OPERATORS or has_body(schema)):
+            since[schema.name] = max(min(since.get(schema.name, schema.since_version), schema.since_version), FIRST_OPSET)
+    return [
+        OperatorReport(
+            domain=name.rpartition(".")[0],
+            name=name.rpartition(".")[2],
+            since=since.get(name, 1),
+            how="definition" if name in OPERATORS else "function",
+        )
+        for name in sorted({*since, *OPERATORS}, key=lambda name: name.rpartition("."))
+    ]
+
+
+def has_body(schema: onnx.defs.OpSchema) -> bool:
+    """Whether ONNX spells the operator out in others, and it works on plain tensors."""
+    tensors = all(any(kind.startswith("tensor(f") or "(int" in kind for kind in x.types) for x in schema.outputs)
+    plain = not any(kind.startswith("seq") for x in schema.outputs for kind in x.types)
+    return (schema.has_function or schema.has_context_dependent_function) and tensors and plain  # type: ignore[attr-defined]

@@ -1,0 +1,156 @@
+"""Operators that rearrange a tensor, or describe its shape, and compute nothing."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from compiler.ir import sizes
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.expr import Buffer, const, index, non_negative, same
+from compiler.ir.sizes import Size, flatten, product, unflatten
+from compiler.ir.tensor import Malformed, compute, copy, require
+from compiler.ops.common import (
+    axes_of,
+    axis_of,
+    broadcast,
+    broadcast_shape,
+    listed,
+    piecewise,
+    replaced,
+    require_equal,
+    require_shape,
+    show,
+)
+from compiler.ops.registry import operator
+
+operator("Identity", moves_data=True)(lambda x: copy(x))
+
+
+def reshaped(x: Buffer, shape: Sequence[Size]) -> Buffer:
+    require(same(x.size, product(shape)), f"shape {show(x.shape)} cannot become {show(shape)}")
+    return compute(shape, lambda i: x[unflatten(flatten(i, shape), x.shape)])
+
+
+@operator("Reshape", moves_data=True)
+def reshape(data: Buffer, *, shape: Sequence[Size], allowzero: int = 0) -> Buffer:
+    """A 0 copies the operand's size at that place, unless `allowzero`, and one -1 takes what is left."""
+    wanted = list(listed(shape))
+    for position, extent in enumerate([] if allowzero else wanted):
+        if extent == 0:
+            require(position < data.rank, f"the 0 at place {position} has no size to copy from {show(data.shape)}")
+            wanted[position] = data.shape[position]
+    require(wanted.count(-1) <= 1, f"only one size of {show(wanted)} can be -1")
+    if -1 in wanted:
+        # Cancelling equal factors first keeps the answer right where one of them turns out to be 0.
+        above, below = list(data.shape), []
+        for extent in wanted:
+            if extent in above:
+                above.remove(extent)
+            elif extent != -1:
+                below.append(extent)
+        wanted[wanted.index(-1)] = product(above) // product(below) if product(below) != 0 else 0
+    return reshaped(data, wanted)
+
+
+@operator("Flatten", moves_data=True)
+def flatten_to_matrix(x: Buffer, *, axis: int = 1) -> Buffer:
+    cut = axis if axis == x.rank else axis_of(axis, x.rank)
+    return reshaped(x, [product(x.shape[:cut]), product(x.shape[cut:])])
+
+
+@operator("Squeeze", moves_data=True)
+def squeeze(data: Buffer, *, axes: Sequence[Size] | None = None) -> Buffer:
+    units = [axis for axis, extent in enumerate(data.shape) if extent == 1]
+    dropped = units if axes is None or axes == () else axes_of(axes, data.rank)
+    for axis in dropped:
+        require(same(data.shape[axis], 1), f"axis {axis} of {show(data.shape)} must be 1 to be squeezed")
+    kept = [axis for axis in range(data.rank) if axis not in dropped]
+    shape = [data.shape[axis] for axis in kept]
+    return compute(shape, lambda i: data[[i[kept.index(axis)] if axis in kept else 0 for axis in range(data.rank)]])
+
+
+@operator("Unsqueeze", moves_data=True)
+def unsqueeze(data: Buffer, *, axes: Sequence[Size]) -> Buffer:
+    rank = data.rank + len(listed(axes))
+    kept = [axis for axis in range(rank) if axis not in axes_of(axes, rank)]
+    shape = [data.shape[kept.index(axis)] if axis in kept else 1 for axis in range(rank)]
+    return compute(shape, lambda i: data[[i[axis] for axis in kept]])
+
+
+@operator("Transpose", moves_data=True)
+def transpose(data: Buffer, *, perm: Sequence[int] | None = None) -> Buffer:
+    order = list(reversed(range(data.rank))) if perm is None else list(perm)
+    require(sorted(order) == list(range(data.rank)), f"perm {show(order)} does not permute {data.rank} axes")
+    shape = [data.shape[axis] for axis in order]
+    return compute(shape, lambda i: data[[i[order.index(axis)] for axis in range(data.rank)]])
+
+
+@operator("Expand", moves_data=True)
+def expand(x: Buffer, *, shape: Sequence[Size]) -> Buffer:
+    return compute(broadcast_shape(x.shape, listed(shape)), lambda i: broadcast(x, i))
+
+
+@operator("Tile", moves_data=True)
+def tile(x: Buffer, *, repeats: Sequence[Size]) -> Buffer:
+    require(len(listed(repeats)) == x.rank, f"repeats {show(listed(repeats))} needs one entry for each of {x.rank} axes")
+    shape = [extent * count for extent, count in zip(x.shape, listed(repeats))]
+    return compute(shape, lambda i: x[[position % extent for position, extent in zip(i, x.shape)]])
+
+
+@operator("Concat", moves_data=True)
+def concat(*operands: Buffer, axis: int) -> Buffer:
+    # Exporters join an empty vector to tensors of any rank.
+    parts = [x for x in operands if x.shape != (0,)] or operands
+    first, along = parts[0], axis_of(axis, parts[0].rank)
+    for x in parts:
+        require_shape(x, replaced(first.shape, along, *x.shape[along : along + 1] or [1]), "each operand")
+    lengths = [x.shape[along] for x in parts]
+    shape = replaced(first.shape, along, sizes.total(lengths))
+    return compute(shape, lambda i: piecewise(i[along], lengths, lambda n, at: parts[n][replaced(i, along, at)]))
+
+
+@operator("Split", moves_data=True)
+def split_up(
+    x: Buffer, *, outputs: int, axis: int = 0, split: Sequence[Size] | None = None, num_outputs: int | None = None
+) -> list[Buffer]:
+    """Without `split` the parts are equal, except that with `num_outputs` the last may be shorter."""
+    along = axis_of(axis, x.rank)
+    extent, count = x.shape[along], num_outputs or outputs
+    if split:
+        lengths = list(split)
+    elif num_outputs:
+        each = sizes.ceil_divide(extent, count)
+        lengths = [each] * (count - 1) + [extent - each * (count - 1)]
+    else:
+        lengths = [extent // count] * count
+    require(len(lengths) == outputs, f"there are {len(lengths)} parts for {outputs} outputs")
+    require_equal(sizes.total(lengths), extent, "the sum of the parts and the size of the axis")
+
+    def part(start: Size, length: Size) -> Buffer:
+        require(non_negative(length), f"a part cannot have the size {length}")
+        return compute(replaced(x.shape, along, length), lambda i: x[replaced(i, along, start + i[along])])
+
+    return list(map(part, accumulate(lengths, initial=0), lengths))
+
+
+def vector_of(values: Sequence[Size]) -> Buffer:
+    """Sizes as a tensor."""
+    listing = values or [0]
+    return compute([len(values)], lambda i: piecewise(i[0], [1] * len(listing), lambda n, _: index(listing[n])))
+
+
+@operator("Shape", moves_data=True)
+def shape_of(data: Buffer, *, start: int = 0, end: int | None = None) -> Buffer:
+    return vector_of(data.shape[start:end])
+
+
+@operator("Size", moves_data=True)
+def size_of(data: Buffer) -> Buffer:
+    return compute([], lambda _: index(data.size))
+
+
+@operator("ConstantOfShape", moves_data=True)
+def constant_of_shape(*, input: Sequence[Size], value: Array | None = None) -> Buffer:
+    if value is not None and value.size != 1:
+        raise Malformed(f"value must have one element, but has {value.size}")
+    fill = const(0, DType.FLOAT32) if value is None else const(value.item(), DType(value.dtype.name))
+    return compute(listed(input), lambda _: fill)
