@@ -11,7 +11,8 @@
 - Keyword parameters are options: attributes, and the inputs of the same name, which must be known at compile time.
   So one definition serves the opsets before and after an attribute became an input. An input arrives as nested
   tuples, whose integers may be symbolic sizes.
-- The option `opset` is the model's version of the domain, and `outputs` is the number of outputs that the node names.
+- The option `opset` is the model's version of the domain, `outputs` is the number of outputs that the node names, and
+  `dtypes` holds the element type of each of the node's inputs.
 """
 
 import inspect

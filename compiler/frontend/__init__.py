@@ -1,0 +1,6 @@
+"""ONNX to graph. Protobuf stops here."""
+
+from compiler.frontend.files import external_locations
+from compiler.frontend.model import import_model
+
+__all__ = ["external_locations", "import_model"]

@@ -1,0 +1,80 @@
+"""Maps a node's inputs and attributes onto an operator's operands and options. `ops.registry` gives the rules."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from compiler.frontend.files import read_tensor
+from compiler.frontend.schemas import formal_input
+from compiler.ir.dtypes import Array
+from compiler.ir.expr import Buffer
+from compiler.ir.tensor import Malformed, Unsupported
+from compiler.ops import Operator
+
+
+def attribute_value(attribute: onnx.AttributeProto, folder: Path) -> Any:
+    """Numbers, text, arrays, and tuples of them."""
+
+    def plain(value: Any) -> Any:
+        match value:
+            case bytes():
+                return value.decode(errors="replace")
+            case list():
+                return tuple(map(plain, value))
+            case onnx.TensorProto() | onnx.SparseTensorProto():
+                return read_tensor(value, folder)
+        return value
+
+    return plain(onnx.helper.get_attribute_value(attribute))
+
+
+def constant_value(attributes: dict[str, Any]) -> Array:
+    """The value of a Constant node."""
+    if len(attributes) != 1:
+        raise Malformed(f"it must have one value, but has {len(attributes)}")
+    ((kind, value),) = attributes.items()
+    if kind.startswith("value_string"):
+        raise Unsupported("its value is text, and a library holds only numbers")
+    return np.asarray(value, np.float32 if "float" in kind else np.int64 if "int" in kind else None)
+
+
+def arrange(
+    op: Operator,
+    schema: onnx.defs.OpSchema | None,
+    inputs: Sequence[Buffer | None],
+    attributes: dict[str, Any],
+    on_request: dict[str, Any],
+    *,
+    known: Callable[[Buffer], Any],
+    constant: Callable[[str, Array], Buffer],
+) -> tuple[list[Buffer | None], dict[str, Any]]:
+    """`known` gives an input's value at compile time, and `constant` makes an operand of an attribute."""
+    operands: list[Buffer | None] = []
+    options = {name: value for name, value in on_request.items() if name in op.options}
+    for position, value in enumerate(inputs):
+        name = formal_input(schema, position).name if schema else None
+        if name not in op.options:
+            operands.append(value)
+        elif value:
+            options[name] = known(value)
+    for name, value in attributes.items():
+        if name in op.options:
+            options[name] = value
+        elif name in op.operands and operands[0]:
+            position = op.operands.index(name)
+            operands += [None] * (position + 1 - len(operands))
+            with np.errstate(over="ignore"):
+                operands[position] = constant(name, np.asarray(value).astype(operands[0].dtype.numpy))
+        else:
+            raise Unsupported(f"its attribute {name!r} is none of {', '.join(op.options) or 'the operator'}")
+    while operands and operands[-1] is None:
+        operands.pop()
+    try:
+        inspect.signature(op.define).bind(*operands, **options)
+    except TypeError as error:
+        raise Malformed(f"its inputs and attributes do not fit the operator: {error}") from None
+    return operands, options

@@ -1,0 +1,60 @@
+"""The value of an input that decides a shape, such as Reshape's. Where it is data, the host reads it in each run."""
+
+from typing import Any
+
+import numpy as np
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Const, Expr, cast, index, maximum, minimum
+from compiler.ir.graph import Origin
+from compiler.ir.sizes import Dim, Size
+from compiler.ir.tensor import Unsupported, compute, learn, trace
+from compiler.ops.registry import call_of
+from compiler.transform import GraphBuilder
+from compiler.transform.symbolic import as_size, is_small, points
+
+OPEN = 1 << 29
+"""Stands for any larger number. A size that can come near it has no bound."""
+
+
+class Known:
+    """Values for one graph. What has been read once is the same size wherever it is used."""
+
+    def __init__(self, graph: GraphBuilder) -> None:
+        self._graph = graph
+        self._read: dict[Expr, Dim] = {}
+
+    def value(self, tensor: Buffer, label: str, origins: tuple[Origin, ...], bound: int | None) -> Any:
+        """Nested tuples of numbers and sizes. A number that is read must lie in `0..bound`, if there is a bound."""
+        if tensor in self._graph.constants:
+            return _nested(self._graph.constants[tensor].tolist())
+        if not is_small(tensor.size):
+            raise Unsupported(f"{tensor.name!r} decides a shape, so it must be a constant; fix it through `constants`")
+        values = np.empty(tensor.type.max_shape, object)
+        for at, element in zip(points(tensor.shape), self._graph.elements(tensor)):
+            size = element.value if isinstance(element, Const) else as_size(element)
+            values[at] = self._learn(tensor, at, element, label, origins, bound) if size is None else size
+        return _nested(values.tolist())
+
+    def _learn(
+        self, tensor: Buffer, at: tuple[int, ...], element: Expr, label: str, origins: tuple[Origin, ...], bound: int | None
+    ) -> Size:
+        if tensor.dtype.is_float:
+            raise Unsupported(f"{tensor.name!r} decides a shape, so it must be a constant; fix it through `constants`")
+        earlier = self._read.get(element)
+        if earlier and (bound is None or earlier.high <= bound):
+            return earlier
+        low, high = (-OPEN, OPEN) if bound is None else (0, bound)
+        dim = self._read[element] = Dim(f"{label}#{tensor.name}{list(at)}", low, high, high)
+
+        def read(x: Buffer) -> Buffer:
+            whole = cast(x[at], DType.INT64)
+            learn(minimum(maximum(whole, low), high) if bound is None else whole, dim)
+            return compute([], lambda _: index(dim))
+
+        self._graph.add(call_of("ReadSize", trace(read, [tensor.type]), [tensor], {}, [f"{dim.name}~read"], origins))
+        return dim
+
+
+def _nested(values: Any) -> Any:
+    return tuple(map(_nested, values)) if isinstance(values, list) else values

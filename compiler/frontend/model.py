@@ -1,0 +1,74 @@
+"""A model's file as a module."""
+
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+from compiler.errors import InvalidModel, InvalidSpec, UnsupportedOps, did_you_mean
+from compiler.frontend.files import read_model, require_external_data
+from compiler.frontend.importer import Importer, Model, Skipped, opset_versions
+from compiler.frontend.inputs import bind_inputs
+from compiler.frontend.nodes import all_origins, qualified
+from compiler.ir.expr import Buffer
+from compiler.ir.graph import Module, Origin
+from compiler.ir.tensor import Unsupported
+from compiler.ir.types import Port, Signature
+from compiler.spec import Spec
+from compiler.transform import GraphBuilder
+from compiler.transform.dead_code import UNUSED
+
+_MOST_LISTED = 20
+
+
+def import_model(path: Path, spec: Spec) -> Module:
+    """The module's attribute `fixed_inputs` holds the spec's `constants` as arrays."""
+    proto, folder = read_model(path), path.absolute().parent
+    require_external_data(proto, folder)
+    opsets = opset_versions(proto.opset_import)
+    if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
+        raise InvalidModel(f"The model uses opset {opsets['']}, and the newest known is {newest}. Export it for that.")
+    origins = tuple(all_origins(proto.graph))
+    tensors = {name: None for origin in origins for name in origin.outputs}
+    if unknown := [name for name in spec.bounds if name not in tensors]:
+        raise InvalidSpec(f"bounds: no node gives {unknown[0]!r}. {did_you_mean(unknown[0], tensors)}")
+
+    functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
+    model = Model(folder, functions, {(origin.path, origin.index): origin for origin in origins}, spec.bounds)
+    graph = GraphBuilder()
+    importer = Importer(model, graph, opsets)
+    try:
+        inputs = bind_inputs(proto.graph, spec)
+    except Unsupported as error:
+        raise UnsupportedOps(str(error), nodes=[]) from None
+    params = [Buffer(importer.name(port.name), port.type.dtype, port.type.shape) for port in inputs.ports]
+    importer.values.update({port.name: param for port, param in zip(inputs.ports, params)})
+    importer.values.update({name: graph.constant(importer.name(name), data) for name, data in inputs.constants.items()})
+    try:
+        results = importer.run(proto.graph)
+    except Skipped:
+        raise _refusal(model.refusals) from None
+    except Unsupported as error:
+        raise UnsupportedOps(f"An output cannot be compiled: {error}.", nodes=[]) from None
+
+    outputs = {str(value.name): result for value, result in zip(proto.graph.output, results)}
+    main = graph.finish("main", params, [(f"{importer.name(name)}~copy", value) for name, value in outputs.items()])
+    ports = tuple(Port(name, value.type) for name, value in outputs.items())
+    learnt = tuple(dim for call in main.calls for dim in call.definition.learns)
+    signature = Signature(inputs.ports, ports, inputs.dims, learnt)
+    fates = dict.fromkeys(origins, UNUSED) | graph.fates
+    return Module(signature, main, origins, fates, attrs={"fixed_inputs": inputs.constants})
+
+
+def _refusal(refusals: dict[Origin, str]) -> UnsupportedOps:
+    counts = ", ".join(f"{op} ({count})" for op, count in Counter(origin.op for origin in refusals).items())
+    lines = [f"{origin}: {reason}." for origin, reason in refusals.items()]
+    more = [f"... and {len(lines) - _MOST_LISTED} more."] * (len(lines) > _MOST_LISTED)
+    head = f"These nodes cannot be compiled: {counts}. Replace them in the model, or cut it before them."
+    return UnsupportedOps(
+        "\n".join([head, *lines[:_MOST_LISTED], *more]),
+        nodes=[
+            {"index": each.index, "path": each.path, "name": each.name, "op": each.op, "reason": reason}
+            for each, reason in refusals.items()
+        ],
+    )

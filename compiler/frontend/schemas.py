@@ -1,0 +1,93 @@
+"""What ONNX's schemas say about a node: whether it is well formed, and its function body if it has one."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import onnx
+from onnx.defs import OpSchema
+
+from compiler.frontend.files import subgraphs
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer
+from compiler.ir.sizes import Size
+from compiler.ir.tensor import Malformed
+
+
+@cache
+def schema_of(op: str, opset: int) -> OpSchema | None:
+    """Only the default domain has schemas here."""
+    return onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
+
+
+def formal_input(schema: OpSchema, position: int) -> OpSchema.FormalParameter:
+    return schema.inputs[min(position, len(schema.inputs) - 1)]
+
+
+def check_node(node: onnx.NodeProto, schema: OpSchema, opset: int, operands: Sequence[Buffer | None]) -> None:
+    """Its attributes, the number of its inputs and outputs, and the inputs' types."""
+    if not subgraphs(node):  # ONNX checks those only within a whole model.
+        context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
+        try:
+            onnx.checker.check_node(node, context)
+        except onnx.checker.ValidationError as error:
+            if "is deprecated" not in str(error):
+                raise Malformed(str(error).partition("\n")[0].rstrip(".")) from None
+    bound: dict[str, DType] = {}
+    for position, operand in enumerate(operands):
+        if operand:
+            formal = formal_input(schema, position)
+            if _spelling(operand.dtype) not in formal.types:
+                allowed = ", ".join(dtype for dtype in DType if _spelling(dtype) in formal.types)
+                raise Malformed(f"its input {formal.name} is {operand.dtype}, but must be one of {allowed}")
+            if formal.is_homogeneous and bound.setdefault(formal.type_str, operand.dtype) != operand.dtype:
+                raise Malformed(f"its inputs must have one type, but are {bound[formal.type_str]} and {operand.dtype}")
+
+
+def function_body(
+    node: onnx.NodeProto, schema: OpSchema, opset: int, operands: Sequence[Buffer | None]
+) -> onnx.FunctionProto | None:
+    """The newest body that the opset has reached, with the schema's defaults for its attributes."""
+    fixed: list[int] = schema.function_opset_versions  # type: ignore[attr-defined]
+    dependent: list[int] = schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+    if not (versions := sorted(fixed + dependent)):
+        return None
+    version = max((each for each in versions if each <= opset), default=versions[0])
+    if version in dependent:
+        types = [_type_proto(operand).SerializeToString() for operand in operands]
+        build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        serialised = build(version, node.SerializeToString(), types)
+    else:
+        serialised = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    body = onnx.FunctionProto.FromString(serialised)
+    body.attribute_proto.extend(each.default_value for each in schema.attributes.values() if each.default_value.name)
+    return body if body.node else None
+
+
+def with_attributes(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """A node of a function's body, with the caller's attributes in place of its references to them."""
+    if not (subgraphs(node) or any(attribute.ref_attr_name for attribute in node.attribute)):
+        return node
+    bound = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name, input=node.input, output=node.output)
+    bound.overload = node.overload
+    for attribute in node.attribute:
+        if (source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute) is not None:
+            copy = bound.attribute.add()
+            copy.CopyFrom(source)
+            copy.name = attribute.name
+            for inner in copy.g.node:
+                inner.CopyFrom(with_attributes(inner, given))
+    return bound
+
+
+def _spelling(dtype: DType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(dtype.code).lower()})"
+
+
+def _type_proto(operand: Buffer | None) -> onnx.TypeProto:
+    def declared(extent: Size) -> int | str:
+        return extent if isinstance(extent, int) else str(extent)
+
+    if operand is None:
+        return onnx.TypeProto()
+    return onnx.helper.make_tensor_type_proto(operand.dtype.code, list(map(declared, operand.shape)))

@@ -1,0 +1,140 @@
+"""Builds a function call by call. A call is evaluated, skipped or shared where it can be, before it is ever added.
+
+Import depends on this: the type of a Reshape is known only once its shape operand has been folded.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.evaluate import Fault, TooLong, evaluate
+from compiler.ir.expr import Buffer, Const, Expr, Load, const
+from compiler.ir.graph import Call, Fate, Function, Origin
+from compiler.ir.loops import LoopFunction
+from compiler.ir.steps import Definition, all_steps
+from compiler.ops import make_call
+from compiler.transform.dead_code import remove_dead_code
+from compiler.transform.symbolic import Elements, evaluate_symbolically, is_small, points
+
+_FREE_BYTES = 1 << 20  # A folded result may be this large, or as large as its operands.
+_FREE_STEPS = 1 << 28
+_STATEMENT_BUDGET = 20_000
+
+
+class GraphBuilder:
+    """A builder with an `outer` one is for a function's body or a subgraph. It knows what the outer one knows."""
+
+    def __init__(self, outer: GraphBuilder | None = None) -> None:
+        self.fates: dict[Origin, Fate] = outer.fates if outer else {}
+        self.traced: dict[Any, Definition] = outer.traced if outer else {}
+        self.constants: ChainMap[Buffer, Array] = outer.constants.new_child() if outer else ChainMap()
+        self._formulas: ChainMap[Buffer, Elements] = outer._formulas.new_child() if outer else ChainMap()
+        self._calls: list[Call] = []
+        self._same_call: dict[Any, Call] = {}
+        self._same_constant: dict[Any, Buffer] = {}
+
+    def constant(self, name: str, data: Array) -> Buffer:
+        """Small constants that are equal become one, so that the calls on them can too."""
+        buffer = Buffer(name, DType(data.dtype.name), data.shape)
+        if is_small(data.size):
+            buffer = self._same_constant.setdefault((buffer.type, data.tobytes()), buffer)
+        self.constants[buffer] = data
+        return buffer
+
+    def elements(self, buffer: Buffer) -> Elements:
+        """What is known of each element of a small tensor: a formula, or else a load."""
+        return self._formulas.get(buffer) or tuple(
+            buffer[at] if (known := self._element(buffer, offset)) is None else known
+            for offset, at in enumerate(points(buffer.shape))
+        )
+
+    def call(
+        self, op: str, operands: Sequence[Buffer | None], name: str, origins: tuple[Origin, ...] = (), **options: Any
+    ) -> Buffer:
+        """Adds a call of an operator, and returns its first result."""
+        return self.add(make_call(op, operands, options, [name], origins, traced=self.traced))[0]
+
+    def add(self, call: Call) -> tuple[Buffer, ...]:
+        """The values that stand for the call's results."""
+        if source := _copied(call):
+            return self._settle(call, Fate("removed", "It leaves its operand as it is."), (source,))
+        if (arrays := self._fold(call)) is not None:
+            constants = tuple(self.constant(result.name, data) for result, data in zip(call.results, arrays))
+            why = "Its operands are constants." if call.reads else "It depends only on sizes that are fixed."
+            return self._settle(call, Fate("folded", why), constants)
+        if not call.definition.learns:
+            first = self._same_call.setdefault((call.definition, call.operands), call)
+            if first is not call:
+                why = f"It repeats {first.origins[0] if first.origins else 'another call'}."
+                return self._settle(call, Fate("removed", why), first.results)
+        self._calls.append(call)
+        return self._follow_formulas(call)
+
+    def finish(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[tuple[str, Buffer]]) -> Function:
+        """Each output gets a buffer that a call writes for it alone. A copy is named as given beside the output."""
+        unclaimed = {result for call in self._calls for result in call.results}
+        results: list[Buffer] = []
+        for label, value in outputs:
+            if value in unclaimed:
+                unclaimed.remove(value)
+                results.append(value)
+            else:
+                self._calls.append(make_call("Identity", [value], {}, [label]))
+                results.extend(self._calls[-1].results)
+        function = Function(name, tuple(inputs), tuple(results), tuple(self._calls), self.constants.maps[0])
+        return remove_dead_code(function, self.fates)
+
+    def _settle(self, call: Call, fate: Fate, values: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
+        self.fates.update(dict.fromkeys(call.origins, fate))
+        return values
+
+    def _element(self, buffer: Buffer, offset: int) -> Expr | None:
+        if buffer in self.constants:
+            return const(self.constants[buffer].flat[offset], buffer.dtype)
+        return self._formulas[buffer][offset] if buffer in self._formulas else None
+
+    def _fold(self, call: Call) -> list[Array] | None:
+        """A call that would fault is left to do so in a run, which may never reach it."""
+        definition = call.definition
+        if definition.dims or not all(operand in self.constants for operand in call.reads):
+            return None
+        held = sum(operand.type.max_bytes for operand in call.reads)
+        stages = (step.compute for step in all_steps(definition.steps) if isinstance(step, LoopFunction))
+        grows = any(result.type.max_bytes > max(held, _FREE_BYTES) for result in call.results)
+        if grows or any(stage and stage.steps > max(held, _FREE_STEPS) for stage in stages):
+            return None
+        operands = {param: self.constants[x] for param, x in zip(definition.params, call.given) if x in call.reads}
+        try:
+            return evaluate(definition, operands, budget=_STATEMENT_BUDGET)
+        except (Fault, TooLong):
+            return None
+
+    def _follow_formulas(self, call: Call) -> tuple[Buffer, ...]:
+        """The call stays, in case its data is read. A result that turns out to be fixed becomes a constant."""
+        on_shapes = any(not y.dtype.is_float for y in call.results) or any(x in self._formulas for x in call.reads)
+        found = evaluate_symbolically(call, self._element) if on_shapes else None
+        values = list(call.results)
+        for position, (result, elements) in enumerate(zip(call.results, found or ())):
+            numbers = [element.value for element in elements if isinstance(element, Const)]
+            if len(numbers) == len(elements):
+                data = np.array(numbers, result.dtype.numpy).reshape(result.type.max_shape)
+                values[position] = self.constant(f"{result.name}~fixed", data)
+            elif not (result.dtype.is_float and all(isinstance(element, Load) for element in elements)):
+                self._formulas[result] = elements
+            if not any(isinstance(element, Load) for element in elements):
+                self._settle(call, Fate("folded", "It only computes sizes, which are worked out from the inputs'."), ())
+        return tuple(values)
+
+
+def _copied(call: Call) -> Buffer | None:
+    """The operand, where the call does nothing but copy it."""
+    match call.definition.steps:
+        case (LoopFunction() as step,) if (stage := step.compute) and isinstance(load := stage.value, Load):
+            same = load.buffer.type == stage.output.type and load.offset == stage.target.offset
+            return call.reads[0] if same and call.reads else None
+    return None

@@ -1,0 +1,24 @@
+"""Removes the calls and constants that no output depends on."""
+
+from dataclasses import replace
+
+from compiler.ir.graph import Call, Fate, Function, Origin
+from compiler.ir.sizes import Var
+
+UNUSED = Fate("removed", "No output depends on its data.")
+
+
+def remove_dead_code(function: Function, fates: dict[Origin, Fate]) -> Function:
+    """A call that learns a size stays for as long as the size is used, even if its results are not."""
+    needed = set(function.outputs)
+    dims: set[Var] = set()
+    kept: list[Call] = []
+    for call in reversed(function.calls):
+        if needed.isdisjoint(call.results) and dims.isdisjoint(call.definition.learns):
+            fates.update({origin: UNUSED for origin in call.origins if origin not in fates})
+        else:
+            kept.append(call)
+            needed.update(call.reads)
+            dims.update(call.definition.dims)
+    constants = {buffer: data for buffer, data in function.constants.items() if buffer in needed}
+    return replace(function, calls=tuple(reversed(kept)), constants=constants)

@@ -1,0 +1,163 @@
+"""Shape arithmetic: the values of small tensors as formulas over the run-time sizes.
+
+An exporter writes `x.view(batch, -1, 12, 32)` as Shape, Gather, Unsqueeze, Concat and Reshape. The first four are
+evaluated here, element by element, from their ordinary definitions. An element is either a formula that loads
+nothing, or the one load that says where its data is.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import product as grid
+
+from compiler.ir import sizes
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Apply, Buffer, Cast, Check, Const, Expr, Guard, Index, Load, NonNegative, Reduce, Select, apply
+from compiler.ir.graph import Call
+from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.sizes import Shape, Size
+from compiler.ir.steps import Require
+from compiler.ir.traverse import Rewriter, find, substitute, walk
+
+MOST_ELEMENTS = 64
+_MOST_NODES = 64
+
+Elements = tuple[Expr, ...]
+
+
+def is_small(size: Size) -> bool:
+    return isinstance(size, int) and size <= MOST_ELEMENTS
+
+
+def points(shape: Shape) -> list[tuple[int, ...]]:
+    return list(grid(*(range(sizes.largest(extent)) for extent in shape)))
+
+
+def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | None]) -> list[Elements] | None:
+    """The elements of each result in row-major order, given what is known of the operands' elements."""
+    if not all(isinstance(step, Require) or _is_small_stage(step) for step in call.definition.steps):
+        return None
+    definition = call.expand()
+    inner: dict[Buffer, Elements] = {}
+
+    def resolve(node: Expr) -> Expr:
+        if isinstance(node, Reduce):
+            places = points(tuple(axis.extent for axis in node.axes))
+            values = (rewriter.expr(substitute(node.body, dict(zip(node.axes, at)))) for at in places)
+            return reduce(lambda a, b: apply(node.op, a, b), values)
+        if isinstance(node, Load) and isinstance(at := node.offset, int) and 0 <= at < sizes.largest(node.buffer.size):
+            known = inner[node.buffer][at] if node.buffer in inner else element(node.buffer, at)
+            return node if known is None else known
+        return node
+
+    def plain(value: Expr, place: Load) -> Expr:
+        if isinstance(value, Load) and isinstance(value.offset, int):
+            return value
+        return place if find(value, Load) or len(list(walk(value))) > _MOST_NODES else value
+
+    rewriter = Rewriter(resolve)
+    for step in definition.steps:
+        if isinstance(step, LoopFunction) and (stage := step.compute):
+            inner[stage.output] = tuple(plain(rewriter.expr(stage.at(i)), stage.output[i]) for i in points(stage.shape))
+    return [inner[result] for result in call.results]
+
+
+def _is_small_stage(step: object) -> bool:
+    stage: Compute | None = step.compute if isinstance(step, LoopFunction) else None
+    return stage is not None and all(map(is_small, stage.shape)) and is_small(sizes.product(a.extent for a in stage.all_axes))
+
+
+def as_size(value: Expr) -> Size | None:
+    """The value as a size, where it is provably a whole number that no rounding or wrapping has changed."""
+    size = _exact(value)
+    if size is None or value.dtype == DType.BOOL or isinstance(value, Const):
+        return size
+    low, high = sizes.bounds(size)
+    exact = 1 << (11 if value.dtype == DType.FLOAT16 else 23)
+    least, most = (-exact, exact) if value.dtype.is_float else (value.dtype.lowest, value.dtype.highest)
+    return size if least <= low and high <= most else None
+
+
+def _exact(value: Expr) -> Size | None:
+    match value:
+        case Const(number):
+            return int(number) if float(number).is_integer() else None
+        case Index(size):
+            return size
+        case NonNegative(size):
+            return sizes.clamp(size + 1, 0, 1)
+        case Check(_, inner):
+            return as_size(inner)
+        case Cast(inner, dtype) if inner.dtype.is_float and dtype.is_integer:
+            return _truncated(_ratio(inner))
+        case Cast(inner, dtype) if dtype != DType.BOOL:
+            return as_size(inner)
+        case Apply("floor" | "ceil" as op, (inner,)) if ratio := _ratio(inner):
+            return ratio[0] // ratio[1] if op == "floor" else sizes.ceil_divide(*ratio)
+        case Apply() | Select() | Guard():
+            args = [size for part in value.parts[0] if (size := as_size(part)) is not None]
+            op = value.op if isinstance(value, Apply) else "select"
+            return _combined(op, value.dtype, args) if len(args) == len(value.parts[0]) else None
+    return None
+
+
+def _combined(op: str, dtype: DType, args: list[Size]) -> Size | None:
+    def holds(size: Size) -> Size:
+        return sizes.clamp(size + 1, 0, 1)
+
+    match op, args:
+        case "add", [a, b]:
+            return a + b
+        case "sub", [a, b]:
+            return a - b
+        case "mul", [a, b]:
+            return a * b
+        case "neg", [a]:
+            return -a
+        case "abs", [a]:
+            return sizes.greatest(a, -a)
+        case "max", [a, b]:
+            return sizes.greatest(a, b)
+        case "min", [a, b]:
+            return sizes.least(a, b)
+        case "div", [a, b] if dtype.is_integer:
+            return _truncated((a, b))
+        case "rem", [a, b] if (quotient := _truncated((a, b))) is not None:
+            return a % b if sizes.never_negative(a) else a - quotient * b
+        case "less", [a, b]:
+            return holds(b - a - 1)
+        case "at_most", [a, b]:
+            return holds(b - a)
+        case "equal", [a, b]:
+            return holds(a - b) * holds(b - a)
+        case "and" | "or" | "xor", [a, b] if dtype == DType.BOOL:
+            return {"and": a * b, "or": a + b - a * b, "xor": a + b - 2 * a * b}[op]
+        case "not", [a] if dtype == DType.BOOL:
+            return 1 - a
+        case "select", [chosen, a, b]:
+            low, high = min(sizes.bounds(a)[0], sizes.bounds(b)[0]), max(sizes.largest(a), sizes.largest(b))
+            return sizes.clamp(b + chosen * (a - b), low, high)
+    return None
+
+
+def _ratio(value: Expr) -> tuple[Size, Size] | None:
+    """A float as a fraction that rounds to the same whole numbers as it does."""
+    if (size := as_size(value)) is not None:
+        return size, 1
+    match value:
+        case Apply("div", (a, b)) if value.dtype != DType.FLOAT16:
+            above, below = as_size(a), as_size(b)
+            return (above, below) if above is not None and below is not None and sizes.bounds(below)[0] > 0 else None
+        case Apply("mul", (a, Const(factor)) | (Const(factor), a)) if abs(factor) < 1 << 23:
+            top, bottom = float(factor).as_integer_ratio()
+            size = as_size(a)
+            exact = size is not None and max(map(abs, sizes.bounds(size * top))) < 1 << 23 and bottom < 1 << 23
+            return (size * top, bottom) if size is not None and exact else None
+    return None
+
+
+def _truncated(ratio: tuple[Size, Size] | None) -> Size | None:
+    """The quotient rounded toward zero."""
+    if ratio is None or not sizes.never_negative(ratio[1]) or ratio[1] == 0:
+        return None
+    above, below = ratio
+    return above if below == 1 else sizes.greatest(above, 0) // below - sizes.greatest(-above, 0) // below
