@@ -19,6 +19,12 @@ def c_comment(text: str) -> str:
     return f"/* {re.sub(r'[*](?=/)|(?<=/)[*]', '_', printable)} */"
 
 
+def c_identifier(text: str) -> str:
+    """Lower-case letters, digits and single underscores, beginning with a letter. It may still be a keyword."""
+    name = "_".join(re.findall("[a-z0-9]+", text.lower()))[:40].rstrip("_")
+    return name if name[:1].isalpha() else f"v{name}"
+
+
 class Lines:
     """Indented source text."""
 
@@ -28,6 +34,10 @@ class Lines:
 
     def add(self, line: str = "") -> None:
         self._lines.append("    " * self._depth + line if line else "")
+
+    def extend(self, other: "Lines") -> None:
+        for line in other._lines:
+            self.add(line)
 
     @contextmanager
     def block(self, head: str, tail: str = "}") -> Iterator[None]:

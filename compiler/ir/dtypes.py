@@ -77,8 +77,10 @@ DTYPE_OF_CODE = {
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """Floats become integers by way of int64, rounded toward zero, and integers wrap."""
+    """Floats become integers by way of int64, rounded toward zero, and integers wrap. Float16 is reached from float32."""
     with np.errstate(all="ignore"):
+        if dtype == DType.FLOAT16:
+            array = array.astype(np.float32)
         if array.dtype.kind == "f" and dtype.is_integer:
             wide = array.astype(np.float64)
             signed = np.where(np.abs(wide) < 2.0**63, wide, -(2.0**63)).astype(np.int64)

@@ -1,0 +1,209 @@
+"""Expressions and sizes as C. What needs a statement, such as a shared value or a check, is added to the lines."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import accumulate, count
+
+import numpy as np
+
+from compiler.codegen.helpers import type_name
+from compiler.codegen.text import Lines, c_identifier, c_string
+from compiler.ir import expr as e
+from compiler.ir import sizes, vector
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Const, Expr, Load, Local
+from compiler.ir.primitives import PRIMITIVES
+from compiler.ir.sizes import Atom, Size, Var
+from compiler.ir.traverse import children, walk
+
+Named = Var | Buffer | Expr
+
+_RESERVED = frozenset(
+    "auto break case char const continue default do double else enum extern float for goto if inline int long register "
+    "restrict return short signed sizeof static struct switch typedef union unsigned void volatile while asm typeof "
+    "bool true false linux unix least greatest quotient modulo floor_quotient floor_modulo args sizes scratch frame "
+    "b8 i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64 kiln_size size_t".split()
+)
+
+
+class ExpressionPrinter:
+    """`names` says what each variable, buffer and computed value is called. `fail` ends the task with a message."""
+
+    def __init__(self) -> None:
+        self.lines = Lines()
+        self.names: ChainMap[Named, str] = ChainMap()
+        self.fail: Callable[[str], str] = lambda message: f"return {c_string(message)};"
+        self._taken: ChainMap[str, None] = ChainMap(dict.fromkeys(_RESERVED))
+        self._shared: set[Expr] = set()
+        self._lane: str | None = None
+
+    def fresh(self, hint: str) -> str:
+        """A name that nothing in scope has."""
+        stem = c_identifier(hint)
+        name = next(name for n in count(1) if (name := f"{stem}_{n}" if n > 1 else stem) not in self._taken)
+        self._taken[name] = None
+        return name
+
+    def declare(self, item: Named, hint: str) -> str:
+        self.names[item] = self.fresh(hint)
+        return self.names[item]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.names, self._taken = self.names.new_child(), self._taken.new_child()
+        yield
+        self.names, self._taken = self.names.parents, self._taken.parents
+
+    @contextmanager
+    def statement(self, *roots: Expr) -> Iterator[None]:
+        """Values are shared within one statement only, since the next may find memory changed."""
+        uses = Counter(child for node in walk(*roots) for child in children(node))
+        self._shared = {node for node, times in uses.items() if times > 1 and not isinstance(node, Const | vector.Splat)}
+        self.names = self.names.new_child()
+        yield
+        self.names = self.names.parents
+
+    def expr(self, node: Expr) -> str:
+        if node.lanes > 1 and self._lane:
+            is_held = isinstance(node, Local)
+            return f"lane_{self.type(node)}({self.names[node]}, {self._lane})" if is_held else self._spell(node)
+        if node in self.names:
+            return self.names[node]
+        text = self._spell(node)
+        return self._bind(node, text) if node in self._shared else text
+
+    def bare(self, node: Expr) -> str:
+        """The expression without outer parentheses."""
+        text = self.expr(node)
+        depths = accumulate((letter == "(") - (letter == ")") for letter in text[:-1])
+        return text[1:-1] if text.startswith("(") and all(depths) else text
+
+    def size(self, size: Size) -> str:
+        return sizes.spell(size, self._atom)
+
+    def element(self, load: Load) -> str:
+        return f"{self.names[load.buffer]}[{self.size(load.offset)}]"
+
+    def type(self, node: Expr) -> str:
+        return type_name(node.dtype, node.lanes)
+
+    def _own_type(self, node: Expr) -> str:
+        return type_name(node.dtype) if self._lane else self.type(node)
+
+    def _bind(self, node: Expr, text: str) -> str:
+        name = text if text.isidentifier() else self.fresh("v")
+        if name != text:
+            self.lines.add(f"{self._own_type(node)} {name} = {text};")
+        if node.lanes == 1 or not self._lane:
+            self.names[node] = name
+        return name
+
+    def _spell(self, node: Expr) -> str:
+        kind = self._own_type(node)
+        match node:
+            case Const():
+                return _literal(node)
+            case e.Index(size):
+                return f"(i64)({self.size(size)})"
+            case e.NonNegative(size):
+                return f"({self.size(size)} >= 0)"
+            case Load():
+                return f"({self.element(node)} != 0)" if node.dtype == DType.BOOL else self.element(node)
+            case e.Apply():
+                return self._apply(node)
+            case e.Cast(value, dtype):
+                return f"to_{type_name(dtype)}_{self._own_type(value)}({self.bare(value)})"
+            case e.Select(condition, then, otherwise):
+                return f"select_{kind}({self.bare(condition)}, {self.bare(then)}, {self.bare(otherwise)})"
+            case e.Guard():
+                return self._guard(node)
+            case e.Check(condition, value, message):
+                self.lines.add(f"if (!{self.expr(condition)}) {self.fail(message)}")
+                return self.expr(value)
+            case vector.Splat(value):
+                return f"splat_{kind}({self.bare(value)})"
+            case vector.VectorLoad(first):
+                return f"load_{kind}(&{self.element(first)})"
+            case vector.Fold(op, lanes):
+                return f"fold_{op}_{self.type(lanes)}({self.bare(lanes)})"
+            case vector.PerLane():
+                return self._per_lane(node)
+        raise TypeError(f"{node} cannot be printed: it is not declared, or a schedule has left it")
+
+    def _apply(self, node: e.Apply) -> str:
+        op, dtype, kind = node.op, node.args[0].dtype, self._own_type(node.args[0])
+        is_scalar, primitive = kind == type_name(dtype), PRIMITIVES[node.op]
+        if op in ("not", "neg"):
+            sign = "-" if op == "neg" else "!" if dtype == DType.BOOL and is_scalar else "~"
+            text = f"({sign}{self.expr(node.args[0])})"
+        elif not primitive.infix or (primitive.compares and not is_scalar) or _needs_care(op, dtype):
+            bound = node.args[-1].value if isinstance(node.args[-1], vector.Splat) else node.args[-1]
+            if op in ("max", "min") and dtype.is_float and isinstance(bound, Const) and not math.isnan(bound.value):
+                op = "above" if op == "max" else "below"
+            return f"{op.replace('_', '')}_{kind}({', '.join(map(self.bare, node.args))})"
+        else:
+            text = f"({self.expr(node.args[0])} {primitive.infix} {self.expr(node.args[1])})"
+        is_promoted = is_scalar and node.dtype.is_integer and node.dtype.bytes < 4
+        return f"({kind}){text}" if is_promoted else text
+
+    def _guard(self, node: e.Guard) -> str:
+        condition, outer = self.expr(node.condition), self.lines
+        name = self.fresh("v")
+        branches: list[tuple[Lines, str]] = []
+        for value in (node.then, node.otherwise):
+            self.lines = Lines()
+            with self.scope():
+                branches.append((self.lines, self.bare(value)))
+        self.lines = outer
+        outer.add(f"{self._own_type(node)} {name};")
+        for head, (lines, text) in zip((f"if ({condition})", "else"), branches):
+            with outer.block(head):
+                outer.extend(lines)
+                outer.add(f"{name} = {text};")
+        return name
+
+    def _per_lane(self, node: vector.PerLane) -> str:
+        name = self.fresh("v")
+        self.lines.add(f"{self.type(node)} {name} = {{0}};")
+        with self.scope():
+            self._lane = lane = self.declare(node.lane, "lane")
+            with self.lines.block(f"for (kiln_size {lane} = 0; {lane} < {node.lanes}; {lane}++)"):
+                value = self.expr(node.value)
+                self.lines.add(f"{name}[{lane}] = {'-(i32)' * (node.dtype == DType.BOOL)}{value};")
+            self._lane = None
+        return name
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Var):
+            return self.names[atom]
+        if isinstance(atom, e.Lookup):
+            return f"(kiln_size){self._bind(atom.value, self.expr(atom.value))}"
+        assert isinstance(atom, sizes.Binary)
+        function = {sizes.Div: "quotient", sizes.Mod: "modulo", sizes.Min: "least", sizes.Max: "greatest"}[type(atom)]
+        if isinstance(atom, sizes.Div | sizes.Mod) and not (sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0):
+            function = f"floor_{function}"
+        return f"{function}({self.size(atom.left)}, {self.size(atom.right)})"
+
+
+def _needs_care(op: str, dtype: DType) -> bool:
+    """Whether C's own operator would trap, or leave a bool that is neither 0 nor 1."""
+    return (op == "div" and not dtype.is_float) or (op in ("add", "mul") and dtype == DType.BOOL)
+
+
+def _literal(node: Const) -> str:
+    value, dtype = node.value, node.dtype
+    if dtype == DType.FLOAT16:
+        return f"{np.float16(value).view(np.uint16):#06x}"
+    if dtype.is_float:
+        suffix = "f" if dtype == DType.FLOAT32 else ""
+        special = f'__builtin_nan{suffix}("")' if math.isnan(value) else f"__builtin_inf{suffix}()"
+        digits = f"{dtype.numpy.type(abs(value))!s}{suffix}" if math.isfinite(value) else special
+        return f"(-{digits})" if math.copysign(1, value) < 0 else digits
+    if dtype.bytes >= 4 and dtype.is_signed and value == dtype.lowest:
+        return f"{dtype.upper()}_MIN"
+    suffix = ("" if dtype.is_signed or dtype.bytes < 4 else "U") + ("LL" if dtype.bytes == 8 else "")
+    return f"({int(value)}{suffix})" if value < 0 else f"{int(value)}{suffix}"

@@ -1,0 +1,95 @@
+"""The header that generated code shares: the types and the functions of `helpers.c.in` that the code mentions."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from compiler.errors import CompilerBug
+from compiler.ir.dtypes import DType
+
+_SCALARS = {dtype: f"{dtype.numpy.kind}{dtype.bytes * 8}" for dtype in DType}
+_DTYPES = {name: dtype for dtype, name in _SCALARS.items()}
+_C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT16: "uint16_t", DType.FLOAT32: "float", DType.FLOAT64: "double"}
+
+_TYPE = rf"({'|'.join(_DTYPES)})(?:x(\d+))?"
+_CALL = re.compile(rf"\b([a-z][a-z0-9]*)(?:_([a-z0-9]+))?_{_TYPE}\(")
+_NOT_CODE = re.compile(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/|^(?:static inline )?const char \*k\d+_\w*\(|return k\d+_\w*\(', re.M)
+
+_PROLOGUE = """\
+/* Types and small functions for the kernels. */
+#include "kiln_program.h"
+
+/* No vector crosses a file, so how wide ones are passed does not matter. */
+#pragma GCC diagnostic ignored "-Wpsabi"
+
+#define KILN_ALIGNED __attribute__((aligned(KILN_ALIGNMENT)))
+
+static inline kiln_size least(kiln_size a, kiln_size b) { return a < b ? a : b; }
+static inline kiln_size greatest(kiln_size a, kiln_size b) { return a > b ? a : b; }
+
+/* For `a >= 0` and `b > 0`. */
+static inline kiln_size quotient(kiln_size a, kiln_size b) { return (kiln_size)((size_t)a / (size_t)b); }
+static inline kiln_size modulo(kiln_size a, kiln_size b) { return (kiln_size)((size_t)a % (size_t)b); }
+
+/* For any `a`. Only the unused indices of an empty tensor are divided by zero. */
+static inline kiln_size floor_quotient(kiln_size a, kiln_size b) { return b > 0 ? a / b - (a % b < 0) : 0; }
+static inline kiln_size floor_modulo(kiln_size a, kiln_size b) { return b > 0 ? a - floor_quotient(a, b) * b : 0; }
+"""
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    """`f32`, `u8x16` and so on."""
+    return _SCALARS[dtype] + (f"x{lanes}" if lanes > 1 else "")
+
+
+def helper_header(sources: Iterable[str]) -> str:
+    """Each function comes after those that it calls."""
+    functions: dict[str, str] = {}
+
+    def require(code: str, caller: str = "") -> None:
+        for call in _CALL.finditer(code):
+            if call[0] not in functions and call[0] != caller:
+                text = _instance(call[0][:-1], call[1], call[2] or "", _DTYPES[call[3]], int(call[4] or 1))
+                require(text, call[0])
+                functions[call[0]] = text
+
+    code = _NOT_CODE.sub("", "\n".join(sources))
+    require(code)
+    mentioned = set(re.findall(rf"\b{_TYPE}\b", code + "".join(functions.values())))
+    vectors = sorted((_DTYPES[scalar], int(lanes)) for scalar, lanes in mentioned if lanes)
+    types = [f"typedef {_C_TYPES.get(dtype, f'{dtype}_t')} {name};" for dtype, name in _SCALARS.items()]
+    for dtype, lanes in vectors:
+        element = DType.INT32 if dtype == DType.BOOL else dtype
+        size = f"__attribute__((vector_size({element.bytes * lanes})))"
+        types.append(f"typedef {type_name(element)} {type_name(dtype, lanes)} {size};")
+    return "\n\n".join([_PROLOGUE.rstrip(), "\n".join(types), *functions.values()]) + "\n"
+
+
+@cache
+def _instance(function: str, name: str, argument: str, dtype: DType, lanes: int) -> str:
+    facts = {"scalar" if lanes == 1 else "vector", *["pair"] * (lanes == 2), *_classes(dtype)}
+    facts |= {f"to_{each}" for each in _classes(_DTYPES[argument])} if argument in _DTYPES else set()
+    bits = 32 if dtype == DType.BOOL and lanes > 1 else dtype.bytes * 8
+    suffix = f"x{lanes}" if lanes > 1 else ""
+    words = {"F": function, "NAME": name, "A": argument, "N": lanes, "X": suffix, "B": bits, "S": type_name(dtype)}
+    words |= {"T": type_name(dtype, lanes), "H": type_name(dtype, lanes // 2), "M": type_name(DType.BOOL, lanes)}
+    words |= {"I": f"i{bits}{suffix}", "U": f"u{bits}{suffix}", "LIBM": "f" if dtype == DType.FLOAT32 else ""}
+    for names, conditions, template in _sections():
+        if (name in names or "*" in names) and facts.issuperset(conditions):
+            return template.substitute(words)
+    raise CompilerBug(f"There is no C for {function}.")
+
+
+def _classes(dtype: DType) -> list[str]:
+    if dtype.is_integer:
+        return [type_name(dtype), "integer", "signed" if dtype.is_signed else "unsigned"]
+    return [type_name(dtype), "float" if dtype.is_float else "bool"]
+
+
+@cache
+def _sections() -> list[tuple[list[str], list[str], Template]]:
+    text = files(__package__).joinpath("helpers.c.in").read_text(encoding="utf-8")
+    found = re.findall(r"^//@ ([^:]*):([^\n]*)\n(.*?)(?=^//@|\Z)", text, re.M | re.S)
+    return [(names.split(), conditions.split(), Template(body.strip())) for names, conditions, body in found]

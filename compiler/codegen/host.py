@@ -1,0 +1,121 @@
+"""The host's part of a run as C: it launches kernels, learns sizes, branches and repeats."""
+
+from collections.abc import Callable, Mapping
+
+from compiler.codegen.expressions import ExpressionPrinter
+from compiler.codegen.helpers import type_name
+from compiler.codegen.kernel import task_count
+from compiler.codegen.text import Lines, c_string
+from compiler.ir.expr import Buffer, Expr
+from compiler.ir.graph import origins_of
+from compiler.ir.sizes import Dim, Size, variables
+from compiler.ir.steps import Branch, Launch, Learn, Repeat, Require, Step, Steps, reads
+from compiler.ir.types import Signature
+
+_STEPS_PER_FUNCTION = 64  # C compilers take more than linear time in the length of a function.
+
+Address = Callable[[Buffer], str]
+
+
+def print_host(
+    steps: Steps, signature: Signature, slots: Mapping[Dim, int], address: Address, arena_bytes: int, scratch_bytes: int
+) -> str:
+    """Defines `kiln_compiled_program`. `address` gives the C for a buffer's first byte."""
+    printer = _HostPrinter(slots, address)
+    lines = printer.lines
+    starts = range(0, len(steps), _STEPS_PER_FUNCTION)
+    for part, start in enumerate(starts):
+        with lines.block(f"__attribute__((noinline)) static void part{part}(kiln_frame *frame, kiln_size *sizes)"):
+            printer.block(steps[start : start + _STEPS_PER_FUNCTION])
+        lines.add()
+    with lines.block("static void run(kiln_frame *frame)"):
+        for part in range(len(starts)):
+            lines.add(f"if (!frame->fault) part{part}(frame, frame->sizes);")
+    lines.add()
+    printer.shapes(signature)
+    lines.add()
+    lines.add(f'_Static_assert({max(arena_bytes, scratch_bytes)} <= PTRDIFF_MAX, "the model needs wider pointers");')
+    lines.add()
+    _print_program(lines, signature, len(slots), arena_bytes, scratch_bytes)
+    return str(lines)
+
+
+def _print_program(lines: Lines, signature: Signature, size_count: int, arena_bytes: int, scratch_bytes: int) -> None:
+    with lines.block("const kiln_program kiln_compiled_program =", "};"):
+        lines.add(f".input_count = {len(signature.inputs)},")
+        lines.add(f".output_count = {len(signature.outputs)},")
+        lines.add(f".dim_count = {len(signature.dims)},")
+        lines.add(f".size_count = {size_count},")
+        with lines.block(".ports = (const kiln_port[])", "},"):
+            for port in signature.inputs + signature.outputs:
+                lines.add(f"{{{c_string(port.name)}, {port.type.dtype.code}, {port.type.rank}}},")
+        if signature.dims:
+            with lines.block(".dims = (const kiln_dim[])", "},"):
+                for dim in signature.dims:
+                    shapes = [port.type.shape for port in signature.inputs]
+                    port, axis = next((n, shape.index(dim)) for n, shape in enumerate(shapes) if dim in shape)
+                    lines.add(f"{{{c_string(dim.name)}, {dim.low}, {dim.high}, {port}, {axis}}},")
+        lines.add(f".arena_bytes = {arena_bytes},")
+        lines.add(f".scratch_bytes = {scratch_bytes},")
+        lines.add(".shapes = shapes,")
+        lines.add(".run = run,")
+
+
+class _HostPrinter(ExpressionPrinter):
+    def __init__(self, slots: Mapping[Dim, int], address: Address) -> None:
+        super().__init__()
+        self._address = address
+        self.names.update({dim: f"sizes[{slot}]" for dim, slot in slots.items()})
+
+    def shapes(self, signature: Signature) -> None:
+        def extent(size: Size, bound: int) -> str:
+            return self.size(size) if variables(size) <= set(signature.dims) else f"learnt ? {self.size(size)} : {bound}"
+
+        with self.lines.block("static void shapes(const kiln_size *sizes, int learnt, int64_t *dimensions)"):
+            for port in signature.inputs + signature.outputs:
+                for size, bound in zip(port.type.shape, port.type.max_shape):
+                    self.lines.add(f"*dimensions++ = {extent(size, bound)};")
+
+    def block(self, steps: Steps) -> None:
+        with self.scope():
+            for step in steps:
+                self._step(step)
+
+    def _step(self, step: Step) -> None:
+        lines, origins = self.lines, origins_of(step)
+        site = c_string(", ".join(map(str, origins[:3])) + ", ..." * (len(origins) > 3) or "the model")
+        self.fail = lambda message: f"{{ kiln_fail(frame, {c_string(message)}, {site}); return; }}"
+        match step:
+            case Launch(kernel, args):
+                pointers = ", ".join(map(self._address, args))
+                tasks = self.size(task_count(kernel))
+                lines.add(f"kiln_launch(frame, {kernel.name}, {tasks}, (void *[]){{{pointers}}},")
+                lines.add(f"            {site});")
+            case Require(value, message):
+                lines.add(f"if (!({self._value(step, value)})) {self.fail(message)}")
+            case Learn(value, dim):
+                name = self.fresh("learnt")
+                lines.add(f"const i64 {name} = {self._value(step, value)};")
+                message = f"a size that depends on data is outside {dim.low}..{dim.high}; see `bounds`"
+                lines.add(f"if ({name} < {dim.low} || {name} > {dim.high}) {self.fail(message)}")
+                lines.add(f"{self.size(dim)} = (kiln_size){name};")
+            case Branch(value, then, otherwise):
+                with lines.block(f"if ({self._value(step, value)})"):
+                    self.block(then)
+                with lines.block("else"):
+                    self.block(otherwise)
+            case Repeat(value, dim, body, update):
+                with lines.block(f"for ({self.size(dim)} = 0;; {self.size(dim)}++)"), self.scope():
+                    lines.add(f"if (!({self._value(step, value)})) break;")
+                    message = f"a loop runs more than {dim.high} times; see `bounds`"
+                    lines.add(f"if ({self.size(dim)} == {dim.high}) {self.fail(message)}")
+                    self.block(body + update)
+            case _:
+                raise TypeError(f"{step} has not been compiled")
+
+    def _value(self, step: Step, value: Expr) -> str:
+        """After a fault the kernels have not run, so what they would have written is not read."""
+        self.lines.add("if (frame->fault) return;")
+        self.names.update({x: f"((const {type_name(x.dtype)} *)({self._address(x)}))" for x in reads(step)})
+        with self.statement(value):
+            return self.bare(value)
