@@ -23,10 +23,7 @@ from compiler.ir.traverse import children, walk
 Named = Var | Buffer | Expr
 
 _RESERVED = frozenset(
-    "auto break case char const continue default do double else enum extern float for goto if inline int long register "
-    "restrict return short signed sizeof static struct switch typedef union unsigned void volatile while asm typeof "
-    "bool true false linux unix least greatest quotient modulo floor_quotient floor_modulo args sizes scratch frame "
-    "b8 i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64 kiln_size size_t".split()
+    ["auto", "break", "case", "char", "const", "continue", "default", "do", "double", "else", "enum", "extern", "float", "for", "goto", "if", "inline", "int", "long", "register", "restrict", "return", "short", "signed", "sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void", "volatile", "while", "asm", "typeof", "bool", "true", "false", "linux", "unix", "least", "greatest", "quotient", "modulo", "floor_quotient", "floor_modulo", "args", "sizes", "scratch", "frame", "b8", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64", "kiln_size", "size_t"]
 )
 
 
@@ -62,7 +59,9 @@ class ExpressionPrinter:
     def statement(self, *roots: Expr) -> Iterator[None]:
         """Values are shared within one statement only, since the next may find memory changed."""
         uses = Counter(child for node in walk(*roots) for child in children(node))
-        self._shared = {node for node, times in uses.items() if times > 1 and not isinstance(node, Const | vector.Splat)}
+        self._shared = {
+            node for node, times in uses.items() if times > 1 and not isinstance(node, Const | vector.Splat)
+        }
         self.names = self.names.new_child()
         yield
         self.names = self.names.parents
@@ -184,7 +183,9 @@ class ExpressionPrinter:
             return f"(kiln_size){self._bind(atom.value, self.expr(atom.value))}"
         assert isinstance(atom, sizes.Binary)
         function = {sizes.Div: "quotient", sizes.Mod: "modulo", sizes.Min: "least", sizes.Max: "greatest"}[type(atom)]
-        if isinstance(atom, sizes.Div | sizes.Mod) and not (sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0):
+        if isinstance(atom, sizes.Div | sizes.Mod) and not (
+            sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0
+        ):
             function = f"floor_{function}"
         return f"{function}({self.size(atom.left)}, {self.size(atom.right)})"
 

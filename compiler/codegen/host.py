@@ -69,7 +69,9 @@ class _HostPrinter(ExpressionPrinter):
 
     def shapes(self, signature: Signature) -> None:
         def extent(size: Size, bound: int) -> str:
-            return self.size(size) if variables(size) <= set(signature.dims) else f"learnt ? {self.size(size)} : {bound}"
+            return (
+                self.size(size) if variables(size) <= set(signature.dims) else f"learnt ? {self.size(size)} : {bound}"
+            )
 
         with self.lines.block("static void shapes(const kiln_size *sizes, int learnt, int64_t *dimensions)"):
             for port in signature.inputs + signature.outputs:

@@ -73,7 +73,9 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path)
     except (ValueError, TypeError, OSError, onnx_ir.serde.SerdeError) as error:
         if onnx.external_data_helper.uses_external_data(tensor):
             raise MissingData(f"The external data of {tensor.name!r} is incomplete or unreadable: {error}.") from None
-        raise InvalidModel(f"The data of {tensor.name!r} does not fill its shape {list(tensor.dims)}: {error}.") from None
+        raise InvalidModel(
+            f"The data of {tensor.name!r} does not fill its shape {list(tensor.dims)}: {error}."
+        ) from None
 
 
 def _dense(sparse: onnx.SparseTensorProto, folder: Path) -> Array:

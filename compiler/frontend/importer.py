@@ -92,7 +92,9 @@ class Importer:
 
     def run(self, body: onnx.GraphProto) -> list[Buffer]:
         """Imports a graph whose inputs are in `values`, and returns its outputs."""
-        weights = [(each.name, each) for each in body.initializer] + [(s.values.name, s) for s in body.sparse_initializer]
+        weights = [(each.name, each) for each in body.initializer] + [
+            (s.values.name, s) for s in body.sparse_initializer
+        ]
         for name, tensor in weights:
             if name not in self.values.maps[0]:
                 try:
@@ -222,7 +224,9 @@ class Importer:
         """One call, whose definition is the body."""
         node = site.node
         opsets = {**self.opsets, **opset_versions(body.opset_import)}
-        inner = Importer(self.model, GraphBuilder(self.graph), opsets, outer=self, prefix=f"{site.names[0]}~", caller=site)
+        inner = Importer(
+            self.model, GraphBuilder(self.graph), opsets, outer=self, prefix=f"{site.names[0]}~", caller=site
+        )
         inner.values.update(dict.fromkeys(body.input) | dict(zip(body.input, site.inputs)))
         attributes = {attribute.name: attribute for attribute in (*body.attribute_proto, *node.attribute)}
         wanted = [position for position, name in enumerate(node.output[: len(body.output)]) if name]

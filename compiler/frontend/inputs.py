@@ -192,7 +192,9 @@ def _unbound(
         shape, declared = shapes[name], _shape(value)
         if shape is None or None in shape:
             unbound = [extent for extent, size in zip(declared or [], shape or []) if size is None]
-            named = [part for each in unbound if isinstance(each, str) for part in _parts(each) if part not in names.sizes]
+            named = [
+                part for each in unbound if isinstance(each, str) for part in _parts(each) if part not in names.sizes
+            ]
             inputs.append({"name": name, "shape": declared, "open": list(dict.fromkeys(named))})
             dims |= dict.fromkeys(named, 1)
             if declared is None or None in unbound:

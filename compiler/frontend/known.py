@@ -37,7 +37,13 @@ class Known:
         return _nested(values.tolist())
 
     def _learn(
-        self, tensor: Buffer, at: tuple[int, ...], element: Expr, label: str, origins: tuple[Origin, ...], bound: int | None
+        self,
+        tensor: Buffer,
+        at: tuple[int, ...],
+        element: Expr,
+        label: str,
+        origins: tuple[Origin, ...],
+        bound: int | None,
     ) -> Size:
         if tensor.dtype.is_float:
             raise Unsupported(f"{tensor.name!r} decides a shape, so it must be a constant; fix it through `constants`")

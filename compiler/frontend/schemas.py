@@ -68,7 +68,9 @@ def with_attributes(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProt
     """A node of a function's body, with the caller's attributes in place of its references to them."""
     if not (subgraphs(node) or any(attribute.ref_attr_name for attribute in node.attribute)):
         return node
-    bound = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name, input=node.input, output=node.output)
+    bound = onnx.NodeProto(
+        op_type=node.op_type, domain=node.domain, name=node.name, input=node.input, output=node.output
+    )
     bound.overload = node.overload
     for attribute in node.attribute:
         if (source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute) is not None:

@@ -1,10 +1,10 @@
 """Writing statements with Python's own nesting.
 
-    b = Builder()
-    total = b.local("total", const(0, x.dtype))
-    with b.loop("i", x.shape[0]) as i:
-        b.assign(total, total + x[i])
-        b.store(y[i], total)
+b = Builder()
+total = b.local("total", const(0, x.dtype))
+with b.loop("i", x.shape[0]) as i:
+    b.assign(total, total + x[i])
+    b.store(y[i], total)
 """
 
 from collections import Counter

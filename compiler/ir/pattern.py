@@ -65,7 +65,9 @@ def match(pattern: Pattern, call: Call, function: Function) -> Match | None:
         return value not in function.outputs and all(user in found.calls for user in function.consumers.get(value, ()))
 
     for found in _matches(pattern, call.results[0], function, Match()):
-        if all(is_private(value, found) for inner in found.calls for value in inner.results if value != call.results[0]):
+        if all(
+            is_private(value, found) for inner in found.calls for value in inner.results if value != call.results[0]
+        ):
             return found
     return None
 

@@ -103,7 +103,9 @@ def _block(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Ite
 
 
 def _expr(expr: Expr, scope: set[Axis | Local]) -> Iterator[str]:
-    yield from (f"{var} is used outside its loop" for var in expr.variables if isinstance(var, Axis) and var not in scope)
+    yield from (
+        f"{var} is used outside its loop" for var in expr.variables if isinstance(var, Axis) and var not in scope
+    )
     for node in walk(expr):
         if isinstance(node, Local) and node not in scope:
             yield f"{node} is used where it is not declared"

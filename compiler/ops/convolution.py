@@ -27,7 +27,9 @@ def conv(
     filters, depth = fixed(w.shape[0], "the number of filters"), w.shape[1]
     require(group > 0 and filters % group == 0, f"{filters} filters do not divide into {group} groups")
     require_equal(x.shape[1], depth * group, "the operand's channels and those that the filters take")
-    require_shape(w, [filters, depth, *(kernel_shape or window.kernel)], f"by kernel_shape {show(kernel_shape or [])}, W")
+    require_shape(
+        w, [filters, depth, *(kernel_shape or window.kernel)], f"by kernel_shape {show(kernel_shape or [])}, W"
+    )
     if b:
         require_shape(b, [filters], "the bias")
     padded = window.padded(x)

@@ -29,7 +29,6 @@ from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Origin
 from compiler.ir.steps import Definition
 from compiler.ir.tensor import converted, trace
-from compiler.ir.types import TensorType
 from compiler.spec import OperatorReport
 
 FIRST_OPSET = 7
@@ -128,7 +127,9 @@ def catalogue() -> list[OperatorReport]:
     since: dict[str, int] = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain and (schema.name in OPERATORS or has_body(schema)):
-            since[schema.name] = max(min(since.get(schema.name, schema.since_version), schema.since_version), FIRST_OPSET)
+            since[schema.name] = max(
+                min(since.get(schema.name, schema.since_version), schema.since_version), FIRST_OPSET
+            )
     return [
         OperatorReport(
             domain=name.rpartition(".")[0],

@@ -94,7 +94,9 @@ def expand(x: Buffer, *, shape: Sequence[Size]) -> Buffer:
 
 @operator("Tile", moves_data=True)
 def tile(x: Buffer, *, repeats: Sequence[Size]) -> Buffer:
-    require(len(listed(repeats)) == x.rank, f"repeats {show(listed(repeats))} needs one entry for each of {x.rank} axes")
+    require(
+        len(listed(repeats)) == x.rank, f"repeats {show(listed(repeats))} needs one entry for each of {x.rank} axes"
+    )
     shape = [extent * count for extent, count in zip(x.shape, listed(repeats))]
     return compute(shape, lambda i: x[[position % extent for position, extent in zip(i, x.shape)]])
 
@@ -160,7 +162,9 @@ def constant_of_shape(*, input: Sequence[Size], value: Array | None = None) -> B
 
 
 @operator("Range", moves_data=True)
-def range_of(*, start: Size | float, limit: Size | float, delta: Size | float, dtypes: Sequence[DType], stash_type: int = 1) -> Buffer:
+def range_of(
+    *, start: Size | float, limit: Size | float, delta: Size | float, dtypes: Sequence[DType], stash_type: int = 1
+) -> Buffer:
     start, limit, delta = single(start), single(limit), single(delta)
     require(delta != 0, "delta cannot be 0")
     if all(isinstance(each, int | float) for each in (start, limit, delta)) and dtypes[0].is_float:

@@ -60,7 +60,9 @@ def sliding(
     ceil_mode: int = 0,
 ) -> Window:
     rank = len(kernel)
-    require(x.rank == rank + 2 > 2, f"a window of shape {show(kernel)} does not fit an operand of shape {show(x.shape)}")
+    require(
+        x.rank == rank + 2 > 2, f"a window of shape {show(kernel)} does not fit an operand of shape {show(x.shape)}"
+    )
     require(all(sizes.bounds(taps)[1] > 0 for taps in kernel), f"the window {show(kernel)} is empty")
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     explicit = one_of("auto_pad", auto_pad or "NOTSET", AUTO_PADS) == "NOTSET"

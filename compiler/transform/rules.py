@@ -73,7 +73,9 @@ _normalised = OneOf(Op("Div", _centred, _deviation), Op("Mul", _centred, Op("Rec
 _scaled = Op("Mul", _normalised, Value("scale", constant=True))
 
 
-@rule(OneOf(Op("Add", _scaled, Value("bias", constant=True)), _scaled), "It is part of a spelled-out LayerNormalization.")
+@rule(
+    OneOf(Op("Add", _scaled, Value("bias", constant=True)), _scaled), "It is part of a spelled-out LayerNormalization."
+)
 def layer_norm(found: Match, graph: GraphBuilder) -> Call | None:
     """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon) * scale + bias, with both means over the last axes"""
     data, epsilon = found.values["x"], graph.constants[found.values["epsilon"]]
@@ -101,4 +103,6 @@ _tanh = Op("Tanh", Op("Mul", _cubic, Number(math.sqrt(2 / math.pi))), name="tanh
 
 @rule(_gelu_around(OneOf(_erf, _tanh)), "It is part of a spelled-out Gelu.")
 def gelu(found: Match, graph: GraphBuilder) -> Call | None:
-    return _replacement(found, graph, "Gelu", found.values["x"], approximate="tanh" if "tanh" in found.named else "none")
+    return _replacement(
+        found, graph, "Gelu", found.values["x"], approximate="tanh" if "tanh" in found.named else "none"
+    )

@@ -11,7 +11,21 @@ from itertools import product as grid
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Apply, Buffer, Cast, Check, Const, Expr, Guard, Index, Load, NonNegative, Reduce, Select, apply
+from compiler.ir.expr import (
+    Apply,
+    Buffer,
+    Cast,
+    Check,
+    Const,
+    Expr,
+    Guard,
+    Index,
+    Load,
+    NonNegative,
+    Reduce,
+    Select,
+    apply,
+)
 from compiler.ir.graph import Call
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Shape, Size
@@ -63,7 +77,11 @@ def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | No
 
 def _is_small_stage(step: object) -> bool:
     stage: Compute | None = step.compute if isinstance(step, LoopFunction) else None
-    return stage is not None and all(map(is_small, stage.shape)) and is_small(sizes.product(a.extent for a in stage.all_axes))
+    return (
+        stage is not None
+        and all(map(is_small, stage.shape))
+        and is_small(sizes.product(a.extent for a in stage.all_axes))
+    )
 
 
 def as_size(value: Expr) -> Size | None:

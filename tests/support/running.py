@@ -1,0 +1,65 @@
+"""Runs a model through the compiler, and holds the results against the oracle or against given values."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+
+from compiler.bundle.compare import Limits, compare
+from compiler.bundle.oracle import Refusal, consult
+from compiler.frontend import import_model
+from compiler.ir.evaluate import evaluate
+from compiler.spec import parse_spec
+from compiler.target import probe_host
+
+HOST = probe_host().describe()
+TIGHT = Limits(rtol=1e-4, atol=1e-5)
+
+
+@contextmanager
+def saved(model):
+    with TemporaryDirectory() as folder:
+        onnx.save(model, Path(folder, "model.onnx"))
+        yield Path(folder, "model.onnx")
+
+
+def spec_of(**fields):
+    return parse_spec({"target": HOST, **fields})
+
+
+def imported(model, **spec):
+    with saved(model) as path:
+        return import_model(path, spec_of(**spec))
+
+
+def interpret(module, feeds):
+    """The outputs by the numpy evaluator, which constant folding uses."""
+    arrays = [np.asarray(feeds[port.name]) for port in module.signature.inputs]
+    shapes = [zip(port.type.shape, array.shape) for port, array in zip(module.signature.inputs, arrays)]
+    dims = {size: extent for pairs in shapes for size, extent in pairs if size in module.signature.dims}
+    results = evaluate(module.main.expand(), dict(zip(module.main.inputs, arrays)), dims)
+    return {port.name: result for port, result in zip(module.signature.outputs, results)}
+
+
+def oracle(model, feeds):
+    with saved(model) as path:
+        (answer,) = consult(path, [feeds], [output.name for output in model.graph.output]).answers
+    assert not isinstance(answer, Refusal), answer.reason
+    return answer
+
+
+def assert_same(got, want, limits=TIGHT):
+    assert list(got) == list(want)
+    faults = {name: fault for name in want if (fault := compare(got[name], np.asarray(want[name]), limits).fault)}
+    assert not faults, faults
+
+
+def assert_right(model, *cases, want=None, limits=TIGHT, **spec):
+    """The model gives the oracle's outputs on each set of feeds, or `want`, a list of arrays, on the only one."""
+    module = imported(model, **spec)
+    names = [output.name for output in model.graph.output]
+    for feeds in cases:
+        expected = oracle(model, feeds) if want is None else dict(zip(names, want, strict=True))
+        assert_same(interpret(module, feeds), expected, limits)
