@@ -22,9 +22,12 @@ from compiler.ir.traverse import children, walk
 
 Named = Var | Buffer | Expr
 
-_RESERVED = frozenset(
-    ["auto", "break", "case", "char", "const", "continue", "default", "do", "double", "else", "enum", "extern", "float", "for", "goto", "if", "inline", "int", "long", "register", "restrict", "return", "short", "signed", "sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void", "volatile", "while", "asm", "typeof", "bool", "true", "false", "linux", "unix", "least", "greatest", "quotient", "modulo", "floor_quotient", "floor_modulo", "args", "sizes", "scratch", "frame", "b8", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64", "kiln_size", "size_t"]
-)
+_RESERVED = """
+    auto break case char const continue default do double else enum extern float for goto if inline int long register
+    restrict return short signed sizeof static struct switch typedef union unsigned void volatile while asm typeof
+    bool true false linux unix least greatest quotient modulo floor_quotient floor_modulo args sizes scratch frame
+    b8 i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64 kiln_size size_t
+"""
 
 
 class ExpressionPrinter:
@@ -34,7 +37,7 @@ class ExpressionPrinter:
         self.lines = Lines()
         self.names: ChainMap[Named, str] = ChainMap()
         self.fail: Callable[[str], str] = lambda message: f"return {c_string(message)};"
-        self._taken: ChainMap[str, None] = ChainMap(dict.fromkeys(_RESERVED))
+        self._taken: ChainMap[str, None] = ChainMap(dict.fromkeys(_RESERVED.split()))
         self._shared: set[Expr] = set()
         self._lane: str | None = None
 

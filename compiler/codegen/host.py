@@ -53,8 +53,8 @@ def _print_program(lines: Lines, signature: Signature, size_count: int, arena_by
             with lines.block(".dims = (const kiln_dim[])", "},"):
                 for dim in signature.dims:
                     shapes = [port.type.shape for port in signature.inputs]
-                    port, axis = next((n, shape.index(dim)) for n, shape in enumerate(shapes) if dim in shape)
-                    lines.add(f"{{{c_string(dim.name)}, {dim.low}, {dim.high}, {port}, {axis}}},")
+                    position, axis = next((n, shape.index(dim)) for n, shape in enumerate(shapes) if dim in shape)
+                    lines.add(f"{{{c_string(dim.name)}, {dim.low}, {dim.high}, {position}, {axis}}},")
         lines.add(f".arena_bytes = {arena_bytes},")
         lines.add(f".scratch_bytes = {scratch_bytes},")
         lines.add(".shapes = shapes,")

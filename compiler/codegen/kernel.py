@@ -33,8 +33,8 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     printer = _KernelPrinter()
     lines, loop = printer.lines, _task_loop(kernel)
     params = [
-        f"{'const ' * (buffer in kernel.inputs)}{type_name(buffer.dtype)} *restrict {printer.declare(buffer, buffer.name)}"
-        for buffer in kernel.params
+        f"{'const ' * (x in kernel.inputs)}{type_name(x.dtype)} *restrict {printer.declare(x, x.name)}"
+        for x in kernel.params
     ]
     task = printer.declare(loop.axis, "task") if loop else printer.fresh("task")
     lines.add(f"static inline const char *{name}_task(")
@@ -116,7 +116,8 @@ class _KernelPrinter(ExpressionPrinter):
             case loops.Allocate(buffer):
                 self._allocate(buffer)
             case loops.Prefetch(target):
-                address = f"(uintptr_t){self.names[target.buffer]} + ({self._size_text(target.offset)}) * {target.dtype.bytes}"
+                offset = self._size_text(target.offset * target.dtype.bytes)
+                address = f"(uintptr_t){self.names[target.buffer]} + ({offset})"
                 lines.add(f"__builtin_prefetch((const void *)({address}), 0, 2);")
             case _:
                 raise TypeError(f"a {type(stmt).__name__} has not been scheduled")

@@ -138,7 +138,7 @@ class Importer:
                 if self.caller:
                     raise
                 if isinstance(error, Unsupported):
-                    self.model.refusals[origins[0]] = str(error)
+                    self.model.refusals.update(dict.fromkeys(origins, str(error)))
                 results = [Skipped()] * len(node.output)
             self.values.update({name: result for name, result in zip(node.output, results) if name})
         found = [self.lookup(name) for name in outputs]

@@ -187,7 +187,8 @@ def _require_known(field: str, given: Mapping[str, Any], known: Mapping[str, Any
 def _unbound(
     fed: Mapping[str, onnx.ValueInfoProto], shapes: Mapping[str, list[Size | None] | None], names: _Names
 ) -> UnboundDims:
-    inputs, dims, whole = [], {}, {}
+    inputs, whole = [], {}
+    dims: dict[str, object] = {}
     for name, value in fed.items():
         shape, declared = shapes[name], _shape(value)
         if shape is None or None in shape:

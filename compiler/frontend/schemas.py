@@ -26,7 +26,7 @@ def formal_input(schema: OpSchema, position: int) -> OpSchema.FormalParameter:
 def check_node(node: onnx.NodeProto, schema: OpSchema, opset: int, operands: Sequence[Buffer | None]) -> None:
     """Its attributes, the number of its inputs and outputs, and the inputs' types."""
     if not subgraphs(node):  # ONNX checks those only within a whole model.
-        context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+        context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
         try:
             onnx.checker.check_node(node, context)

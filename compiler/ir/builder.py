@@ -15,7 +15,8 @@ from dataclasses import replace
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, Load, Local, Operand, as_expr
 from compiler.ir.loops import Allocate, Assign, Block, Declare, For, If, Let, Stmt, Store, While
-from compiler.ir.sizes import Axis, Shape, Size, Var, product, unflatten
+from compiler.ir.offsets import unflatten
+from compiler.ir.sizes import Axis, Shape, Size, Var, product
 
 
 class Builder:

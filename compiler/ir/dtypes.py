@@ -77,7 +77,7 @@ DTYPE_OF_CODE = {
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """Floats become integers by way of int64, rounded toward zero, and integers wrap. Float16 is reached from float32."""
+    """Floats become integers through int64, rounded toward zero, and float16 through float32. Integers wrap."""
     with np.errstate(all="ignore"):
         if dtype == DType.FLOAT16:
             array = array.astype(np.float32)

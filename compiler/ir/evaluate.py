@@ -85,7 +85,8 @@ class _Machine:
             self._spend(1)
             match stmt:
                 case loops.For(axis, body):
-                    for self.numbers[axis] in range(self._scalar(e.index(axis.extent))):
+                    for step in range(self._scalar(e.index(axis.extent))):
+                        self.numbers[axis] = step
                         self._execute(body)
                 case loops.While(condition, body):
                     while self._scalar(condition):
@@ -218,4 +219,4 @@ class _Grid:
                 return self.value(value)
         assert isinstance(atom, sizes.Binary)
         combine = {sizes.Div: np.floor_divide, sizes.Mod: np.mod, sizes.Min: np.minimum, sizes.Max: np.maximum}
-        return combine[type(atom)](self._size(atom.left), self._size(atom.right))  # type: ignore[operator]
+        return combine[type(atom)](self._size(atom.left), self._size(atom.right))

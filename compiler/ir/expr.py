@@ -24,6 +24,7 @@ import numpy as np
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType, convert
 from compiler.ir.interned import Interned
+from compiler.ir.offsets import flatten
 from compiler.ir.primitives import PRIMITIVES
 from compiler.ir.sizes import Atom, Axis, Bounds, Shape, Size, Term, Var
 from compiler.ir.types import TensorType
@@ -31,7 +32,7 @@ from compiler.ir.types import TensorType
 OnExpr: TypeAlias = "Callable[[Expr], Expr]"
 OnSize: TypeAlias = "Callable[[Size], Size]"
 
-_flatten = lru_cache(maxsize=1 << 14)(sizes.flatten)
+_flatten = lru_cache(maxsize=1 << 14)(flatten)
 
 
 @dataclass(frozen=True, eq=False)
@@ -409,7 +410,7 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr:
         case "and" | "or", (Const(value, DType.BOOL) as known, x) | (x, Const(value, DType.BOOL) as known):
             return x if value == (op == "and") else known
         case "pow", (x, Const(1 | 2 | 3 as power)):
-            return reduce(Expr.__mul__, [x] * int(power))  # type: ignore[arg-type]
+            return reduce(Expr.__mul__, [x] * int(power))
         case _, (Index() | Const(_, DType.INT64) as a, Index() | Const(_, DType.INT64) as b) if op in _ON_SIZES:
             left, right = trusted_index(a, 0), trusted_index(b, 0)
             result = _ON_SIZES[op](left, right)
@@ -488,15 +489,6 @@ def same(a: Size, b: Size) -> Expr:
     return non_negative(a - b) & non_negative(b - a)
 
 
-def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(Expr.__and__, conditions, TRUE)  # type: ignore[arg-type]
-
-
-def inside(indices: Iterable[Size], shape: Iterable[Size]) -> Expr:
-    """Whether an element lies in a tensor of that shape."""
-    return all_of(non_negative(i) & below(i, extent) for i, extent in zip(indices, shape, strict=True))
-
-
 def trusted_index(value: Expr, extent: Size) -> Size:
     """An integer value as an index. The caller has clamped or guarded it into `0 <= value < extent`."""
     match cast(value, DType.INT64):
@@ -506,10 +498,3 @@ def trusted_index(value: Expr, extent: Size) -> Size:
             return size
         case wide:
             return Lookup(wide, sizes.largest(extent))
-
-
-def checked_index(value: Expr, extent: Size) -> Size:
-    """An integer value as an index. A negative one counts from the end, and one out of bounds ends the run."""
-    wide = cast(value, DType.INT64)
-    wrapped = select(wide < 0, wide + extent, wide)
-    return trusted_index(check((wrapped >= 0) & (wrapped < extent), wrapped, "an index is out of bounds"), extent)

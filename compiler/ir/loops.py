@@ -50,7 +50,7 @@ class Compute:
     @property
     def all_axes(self) -> tuple[Axis, ...]:
         """Those of the output, then those of the reduction."""
-        return self.axes + (self.reduction.axes if self.reduction else ())
+        return self.axes + (() if self.reduction is None else self.reduction.axes)
 
     @property
     def steps(self) -> int:

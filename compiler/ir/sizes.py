@@ -13,7 +13,7 @@ when `lane` is an axis of extent 32.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -363,27 +363,6 @@ def substitute(size: Size, values: Mapping[Var, Size]) -> Size:
         return values.get(atom, atom) if isinstance(atom, Var) else atom.rebuild(lambda s: substitute(s, values))
 
     return rewrite(size, change)
-
-
-def flatten(indices: Sequence[Size], shape: Sequence[Size]) -> Size:
-    """The row-major offset of an element."""
-    offset: Size = 0
-    for index, extent in zip(indices, shape, strict=True):
-        offset = offset * extent + index
-    return recombine(offset)
-
-
-def unflatten(offset: Size, shape: Sequence[Size]) -> Shape:
-    """The indices of the element at a row-major offset, which must lie inside the shape."""
-    indices: list[Size] = []
-    for position in reversed(range(len(shape))):
-        if all(extent == 1 for extent in shape[:position]):
-            indices.append(offset if shape[position] != 1 else 0)
-            offset = 0
-        else:
-            indices.append(_modulo(offset, shape[position]))
-            offset = _floor_divide(offset, shape[position])
-    return tuple(reversed(indices))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -46,15 +46,17 @@ def axes_of(axes: Sequence[Size] | Size, rank: int) -> list[int]:
     return found
 
 
-def listed(values: Sequence[T] | T) -> Sequence[T]:
+def listed(values: Sequence[Size] | Size) -> Sequence[Size]:
     """Exporters sometimes give a scalar for a list of one."""
     return values if isinstance(values, Sequence) else (values,)
 
 
 def single(values: Sequence[T] | T) -> T:
     """Exporters sometimes give a list of one for a scalar."""
-    require(len(listed(values)) == 1, f"one value is needed, but there are {len(listed(values))}")
-    return listed(values)[0]
+    if not isinstance(values, Sequence):
+        return values
+    require(len(values) == 1, f"one value is needed, but there are {len(values)}")
+    return values[0]
 
 
 def scalar(x: Buffer) -> Expr:
@@ -92,7 +94,7 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
         return sizes.greatest(a, b) * sizes.least(sizes.least(a, b), 1)
 
     rank = max(map(len, shapes))
-    return tuple(reduce(join, column) for column in zip(*([1] * (rank - len(s)) + list(s) for s in shapes)))
+    return tuple(reduce(join, column) for column in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes)))
 
 
 def require_broadcasts_to(x: Buffer, shape: Sequence[Size], what: str) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Expr, checked_index, non_negative
+from compiler.ir.expr import Buffer, Expr, non_negative
+from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, require
 from compiler.ops.common import axes_of, axis_of, fixed, listed, replaced, require_equal, show
@@ -20,8 +21,8 @@ def slice_out(
     steps: Sequence[Size] | None = None,
 ) -> Buffer:
     starts, ends = listed(starts), listed(ends)
-    along = axes_of(range(len(starts)) if axes in (None, ()) else axes, data.rank)  # type: ignore[arg-type]
-    by = [fixed(step, "a step") for step in listed(steps)] if steps not in (None, ()) else [1] * len(starts)  # type: ignore[arg-type]
+    along = axes_of(range(len(starts)) if axes is None or axes == () else axes, data.rank)
+    by = [1] * len(starts) if steps is None or steps == () else [fixed(step, "a step") for step in listed(steps)]
     require(len(starts) == len(ends) == len(along) == len(by), "starts, ends, axes and steps differ in length")
     require(0 not in by, "a step cannot be 0")
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, apply, equal, guard, index, inside, select
-from compiler.ir.sizes import Shape, Size, flatten, product
+from compiler.ir.expr import Buffer, Expr, apply, equal, guard, index, select
+from compiler.ir.guards import inside
+from compiler.ir.offsets import flatten
+from compiler.ir.sizes import Shape, Size, product
 from compiler.ir.tensor import compute, reduce, require
 from compiler.ops.common import elementwise
 from compiler.ops.reductions import mean_over, reduced

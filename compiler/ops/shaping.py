@@ -7,7 +7,8 @@ from itertools import accumulate
 from compiler.ir import sizes
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import Buffer, as_expr, cast, const, index, non_negative, same
-from compiler.ir.sizes import Size, flatten, product, unflatten
+from compiler.ir.offsets import flatten, unflatten
+from compiler.ir.sizes import Size, product
 from compiler.ir.tensor import Malformed, Unsupported, compute, copy, require
 from compiler.ops.common import (
     axes_of,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Expr, guard, inside, non_negative
+from compiler.ir.expr import Buffer, Expr, guard, non_negative
+from compiler.ir.guards import inside
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, require
 from compiler.ops.common import one_of, show

@@ -26,7 +26,7 @@ class Declined(BaseModel):
 
 class NodeReport(BaseModel):
     index: int = Field(description="The node's position in its graph.")
-    path: str | None = Field(None, exclude_if=lambda path: path is None, description="For a node in a subgraph.")
+    path: str | None = Field(default=None, exclude_if=lambda path: path is None, description="Names a subgraph.")
     name: str
     op: str
     scope: str

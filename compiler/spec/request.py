@@ -55,16 +55,16 @@ class Range(_Strict):
 class Tolerance(_Strict):
     """A value passes when `abs(got - want) <= rtol * abs(want) + atol * max(abs(want))`."""
 
-    rtol: float | None = Field(None, ge=0)
-    atol: float | None = Field(None, ge=0)
+    rtol: float | None = Field(default=None, ge=0)
+    atol: float | None = Field(default=None, ge=0)
 
 
 class Require(_Strict):
     """Gates. A missed gate fails the job and keeps the report."""
 
-    min_offload: float | None = Field(None, ge=0, le=1)
-    max_copies: int | None = Field(None, ge=0)
-    max_memory_bytes: int | None = Field(None, ge=0)
+    min_offload: float | None = Field(default=None, ge=0, le=1)
+    max_copies: int | None = Field(default=None, ge=0)
+    max_memory_bytes: int | None = Field(default=None, ge=0)
     verified: Literal["any", "native"] | None = None
 
 

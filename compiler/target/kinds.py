@@ -26,8 +26,8 @@ class CpuAttrs(BaseModel):
 
     arch: Literal["x86_64", "aarch64"]
     features: tuple[str, ...] = ()
-    l1_bytes: int = Field(32 << 10, ge=4 << 10, le=1 << 30, description="First-level data cache of one core.")
-    l2_bytes: int = Field(512 << 10, ge=32 << 10, le=1 << 30, description="Second-level cache of one core.")
+    l1_bytes: int = Field(default=32 << 10, ge=4 << 10, le=1 << 30, description="First-level data cache of one core.")
+    l2_bytes: int = Field(default=512 << 10, ge=32 << 10, le=1 << 30, description="Second-level cache of one core.")
 
     @model_validator(mode="after")
     def _features_are_known(self) -> Self:

@@ -8,7 +8,7 @@ from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.pattern import Match, Number, OneOf, Op, Pattern, Value
 from compiler.ops import make_call
-from compiler.ops.common import listed
+from compiler.ops.common import axes_of
 from compiler.transform.builder import GraphBuilder
 
 Rewrite = Callable[[Match, GraphBuilder], Call | None]
@@ -82,7 +82,7 @@ def layer_norm(found: Match, graph: GraphBuilder) -> Call | None:
     means = [found.named["mean"].options, found.named["variance"].options]
     if not (data.dtype.is_float and epsilon.size == 1 and all(mean["keepdims"] and mean["axes"] for mean in means)):
         return None
-    axes, others = (sorted(axis % data.rank for axis in listed(mean["axes"])) for mean in means)
+    axes, others = (sorted(axes_of(mean["axes"], data.rank)) for mean in means)
     if not axes == others == list(range(axes[0], data.rank)) or found.calls[-1].results[0].shape != data.shape:
         return None
     operands = data, found.values["scale"], found.values.get("bias")
@@ -92,7 +92,8 @@ def layer_norm(found: Match, graph: GraphBuilder) -> Call | None:
 def _gelu_around(curve: Pattern) -> Pattern:
     """x * 0.5 * (1 + curve), with the factors grouped in any way"""
     half, step = Number(0.5), Op("Add", curve, Number(1))
-    return OneOf(*(Op("Mul", Op("Mul", a, b), c) for a, b, c in [(x, half, step), (x, step, half), (step, half, x)]))
+    orders: list[tuple[Pattern, ...]] = [(x, half, step), (x, step, half), (step, half, x)]
+    return OneOf(*(Op("Mul", Op("Mul", a, b), c) for a, b, c in orders))
 
 
 _erf = Op("Erf", OneOf(Op("Div", x, Number(math.sqrt(2))), Op("Mul", x, Number(math.sqrt(0.5)))))

@@ -112,9 +112,9 @@ def _exact(value: Expr) -> Size | None:
         case Apply("floor" | "ceil" as op, (inner,)) if ratio := _ratio(inner):
             return ratio[0] // ratio[1] if op == "floor" else sizes.ceil_divide(*ratio)
         case Apply() | Select() | Guard():
-            args = [size for part in value.parts[0] if (size := as_size(part)) is not None]
-            op = value.op if isinstance(value, Apply) else "select"
-            return _combined(op, value.dtype, args) if len(args) == len(value.parts[0]) else None
+            args = [each for each in map(as_size, value.parts[0]) if each is not None]
+            name = value.op if isinstance(value, Apply) else "select"
+            return _combined(name, value.dtype, args) if len(args) == len(value.parts[0]) else None
     return None
 
 
