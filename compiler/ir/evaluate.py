@@ -77,6 +77,8 @@ class _Machine:
                 case steps.Repeat(value, dim, body, update):
                     self.numbers[dim] = 0
                     while self._scalar(value):
+                        if self.numbers[dim] == dim.high:
+                            raise Fault(f"a loop runs more than {dim.high} times")
                         self.run(body + update)
                         self.numbers[dim] += 1
 

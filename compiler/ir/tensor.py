@@ -35,7 +35,10 @@ class Unsupported(Exception):
 
 
 class Unbounded(Exception):
-    """A size depends on data, and neither the model nor the spec bounds it."""
+    """A size depends on data, and neither the model nor the spec bounds it. It is a size of the result `position`."""
+
+    def __init__(self, position: int = 0) -> None:
+        self.position = position
 
 
 @dataclass
@@ -93,7 +96,7 @@ def compute(shape: Sequence[Size], element: Callable[[Shape], Expr], *, into: Bu
 
 
 def copy(x: Buffer, *, into: Buffer | None = None) -> Buffer:
-    return compute(x.shape, lambda i: x[i], into=into)
+    return compute((into or x).shape, lambda i: x[i], into=into)
 
 
 def converted(x: Buffer, dtype: DType) -> Buffer:

@@ -33,6 +33,13 @@ from compiler.spec import OperatorReport
 
 FIRST_OPSET = 7
 
+STRUCTURAL = (
+    *("Constant", "If", "Loop", "Scan", "Optional", "OptionalGetElement", "OptionalHasElement"),
+    *("SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength"),
+    *("ConcatFromSequence", "SequenceMap", "SplitToSequence"),
+)
+"""Operators that work on graphs or lists of tensors, and which the frontend therefore defines."""
+
 Define = Callable[..., Buffer | Sequence[Buffer]]
 D = TypeVar("D", bound=Define)
 
@@ -125,8 +132,9 @@ def _identity(option: Any) -> Any:
 def catalogue() -> list[OperatorReport]:
     """Every operator that the compiler takes."""
     since: dict[str, int] = {}
+    defined = {*OPERATORS, *STRUCTURAL}
     for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain and (schema.name in OPERATORS or has_body(schema)):
+        if not schema.domain and (schema.name in defined or has_body(schema)):
             since[schema.name] = max(
                 min(since.get(schema.name, schema.since_version), schema.since_version), FIRST_OPSET
             )
@@ -135,7 +143,7 @@ def catalogue() -> list[OperatorReport]:
             domain=name.rpartition(".")[0],
             name=name.rpartition(".")[2],
             since=since.get(name, 1),
-            how="definition" if name in OPERATORS else "function",
+            how="definition" if name in defined else "function",
         )
         for name in sorted({*since, *OPERATORS}, key=lambda name: name.rpartition("."))
     ]
