@@ -31,7 +31,8 @@ def evaluate(
     definition: Definition, operands: Mapping[Buffer, Array], dims: Mapping[Var, int] | None = None, budget: float = 1e9
 ) -> list[Array]:
     """The results. One that only re-indexes an operand is a view of it."""
-    machine = _Machine({**definition.constants, **operands}, dict(dims or {}), budget)
+    draws: dict[Var, int] = {dim: 0 for dim in definition.learns if isinstance(dim, sizes.DrawCount)}
+    machine = _Machine({**definition.constants, **operands}, {**draws, **(dims or {})}, budget)
     with np.errstate(all="ignore"):
         machine.run(definition.steps)
     return [machine.memory[result].reshape(machine.shape(result)) for result in definition.results]
@@ -64,7 +65,7 @@ class _Machine:
                     self.memory[compute.output] = self._compute(compute)
                 case LoopFunction():
                     for output in step.outputs:
-                        self.memory[output] = self.flat(output).copy() if output in self.memory else self._new(output)
+                        self.memory[output] = np.zeros(math.prod(self.shape(output)), output.dtype.numpy)
                     self._execute(step.body)
                 case steps.Require(value, message) if not self._scalar(value):
                     raise Fault(message)

@@ -112,6 +112,10 @@ class Dim(Var):
         return self.low, self.high
 
 
+class DrawCount(Dim):
+    """How often a random operator has run in this context. It starts at 0, and lasts from one run to the next."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Axis(Var):
     """A loop variable, which runs from 0 up to its extent."""

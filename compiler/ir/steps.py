@@ -20,7 +20,7 @@ from compiler.ir.attributes import Attributed
 from compiler.ir.dtypes import Array
 from compiler.ir.expr import Buffer, Expr, Load, index
 from compiler.ir.loops import LoopFunction
-from compiler.ir.sizes import Dim
+from compiler.ir.sizes import Dim, DrawCount
 from compiler.ir.traverse import Rewriter, find
 
 Steps: TypeAlias = "tuple[Step, ...]"
@@ -87,6 +87,11 @@ class Definition:
     @cached_property
     def learns(self) -> tuple[Dim, ...]:
         return learnt_by(self.steps)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it, or anything inside it, draws random numbers."""
+        return any(isinstance(dim, DrawCount) for dim in self.learns)
 
     @cached_property
     def dims(self) -> frozenset[Dim]:

@@ -18,9 +18,9 @@ import numpy as np
 from compiler.ir import sizes
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Reduce, cast, non_negative
+from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Reduce, cast, index, non_negative
 from compiler.ir.loops import Compute, LoopFunction
-from compiler.ir.sizes import Axis, Dim, Shape, Size
+from compiler.ir.sizes import Axis, Dim, DrawCount, Shape, Size
 from compiler.ir.steps import Branch, Definition, Learn, Repeat, Require, Step, Steps, rewrite_steps
 from compiler.ir.traverse import renaming
 from compiler.ir.types import TensorType
@@ -149,6 +149,14 @@ def learn(value: Expr, dim: Dim) -> Dim:
     """Has the host read a size from data."""
     _add(Learn(cast(value, DType.INT64), dim))
     return dim
+
+
+def count_draw() -> Dim:
+    """A number that is new each time the call runs. Since it is learnt, the call is never folded or merged."""
+    state, period = _current.get(), 1 << 30
+    state.dims += 1
+    draws = DrawCount(f"{state.label}#{state.dims}", 0, period - 1, 0)
+    return learn(index((draws + 1) % period), draws)
 
 
 def branch(condition: Expr, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
