@@ -1,5 +1,6 @@
 """ONNX to graph. Protobuf stops here."""
 
+from compiler.frontend import branches, loops, sequences  # noqa: F401  They register their operators.
 from compiler.frontend.files import external_locations
 from compiler.frontend.model import import_model
 

@@ -74,7 +74,10 @@ def arrange(
     while operands and operands[-1] is None:
         operands.pop()
     try:
-        inspect.signature(op.define).bind(*operands, **options)
+        given = inspect.signature(op.define).bind(*operands, **options)
     except TypeError as error:
         raise Malformed(f"its inputs and attributes do not fit the operator: {error}") from None
+    for name, value in given.arguments.items():
+        if value is None and given.signature.parameters[name].annotation is Buffer:
+            raise Malformed(f"its input {name!r} cannot be left out")
     return operands, options

@@ -10,28 +10,28 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from compiler.errors import InvalidModel, LimitExceeded, UnboundDims
 from compiler.frontend.arguments import arrange, attribute_value, constant_value
-from compiler.frontend.files import read_tensor
+from compiler.frontend.files import read_tensor, subgraphs
 from compiler.frontend.known import OPEN, Known
-from compiler.frontend.nodes import Node, captured, needed_in_order, qualified
-from compiler.frontend.schemas import check_node, function_body, schema_of, with_attributes
+from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
+from compiler.frontend.schemas import check_node, function_body, opset_versions, schema_of, why_unknown, with_attributes
+from compiler.frontend.site import Site, Skipped, Value, flattened, names_for, regrouped
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Fate, Origin
 from compiler.ir.sizes import largest, variables
 from compiler.ir.steps import Definition
 from compiler.ir.tensor import Malformed, Unbounded, Unsupported
 from compiler.ops import OPERATORS, make_call
-from compiler.ops.registry import FIRST_OPSET, call_of, has_body
+from compiler.ops.registry import call_of
 from compiler.transform import GraphBuilder, simplify
 
 MOST_BYTES = 1 << 40
 _MOST_DEPTH = 32
-
-Values = Sequence[Buffer | None]
 
 
 @dataclass
@@ -45,27 +45,18 @@ class Model:
     refusals: dict[Origin, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Site:
-    """A node that is being imported. `names` are for its results, and `bound` is the spec's limit for their sizes."""
+Structured = Callable[["Importer", Site], Sequence[Value]]
 
-    node: Node
-    inputs: Values
-    names: Sequence[str]
-    origins: tuple[Origin, ...]
-    bound: int | None
+STRUCTURED: dict[str, Structured] = {}
+"""Operators that hold subgraphs or handle sequences, and so cannot be defined by tensors alone."""
 
 
-class Skipped(Exception):
-    """The node depends on one that was refused."""
-
-
-STRUCTURED: dict[str, Callable[[Importer, Site], Sequence[Buffer]]] = {}
-"""Operators that hold subgraphs, and so cannot be defined by their operands alone."""
+def structured(op: str) -> Callable[[Structured], Structured]:
+    return lambda define: STRUCTURED.setdefault(op, define)
 
 
 class Importer:
-    """One scope of names. Without a `path`, it is the main graph or, if it has a `caller`, a function's body."""
+    """One scope of names. Within a function's body it has a `caller`, which answers for all its nodes."""
 
     def __init__(
         self,
@@ -80,8 +71,8 @@ class Importer:
     ) -> None:
         self.model, self.graph, self.opsets = model, graph, opsets
         self.prefix, self.path, self.caller = prefix, path, caller
-        self.values: ChainMap[str, Buffer | Unsupported | Skipped | None] = ChainMap()
-        self.known: Known = outer.known if outer and outer.graph is graph else Known(graph)
+        self.values: ChainMap[str, Value | Unsupported | Skipped] = ChainMap()
+        self.known: Known = outer.known.within(graph) if outer else Known(graph)
         self.depth: int = outer.depth + 1 if outer else 0
         if self.depth > _MOST_DEPTH:
             raise InvalidModel(f"Functions and subgraphs are nested over {_MOST_DEPTH} deep, or one calls itself.")
@@ -90,12 +81,17 @@ class Importer:
         """A name of the model as one that is unique in the module. A single `~` marks the compiler's own names."""
         return self.prefix + str(name).replace("~", "~~")
 
-    def run(self, body: onnx.GraphProto) -> list[Buffer]:
+    def apart(self) -> Importer:
+        """This scope with a builder of its own, for what is to become part of one call's definition."""
+        graph = GraphBuilder(self.graph)
+        inner = Importer(self.model, graph, self.opsets, outer=self, prefix=self.prefix, caller=self.caller)
+        inner.values, inner.path, inner.depth = self.values, self.path, self.depth
+        return inner
+
+    def run(self, body: onnx.GraphProto) -> list[Value]:
         """Imports a graph whose inputs are in `values`, and returns its outputs."""
-        weights = [(each.name, each) for each in body.initializer] + [
-            (s.values.name, s) for s in body.sparse_initializer
-        ]
-        for name, tensor in weights:
+        weights = {each.name: each for each in body.initializer} | {s.values.name: s for s in body.sparse_initializer}
+        for name, tensor in weights.items():
             if name not in self.values.maps[0]:
                 try:
                     self.values[name] = self.graph.constant(self.name(name), read_tensor(tensor, self.model.folder))
@@ -103,107 +99,130 @@ class Importer:
                     self.values[name] = Unsupported(f"in its input {name!r}, {error}")
         return self._run(body.node, [value.name for value in body.output])
 
-    def lookup(self, name: str) -> Buffer | None:
+    def run_subgraph(self, site: Site, attribute: str, arguments: Sequence[Value] = (), trip: str = "") -> list[Value]:
+        """Adds a subgraph's calls to this scope's builder. One that is added several times needs a `trip` each."""
+        body = site.subgraph(attribute)
+        if len(body.input) != len(arguments):
+            raise Malformed(f"its {attribute} must have {len(arguments)} inputs, but has {len(body.input)}")
+        path = inner_path(site.origins[0], attribute) if site.origins else None
+        prefix = f"{site.names[0]}~{attribute}{trip}~"
+        inner = Importer(self.model, self.graph, self.opsets, outer=self, prefix=prefix, path=path, caller=self.caller)
+        inner.values = self.values.new_child({value.name: given for value, given in zip(body.input, arguments)})
+        return inner.run(body)
+
+    def definition(self, params: Sequence[Buffer], results: Sequence[Buffer], label: str) -> Definition:
+        """What this scope's own builder has gathered. It takes `params`, and then what it reads from outside."""
+        outputs = [(f"{label}~result{position}", value) for position, value in enumerate(results)]
+        function = simplify(self.graph.finish("body", params, outputs), self.graph.fates)
+        constants = {x: data for x, data in function.constants.items() if not self.graph.inherits(x)}
+        outside = [x for x in function.consumers if x not in function.producers and x not in constants]
+        return replace(function, inputs=tuple(dict.fromkeys([*params, *outside])), constants=constants).expand()
+
+    def attributes(self, site: Site) -> dict[str, Any]:
+        plain = (each for each in site.node.attribute if not each.HasField("g"))
+        return {str(each.name): attribute_value(each, self.model.folder) for each in plain}
+
+    def value_of(self, site: Site, tensor: Buffer) -> Any:
+        """The numbers or sizes in a tensor that decides a shape."""
+        return self.known.value(tensor, site.names[0], site.origins, site.bound)
+
+    def add(self, call: Call, site: Site) -> tuple[Buffer, ...]:
+        for position, result in enumerate(call.results):
+            learnt = [size for size in result.shape if any(largest(var) >= OPEN for var in variables(size))]
+            if any(largest(size) >= OPEN // 64 for size in learnt):
+                raise Unbounded(position)
+        for buffer in (*call.results, *call.definition.buffers):
+            if buffer.type.max_bytes > MOST_BYTES:
+                raise LimitExceeded(
+                    f"{site}: it can need a tensor of shape {list(buffer.type.max_shape)}, and a tensor can take at "
+                    f"most {MOST_BYTES} bytes. Lower the largest sizes in `dims`, `shapes` or `bounds`."
+                )
+        return self.graph.add(call)
+
+    def _lookup(self, name: str) -> Value:
         value = self.values[name] if name else None
         if isinstance(value, Exception):
             raise value
         return value
 
-    def definition(self, params: Sequence[Buffer], results: Sequence[Buffer]) -> Definition:
-        """What this scope's own builder has gathered."""
-        outputs = [(f"{self.prefix}result{position}~copy", value) for position, value in enumerate(results)]
-        function = self.graph.finish("body", params, outputs)
-        return simplify(function, self.graph.fates).expand()
-
-    def add(self, call: Call, site: Site) -> tuple[Buffer, ...]:
-        for result in call.results:
-            learnt = [size for size in result.shape if any(largest(var) >= OPEN for var in variables(size))]
-            if any(largest(size) >= OPEN // 64 for size in learnt):
-                raise Unbounded
-            if result.type.max_bytes > MOST_BYTES:
-                raise LimitExceeded(
-                    f"{self._describe(site)}: its result can have shape {list(result.type.max_shape)}, and a tensor "
-                    f"can take at most {MOST_BYTES} bytes. Lower the largest sizes in `dims`, `shapes` or `bounds`."
-                )
-        return self.graph.add(call)
-
-    def _run(self, nodes: Sequence[Node], outputs: Sequence[str]) -> list[Buffer]:
+    def _run(self, nodes: Sequence[Node], outputs: Sequence[str]) -> list[Value]:
         for position in needed_in_order(nodes, outputs, self.values):
             node = nodes[position]
-            origins = () if self.caller else (self.model.origins[self.path, position],)
-            results: Sequence[Buffer | Skipped]
-            try:
-                results = self._node(node, origins, position)
-            except (Unsupported, Skipped) as error:
-                if self.caller:
-                    raise
-                if isinstance(error, Unsupported):
-                    self.model.refusals.update(dict.fromkeys(origins, str(error)))
-                results = [Skipped()] * len(node.output)
+            results: Sequence[Value | Skipped]
+            if self.caller:
+                results = self._inner_node(node, position, self.caller)
+            else:
+                results = self._own_node(node, self.model.origins[self.path, position])
             self.values.update({name: result for name, result in zip(node.output, results) if name})
-        found = [self.lookup(name) for name in outputs]
-        if None in found:
-            raise InvalidModel(f"The output {outputs[found.index(None)]!r} is an input that was left out.")
-        return list(filter(None, found))
+        return list(map(self._lookup, outputs))
 
-    def _node(self, node: Node, origins: tuple[Origin, ...], position: int) -> Sequence[Buffer]:
-        if reason := self._why_unknown(node):
-            raise Unsupported(reason)
-        inputs = [self.lookup(name) for name in node.input]
-        for name in captured(node):
-            self.lookup(name)
-        named = max((count for count, name in enumerate(node.output, 1) if name), default=1)
-        names = [self.name(name) or f"{self.prefix}~{position}.{n}" for n, name in enumerate(node.output[:named])]
-        bounds = [self.model.bounds[name] for name in node.output if name in self.model.bounds]
-        site = Site(node, inputs, names, origins, self.caller.bound if self.caller else min(bounds, default=None))
+    def _inner_node(self, node: Node, position: int, caller: Site) -> Sequence[Value]:
         try:
-            results = self._call(site)
-            if len(results) < len(names):
-                raise Malformed(f"it has {len(names)} outputs, but the operator gives {len(results)}")
-            return results
-        except Malformed as error:
-            if self.caller:
-                raise
-            types = ", ".join(str(operand.type) for operand in inputs if operand)
-            raise InvalidModel(f"{self._describe(site)}: {error}. Its inputs are {types or 'none'}.") from None
+            return self._call(self._site(node, position, (), [caller.bound] * len(node.output)))
+        except (Malformed, Unsupported) as error:
+            raise type(error)(f"at {qualified(node.domain, node.op_type)} in its body, {error}") from None
         except Unbounded:
-            if self.caller:
-                raise
-            name = next(filter(None, node.output))
+            raise Unbounded from None
+
+    def _own_node(self, node: Node, origin: Origin) -> Sequence[Value | Skipped]:
+        try:
+            site = self._site(node, origin.index, (origin,), list(map(self.model.bounds.get, node.output)))
+            return self._call(site)
+        except Unsupported as error:
+            self.model.refusals[origin] = str(error)
+        except Skipped:
+            pass
+        except Malformed as error:
+            types = ", ".join(str(operand.type) for operand in flattened(map(self._lookup, node.input)))
+            raise InvalidModel(f"{origin}: {error}. Its inputs are {types or 'none'}.") from None
+        except Unbounded as error:
+            name = next(filter(None, [*node.output[error.position :], *node.output]))
             raise UnboundDims(
-                f"{self._describe(site)}: the size of {name!r} depends on data. Give the largest that it can have, as "
+                f"{origin}: the size of {name!r} depends on data. Give the largest that it can have, as "
                 f'in "bounds": {{"{name}": 1000}}, or fix the inputs that decide it through `constants`.',
                 tensors=[name],
                 fix={"bounds": {name: 1000}},
             ) from None
+        self._refuse_unknown_within(node, origin)
+        return [Skipped()] * len(node.output)
+
+    def _refuse_unknown_within(self, node: Node, origin: Origin) -> None:
+        """Subgraphs that were not reached have no types, but their operators can still be told."""
+        for attribute, body in subgraphs(node):
+            for position, inner in enumerate(body.node):
+                place = self.model.origins[inner_path(origin, attribute), position]
+                if reason := self._why_unknown(inner):
+                    self.model.refusals.setdefault(place, reason)
+                self._refuse_unknown_within(inner, place)
 
     def _why_unknown(self, node: Node) -> str | None:
-        op, opset = qualified(node.domain, node.op_type), self.opsets.get("", 0)
-        if (op, node.overload) in self.model.functions:
-            return None
-        if op != node.op_type:
-            return None if op in OPERATORS else f"the domain {node.domain!r} has no such operator that is taken"
-        if not (schema := schema_of(op, opset)):
-            return f"ONNX has no such operator in opset {opset}"
-        if opset < FIRST_OPSET and schema.since_version != schema_of(op, FIRST_OPSET).since_version:  # type: ignore[union-attr]
-            return f"opset {opset} is older than {FIRST_OPSET}; upgrade the model with onnx.version_converter"
-        taken = op in OPERATORS or op in STRUCTURED or op == "Constant" or has_body(schema)
-        return None if taken else "the operator is not among those that GET /v1/ops lists"
+        is_local = (qualified(node.domain, node.op_type), node.overload) in self.model.functions
+        return None if is_local else why_unknown(node, self.opsets.get("", 0))
 
-    def _call(self, site: Site) -> Sequence[Buffer]:
+    def _site(self, node: Node, position: int, origins: tuple[Origin, ...], bounds: Sequence[int | None]) -> Site:
+        if reason := self._why_unknown(node):
+            raise Unsupported(reason)
+        named = max(count for count, name in enumerate(node.output, 1) if name)
+        names = [self.name(x) if x else f"{self.prefix}~{position}.{n}" for n, x in enumerate(node.output[:named])]
+        return Site(node, list(map(self._lookup, node.input)), names, origins, bounds)
+
+    def _call(self, site: Site) -> Sequence[Value]:
+        results = self._results(site)
+        if len(results) < len(site.names):
+            raise Malformed(f"it has {len(site.names)} outputs, but the operator gives {len(results)}")
+        return results
+
+    def _results(self, site: Site) -> Sequence[Value]:
         node = site.node
         op, opset = qualified(node.domain, node.op_type), self.opsets.get(qualified(node.domain, "").rstrip("."), 1)
         if op not in OPERATORS and (op, node.overload) in self.model.functions:
             return self._compose(site, self.model.functions[op, node.overload])
-        schema = schema_of(op, opset) if op == node.op_type else None
-        if schema and op != "Constant":
-            check_node(node, schema, opset, site.inputs)
+        if op == "Identity" and any(node.input) and not isinstance(site.arguments[0], Buffer):
+            return site.arguments
         if op in STRUCTURED:
             return STRUCTURED[op](self, site)
-        attributes = {str(each.name): attribute_value(each, self.model.folder) for each in node.attribute}
-        if op == "Constant":
-            self.graph.fates.update(dict.fromkeys(site.origins, Fate("folded", "It is a constant.")))
-            return [self.graph.constant(site.names[0], constant_value(attributes))]
+        if schema := schema_of(op, opset) if op == node.op_type else None:
+            check_node(node, schema, opset, site.inputs)
         if op not in OPERATORS:
             if not (schema and (body := function_body(node, schema, opset, site.inputs))):
                 raise Unsupported("ONNX does not spell it out for these types and attributes")
@@ -212,36 +231,35 @@ class Importer:
             OPERATORS[op],
             schema,
             site.inputs,
-            attributes,
+            self.attributes(site),
             {"opset": opset, "outputs": len(site.names), "dtypes": tuple(x and x.dtype for x in site.inputs)},
-            known=lambda value: self.known.value(value, site.names[0], site.origins, site.bound),
+            known=lambda value: self.value_of(site, value),
             constant=lambda name, data: self.graph.constant(f"{site.names[0]}~{name}", data),
         )
         call = make_call(op, operands, options, site.names, site.origins, bound=site.bound, traced=self.graph.traced)
         return self.add(call, site)
 
-    def _compose(self, site: Site, body: onnx.FunctionProto) -> Sequence[Buffer]:
-        """One call, whose definition is the body."""
-        node = site.node
+    def _compose(self, site: Site, body: onnx.FunctionProto) -> Sequence[Value]:
+        """One call, whose definition is the body. What is known of its results stays known outside it."""
+        node, label = site.node, site.names[0]
+        if len(node.input) > len(body.input):
+            raise Malformed(f"it has {len(node.input)} inputs, but the function takes {len(body.input)}")
         opsets = {**self.opsets, **opset_versions(body.opset_import)}
-        inner = Importer(
-            self.model, GraphBuilder(self.graph), opsets, outer=self, prefix=f"{site.names[0]}~", caller=site
-        )
-        inner.values.update(dict.fromkeys(body.input) | dict(zip(body.input, site.inputs)))
+        inner = Importer(self.model, GraphBuilder(self.graph), opsets, outer=self, prefix=f"{label}~f~", caller=site)
+        inner.values.update(dict.fromkeys(body.input) | dict(zip(body.input, site.arguments)))
         attributes = {attribute.name: attribute for attribute in (*body.attribute_proto, *node.attribute)}
-        wanted = [position for position, name in enumerate(node.output[: len(body.output)]) if name]
-        nodes = [with_attributes(each, attributes) for each in body.node]
-        results = inner._run(nodes, [body.output[position] for position in wanted])
-        definition = inner.definition(list(filter(None, site.inputs)), results)
-        options = {str(each.name): attribute_value(each, self.model.folder) for each in node.attribute}
-        op, names = qualified(node.domain, node.op_type), [site.names[position] for position in wanted]
-        call = replace(call_of(op, definition, site.inputs, options, names, site.origins), attrs={"composite": op})
-        found = dict(zip(wanted, self.add(call, site)))
-        return [found.get(position, found[wanted[0]]) for position in range(wanted[-1] + 1)]
-
-    def _describe(self, site: Site) -> str:
-        return str(site.origins[0]) if site.origins else f"{site.node.op_type} in a function"
+        wanted = [output if name else "" for output, name in zip(body.output, node.output)]
+        values = inner._run([with_attributes(each, attributes) for each in body.node], wanted)
+        if not (results := flattened(values)):
+            return values
+        definition = inner.definition(flattened(site.arguments), results, label)
+        op, names = qualified(node.domain, node.op_type), names_for(values, site.names)
+        call = call_of(op, definition, definition.params, self.attributes(site), names, site.origins)
+        added = self.add(call.with_attr("composite", op), site)
+        return regrouped((self.graph.adopt(y, inner.graph, source) for y, source in zip(added, results)), values)
 
 
-def opset_versions(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+@structured("Constant")
+def _constant(scope: Importer, site: Site) -> Sequence[Value]:
+    scope.graph.fates.update(dict.fromkeys(site.origins, Fate("folded", "It is a constant.")))
+    return [scope.graph.constant(site.names[0], constant_value(scope.attributes(site)))]

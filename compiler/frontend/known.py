@@ -1,5 +1,6 @@
 """The value of an input that decides a shape, such as Reshape's. Where it is data, the host reads it in each run."""
 
+from collections import ChainMap
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,8 @@ import numpy as np
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Const, Expr, cast, index, maximum, minimum
 from compiler.ir.graph import Origin
-from compiler.ir.sizes import Dim, Size
-from compiler.ir.tensor import Unsupported, compute, learn, trace
-from compiler.ops.registry import call_of
+from compiler.ir.sizes import Dim, Size, Term, largest
+from compiler.ir.tensor import Unsupported, compute, learn
 from compiler.transform import GraphBuilder
 from compiler.transform.symbolic import as_size, is_small, points
 
@@ -22,7 +22,13 @@ class Known:
 
     def __init__(self, graph: GraphBuilder) -> None:
         self._graph = graph
-        self._read: dict[Expr, Dim] = {}
+        self._read: ChainMap[Expr, Dim] = ChainMap()
+
+    def within(self, graph: GraphBuilder) -> "Known":
+        """What a subgraph reads may not have been read once it is over."""
+        inner = Known(graph)
+        inner._read = self._read if graph is self._graph else self._read.new_child()
+        return inner
 
     def value(self, tensor: Buffer, label: str, origins: tuple[Origin, ...], bound: int | None) -> Any:
         """Nested tuples of numbers and sizes. A number that is read must lie in `0..bound`, if there is a bound."""
@@ -32,8 +38,10 @@ class Known:
             raise Unsupported(f"{tensor.name!r} decides a shape, so it must be a constant; fix it through `constants`")
         values = np.empty(tensor.type.max_shape, object)
         for at, element in zip(points(tensor.shape), self._graph.elements(tensor)):
-            size = element.value if isinstance(element, Const) else as_size(element)
-            values[at] = self._learn(tensor, at, element, label, origins, bound) if size is None else size
+            size: Any = element.value if isinstance(element, Const) else as_size(element)
+            if size is None or (bound is not None and isinstance(size, Term) and largest(size) >= OPEN // 64):
+                size = self._learn(tensor, at, element, label, origins, bound)
+            values[at] = size
         return _nested(values.tolist())
 
     def _learn(
@@ -58,7 +66,7 @@ class Known:
             learn(minimum(maximum(whole, low), high) if bound is None else whole, dim)
             return compute([], lambda _: index(dim))
 
-        self._graph.add(call_of("ReadSize", trace(read, [tensor.type]), [tensor], {}, [f"{dim.name}~read"], origins))
+        self._graph.define("ReadSize", read, [tensor], f"{dim.name}~read", origins)
         return dim
 
 

@@ -7,9 +7,11 @@ import onnx
 
 from compiler.errors import InvalidModel, InvalidSpec, UnsupportedOps, did_you_mean
 from compiler.frontend.files import read_model, require_external_data
-from compiler.frontend.importer import Importer, Model, Skipped, opset_versions
+from compiler.frontend.importer import Importer, Model
 from compiler.frontend.inputs import bind_inputs
 from compiler.frontend.nodes import all_origins, qualified
+from compiler.frontend.schemas import opset_versions
+from compiler.frontend.site import Skipped, Value
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Module, Origin
 from compiler.ir.tensor import Unsupported
@@ -51,13 +53,20 @@ def import_model(path: Path, spec: Spec) -> Module:
     except Unsupported as error:
         raise UnsupportedOps(f"An output cannot be compiled: {error}.", nodes=[]) from None
 
-    outputs = {str(value.name): result for value, result in zip(proto.graph.output, results)}
+    outputs = {str(value.name): _tensor(value.name, result) for value, result in zip(proto.graph.output, results)}
     main = graph.finish("main", params, [(f"{importer.name(name)}~copy", value) for name, value in outputs.items()])
     ports = tuple(Port(name, value.type) for name, value in outputs.items())
     learnt = tuple(dim for call in main.calls for dim in call.definition.learns)
     signature = Signature(inputs.ports, ports, inputs.dims, learnt)
     fates = dict.fromkeys(origins, UNUSED) | graph.fates
     return Module(signature, main, origins, fates, attrs={"fixed_inputs": inputs.constants})
+
+
+def _tensor(name: str, value: Value) -> Buffer:
+    if not isinstance(value, Buffer):
+        kind = "an empty optional" if value is None else "a sequence"
+        raise UnsupportedOps(f"The output {name!r} is {kind}, and a library gives only tensors.", nodes=[])
+    return value
 
 
 def _refusal(refusals: dict[Origin, str]) -> UnsupportedOps:

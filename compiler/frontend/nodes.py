@@ -16,7 +16,7 @@ def qualified(domain: str, op: str) -> str:
     return str(op) if domain in ("", "ai.onnx") else f"{domain}.{op}"
 
 
-def captured(node: Node) -> list[str]:
+def _captured(node: Node) -> list[str]:
     """The values of enclosing graphs that the node's subgraphs read."""
     names: dict[str, None] = {}
     for _, graph in subgraphs(node):
@@ -41,7 +41,7 @@ def needed_in_order(nodes: Sequence[Node], outputs: Iterable[str], defined: Cont
         return [producers[name] for name in names if name in producers]
 
     before: dict[int, list[int]] = {}
-    pending = sources(list(outputs), "An output of the graph")
+    pending = sources(list(filter(None, outputs)), "An output of the graph")
     while pending:
         if (position := pending.pop()) not in before:
             node = nodes[position]
@@ -83,7 +83,7 @@ def inner_path(origin: Origin, attribute: str) -> str:
 
 
 def _reads(node: Node) -> list[str]:
-    return [*filter(None, node.input), *captured(node)]
+    return [*filter(None, node.input), *_captured(node)]
 
 
 def _own_scope(node: Node) -> str:

@@ -7,16 +7,39 @@ import onnx
 from onnx.defs import OpSchema
 
 from compiler.frontend.files import subgraphs
+from compiler.frontend.nodes import qualified
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
 from compiler.ir.sizes import Size
 from compiler.ir.tensor import Malformed
+from compiler.ops.registry import FIRST_OPSET, OPERATORS, STRUCTURAL, has_body
+
+
+def opset_versions(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
 
 
 @cache
 def schema_of(op: str, opset: int) -> OpSchema | None:
     """Only the default domain has schemas here."""
     return onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
+
+
+def why_unknown(node: onnx.NodeProto, opset: int) -> str | None:
+    """Why the node's operator is not taken, whatever its inputs. `opset` is that of the default domain."""
+    op = qualified(node.domain, node.op_type)
+    if op != node.op_type or "." in op:
+        return (
+            None
+            if node.domain and op in OPERATORS
+            else f"the domain {node.domain!r} has no such operator that is taken"
+        )
+    if not (schema := schema_of(op, opset)):
+        return f"ONNX has no such operator in opset {opset}"
+    if (first := schema_of(op, FIRST_OPSET)) and schema.since_version < first.since_version:
+        return f"opset {opset} is older than {FIRST_OPSET}; upgrade the model with onnx.version_converter"
+    taken = op in OPERATORS or op in STRUCTURAL or has_body(schema)
+    return None if taken else "the operator is not among those that GET /v1/ops lists"
 
 
 def formal_input(schema: OpSchema, position: int) -> OpSchema.FormalParameter:

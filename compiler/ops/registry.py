@@ -46,11 +46,16 @@ D = TypeVar("D", bound=Define)
 
 @dataclass(frozen=True)
 class Operator:
-    """One that only `moves_data` sees float16 as it is. Any other computes it in float32, and rounds its results."""
+    """One that only `moves_data` sees float16 as it is. Any other computes it in float32, and rounds its results.
+
+    A `random` one may draw numbers. Whether a given call does, which for Dropout depends on its mode, is told by
+    `call.definition.is_random`.
+    """
 
     name: str
     define: Define
     moves_data: bool
+    random: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -75,12 +80,12 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(name: str, *, moves_data: bool = False) -> Callable[[D], D]:
+def operator(name: str, *, moves_data: bool = False, random: bool = False) -> Callable[[D], D]:
     """Registers a definition. Outside the default domain, the name begins with the domain and a dot."""
 
     def register(define: D) -> D:
         assert name not in OPERATORS, f"{name} is defined twice"
-        OPERATORS[name] = Operator(name, define, moves_data)
+        OPERATORS[name] = Operator(name, define, moves_data, random)
         return define
 
     return register

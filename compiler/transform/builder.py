@@ -17,7 +17,8 @@ from compiler.ir.expr import Buffer, Const, Expr, Load, const
 from compiler.ir.graph import Call, Fate, Function, Origin
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import Definition, all_steps
-from compiler.ops import make_call
+from compiler.ir.tensor import trace
+from compiler.ops.registry import Define, call_of, make_call
 from compiler.transform.dead_code import remove_dead_code
 from compiler.transform.symbolic import Elements, evaluate_symbolically, is_small, points
 
@@ -30,7 +31,7 @@ class GraphBuilder:
     """A builder with an `outer` one is for a function's body or a subgraph. It knows what the outer one knows."""
 
     def __init__(self, outer: GraphBuilder | None = None) -> None:
-        self.fates: dict[Origin, Fate] = outer.fates if outer else {}
+        self.fates: dict[Origin, Fate] = {}
         self.traced: dict[Any, Definition] = outer.traced if outer else {}
         self.constants: ChainMap[Buffer, Array] = outer.constants.new_child() if outer else ChainMap()
         self._formulas: ChainMap[Buffer, Elements] = outer._formulas.new_child() if outer else ChainMap()
@@ -46,6 +47,18 @@ class GraphBuilder:
         self.constants[buffer] = data
         return buffer
 
+    def inherits(self, constant: Buffer) -> bool:
+        return constant in self.constants.parents
+
+    def adopt(self, value: Buffer, inner: GraphBuilder, source: Buffer) -> Buffer:
+        """Takes over what an inner builder knows of `source`, which is `value` here. Returns what stands for it."""
+        if value not in self.constants and source in inner.constants:
+            return self.constant(f"{value.name}~fixed", inner.constants[source])
+        if value not in self.constants and source in inner._formulas:
+            known = zip(points(value.shape), inner._formulas[source])
+            self._formulas[value] = tuple(value[at] if isinstance(each, Load) else each for at, each in known)
+        return value
+
     def elements(self, buffer: Buffer) -> Elements:
         """What is known of each element of a small tensor: a formula, or else a load."""
         return self._formulas.get(buffer) or tuple(
@@ -58,6 +71,12 @@ class GraphBuilder:
     ) -> Buffer:
         """Adds a call of an operator, and returns its first result."""
         return self.add(make_call(op, operands, options, [name], origins, traced=self.traced))[0]
+
+    def define(
+        self, op: str, define: Define, operands: Sequence[Buffer], name: str, origins: tuple[Origin, ...] = ()
+    ) -> tuple[Buffer, ...]:
+        """Adds a call that no operator stands for, with `define` traced as its definition."""
+        return self.add(call_of(op, trace(define, [x.type for x in operands]), operands, {}, [name], origins))
 
     def add(self, call: Call) -> tuple[Buffer, ...]:
         """The values that stand for the call's results."""
@@ -86,7 +105,7 @@ class GraphBuilder:
             else:
                 self._calls.append(make_call("Identity", [value], {}, [label]))
                 results.extend(self._calls[-1].results)
-        function = Function(name, tuple(inputs), tuple(results), tuple(self._calls), self.constants.maps[0])
+        function = Function(name, tuple(inputs), tuple(results), tuple(self._calls), self.constants)
         return remove_dead_code(function, self.fates)
 
     def _settle(self, call: Call, fate: Fate, values: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
@@ -101,7 +120,9 @@ class GraphBuilder:
     def _fold(self, call: Call) -> list[Array] | None:
         """A call that would fault is left to do so in a run, which may never reach it."""
         definition = call.definition
-        if definition.dims or not all(operand in self.constants for operand in call.reads):
+        if definition.dims.difference(definition.learns) or not all(
+            operand in self.constants for operand in call.reads
+        ):
             return None
         held = sum(operand.type.max_bytes for operand in call.reads)
         stages = (step.compute for step in all_steps(definition.steps) if isinstance(step, LoopFunction))

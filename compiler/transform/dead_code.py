@@ -20,5 +20,6 @@ def remove_dead_code(function: Function, fates: dict[Origin, Fate]) -> Function:
             kept.append(call)
             needed.update(call.reads)
             dims.update(call.definition.dims)
-    constants = {buffer: data for buffer, data in function.constants.items() if buffer in needed}
-    return replace(function, calls=tuple(reversed(kept)), constants=constants)
+    calls = tuple(reversed(kept))
+    constants = {x: function.constants[x] for call in calls for x in call.reads if x in function.constants}
+    return replace(function, calls=calls, constants=constants)

@@ -25,6 +25,7 @@ from compiler.ir.expr import (
     Reduce,
     Select,
     apply,
+    const,
 )
 from compiler.ir.graph import Call
 from compiler.ir.loops import Compute, LoopFunction
@@ -59,6 +60,8 @@ def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | No
             values = (rewriter.expr(substitute(node.body, dict(zip(node.axes, at)))) for at in places)
             return reduce(lambda a, b: apply(node.op, a, b), values)
         if isinstance(node, Load) and isinstance(at := node.offset, int) and 0 <= at < sizes.largest(node.buffer.size):
+            if node.buffer in definition.constants:
+                return const(definition.constants[node.buffer].flat[at], node.dtype)
             known = inner[node.buffer][at] if node.buffer in inner else element(node.buffer, at)
             return node if known is None else known
         return node
