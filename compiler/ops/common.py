@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DTYPE_OF_CODE, DType
-from compiler.ir.expr import Buffer, Expr, below, guard, same
+from compiler.ir.expr import Buffer, Expr, Operand, below, guard, same, select
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import Malformed, Unsupported, compute, require
 
 T = TypeVar("T")
+
+FLOATS = tuple(dtype for dtype in DType if dtype.is_float)
 
 
 def show(shape: Iterable[object]) -> str:
@@ -64,6 +66,11 @@ def scalar(x: Buffer) -> Expr:
     return x[[0] * x.rank]
 
 
+def scalar_or(x: Buffer | None, default: Expr) -> Expr:
+    """An optional operand's one value. Exporters sometimes give an empty tensor for one that they leave out."""
+    return scalar(x) if x and x.size != 0 else default
+
+
 def replaced(items: Sequence[T], position: int, *new: T) -> tuple[T, ...]:
     """The items, with none, one or several in the place of one."""
     return (*items[:position], *new, *items[position + 1 :])
@@ -78,6 +85,22 @@ def require_shape(x: Buffer, shape: Sequence[Size], what: str) -> None:
     require(x.rank == len(shape), message)
     for have, want in zip(x.shape, shape):
         require(same(have, want), message)
+
+
+def require_dtype(what: str, allowed: Sequence[DType], *operands: Buffer | None) -> None:
+    """For operators outside ONNX's own domain, whose types no schema has checked."""
+    for x in filter(None, operands):
+        require(x.dtype in allowed, f"{what} must be {' or '.join(allowed)}, but one is {x.dtype}")
+
+
+def working_type(dtype: DType) -> DType:
+    """The floats that values of this type are computed in."""
+    return DType.FLOAT64 if dtype == DType.FLOAT64 else DType.FLOAT32
+
+
+def clamped(value: Expr, low: Operand, high: Operand) -> Expr:
+    """Even NaN lands in the range, at its low end, so the result can safely become an integer."""
+    return select(value > low, select(value < high, value, high), low)
 
 
 def broadcast_shape(*shapes: Sequence[Size]) -> Shape:

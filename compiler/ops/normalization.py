@@ -2,13 +2,26 @@
 
 from collections.abc import Sequence
 
-from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, apply, cast
-from compiler.ir.sizes import Shape
-from compiler.ir.tensor import Unsupported, compute, converted, require
-from compiler.ops.common import axis_of, broadcast, dtype_of, elementwise, require_broadcasts_to, require_shape
+from compiler.ir.expr import Buffer, Expr, apply, cast, equal, guard, same, select
+from compiler.ir.guards import inside
+from compiler.ir.sizes import Shape, Size
+from compiler.ir.tensor import Unsupported, compute, converted, reduce, require
+from compiler.ops.common import (
+    axes_of,
+    axis_of,
+    broadcast,
+    dtype_of,
+    elementwise,
+    one_of,
+    replaced,
+    require_broadcasts_to,
+    require_shape,
+    show,
+    working_type,
+)
 from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
+from compiler.ops.shaping import reshaped
 
 
 def softmax_over(x: Buffer, axes: Sequence[int]) -> Buffer:
@@ -54,7 +67,7 @@ def layer_normalization(
     x: Buffer, scale: Buffer, bias: Buffer | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Buffer, Buffer, Buffer]:
     """The statistics have the stash type, whatever the operand's."""
-    wide = DType.FLOAT64 if x.dtype == DType.FLOAT64 else DType.FLOAT32
+    wide = working_type(x.dtype)
     data = converted(x, wide)
     mean, variance = moments(data, range(axis_of(axis, x.rank), x.rank))
     inverse = elementwise(lambda v: inverse_deviation(v, epsilon), variance)
@@ -66,6 +79,101 @@ def layer_normalization(
         return cast(y + cast(broadcast(bias, i), wide) if bias else y, x.dtype)
 
     return compute(x.shape, element), converted(mean, dtype_of(stash_type)), converted(inverse, dtype_of(stash_type))
+
+
+def rms_normalized(x: Buffer, scale: Buffer, axis: int, epsilon: float) -> tuple[Buffer, Buffer]:
+    """The result, which has the scale's type, and the inverse of the root mean square."""
+    require_broadcasts_to(scale, x.shape, "the scale")
+    data = converted(x, working_type(x.dtype))
+    squares = mean_over(x.shape, range(axis_of(axis, x.rank), x.rank), lambda i: data[i] * data[i])
+    inverse = elementwise(lambda square: inverse_deviation(square, epsilon), squares)
+
+    def element(i: Shape) -> Expr:
+        return cast(data[i] * broadcast(inverse, i) * cast(broadcast(scale, i), data.dtype), scale.dtype)
+
+    return compute(x.shape, element), inverse
+
+
+@operator("RMSNormalization", moves_data=True)
+def rms_normalization(
+    x: Buffer, scale: Buffer, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Buffer:
+    return rms_normalized(x, scale, axis, epsilon)[0]
+
+
+def _require_channels(x: Buffer) -> None:
+    require(x.rank >= 2, f"the operand needs a batch and a channel axis, but has shape {show(x.shape)}")
+
+
+def _standardised(x: Buffer, axes: Sequence[int], epsilon: float) -> Buffer:
+    mean, variance = moments(x, axes)
+    inverse = elementwise(lambda v: inverse_deviation(v, epsilon), variance)
+    return elementwise(lambda value, shift, factor: (value - shift) * factor, x, mean, inverse)
+
+
+def _affine(x: Buffer, scale: Buffer, bias: Buffer) -> Buffer:
+    """With a scale and a bias for each place along axis 1."""
+    for operand in (scale, bias):
+        require_shape(operand, x.shape[1:2], "each of the scale and the bias")
+    return compute(x.shape, lambda i: x[i] * scale[i[1]] + bias[i[1]])
+
+
+@operator("InstanceNormalization")
+def instance_normalization(x: Buffer, scale: Buffer, bias: Buffer, *, epsilon: float = 1e-5) -> Buffer:
+    _require_channels(x)
+    return _affine(_standardised(x, range(2, x.rank), epsilon), scale, bias)
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    x: Buffer, scale: Buffer, bias: Buffer, *, opset: int, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Buffer:
+    """Before opset 21, the scale and the bias were those of a group, and not of a channel."""
+    _require_channels(x)
+    channels = x.shape[1]
+    require(num_groups > 0, f"num_groups is {num_groups}; it must be positive")
+    require(same(channels % num_groups, 0), f"{channels} channels do not divide into {num_groups} groups")
+    groups = reshaped(x, replaced(x.shape, 1, num_groups, channels // num_groups))
+    y = _standardised(groups, range(2, groups.rank), epsilon)
+    return _affine(reshaped(y, x.shape), scale, bias) if opset >= 21 else reshaped(_affine(y, scale, bias), x.shape)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Buffer, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Buffer:
+    """Here `epsilon` is added to the deviation, and not to the variance."""
+    mean, variance = moments(x, axes_of(axes or range(x.rank), x.rank))
+    deviation = elementwise(lambda v: apply("sqrt", v) + epsilon, variance)
+    return elementwise(lambda value, shift, divisor: (value - shift) / divisor, x, mean, deviation)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Buffer, *, axis: int = -1, p: int = 2) -> Buffer:
+    along = [axis_of(axis, x.rank)]
+    if one_of("p", p, [1, 2]) == 1:
+        norm = reduced("add", x.shape, along, lambda i: abs(x[i]))
+    else:
+        norm = reduced("add", x.shape, along, lambda i: x[i] * x[i], lambda total: apply("sqrt", total))
+    return elementwise(lambda value, length: select(equal(length, 0), 0, value / length), x, norm)
+
+
+@operator("LRN")
+def local_response_normalization(
+    x: Buffer, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Buffer:
+    """An even window has its odd channel after the centre."""
+    _require_channels(x)
+    require(size > 0, f"size is {size}; it must be positive")
+
+    def square(i: Shape, channel: Size) -> Expr:
+        return guard(inside([channel], x.shape[1:2]), apply("pow", x[replaced(i, 1, channel)], 2), 0)
+
+    totals = compute(x.shape, lambda i: reduce("add", [size], lambda k: square(i, i[1] + k[0] - (size - 1) // 2)))
+    return elementwise(lambda value, total: value * _inverse_power(bias + alpha / size * total, beta), x, totals)
+
+
+def _inverse_power(base: Expr, exponent: float) -> Expr:
+    """Nearly every model keeps the default exponent, for which square roots do."""
+    return 1 / apply("sqrt", base * apply("sqrt", base)) if exponent == 0.75 else apply("pow", base, -exponent)
 
 
 @operator("BatchNormalization", moves_data=True)
@@ -81,19 +189,33 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Buffer:
-    """Each channel has its statistics. Without `spatial`, which opset 9 dropped, each element of a sample has."""
-    if training_mode or outputs > 1:
-        raise Unsupported("it is in training mode; export the model for inference")
-    require(x.rank >= 2, f"the operand needs a batch and a channel axis, but has rank {x.rank}")
-    last = 2 if spatial else x.rank
+) -> list[Buffer]:
+    """Each channel has its statistics. Without `spatial`, which opset 9 dropped, each element of a sample has.
+
+    In `training_mode` those of the batch are used, and the given ones come back moved toward them.
+    """
+    if outputs > 1 and not training_mode:
+        raise Unsupported("it gives the statistics that training saves; export the model for inference")
+    require(x.rank > 0, "the operand cannot be a scalar")
+    wide = working_type(x.dtype)
+    data = converted(x if x.rank > 1 else reshaped(x, [x.size, 1]), wide)
+    last = 2 if spatial else data.rank
     for operand in (scale, bias, mean, var):
-        require_shape(operand, x.shape[1:last], "each of scale, bias, mean and variance")
-    wide = DType.FLOAT64 if x.dtype == DType.FLOAT64 else DType.FLOAT32
+        require_shape(operand, data.shape[1:last], "each of scale, bias, mean and variance")
+
+    def moved(old: Buffer, new: Buffer) -> Buffer:
+        return elementwise(lambda a, b: cast(cast(a, wide) * momentum + b * (1 - momentum), old.dtype), old, new)
+
+    running: list[Buffer] = []
+    if training_mode:
+        current = [reshaped(moment, mean.shape) for moment in moments(data, [0, *range(last, data.rank)])]
+        running = list(map(moved, (mean, var), current))
+        mean, var = current
     factor = elementwise(lambda s, v: cast(s, wide) * inverse_deviation(cast(v, wide), epsilon), scale, var)
 
     def element(i: Shape) -> Expr:
-        c = i[1:last]
-        return cast((cast(x[i], wide) - cast(mean[c], wide)) * factor[c] + cast(bias[c], wide), x.dtype)
+        at = i if x.rank > 1 else (*i, 0)
+        c = at[1:last]
+        return cast((data[at] - cast(mean[c], wide)) * factor[c] + cast(bias[c], wide), x.dtype)
 
-    return compute(x.shape, element)
+    return [compute(x.shape, element), *running]

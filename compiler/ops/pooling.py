@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, apply, equal, guard, index, select
-from compiler.ir.guards import inside
-from compiler.ir.offsets import flatten
+from compiler.ir.guards import checked_index, inside
+from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Shape, Size, product
-from compiler.ir.tensor import compute, reduce, require
-from compiler.ops.common import elementwise
+from compiler.ir.tensor import compute, declare, procedure, reduce, require
+from compiler.ops.common import elementwise, listed, require_shape, show
 from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
-from compiler.ops.window import Window, read, sliding
+from compiler.ops.window import Window, per_axis, read, sliding
 
 
 def _pooled(x: Buffer, window: Window, element: Callable[[Shape, Shape], Expr]) -> Buffer:
@@ -75,8 +75,10 @@ def average_pool(
     strides: Sequence[int] | None = None,
 ) -> Buffer:
     """The divisor never counts what `ceil_mode` lets a window hang over the padding."""
-    window = sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return averaged(x, sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode), count_include_pad)
 
+
+def averaged(x: Buffer, window: Window, count_include_pad: int) -> Buffer:
     def taps_inside(axis: int, start: Size) -> Size:
         low, high = (-window.before[axis], window.after[axis]) if count_include_pad else (0, 0)
         gap, end = window.dilations[axis], x.shape[2 + axis] + high
@@ -128,3 +130,30 @@ def global_lp_pool(x: Buffer, *, p: int = 2) -> Buffer:
     require(p > 0, f"p is {p}; it must be positive")
     axes = range(2, x.rank)
     return reduced("add", x.shape, axes, lambda i: apply("pow", abs(x[i]), p), lambda total: apply("pow", total, 1 / p))
+
+
+@operator("MaxUnpool", moves_data=True)
+def max_unpool(
+    x: Buffer,
+    offsets: Buffer,
+    *,
+    kernel_shape: Sequence[int],
+    output_shape: Sequence[Size] = (),
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Buffer:
+    """The offsets count through the whole result. Where two are equal, the later element wins."""
+    rank = len(kernel_shape)
+    require(x.rank == rank + 2, f"a window of shape {show(kernel_shape)} does not fit an operand of {show(x.shape)}")
+    require_shape(offsets, x.shape, "the indices")
+    pads, strides = per_axis("pads", pads, 2 * rank, 0), per_axis("strides", strides, rank, 1)
+    spans = zip(x.shape[2:], strides, per_axis("kernel_shape", kernel_shape, rank, 1), pads, pads[rank:])
+    inferred = [*x.shape[:2], *((extent - 1) * stride + taps - low - high for extent, stride, taps, low, high in spans)]
+    y = declare(x.dtype, listed(output_shape) or inferred)
+    require(y.rank == x.rank, f"output_shape {show(y.shape)} must have {x.rank} entries")
+    with procedure(y) as b:
+        with b.loops("i", y.shape) as i:
+            b.store(y[i], 0)
+        with b.loops("i", x.shape) as i:
+            b.store(y[unflatten(checked_index(offsets[i], y.size), y.shape)], x[i])
+    return y

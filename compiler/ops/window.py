@@ -1,14 +1,15 @@
 """The sliding window that convolutions and pools share. Its axes are those after the batch and the channel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Expr, guard, non_negative
+from compiler.ir.expr import Buffer, Expr, Operand, guard, non_negative
 from compiler.ir.guards import inside
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, require
 from compiler.ops.common import one_of, show
+from compiler.ops.shaping import transpose
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -31,15 +32,17 @@ class Window:
     def position(self, at: Sequence[Size], tap: Sequence[Size]) -> Shape:
         return tuple(p - pad for p, pad in zip(self.padded_position(at, tap), self.before))
 
-    def padded(self, x: Buffer) -> Buffer:
-        """The operand with its border of zeros."""
+    def padded(self, x: Buffer, fill: Operand = 0) -> Buffer:
+        """The operand with its border."""
         if all(pad == 0 for pad in self.before + self.after):
             return x
         shape = [extent + low + high for extent, low, high in zip(x.shape[2:], self.before, self.after)]
-        return compute([*x.shape[:2], *shape], lambda i: read(x, i[:2], [p - q for p, q in zip(i[2:], self.before)], 0))
+        return compute(
+            [*x.shape[:2], *shape], lambda i: read(x, i[:2], [p - q for p, q in zip(i[2:], self.before)], fill)
+        )
 
 
-def read(x: Buffer, outer: Sequence[Size], position: Sequence[Size], outside: float) -> Expr:
+def read(x: Buffer, outer: Sequence[Size], position: Sequence[Size], outside: Operand) -> Expr:
     return guard(inside(position, x.shape[2:]), x[(*outer, *position)], outside)
 
 
@@ -87,3 +90,10 @@ def sliding(
         axes.append((low, high, count))
     before, after, output = zip(*axes)
     return Window(tuple(kernel), strides, dilations, before, after, output)
+
+
+def channels_first(define: Callable[[Buffer], Buffer], x: Buffer) -> Buffer:
+    """Applies a definition to an operand whose channels are its last axis, as they then are in the result."""
+    require(x.rank > 2, f"an image needs at least 3 axes, but has shape {show(x.shape)}")
+    y = define(transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)]))
+    return transpose(y, perm=[0, *range(2, y.rank), 1])

@@ -1,0 +1,133 @@
+"""Between real numbers and the integers that stand for them: `real = (integer - zero) * scale`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Expr, apply, cast, const, equal, select
+from compiler.ir.sizes import Shape, ceil_divide
+from compiler.ir.tensor import compute, require
+from compiler.ops.common import (
+    FLOATS,
+    axis_of,
+    clamped,
+    dtype_of,
+    replaced,
+    require_dtype,
+    require_shape,
+    scalar,
+    working_type,
+)
+from compiler.ops.reductions import reduced
+from compiler.ops.registry import operator
+
+BYTES = DType.UINT8, DType.INT8
+_STEPS = (*BYTES, DType.UINT16, DType.INT16)
+
+
+def saturated(steps: Expr, zero: Expr) -> Expr:
+    """`steps` from the zero point, rounded half to even, and held within its type. NaN becomes the lowest value."""
+    dtype = zero.dtype
+    return cast(clamped(apply("rint", steps) + cast(zero, steps.dtype), dtype.lowest, dtype.highest), dtype)
+
+
+def centred(value: Expr, zero: Expr | None) -> Expr:
+    """The exact number of steps from the zero point."""
+    return cast(value, DType.INT32) if zero is None else cast(value, DType.INT32) - cast(zero, DType.INT32)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One scale and zero point for a whole tensor."""
+
+    scale: Expr
+    zero: Expr
+
+    def real(self, value: Expr) -> Expr:
+        return cast(centred(value, self.zero), DType.FLOAT32) * self.scale
+
+    def nearest(self, real: Expr) -> Expr:
+        return saturated(real / self.scale, self.zero)
+
+
+def grid_of(scale: Buffer, zero: Buffer | None, dtype: DType) -> Grid:
+    """For a tensor of that type."""
+    require(dtype in BYTES, f"a quantised tensor must be uint8 or int8, but one is {dtype}")
+    require_dtype("the scales", FLOATS, scale)
+    require_dtype("a tensor and its zero point", [dtype], zero)
+    return Grid(cast(scalar(scale), DType.FLOAT32), scalar(zero) if zero else const(0, dtype))
+
+
+def _parameter(values: Buffer, x: Buffer, axis: int, block_size: int, what: str) -> Callable[[Shape], Expr]:
+    """The scale or zero point for each element: one in all, one for each place along the axis, or one for a block."""
+    if values.size == 1 and (values.rank <= 1 or block_size == 0):
+        return lambda _: scalar(values)
+    along = axis_of(axis, x.rank)
+    require(block_size >= 0, f"block_size is {block_size}; it cannot be negative")
+    if block_size == 0:
+        require_shape(values, [x.shape[along]], f"along axis {axis}, {what}")
+        return lambda i: values[i[along]]
+    blocks = replaced(x.shape, along, ceil_divide(x.shape[along], block_size))
+    require_shape(values, blocks, f"for blocks of {block_size}, {what}")
+    return lambda i: values[replaced(i, along, i[along] // block_size)]
+
+
+@operator("QuantizeLinear", moves_data=True)
+@operator("com.microsoft.QuantizeLinear", moves_data=True)
+def quantize_linear(
+    x: Buffer,
+    scale: Buffer,
+    zero: Buffer | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Buffer:
+    """As in onnxruntime, it divides in float32 unless `precision` says otherwise. `saturate` is for 8-bit floats."""
+    dtype = dtype_of(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
+    require(dtype in _STEPS, f"the result must be an integer of 8 or 16 bits, but would be {dtype}")
+    require_dtype("the result and its zero point", [dtype], zero)
+    exact = dtype_of(precision) if precision else DType.FLOAT32
+    require(exact.is_float, f"precision must be a type of floats, but is {exact}")
+    scale_at = _parameter(scale, x, axis, block_size, "the scale")
+    zero_at = _parameter(zero, x, axis, block_size, "the zero point") if zero else lambda _: const(0, dtype)
+
+    def rounded(value: Expr) -> Expr:
+        return cast(cast(value, exact), working_type(exact))
+
+    return compute(x.shape, lambda i: saturated(rounded(rounded(x[i]) / rounded(scale_at(i))), zero_at(i)))
+
+
+@operator("DequantizeLinear", moves_data=True)
+@operator("com.microsoft.DequantizeLinear", moves_data=True)
+def dequantize_linear(
+    x: Buffer, scale: Buffer, zero: Buffer | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Buffer:
+    require_dtype("the operand", [*_STEPS, DType.INT32], x)
+    require_dtype("the operand and its zero point", [x.dtype], zero)
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    require(dtype.is_float, f"the result must be a float, but would be {dtype}")
+    scale_at = _parameter(scale, x, axis, block_size, "the scale")
+    zero_at = zero and _parameter(zero, x, axis, block_size, "the zero point")
+
+    def element(i: Shape) -> Expr:
+        steps = cast(centred(x[i], zero_at(i) if zero_at else None), DType.FLOAT32)
+        return cast(steps * cast(scale_at(i), DType.FLOAT32), dtype)
+
+    return compute(x.shape, element)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Buffer) -> tuple[Buffer, Buffer, Buffer]:
+    """The 256 steps span the operand's values and 0. If those are all 0, the scale is 1."""
+
+    def extreme(op: str) -> Expr:
+        rows = reduced(op, x.shape, range(x.rank)[-1:], lambda i: x[i])  # Threads can share these.
+        return apply(op, scalar(reduced(op, rows.shape, range(x.rank), lambda i: rows[i])), 0)
+
+    low, high = extreme("min"), extreme("max")
+    scale = compute([], lambda _: select(equal(low, high), 1, (high - low) / 255))
+    zero = compute([], lambda _: saturated(-low / scalar(scale), const(0, DType.UINT8)))
+    return quantize_linear(x, scale, zero), scale, zero
