@@ -61,6 +61,10 @@ def single(values: Sequence[T] | T) -> T:
     return values[0]
 
 
+def single_size(values: Sequence[Size] | Size) -> Size:
+    return single(listed(values))
+
+
 def scalar(x: Buffer) -> Expr:
     require(x.size == 1, f"one value is needed, but the operand has shape {show(x.shape)}")
     return x[[0] * x.rank]

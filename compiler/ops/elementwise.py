@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import FALSE, Buffer, Expr, apply, cast, const, equal, maximum, minimum, select
-from compiler.ir.tensor import converted
+from compiler.ir.tensor import Unsupported, converted, require
 from compiler.ops.common import dtype_of, elementwise, one_of, scalar
 from compiler.ops.registry import operator
 
@@ -14,6 +14,10 @@ from compiler.ops.registry import operator
 def pointwise(name: str, function: Callable[..., Expr]) -> None:
     """Defines an operator that has no attributes by its value at one element."""
     operator(name)(lambda *operands: elementwise(function, *operands))
+
+
+def is_nan(x: Expr) -> Expr:
+    return ~equal(x, x) if x.dtype.is_float else FALSE
 
 
 def _rounding(op: str) -> Callable[[Expr], Expr]:
@@ -24,7 +28,7 @@ def _through_float(op: str) -> Callable[[Expr], Expr]:
     return lambda x: apply(op, x) if x.dtype.is_float else cast(apply(op, cast(x, DType.FLOAT64)), x.dtype)
 
 
-for _name in ("Exp", "Log", "Sqrt", "Erf", "Tanh", "Sin", "Cos", "Tan", "Sinh", "Cosh"):
+for _name in ("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Tanh", "Sin", "Cos", "Tan", "Sinh", "Cosh"):
     pointwise(_name, _through_float(_name.lower()))
 for _name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"):
     pointwise(_name, _through_float(_name.lower()))
@@ -41,7 +45,7 @@ pointwise("Sign", lambda x: select(x > 0, const(1, x.dtype), select(x < 0, -cons
 pointwise("Greater", lambda a, b: a > b)
 pointwise("GreaterOrEqual", lambda a, b: a >= b)
 pointwise("LessOrEqual", lambda a, b: a <= b)
-pointwise("IsNaN", lambda x: ~equal(x, x))
+pointwise("IsNaN", is_nan)
 pointwise("Where", select)
 pointwise("Max", lambda *xs: reduce(maximum, xs))
 pointwise("Min", lambda *xs: reduce(minimum, xs))
@@ -51,9 +55,21 @@ pointwise("Mean", lambda *xs: reduce(Expr.__add__, xs) / len(xs))
 
 @operator("Pow", moves_data=True)
 def power(x: Buffer, y: Buffer) -> Buffer:
-    """The exponent may have another type than the base. Integer powers go through float64, as in onnxruntime."""
+    """The exponent may have another type than the base."""
+    if x.dtype.is_integer and y.dtype.is_integer:
+        return elementwise(_integer_power, x, y)
     wide = DType.FLOAT32 if x.dtype.is_float and DType.FLOAT64 not in (x.dtype, y.dtype) else DType.FLOAT64
     return elementwise(lambda a, b: cast(apply("pow", cast(a, wide), cast(b, wide)), x.dtype), x, y)
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Expr:
+    """Exact, by repeated squaring. Only the powers of 1 and -1 are whole and in range for exponents outside 0..63."""
+    powers, square = [], base
+    for bit in range(6):
+        powers.append(select(equal(exponent & (1 << bit), 0), 1, square))
+        square = square * square
+    beyond = select(equal(abs(base), 1), powers[0], 0)
+    return select((exponent >= 0) & (exponent < 64), reduce(Expr.__mul__, powers), beyond)
 
 
 @operator("Mod")
@@ -102,3 +118,12 @@ def cast_to(x: Buffer, *, to: int, saturate: int = 1, round_mode: str = "up") ->
 @operator("CastLike", moves_data=True)
 def cast_like(x: Buffer, like: Buffer, *, saturate: int = 1, round_mode: str = "up") -> Buffer:
     return converted(x, like.dtype)
+
+
+@operator("BitCast", moves_data=True)
+def bit_cast(x: Buffer, *, to: int) -> Buffer:
+    dtype = dtype_of(to)
+    require(dtype.bytes == x.dtype.bytes, f"both types must have one width, but are {x.dtype} and {dtype}")
+    if dtype != x.dtype and (dtype.is_float or x.dtype.is_float):
+        raise Unsupported(f"bits can be reinterpreted only between integers, but the types are {x.dtype} and {dtype}")
+    return converted(x, dtype)

@@ -1,13 +1,15 @@
 """Operators that pick elements out of a tensor: by ranges, or by indices that are data."""
 
+import math
 from collections.abc import Sequence
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Expr, non_negative
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Expr, cast, check, equal, index, non_negative, select, trusted_index
 from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, require
-from compiler.ops.common import axes_of, axis_of, fixed, listed, replaced, require_equal, show
+from compiler.ops.common import axes_of, axis_of, fixed, listed, replaced, require_equal, require_shape, show, single
 from compiler.ops.registry import operator
 
 
@@ -91,3 +93,39 @@ def gather_nd(data: Buffer, indices: Buffer, *, batch_dims: int = 0) -> Buffer:
         return data[(*which[:batch_dims], *found, *rest)]
 
     return compute([*outer, *data.shape[batch_dims + depth :]], element)
+
+
+@operator("ReverseSequence", moves_data=True)
+def reverse_sequence(x: Buffer, lengths: Buffer, *, batch_axis: int = 1, time_axis: int = 0) -> Buffer:
+    message = f"batch_axis and time_axis must be 0 and 1 in either order, but are {batch_axis} and {time_axis}"
+    require({batch_axis, time_axis} == {0, 1}, message)
+    require(x.rank >= 2, f"the operand must have at least two axes, but has shape {show(x.shape)}")
+    require_shape(lengths, [x.shape[batch_axis]], "the lengths")
+    duration = x.shape[time_axis]
+
+    def element(i: Shape) -> Expr:
+        given, time = lengths[i[batch_axis]], index(i[time_axis])
+        length = check((given >= 0) & (given <= duration), given, "a sequence's length is out of bounds")
+        return x[replaced(i, time_axis, trusted_index(select(time < length, length - 1 - time, time), duration))]
+
+    return compute(x.shape, element)
+
+
+@operator("OneHot", moves_data=True)
+def one_hot(
+    indices: Buffer, values: Buffer, *, opset: int, depth: Sequence[Size | float] | Size | float, axis: int = -1
+) -> Buffer:
+    """An index outside the depth turns nothing on. Since opset 11, a negative one counts from the end."""
+    require_shape(values, [2], "the values")
+    along = axis_of(axis, indices.rank + 1)
+    given: Size | float = single(depth)
+    require(not isinstance(given, float) or math.isfinite(given), f"depth must be finite, but is {given}")
+    classes = int(given) if isinstance(given, float) else given
+
+    def element(i: Shape) -> Expr:
+        chosen = cast(indices[replaced(i, along)], DType.INT64)
+        if opset >= 11 and indices.dtype.is_signed:
+            chosen = select(chosen < 0, chosen + classes, chosen)
+        return select(equal(chosen, i[along]), values[1], values[0])
+
+    return compute([*indices.shape[:along], classes, *indices.shape[along:]], element)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 
 from compiler.ir import tensor
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, apply, as_expr, cast, equal, select
+from compiler.ir.expr import Buffer, Expr, apply, as_expr, below, cast, equal, index, same, select
+from compiler.ir.offsets import flatten
 from compiler.ir.sizes import Shape, Size, greatest, product
-from compiler.ir.tensor import compute, converted
-from compiler.ops.common import axes_of, broadcast, elementwise
+from compiler.ir.tensor import compute, converted, require
+from compiler.ops.common import axes_of, axis_of, broadcast, elementwise, replaced, show
+from compiler.ops.elementwise import is_nan
 from compiler.ops.registry import operator
 from compiler.ops.shaping import reshaped
 
@@ -88,3 +90,34 @@ _reduction("ReduceL2", _then("sqrt", _simple("add", lambda x: x * x)))
 _reduction("ReduceLogSum", _then("log", _simple("add")))
 _reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
 _reduction("ReduceMean", _mean)
+
+
+def position_among(shape: Shape, axes: Sequence[int], i: Shape) -> Size:
+    return flatten([i[axis] for axis in axes], [shape[axis] for axis in axes])
+
+
+def position_of(op: str, x: Buffer, axes: Sequence[int], *, last: bool = False) -> Buffer:
+    """Where the `max` or `min` over some axes first lies, in row-major order. As in numpy, NaN beats any number."""
+    best = reduced(op, x.shape, axes, lambda i: x[i])
+    nowhere = -1 if last else product(x.shape[axis] for axis in axes)
+
+    def candidate(i: Shape) -> Expr:
+        is_best = equal(x[i], broadcast(best, i)) | is_nan(x[i])
+        return select(is_best, index(position_among(x.shape, axes, i)), nowhere)
+
+    return reduced("max" if last else "min", x.shape, axes, candidate)
+
+
+def _argument(name: str, op: str) -> None:
+    @operator(name)
+    def define(data: Buffer, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Buffer:
+        along = axis_of(axis, data.rank)
+        others = replaced(data.shape, along)
+        message = f"axis {axis} needs an element to choose, but the shape is {show(data.shape)}"
+        require(below(0, data.shape[along]) | same(product(others), 0), message)
+        kept = position_of(op, data, [along], last=bool(select_last_index))
+        return kept if keepdims else reshaped(kept, others)
+
+
+_argument("ArgMax", "max")
+_argument("ArgMin", "min")
