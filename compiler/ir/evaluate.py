@@ -65,7 +65,7 @@ class _Machine:
                     self.memory[compute.output] = self._compute(compute)
                 case LoopFunction():
                     for output in step.outputs:
-                        self.memory[output] = np.zeros(math.prod(self.shape(output)), output.dtype.numpy)
+                        self.memory[output] = self._writable(output)
                     self._execute(step.body)
                 case steps.Require(value, message) if not self._scalar(value):
                     raise Fault(message)
@@ -114,6 +114,12 @@ class _Machine:
 
     def _new(self, buffer: Buffer) -> Array:
         return np.zeros(math.prod(buffer.type.max_shape), buffer.dtype.numpy)
+
+    def _writable(self, buffer: Buffer) -> Array:
+        """Plain loops may write only a part of a buffer. The rest stays, unless the buffer's size has changed."""
+        size = math.prod(self.shape(buffer))
+        kept = self.memory.get(buffer)
+        return kept.flatten() if kept is not None and kept.size == size else np.zeros(size, buffer.dtype.numpy)
 
     def _scalar(self, value: Expr) -> Any:
         return np.asarray(_Grid(self, {}).value(value))[()]
