@@ -112,15 +112,10 @@ def reverse_sequence(x: Buffer, lengths: Buffer, *, batch_axis: int = 1, time_ax
 
 
 @operator("OneHot", moves_data=True)
-def one_hot(
-    indices: Buffer, values: Buffer, *, opset: int, depth: Sequence[Size | float] | Size | float, axis: int = -1
-) -> Buffer:
+def one_hot(indices: Buffer, values: Buffer, *, opset: int, depth: Sequence[Size | float], axis: int = -1) -> Buffer:
     """An index outside the depth turns nothing on. Since opset 11, a negative one counts from the end."""
     require_shape(values, [2], "the values")
-    along = axis_of(axis, indices.rank + 1)
-    given: Size | float = single(depth)
-    require(not isinstance(given, float) or math.isfinite(given), f"depth must be finite, but is {given}")
-    classes = int(given) if isinstance(given, float) else given
+    along, classes = axis_of(axis, indices.rank + 1), _truncated(single(depth))
 
     def element(i: Shape) -> Expr:
         chosen = cast(indices[replaced(i, along)], DType.INT64)
@@ -129,3 +124,8 @@ def one_hot(
         return select(equal(chosen, i[along]), values[1], values[0])
 
     return compute([*indices.shape[:along], classes, *indices.shape[along:]], element)
+
+
+def _truncated(depth: Size | float) -> Size:
+    require(not isinstance(depth, float) or math.isfinite(depth), f"depth must be finite, but is {depth}")
+    return int(depth) if isinstance(depth, float) else depth

@@ -1,7 +1,7 @@
 """Counting n-grams of token ids."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 
@@ -38,12 +38,12 @@ def tf_idf(
     columns, longest, extent = max(ngram_indexes) + 1, len(pool[-1]), x.shape[-1]
     if sorted(ngram_indexes) != list(range(len(pool))):
         raise Unsupported(f"ngram_indexes must give each of {columns} columns one n-gram, but there are {len(pool)}")
-    require(len(weights) in (0, columns), f"there are {len(weights)} weights for {columns} columns")
+    require(len(weights) in (0, len(pool)), f"there are {len(weights)} weights for {len(pool)} n-grams")
 
-    grams = [gram for _, gram in sorted(zip(ngram_indexes, pool))]
+    _, grams, scales = zip(*sorted(zip(ngram_indexes, pool, weights if weights and mode != "TF" else repeat(1))))
     tokens = table(np.array([[*gram, *[0] * (longest - len(gram))] for gram in grams], np.int64))
     lengths = table(np.array([len(gram) * (min_gram_length <= len(gram) <= max_gram_length) for gram in grams]))
-    factors = table(np.array(weights if weights and mode != "TF" else [1] * columns, np.float32))
+    factors = table(np.array(scales, np.float32))
 
     def occurs(i: Shape, k: Shape) -> Expr:
         (*row, column), (skip, start) = i, k
