@@ -112,10 +112,10 @@ def reverse_sequence(x: Buffer, lengths: Buffer, *, batch_axis: int = 1, time_ax
 
 
 @operator("OneHot", moves_data=True)
-def one_hot(indices: Buffer, values: Buffer, *, opset: int, depth: Sequence[Size | float], axis: int = -1) -> Buffer:
+def one_hot(indices: Buffer, values: Buffer, *, opset: int, depth: Size | float, axis: int = -1) -> Buffer:
     """An index outside the depth turns nothing on. Since opset 11, a negative one counts from the end."""
     require_shape(values, [2], "the values")
-    along, classes = axis_of(axis, indices.rank + 1), _truncated(single(depth))
+    along, classes = axis_of(axis, indices.rank + 1), _class_count(depth)
 
     def element(i: Shape) -> Expr:
         chosen = cast(indices[replaced(i, along)], DType.INT64)
@@ -126,6 +126,8 @@ def one_hot(indices: Buffer, values: Buffer, *, opset: int, depth: Sequence[Size
     return compute([*indices.shape[:along], classes, *indices.shape[along:]], element)
 
 
-def _truncated(depth: Size | float) -> Size:
-    require(not isinstance(depth, float) or math.isfinite(depth), f"depth must be finite, but is {depth}")
-    return int(depth) if isinstance(depth, float) else depth
+def _class_count(depth: Size | float) -> Size:
+    """A depth may be a float, which is rounded toward zero."""
+    count = single(depth)
+    require(not isinstance(count, float) or math.isfinite(count), f"depth must be finite, but is {count}")
+    return int(count) if isinstance(count, float) else count

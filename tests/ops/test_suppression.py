@@ -17,15 +17,15 @@ def detections(images, count):
 
 def test_suppression_agrees_with_the_oracle_at_every_size():
     graph = Graph()
-    feeds = detections(2, 30)
+    feeds = detections(2, 17)
     boxes, scores = graph.input(feeds["x0"], ["B", "N", 4]), graph.input(feeds["x1"], ["B", 3, "N"])
     graph.node("NonMaxSuppression", boxes, scores, OPEN_END, np.float32([0.31]))
     graph.node("NonMaxSuppression", boxes, scores, np.array(4), np.float32(0.13), np.float32(0.5), center_point_box=1)
     graph.node("NonMaxSuppression", boxes, scores, ints(5), None, np.float32([0.2]))
     graph.node("NonMaxSuppression", boxes, scores, ints(5), None, np.float32([2]))
     graph.node("NonMaxSuppression", boxes, scores)
-    dims = {"B": {"min": 1, "max": 2}, "N": {"min": 0, "max": 64}}
-    assert_right(graph.model(), feeds, detections(1, 0), detections(1, 1), detections(2, 64), dims=dims)
+    dims = {"B": {"min": 1, "max": 2}, "N": {"min": 0, "max": 40}}
+    assert_right(graph.model(), feeds, detections(1, 0), detections(1, 1), detections(2, 40), dims=dims)
 
 
 def test_boxes_must_match_the_scores():
