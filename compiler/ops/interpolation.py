@@ -92,7 +92,8 @@ def taps_at(
 
     def weight(i: Shape) -> Expr:
         coordinate = coordinates[i[:-1]]
-        return kernel.weight(abs(coordinate - tap_position(coordinate, kernel, i[-1])))
+        fraction = coordinate - apply("floor", coordinate)  # Far out, the taps' positions would all round to one.
+        return kernel.weight(abs(fraction - (i[-1] + 1 - kernel.reach)))
 
     shape = [*coordinates.shape, 2 * kernel.reach]
     return Taps(compute(shape, place), compute(shape, weight), extent, zeros)

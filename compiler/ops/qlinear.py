@@ -89,7 +89,7 @@ def qlinear_softmax(
     zero: Buffer | None = None,
     *,
     opset: int,
-    axis: int | None = None,
+    axis: int = -1,
 ) -> Buffer:
     """Here `opset` is an attribute, which names the Softmax that is meant. A probability of 1 is a whole step."""
     out = grid_of(scale, zero, x.dtype)

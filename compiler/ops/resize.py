@@ -83,7 +83,7 @@ class _Axis:
     @property
     def repeats(self) -> int | None:
         """The scale, if it is a whole number."""
-        times = self.new // self.old
+        times = self.new // self.old if self.old != 0 else None
         return times if isinstance(times, int) and times * self.old == self.new and times > 0 else None
 
 

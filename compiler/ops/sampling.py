@@ -23,8 +23,8 @@ def affine_grid(theta: Buffer, *, size: Sequence[Size], align_corners: int = 0) 
     require_shape(theta, [batch, rank, rank + 1], "theta")
 
     def centre(at: Size, extent: Size) -> Expr:
-        if align_corners:
-            return as_expr(2 * at, theta.dtype) / greatest(extent - 1, 1) - 1
+        if align_corners:  # ONNX leaves open where a lone pixel lies. onnxruntime puts it at the far corner.
+            return 1 - as_expr(2 * (extent - 1 - at), theta.dtype) / greatest(extent - 1, 1)
         return as_expr(2 * at + 1, theta.dtype) / extent - 1
 
     def element(i: Shape) -> Expr:

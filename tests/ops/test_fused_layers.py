@@ -1,0 +1,72 @@
+from itertools import product
+
+import numpy as np
+
+from compiler.errors import InvalidModel
+from tests.support.expecting import assert_faults, assert_refused
+from tests.support.graphs import Graph, normal
+from tests.support.quantised import codes, scales
+from tests.support.ranges import assert_right_at
+from tests.support.running import assert_right
+
+GAMMA, BETA, BIAS = (normal(8, seed=seed) for seed in range(3))
+WORDS = np.int32([[3, 0, 8, 5], [1, 1, 7, 2]])
+MASK = np.int32([[1, 1, 1, 0], [1, 0, 0, 0]])
+
+
+def test_activations_and_skipped_normalisations():
+    graph = Graph()
+    x, skip = (graph.input(3 * normal(2, 5, 8, seed=seed), ["B", "T", 8]) for seed in range(2))
+    for op in ("Gelu", "FastGelu", "QuickGelu"):
+        graph.node(f"com.microsoft.{op}", x)
+    for op in ("BiasGelu", "FastGelu"):
+        graph.node(f"com.microsoft.{op}", x, BIAS)
+    graph.node("com.microsoft.QuickGelu", x, alpha=1.0)
+    graph.node("com.microsoft.SkipLayerNormalization", x, skip, GAMMA, BETA, BIAS, epsilon=0.1, outputs=4)
+    graph.node("com.microsoft.SkipLayerNormalization", x, graph.input(normal(5, 8), ["T", 8]), GAMMA)
+    graph.node("com.microsoft.SkipSimplifiedLayerNormalization", x, skip, GAMMA, BIAS, outputs=4)
+    assert_right_at(graph, {"B": [1, 2], "T": [1, 5]})
+
+
+def test_every_transposition_of_a_fused_product():
+    graph = Graph()
+
+    def stored(rows, columns, swap, batch):
+        rows, columns = (columns, rows) if swap else (rows, columns)
+        return graph.input(normal(*([rows, 2, 3] if batch else [2, 3, rows]), columns))
+
+    for a, b, (batch_a, batch_b) in product([0, 1], [0, 1], [(0, 0), (1, 0), (1, 1)]):
+        flags = {"transA": a, "transB": b, "transBatchA": batch_a, "transBatchB": batch_b}
+        graph.node("com.microsoft.FusedMatMul", stored(4, 5, a, batch_a), stored(5, 6, b, batch_b), alpha=0.5, **flags)
+    assert_right(graph.model(), graph.feeds)
+
+
+def test_embeddings():
+    graph = Graph()
+    words, segments, mask = (graph.input(ids, ["B", "T"]) for ids in (WORDS, WORDS % 2, MASK))
+    shapes = [(9, 8), (6, 8), (2, 8), (8,), (8,)]
+    tables = [normal(*shape) for shape in shapes]
+    graph.node("com.microsoft.EmbedLayerNormalization", words, segments, *tables, mask, outputs=3)
+    positions = graph.input(np.int32([5, 0, 2, 2]), [1, "T"])
+    graph.node(
+        "com.microsoft.EmbedLayerNormalization", words, None, *tables[:2], None, GAMMA, BETA, None, positions, outputs=2
+    )
+    tables = [codes(np.uint8, *shape, seed=seed) for seed, shape in enumerate(shapes)]
+    grids = [scales(seed=seed) for seed in range(5)] + [codes(np.uint8, seed=seed) for seed in range(5)]
+    graph.node("com.microsoft.QEmbedLayerNormalization", words, segments, *tables, mask, *grids, outputs=2)
+    assert_right_at(graph, {"B": [1, 2], "T": [1, 4]})
+
+
+def test_ids_and_lengths_beyond_the_tables_end_the_run():
+    graph = Graph()
+    words = graph.input(WORDS, [2, "T"])
+    graph.node("com.microsoft.EmbedLayerNormalization", words, None, normal(9, 8), normal(6, 8), None, GAMMA, BETA)
+    faults = [("out of bounds", {words: WORDS + 1}), ("more than the 6 positions", {words: np.tile(WORDS, 2)})]
+    assert_faults(graph, *faults, dims={"T": {"min": 1, "max": 8}})
+
+
+def test_refusals():
+    x = [normal(2, 8)]
+    assert_refused(InvalidModel, r"bias must have shape \[8\]", "com.microsoft.BiasGelu", x, BIAS[:4])
+    assert_refused(InvalidModel, "but one is int32", "com.microsoft.Gelu", [WORDS])
+    assert_refused(InvalidModel, "but one is float64", "com.microsoft.FusedMatMul", x, normal(8, 2, dtype=np.float64))
