@@ -1,0 +1,1 @@
+"""From the stages that define a region to scheduled kernels. `backends/native` puts the passes in order."""

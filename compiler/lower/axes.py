@@ -1,0 +1,109 @@
+"""Gives each stage the fewest axes over which its offsets are linear.
+
+Once layouts are chosen, a buffer's shape has no meaning left, so buffers become flat. An axis that an index divides
+is split, and neighbours that every index treats as one are merged:
+
+    y[i, j] = x[j // 32, i, j % 32]      becomes      y[64 i0 + 32 i1 + i2] = x[4096 i1 + 32 i0 + i2]
+    y[i, j, k] = x[i, j, k] + b[k]       becomes      y[64 i0 + i1] = x[64 i0 + i1] + b[i1]
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from compiler.ir import sizes
+from compiler.ir.expr import Buffer, Expr, Load, Reduce
+from compiler.ir.loops import Compute
+from compiler.ir.offsets import unflatten
+from compiler.ir.sizes import Axis, Div, Mod, Size, Var
+from compiler.ir.traverse import on_loads, replace, substitute, walk
+from compiler.lower.segments import Segment
+
+Axes = tuple[Axis, ...]
+
+
+def normalise_axes(segment: Segment) -> Segment:
+    flattening = on_loads(lambda load: Buffer(load.buffer.name, load.dtype, (load.buffer.size,))[load.offset])
+    stages = (stage.rewritten(flattening) for stage in segment.stages)
+    return segment.of([stage.computing(normalised(stage.compute)) if stage.compute else stage for stage in stages])
+
+
+def normalised(compute: Compute) -> Compute:
+    compute = _numbered(compute)
+    while better := _split(compute) or _merged(compute):
+        compute = _numbered(better)
+    return compute
+
+
+def value_at_offset(compute: Compute, offset: Size) -> Expr:
+    """The element of a stage's result at a row-major offset."""
+    return compute.at(unflatten(offset, compute.shape))
+
+
+def _summed(compute: Compute) -> Axes:
+    return compute.all_axes[len(compute.axes) :]
+
+
+def _regrouped(compute: Compute, old: Axes, new: Axes, values: Mapping[Var, Size]) -> Compute:
+    """The same work, with a run of axes of the result or of the reduction replaced by another."""
+
+    def swapped(axes: Axes) -> Axes:
+        start = axes.index(old[0])
+        return axes[:start] + new + axes[start + len(old) :]
+
+    if old == new:
+        return compute
+    if old[0] in compute.axes:
+        return compute.over(swapped(compute.axes), values)
+    total = compute.reduction
+    assert total is not None
+    body = substitute(total.body, values)
+    changed = Reduce(total.op, axes, body) if (axes := swapped(total.axes)) else body
+    return Compute(compute.target, compute.axes, replace(compute.value, total, changed))
+
+
+def _numbered(compute: Compute) -> Compute:
+    """Drops the axes of one step, and names the rest by position, so that equal stages are equal objects."""
+
+    def renamed(compute: Compute, axes: Axes, letter: str) -> Compute:
+        longer = [axis for axis in axes if axis.extent != 1]
+        new = tuple(Axis(f"{letter}{position}", axis.extent) for position, axis in enumerate(longer))
+        return _regrouped(compute, axes, new, {**dict.fromkeys(axes, 0), **dict(zip(longer, new))})
+
+    compute = renamed(compute, compute.axes, "i")
+    return renamed(compute, _summed(compute), "k")
+
+
+def _divisions(compute: Compute) -> Iterator[Div | Mod]:
+    for node in walk(compute.value):
+        for size in [node.offset] if isinstance(node, Load) else node.parts[1]:
+            yield from (atom for atom in sizes.atoms(size) if isinstance(atom, Div | Mod))
+
+
+def _split(compute: Compute) -> Compute | None:
+    def count(candidate: Compute) -> int:
+        return len({atom for atom in _divisions(candidate) if not atom.variables.isdisjoint(candidate.all_axes)})
+
+    for division in dict.fromkeys(_divisions(compute)):
+        for axis in compute.all_axes:
+            step = sizes.stride(division.left, axis)
+            if step is None or sizes.bounds(step)[0] < 0 or step == 0:
+                continue
+            period = division.right // step
+            if period in (0, 1, axis.extent) or axis.extent // period * period != axis.extent:
+                continue
+            high, low = Axis("high", axis.extent // period), Axis("low", period)
+            candidate = _regrouped(compute, (axis,), (high, low), {axis: high * period + low})
+            if count(candidate) < count(compute):
+                return candidate
+    return None
+
+
+def _merged(compute: Compute) -> Compute | None:
+    """A merge is right if splitting it again gives back what there was."""
+    for outer, inner in [*pairwise(compute.axes), *pairwise(_summed(compute))]:
+        both = Axis("both", outer.extent * inner.extent)
+        candidate = _regrouped(compute, (outer, inner), (both,), {outer: 0, inner: both})
+        if both in candidate.all_axes:
+            if _regrouped(candidate, (both,), (outer, inner), {both: outer * inner.extent + inner}) == compute:
+                return candidate
+    return None

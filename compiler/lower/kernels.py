@@ -1,0 +1,60 @@
+"""Turns fused stages into launches. Stages that differ only in their buffers share one kernel, scheduled once."""
+
+import hashlib
+from dataclasses import replace
+from itertools import count
+
+from compiler.ir.expr import Buffer
+from compiler.ir.graph import origins_of
+from compiler.ir.loops import Block, LoopFunction
+from compiler.ir.printer import show
+from compiler.ir.steps import Launch, Steps
+from compiler.ir.traverse import renaming
+from compiler.ir.verify import verify
+from compiler.lower.constants import Constants
+from compiler.lower.schedule import Scheduled, schedule
+from compiler.lower.segments import Segment
+from compiler.lower.work import flops, traffic
+from compiler.target import Target
+
+_MOST_OPS_IN_NAME = 4
+_VIEW_OPS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+
+
+class KernelMaker:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._made: dict[tuple[tuple[Buffer, ...], Block], Scheduled] = {}
+
+    def launches(self, segment: Segment) -> Steps:
+        return tuple(self._launch(stage, segment.constants) for stage in segment.stages)
+
+    def _launch(self, stage: LoopFunction, constants: Constants) -> Launch:
+        params = _parameters(stage, constants)
+        plain = replace(stage.rewritten(renaming(params)), name=_name(stage))
+        key = plain.outputs, plain.body
+        if key not in self._made:
+            plain = plain.with_attr("flops", flops(plain.body)).with_attr("bytes", traffic(plain))
+            self._made[key] = schedule(plain, self._target, {params[x] for x in stage.inputs if x in constants})
+            verify(self._made[key].kernel, after="schedule")
+        kernel, packings = self._made[key]
+
+        args = {param: buffer for buffer, param in params.items()}
+        for packing in packings:
+            packed, recipe = packing.outputs[0], packing.rewritten(renaming(args))
+            digest = hashlib.sha256(show(recipe).encode()).hexdigest()[:16]
+            args[packed] = Buffer(f"packed~{digest}", packed.dtype, packed.shape)
+            constants.derive(packing.rewritten(renaming(args)))
+        return Launch(kernel, tuple(args[param] for param in kernel.params), attrs={"origins": origins_of(stage)})
+
+
+def _parameters(stage: LoopFunction, constants: Constants) -> dict[Buffer, Buffer]:
+    """Operands become x0, x1 and so on, constants w0, and results y0."""
+    numbers = {letter: count() for letter in "xwy"}
+    letters = {x: "y" if x in stage.outputs else "w" if x in constants else "x" for x in stage.params}
+    return {x: Buffer(f"{letter}{next(numbers[letter])}", x.dtype, x.shape) for x, letter in letters.items()}
+
+
+def _name(stage: LoopFunction) -> str:
+    ops = dict.fromkeys(origin.op.lower() for origin in origins_of(stage) if origin.op not in _VIEW_OPS)
+    return "_".join(list(ops)[:_MOST_OPS_IN_NAME]) or "copy"

@@ -1,0 +1,82 @@
+"""Classifies a stage by its index expressions, never by the operator that it came from."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from compiler.ir import sizes
+from compiler.ir.expr import Apply, Expr, Guard, Load
+from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.offsets import flatten
+from compiler.ir.traverse import find
+from compiler.lower.segments import Segment
+
+
+class OpPattern(StrEnum):
+    """From the easiest to fuse to the hardest."""
+
+    ELEMENTWISE = "elementwise"
+    BROADCAST = "broadcast"
+    INJECTIVE = "injective"
+    REDUCTION = "reduction"
+    OUT_FUSABLE = "out_fusable"
+    OPAQUE = "opaque"
+
+
+def pattern_of(stage: LoopFunction) -> OpPattern:
+    return OpPattern(stage.attrs["op_pattern"])
+
+
+def hardest(stages: Iterable[LoopFunction]) -> OpPattern:
+    return max(map(pattern_of, stages), key=list(OpPattern).index)
+
+
+def annotate_op_patterns(segment: Segment) -> Segment:
+    """A stage that has the attribute already keeps it."""
+    return segment.of([s if "op_pattern" in s.attrs else s.with_attr("op_pattern", infer(s)) for s in segment.stages])
+
+
+def infer(stage: LoopFunction) -> OpPattern:
+    compute = stage.compute
+    if compute is None:
+        return OpPattern.OPAQUE
+    if compute.reduction is not None:
+        return OpPattern.OUT_FUSABLE if _reuses_factor(compute) or _has_window(compute) else OpPattern.REDUCTION
+    loads = find(compute.value, Load)
+    if find(compute.value, Guard) or not all(_is_ordered_subset(load, compute) for load in loads):
+        return OpPattern.INJECTIVE
+    return OpPattern.ELEMENTWISE if any(is_aligned(load, compute) for load in loads) else OpPattern.BROADCAST
+
+
+def is_aligned(load: Load, compute: Compute) -> bool:
+    """Whether the load reads a whole buffer, each element where the result's own lies."""
+    return load.offset == compute.target.offset and load.buffer.size == compute.output.size
+
+
+def factors(compute: Compute) -> tuple[Expr, Expr] | None:
+    """The two factors of a multiply-accumulate."""
+    total = compute.reduction
+    if total is not None and total.op == "add" and isinstance(total.body, Apply) and total.body.op == "mul":
+        left, right = total.body.args
+        return left, right
+    return None
+
+
+def _is_ordered_subset(load: Load, compute: Compute) -> bool:
+    used = [axis for axis in compute.axes if axis in load.variables]
+    shape = [axis.extent for axis in used]
+    return load.offset == flatten(used, shape) and load.buffer.size == sizes.product(shape)
+
+
+def _reuses_factor(compute: Compute) -> bool:
+    """Whether it multiplies two tensors along the reduction, and an element of one serves several results."""
+    pair, summed = factors(compute), compute.all_axes[len(compute.axes) :]
+    if pair is None or any(factor.variables.isdisjoint(summed) for factor in pair):
+        return False
+    return any(axis.extent != 1 and axis not in factor.variables for factor in pair for axis in compute.axes)
+
+
+def _has_window(compute: Compute) -> bool:
+    """Whether one index moves with both the result and the reduction."""
+    summed = compute.all_axes[len(compute.axes) :]
+    moved_by = [sizes.variables(index) for load in find(compute.value, Load) for index in load.indices]
+    return any(not used.isdisjoint(compute.axes) and not used.isdisjoint(summed) for used in moved_by)

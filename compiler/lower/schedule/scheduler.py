@@ -1,0 +1,49 @@
+"""The builder that schedules write with."""
+
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
+
+from compiler.ir import sizes
+from compiler.ir.builder import Builder
+from compiler.ir.expr import Buffer, Expr, Load
+from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.sizes import Axis, Dim, Size, Var
+from compiler.ir.traverse import find
+from compiler.target import Target
+
+_FEWEST_LANES = 4
+
+
+class Scheduler(Builder):
+    """It knows the target and which operands are constant, and collects the packings and intrinsics that are used."""
+
+    def __init__(self, target: Target, constants: Set[Buffer]) -> None:
+        super().__init__()
+        self.target = target
+        self.packings: list[LoopFunction] = []
+        self.intrinsics: dict[str, None] = {}
+        self._constants = constants
+
+    def lanes(self, extent: Size) -> int:
+        """How many elements of a loop are taken at once: a register of float32, or fewer if the loop is shorter."""
+        fitting = 1 << max(sizes.largest(extent), 1).bit_length() - 1
+        lanes = min(self.target.vector_bytes // 4, fitting)
+        return lanes if lanes >= _FEWEST_LANES else 1
+
+    def is_constant(self, value: Expr) -> bool:
+        """Whether it can be tabulated over its axes at compile time."""
+        known = all(load.buffer in self._constants for load in find(value, Load))
+        return known and all(isinstance(var, Axis) and isinstance(var.extent, int) for var in value.variables)
+
+    def pack(self, axes: Sequence[Axis], value: Expr) -> Buffer:
+        """A new constant: the value at every point of the axes."""
+        assert not any(isinstance(var, Dim) for var in value.variables)
+        packed = Buffer(self.fresh("packed"), value.dtype, tuple(axis.extent for axis in axes))
+        self.packings.append(LoopFunction("pack", (packed,), (Compute(packed[axes], tuple(axes), value),)))
+        return packed
+
+    @contextmanager
+    def over(self, axes: Sequence[Axis], name: str) -> Iterator[dict[Var, Size]]:
+        """A nest of loops, and the variable that stands for each of the axes in it."""
+        with self.loops(name, [axis.extent for axis in axes]) as indices:
+            yield dict(zip(axes, indices))

@@ -1,0 +1,105 @@
+"""Cuts a region's steps into segments: runs of stages that can be rewritten like a graph."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from compiler.ir.expr import Buffer
+from compiler.ir.graph import origins_of
+from compiler.ir.loops import LoopFunction
+from compiler.ir.steps import Definition, Require, Step, Steps, all_steps, blocks, reads, with_blocks, writes
+from compiler.lower.constants import Constants
+
+
+@dataclass(frozen=True)
+class Segment:
+    """No buffer is written twice, or after it is read. Those named in `kept` are seen from outside, in row-major
+    order. Any other may change its layout or vanish."""
+
+    stages: tuple[LoopFunction, ...]
+    kept: Container[str]
+    constants: Constants
+
+    @cached_property
+    def readers(self) -> dict[Buffer, list[int]]:
+        """The positions of the stages that read each buffer."""
+        found = defaultdict(list)
+        for position, stage in enumerate(self.stages):
+            for buffer in stage.inputs:
+                found[buffer].append(position)
+        return found
+
+    def is_private(self, stage: LoopFunction) -> bool:
+        """Whether the stage is an index expression whose result only this segment reads."""
+        return stage.compute is not None and stage.compute.output.name not in self.kept
+
+    def of(self, stages: Sequence[LoopFunction]) -> "Segment":
+        return replace(self, stages=tuple(stages))
+
+
+def absorbing(stage: LoopFunction, *producers: LoopFunction) -> LoopFunction:
+    """The stage, answering also for the nodes that the producers came from."""
+    origins = (origin for each in (*producers, stage) for origin in origins_of(each))
+    return stage.with_attr("origins", tuple(dict.fromkeys(origins)))
+
+
+def without_dead_stages(definition: Definition) -> Definition:
+    """Drops the stages whose results are empty, or are never read."""
+    writers = defaultdict(list)
+    pending = list(definition.results)
+    for step in all_steps(definition.steps):
+        if isinstance(step, LoopFunction):
+            for output in step.outputs:
+                writers[output].append(step)
+        else:
+            pending += reads(step)
+    live: set[LoopFunction] = set()
+    while pending:
+        if (buffer := pending.pop()).size != 0:
+            for stage in writers.pop(buffer, []):
+                live.add(stage)
+                pending += stage.inputs
+
+    def pruned(steps: Steps) -> Steps:
+        return tuple(with_blocks(step, pruned) for step in steps if step in live or not isinstance(step, LoopFunction))
+
+    return replace(definition, steps=pruned(definition.steps))
+
+
+def map_segments(definition: Definition, constants: Constants, change: Callable[[Segment], Steps]) -> Steps:
+    """The definition's steps, with each segment replaced by what `change` makes of it."""
+    uses = Counter(buffer.name for buffer in definition.results)
+    pending = [definition.steps]
+    while pending:
+        for run in _runs(pending.pop()):
+            uses.update({buffer.name for step in run for buffer in reads(step) + writes(step)})
+            pending += blocks(run[0])
+    kept = {name for name, count in uses.items() if count > 1}
+
+    def changed(steps: Steps) -> Steps:
+        result: list[Step] = []
+        for run in _runs(steps):
+            result += [with_blocks(step, changed) for step in run if not isinstance(step, LoopFunction)]
+            result += change(Segment(tuple(step for step in run if isinstance(step, LoopFunction)), kept, constants))
+        return tuple(result)
+
+    return changed(definition.steps)
+
+
+def _runs(steps: Steps) -> Iterator[list[Step]]:
+    """A step of the host stands alone, except that a test on sizes can move to the front of a run of stages."""
+    run: list[Step] = []
+    touched: set[Buffer] = set()
+    for step in steps:
+        joins = isinstance(step, LoopFunction) or (isinstance(step, Require) and not reads(step))
+        if run and not (joins and touched.isdisjoint(writes(step))):
+            yield run
+            run, touched = [], set()
+        if joins:
+            run.append(step)
+            touched.update(reads(step) + writes(step))
+        else:
+            yield [step]
+    if run:
+        yield run

@@ -1,0 +1,37 @@
+"""How much work a loop function does, at typical sizes."""
+
+from compiler.ir import sizes
+from compiler.ir.expr import Apply, Expr
+from compiler.ir.loops import Assign, Block, Compute, Declare, For, If, LoopFunction, Stmt, Store, While
+from compiler.ir.traverse import find
+
+
+def flops(block: Block) -> int:
+    """A primitive counts as one, whatever its type. The body of a `while` counts once."""
+    return sum(map(_flops, block))
+
+
+def traffic(function: LoopFunction) -> int:
+    """The bytes of all its operands and results."""
+    return sum(max(sizes.typical(buffer.size), 0) * buffer.dtype.bytes for buffer in function.params)
+
+
+def _flops(stmt: Stmt) -> int:
+    match stmt:
+        case Compute(_, _, value):
+            summed = 0 if stmt.reduction is None else _primitives(stmt.reduction)
+            once = (_primitives(value) - summed) * sizes.typical(sizes.product(stmt.shape))
+            return once if stmt.reduction is None else once + (summed + 1) * stmt.steps
+        case For(axis, body):
+            return max(sizes.typical(axis.extent), 0) * flops(body)
+        case While(_, body):
+            return flops(body)
+        case If(_, then, otherwise):
+            return max(flops(then), flops(otherwise))
+        case Declare(_, value) | Assign(_, value) | Store(_, value):
+            return _primitives(value)
+    return 0
+
+
+def _primitives(value: Expr) -> int:
+    return len(find(value, Apply))
