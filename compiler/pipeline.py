@@ -1,15 +1,92 @@
-"""Every pass, in order."""
+"""Every pass, in order.
 
-from collections.abc import Callable
+import > simplify > annotate > partition > each region's backend > link > build > verify
+"""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from compiler.spec import Spec
+from compiler.backends import NATIVE, in_priority_order
+from compiler.bundle import gates
+from compiler.bundle.build import build_bundle
+from compiler.bundle.cases import read_samples
+from compiler.bundle.facts import facts_of
+from compiler.bundle.link import link, number_kernels
+from compiler.bundle.manifest import memory_bytes
+from compiler.bundle.verify import verify_bundle
+from compiler.frontend import import_model
+from compiler.ir.graph import Function, Module
+from compiler.ir.steps import Program
+from compiler.ir.verify import verify
+from compiler.placement import annotate, partition, report_placement
+from compiler.spec import Placement, Spec
+from compiler.transform import simplify
 
 Progress = Callable[[str, float], None]
+
+log = logging.getLogger(__name__)
 
 
 def compile_model(
     model: Path, spec: Spec, out: Path, *, samples: Path | None = None, progress: Progress = lambda stage, done: None
 ) -> None:
     """Writes the bundle into the empty folder `out`. A failure leaves the reports that were reached."""
-    raise NotImplementedError
+    progress("import", 0.0)
+    in_priority_order(spec.backends)  # A misspelt backend, like bad samples below, is refused before the long work.
+    module = load(model, spec)
+    if samples:
+        read_samples(samples, module.signature)
+    log.info("Imported %d nodes as %d calls.", len(module.nodes), len(module.main.calls))
+
+    progress("place", 0.2)
+    regions = place(module, spec)
+    gates.check_placement(spec.require, _write_placement(module, regions, [], out))
+    if spec.plan_only:
+        return
+
+    progress("lower", 0.25)
+    programs = lower(regions, spec)
+    placement = _write_placement(module, regions, programs, out)
+    linked = link(module, programs)
+    log.info("Lowered %d regions to %d kernels.", len(regions), len(placement.kernels))
+    gates.check_memory(spec.require, memory_bytes(linked))
+
+    progress("build", 0.5)
+    with model.open("rb") as file:
+        build_bundle(linked, spec, hashlib.file_digest(file, "sha256").hexdigest(), out)
+
+    progress("verify", 0.8)
+    report = verify_bundle(out, model, module.signature, spec, samples=samples, facts=facts_of(module))
+    log.info("Verification: %s.", report["status"])
+    gates.check_verification(spec.require, report)
+
+
+def load(model: Path, spec: Spec) -> Module:
+    """Constants are folded, and common subexpressions shared, while the nodes are read."""
+    module = import_model(model, spec)
+    verify(module.main, after="import")
+    fates = dict(module.fates)
+    main = simplify(module.main, fates)
+    verify(main, after="simplify")
+    return replace(module, main=main, fates=fates)
+
+
+def place(module: Module, spec: Spec) -> list[Function]:
+    regions = partition(annotate(module.main, in_priority_order(spec.backends)), fallback=NATIVE.name)
+    for region in regions:
+        verify(region, after="partition")
+    return regions
+
+
+def lower(regions: Sequence[Function], spec: Spec) -> list[Program]:
+    backends = {backend.name: backend for backend in in_priority_order(spec.backends)}
+    return number_kernels([backends[region.attrs["backend"]].compile(region, spec.host) for region in regions])
+
+
+def _write_placement(module: Module, regions: Sequence[Function], programs: Sequence[Program], out: Path) -> Placement:
+    placement = report_placement(module, regions, programs, fallback=NATIVE.name)
+    (out / "placement.json").write_text(placement.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return placement

@@ -10,7 +10,6 @@ from compiler.bundle.linked import Linked
 from compiler.bundle.toolchain import GLIBC
 from compiler.bundle.weights import section_bytes
 from compiler.ir.sizes import Dim
-from compiler.ir.types import Port
 from compiler.spec import Range, Spec, TensorReport
 
 FORMAT = 1
@@ -18,11 +17,6 @@ ABI_VERSION = 1
 
 # The manifest cannot hold its own digest, and evidence may differ between two builds of one request.
 _UNLISTED = {"manifest.json", "verification.json", "selftest", "selftest.bin"}
-
-
-def tensor_report(port: Port) -> TensorReport:
-    shape = [extent if isinstance(extent, int) else str(extent) for extent in port.type.shape]
-    return TensorReport(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=list(port.type.max_shape))
 
 
 def memory_bytes(linked: Linked) -> int:
@@ -52,8 +46,8 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "model": {"sha256": model_sha256},
         "target": target.describe(),
         "requires": {"os": "linux", "arch": target.attrs.arch, "cpu_features": target.attrs.features, "glibc": GLIBC},
-        "inputs": [tensor_report(port).model_dump() for port in signature.inputs],
-        "outputs": [tensor_report(port).model_dump() for port in signature.outputs],
+        "inputs": [TensorReport.of(port).model_dump() for port in signature.inputs],
+        "outputs": [TensorReport.of(port).model_dump() for port in signature.outputs],
         "dims": {dim.name: _range(dim) for dim in signature.dims},
         "memory": _memory_report(linked),
         "files": {name: _describe_file(out / name) for name in files if name not in _UNLISTED},

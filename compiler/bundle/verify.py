@@ -14,19 +14,17 @@ from typing import Any, Literal
 
 from compiler.bundle.cases import Case, read_samples, seeded_cases
 from compiler.bundle.compare import Comparison, Limits, compare
+from compiler.bundle.facts import ModelFacts, Precision
 from compiler.bundle.load import load_model
 from compiler.bundle.oracle import NoOracle, Refusal, Tensors, Testimony, consult
 from compiler.bundle.runtime import Model
 from compiler.bundle.selftest import Trial, write_selftest
 from compiler.errors import InvalidSamples, VerificationFailed
-from compiler.ir.dtypes import Array
 from compiler.ir.types import Signature
 from compiler.spec import Spec
 from compiler.target import Target, host_features
 
 FORMAT = 1
-
-Precision = Literal["float32", "float16", "quantised"]
 
 # In a quantised model one rounding that falls the other way is a whole step, and such steps add up over the layers.
 DEFAULT_LIMITS: Mapping[Precision, Limits] = {
@@ -34,18 +32,6 @@ DEFAULT_LIMITS: Mapping[Precision, Limits] = {
     "float16": Limits(rtol=1e-2, atol=1e-2),
     "quantised": Limits(rtol=5e-2, atol=5e-2),
 }
-
-
-@dataclass(frozen=True)
-class ModelFacts:
-    """What verification needs to know of the graph."""
-
-    constants: Mapping[str, Array] = field(default_factory=dict)
-    """Inputs that the spec fixed. The library does not take them, but the oracle does."""
-    index_limits: Mapping[str, int] = field(default_factory=dict)
-    """Integer inputs that index a table, whose valid values are from 0 up to this."""
-    random_outputs: frozenset[str] = frozenset()
-    precision: Precision = "float32"
 
 
 @dataclass(frozen=True)

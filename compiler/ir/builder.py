@@ -8,12 +8,12 @@ with b.loop("i", x.shape[0]) as i:
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, Load, Local, Operand, as_expr
+from compiler.ir.expr import Buffer, Const, Expr, Load, Local, Operand, as_expr
 from compiler.ir.loops import Allocate, Assign, Block, Declare, For, If, Let, Stmt, Store, While
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Axis, Shape, Size, Var, product
@@ -87,6 +87,18 @@ class Builder:
         last = self._open[-1].pop()
         assert isinstance(last, If)
         self.add(replace(last, otherwise=tuple(body)))
+
+    def choose(self, *cases: tuple[Expr, Callable[[], None]]) -> None:
+        """Runs what the first case whose condition holds writes. What is decided already leaves no test."""
+        if not cases:
+            return
+        (condition, write), *rest = cases
+        if isinstance(condition, Const):
+            return write() if condition.value else self.choose(*rest)
+        with self.when(condition):
+            write()
+        with self.otherwise():
+            self.choose(*rest)
 
     def let(self, name: str, value: Size, extent: Size) -> Size:
         """A name for an index that lies below `extent`."""

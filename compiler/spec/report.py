@@ -1,9 +1,10 @@
 """The placement report: where every node of the submitted graph went, and why."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from compiler.ir.types import Port
 from compiler.spec.request import Range
 
 
@@ -14,6 +15,11 @@ class TensorReport(BaseModel):
     dtype: str
     shape: list[int | str]
     max_shape: list[int]
+
+    @classmethod
+    def of(cls, port: Port) -> Self:
+        shape = [extent if isinstance(extent, int) else str(extent) for extent in port.type.shape]
+        return cls(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=list(port.type.max_shape))
 
 
 class Declined(BaseModel):

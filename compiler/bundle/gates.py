@@ -1,0 +1,30 @@
+"""The spec's `require`. Each gate is checked as soon as its figure is known."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from compiler.errors import GateFailed
+from compiler.spec import Placement, Require
+
+
+def check_placement(require: Require, placement: Placement) -> None:
+    offload, copies = placement.summary.offload, sum(not copy.boundary for copy in placement.copies)
+    if require.min_offload is not None and offload < require.min_offload:
+        raise _missed("min_offload", require.min_offload, offload, f"{offload:.1%} of the FLOPs are outside native")
+    if require.max_copies is not None and copies > require.max_copies:
+        raise _missed("max_copies", require.max_copies, copies, f"there are {copies} copies between devices")
+
+
+def check_memory(require: Require, memory_bytes: int) -> None:
+    if require.max_memory_bytes is not None and memory_bytes > require.max_memory_bytes:
+        raise _missed("max_memory_bytes", require.max_memory_bytes, memory_bytes, f"a run takes {memory_bytes} bytes")
+
+
+def check_verification(require: Require, report: Mapping[str, Any]) -> None:
+    if require.verified and report["status"] != "passed":
+        why = report["reason"].rstrip(".")
+        raise _missed("verified", require.verified, report["status"], f"verification was not run. {why}")
+
+
+def _missed(gate: str, required: object, found: object, fact: str) -> GateFailed:
+    return GateFailed(f"require.{gate} is {required}, but {fact}.", gate=gate, required=required, found=found)
