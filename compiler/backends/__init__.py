@@ -6,6 +6,8 @@ from compiler.backends.native import NATIVE
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.placement import Backend
 
+__all__ = ["BACKENDS", "NATIVE", "in_priority_order"]
+
 BACKENDS: dict[str, Backend] = {NATIVE.name: NATIVE}
 
 

@@ -80,7 +80,7 @@ def _moved(value: Expr) -> list[Load]:
 
 def _precision(function: Function) -> Precision:
     """A model is quantised if it rounds to 8- or 16-bit integers at run time, and goes on with floats or integers."""
-    if any("Quantize" in call.op and "Dequantize" not in call.op or "QLinear" in call.op for call in function.calls):
+    if any(("Quantize" in call.op and "Dequantize" not in call.op) or "QLinear" in call.op for call in function.calls):
         return "quantised"
     values = (buffer for call in function.calls for buffer in call.results)
     return "float16" if any(value.dtype == DType.FLOAT16 for value in values) else "float32"

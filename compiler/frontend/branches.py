@@ -1,22 +1,22 @@
 """If. A condition that is known at compile time leaves only its branch; any other is decided by the host."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
+from compiler.errors import InvalidModel
 from compiler.frontend.files import subgraphs
 from compiler.frontend.importer import Importer, structured
 from compiler.frontend.nodes import all_origins, inner_path
-from compiler.frontend.site import Site, Value, flattened, names_for, regrouped, tensor
+from compiler.frontend.site import Site, Value, described, flattened, names_for, regrouped, tensor
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Const, Expr, Load, index
 from compiler.ir.graph import Fate
 from compiler.ir.sizes import Dim, Size
-from compiler.ir.steps import Definition
-from compiler.ir.tensor import Malformed, Unsupported, branch, copy, declare, inline, learn, trace
+from compiler.ir.tensor import Malformed, Unsupported, branch, copy, declare, fail, inline, learn
 from compiler.ir.types import TensorType
 from compiler.ops.common import scalar
-from compiler.ops.registry import call_of
 from compiler.transform import GraphBuilder
 from compiler.transform.symbolic import as_size
 
@@ -42,27 +42,29 @@ def _if(scope: Importer, site: Site) -> Sequence[Value]:
     if (taken := decided(condition)) is not None:
         return _only(scope, site, _BRANCHES[not taken])
 
-    sides = [scope.apart(), scope.apart()]
-    then, otherwise = (side.run_subgraph(site, name) for side, name in zip(sides, _BRANCHES))
-    if not len(then) == len(otherwise) >= len(site.names):
-        raise Malformed(f"it has {len(site.names)} outputs, but its branches give {len(then)} and {len(otherwise)}")
-    then, otherwise = then[: len(site.names)], otherwise[: len(site.names)]
+    sides = [_Side.of(scope, site, name) for name in _BRANCHES]
+    viable = [side for side in sides if isinstance(side, _Side)]
+    if not viable:
+        raise next(fault for fault in sides if isinstance(fault, Exception))
+    then, otherwise = viable[0].values, viable[-1].values
     if list(map(_form, then)) != list(map(_form, otherwise)):
-        advice = (
-            "the input that decides it through `constants`" if isinstance(condition, Load) else "the sizes it tests"
-        )
+        by_data = isinstance(condition, Load)
+        advice = "the input that decides it through `constants`" if by_data else "the sizes that it tests"
         forms = " and ".join(f"({', '.join(map(_form, values))})" for values in (then, otherwise))
         raise Unsupported(f"its branches must give the same types and ranks, but give {forms}; fix {advice}")
     if not flattened(then):
         return then
     label, flag = site.names[0], tensor(site.argument(0), "the condition")
-    bodies = [side.definition([], flattened(values), label) for side, values in zip(sides, (then, otherwise))]
-    operands = list(dict.fromkeys([flag, *bodies[0].params, *bodies[1].params]))
+    bodies = {side: side.scope.definition([], flattened(side.values), label) for side in viable}
+    operands = list(dict.fromkeys([flag, *(x for body in bodies.values() for x in body.params)]))
     types = _common_types(flattened(then), flattened(otherwise), label)
 
     def define(*given: Buffer) -> list[Buffer]:
-        def run(body: Definition) -> None:
-            ys = inline(body, [given[operands.index(x)] for x in body.params])
+        def run(side: _Side | Exception) -> None:
+            if isinstance(side, Exception):
+                fail(f"its branch cannot run on these sizes: {side}")
+                return
+            ys = inline(bodies[side], [given[operands.index(x)] for x in bodies[side].params])
             differing = {dim: size for y, z in zip(ys, types) for size, dim in zip(y.shape, z.shape) if size != dim}
             for dim, size in differing.items():
                 assert isinstance(dim, Dim)
@@ -72,13 +74,31 @@ def _if(scope: Importer, site: Site) -> Sequence[Value]:
 
         results = [declare(each.dtype, each.shape) for each in types]
         value = scalar(given[0]) if isinstance(condition, Load) else condition
-        branch(value, partial(run, bodies[0]), partial(run, bodies[1]))
+        branch(value, partial(run, sides[0]), partial(run, sides[1]))
         return results
 
-    scope.graph.fates.update(sides[0].graph.fates | sides[1].graph.fates)
-    definition = trace(define, [x.type for x in operands])
-    call = call_of("If", definition, operands, {}, names_for(then, site.names), site.origins)
-    return regrouped(scope.add(call, site), then)
+    for side in viable:
+        scope.graph.fates.update(side.scope.graph.fates)
+    return regrouped(scope.define(site, define, operands, names_for(then, site.names)), then)
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """A branch, imported in a scope of its own."""
+
+    scope: Importer
+    values: Sequence[Value]
+
+    @classmethod
+    def of(cls, scope: Importer, site: Site, name: str) -> "_Side | Exception":
+        """A branch may be meant for other sizes than the spec's. Its fault then matters only to a run that takes it."""
+        if (given := len(site.subgraph(name).output)) < len(site.names):
+            raise Malformed(f"it has {len(site.names)} outputs, but its {name} gives {given}")
+        inner = scope.apart()
+        try:
+            return cls(inner, inner.run_subgraph(site, name)[: len(site.names)])
+        except (InvalidModel, Malformed) as fault:
+            return fault
 
 
 def _only(scope: Importer, site: Site, taken: str) -> Sequence[Value]:
@@ -94,7 +114,7 @@ def _only(scope: Importer, site: Site, taken: str) -> Sequence[Value]:
 def _form(value: Value) -> str:
     if isinstance(value, Buffer):
         return f"{value.dtype} of rank {value.rank}"
-    return "nothing" if value is None else f"[{', '.join(map(_form, value))}]"
+    return f"[{', '.join(map(_form, value))}]" if isinstance(value, tuple) else described(value)
 
 
 def _common_types(then: Sequence[Buffer], otherwise: Sequence[Buffer], label: str) -> list[TensorType]:

@@ -20,14 +20,14 @@ from compiler.frontend.files import read_tensor, subgraphs
 from compiler.frontend.known import OPEN, Known
 from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
 from compiler.frontend.schemas import check_node, function_body, opset_versions, schema_of, why_unknown, with_attributes
-from compiler.frontend.site import Site, Skipped, Value, flattened, names_for, regrouped
+from compiler.frontend.site import Site, Skipped, Value, described, flattened, names_for, regrouped
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Fate, Origin
 from compiler.ir.sizes import largest, variables
 from compiler.ir.steps import Definition
-from compiler.ir.tensor import Malformed, Unbounded, Unsupported
+from compiler.ir.tensor import Malformed, Unbounded, Unsupported, trace
 from compiler.ops import OPERATORS, make_call
-from compiler.ops.registry import call_of
+from compiler.ops.registry import Define, call_of
 from compiler.transform import GraphBuilder, simplify
 
 MOST_BYTES = 1 << 40
@@ -139,6 +139,13 @@ class Importer:
                 )
         return self.graph.add(call)
 
+    def define(
+        self, site: Site, define: Define, operands: Sequence[Buffer], names: Sequence[str] | None = None
+    ) -> tuple[Buffer, ...]:
+        """Adds the call for a node whose operator has no definition of its own, with `define` traced as one."""
+        definition = trace(define, [x.type for x in operands])
+        return self.add(call_of(site.node.op_type, definition, operands, {}, names or site.names, site.origins), site)
+
     def _lookup(self, name: str) -> Value:
         value = self.values[name] if name else None
         if isinstance(value, Exception):
@@ -173,7 +180,7 @@ class Importer:
         except Skipped:
             pass
         except Malformed as error:
-            types = ", ".join(str(operand.type) for operand in flattened(map(self._lookup, node.input)))
+            types = ", ".join(described(self._lookup(name)) for name in node.input)
             raise InvalidModel(f"{origin}: {error}. Its inputs are {types or 'none'}.") from None
         except Unbounded as error:
             name = next(filter(None, [*node.output[error.position :], *node.output]))

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 
 import numpy as np
+import onnx
 
 from compiler.frontend.branches import condition_of, decided
 from compiler.frontend.importer import Importer, structured
 from compiler.frontend.known import OPEN
-from compiler.frontend.repetition import Stacking, Trips, repeated
+from compiler.frontend.nodes import reads
+from compiler.frontend.repetition import repeated
 from compiler.frontend.sequences import joined
-from compiler.frontend.site import Site, Value, lowest, tensor
+from compiler.frontend.site import Site, Value, flattened, lowest, tensor
 from compiler.frontend.state import Irregular, Trip
+from compiler.frontend.trips import Count, Stacking, Trips
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, index
@@ -29,36 +31,71 @@ _MOST_UNROLLED = 256
 
 @structured("Loop")
 def _loop(scope: Importer, site: Site) -> Sequence[Value]:
-    """As in onnxruntime, the body's condition counts even where the node has none of its own."""
+    """A loop whose state cannot keep one type is unrolled. Failing that, its sequences may only be appended to.
+
+    As in onnxruntime, the body's condition counts even where the node has none of its own.
+    """
     initial, body = site.arguments[2:], site.subgraph("body")
-    stacked = len(site.names) - len(initial)
     if len(body.output) - 1 < max(len(initial), len(site.names)):
         raise Malformed(f"its body must give a condition and {max(len(initial), len(site.names))} more outputs")
+    count = _trip_count(scope, site)
     going = None if site.argument(1) is None else tensor(site.argument(1), "the condition")
-    trips = Trips.of(site.names[0], _trip_count(scope, site), going, lowest(site.bounds[len(initial) :]))
-
-    def trip(inner: Importer, state: Sequence[Buffer]) -> Trip:
-        values = _run_body(inner, site, trips.number, state)
-        flag, *tensors = (_regular(value) for value in values)
-        return Trip(tensors[: len(state)], tensors[len(state) :], flag)
-
     try:
-        return repeated(scope, site, trips, list(map(_regular, initial)), trip, [Stacking()] * stacked)
+        return _rolled(scope, site, count, going, lists=[])
     except (Irregular, Unbounded) as obstacle:
-        if (results := _unrolled(scope, site, trips)) is not None:
+        if (results := _unrolled(scope, site, count, going)) is not None:
             return results
+        if lists := [n for n, value in enumerate(initial) if value == () and _is_appended_to(body, n)]:
+            return _rolled(scope, site, count, going, lists)
         if isinstance(obstacle, Unbounded):
             raise
         raise Unsupported(f"{obstacle}, and it cannot be unrolled to at most {_MOST_UNROLLED} trips") from None
 
 
+def _rolled(scope: Importer, site: Site, count: Count, going: Buffer | None, lists: Sequence[int]) -> list[Value]:
+    """The sequences at the positions `lists` of the state are collected as scan outputs are."""
+    initial = site.arguments[2:]
+    carried = [n for n in range(len(initial)) if n not in lists]
+    collected = [*lists, *range(len(initial), len(site.names))]
+    order = carried + collected
+    own = site.with_outputs(order)
+    trips = Trips.of(own.names[0], count, going, lowest(own.bounds[len(carried) :]))
+
+    def trip(inner: Importer, state: Sequence[Buffer]) -> Trip:
+        given = dict(zip(carried, state))
+        flag, *values = _run_body(inner, site, trips.number, [given.get(n, ()) for n in range(len(initial))])
+        parts = [flattened([values[n]])[0] if n in lists else _regular(values[n]) for n in collected]
+        return Trip([_regular(values[n]) for n in carried], parts, _regular(flag))
+
+    stackings = [Stacking(listed=n in lists) for n in collected]
+    try:
+        results = repeated(scope, own, trips, [_regular(initial[n]) for n in carried], trip, stackings)
+    except Unbounded as error:
+        raise Unbounded(order[error.position]) from None
+    return [results[order.index(n)] for n in range(len(order))]
+
+
+def _is_appended_to(body: onnx.GraphProto, position: int) -> bool:
+    """Whether all that the body does with this part of the state is to add one item at its end."""
+    before, after = body.input[2 + position].name, body.output[1 + position].name
+    users = [node for node in body.node if not {before, after}.isdisjoint(reads(node))]
+    if len(users) != 1 or [value.name in (before, after) for value in body.output].count(True) != 1:
+        return False
+    (node,) = users
+    return (
+        node.op_type == "SequenceInsert"
+        and (node.input[0], *node.output) == (before, after)
+        and not any(node.input[2:])
+    )
+
+
 def _regular(value: Value) -> Buffer:
     if not isinstance(value, Buffer):
-        raise Irregular("it carries a sequence or an optional value")
+        raise Irregular("it carries an optional value, or a sequence that it does more than fill by appending")
     return value
 
 
-def _trip_count(scope: Importer, site: Site) -> Size | Buffer | None:
+def _trip_count(scope: Importer, site: Site) -> Count:
     """Exporters spell "no limit" as a huge one."""
     if site.argument(0) is None:
         return None
@@ -79,15 +116,14 @@ def _run_body(scope: Importer, site: Site, number: Size, state: Sequence[Value],
     return scope.run_subgraph(site, "body", [counted, true, *state], trip)
 
 
-def _unrolled(scope: Importer, site: Site, trips: Trips) -> list[Value] | None:
+def _unrolled(scope: Importer, site: Site, count: Count, going: Value) -> list[Value] | None:
     """The trips one after another, if each is known at compile time to happen or not."""
-    if not (trips.count is None or (isinstance(trips.count, int) and trips.count <= _MOST_UNROLLED)):
+    if not (count is None or (isinstance(count, int) and count <= _MOST_UNROLLED)):
         return None
-    going: Value = trips.going
     state = site.arguments[2:]
     rows: list[list[Value]] = []
-    for number in count():
-        goes_on = number != trips.count and (going is None or decided(condition_of(scope.graph, going)))
+    for number in range(_MOST_UNROLLED + 1):
+        goes_on = number != count and (going is None or decided(condition_of(scope.graph, going)))
         if goes_on is False:
             break
         if goes_on is None or number == _MOST_UNROLLED:
@@ -118,12 +154,13 @@ def _scan(scope: Importer, site: Site) -> Sequence[Value]:
 
     def sample(inner: Importer, _: Sequence[Buffer]) -> Trip:
         own = replace(site, names=[f"{name}~sample" for name in site.names])
-        return Trip([], _scan_over(inner, own, _slices(inner, site, samples, inputs, [Stacking()] * len(inputs))))
+        parts = _slices(inner, site, samples, inputs, [Stacking()] * len(inputs))
+        return Trip([], flattened(_scan_over(inner, own, parts)))
 
     return repeated(scope, site, samples, [], sample, [Stacking()] * len(site.names))
 
 
-def _scan_over(scope: Importer, site: Site, inputs: Sequence[Buffer]) -> Sequence[Buffer]:
+def _scan_over(scope: Importer, site: Site, inputs: Sequence[Buffer]) -> Sequence[Value]:
     options = scope.attributes(site)
     scanned = options.get("num_scan_inputs")
     if not (isinstance(scanned, int) and 0 < scanned <= len(inputs)):

@@ -11,7 +11,7 @@ from compiler.frontend.importer import Importer, Model
 from compiler.frontend.inputs import bind_inputs
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.schemas import opset_versions
-from compiler.frontend.site import Skipped, Value
+from compiler.frontend.site import Skipped, Value, described
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Module, Origin
 from compiler.ir.tensor import Unsupported
@@ -64,8 +64,7 @@ def import_model(path: Path, spec: Spec) -> Module:
 
 def _tensor(name: str, value: Value) -> Buffer:
     if not isinstance(value, Buffer):
-        kind = "an empty optional" if value is None else "a sequence"
-        raise UnsupportedOps(f"The output {name!r} is {kind}, and a library gives only tensors.", nodes=[])
+        raise UnsupportedOps(f"The output {name!r} is {described(value)}, and a library gives only tensors.", nodes=[])
     return value
 
 

@@ -22,7 +22,7 @@ def _captured(node: Node) -> list[str]:
     for _, graph in subgraphs(node):
         own = {each.name for each in (*graph.input, *graph.initializer)} | {y for x in graph.node for y in x.output}
         own |= {each.values.name for each in graph.sparse_initializer}
-        used = [*(name for inner in graph.node for name in _reads(inner)), *(value.name for value in graph.output)]
+        used = [*(name for inner in graph.node for name in reads(inner)), *(value.name for value in graph.output)]
         names |= dict.fromkeys(name for name in used if name not in own)
     return list(names)
 
@@ -45,7 +45,7 @@ def needed_in_order(nodes: Sequence[Node], outputs: Iterable[str], defined: Cont
     while pending:
         if (position := pending.pop()) not in before:
             node = nodes[position]
-            before[position] = sources(_reads(node), f"{node.op_type} {node.name or position!r}")
+            before[position] = sources(reads(node), f"{node.op_type} {node.name or position!r}")
             pending += before[position]
 
     order: dict[int, None] = {}
@@ -82,7 +82,8 @@ def inner_path(origin: Origin, attribute: str) -> str:
     return f"{origin.path + '/' if origin.path else ''}{origin.index}/{attribute}"
 
 
-def _reads(node: Node) -> list[str]:
+def reads(node: Node) -> list[str]:
+    """Its inputs, and what its subgraphs capture."""
     return [*filter(None, node.input), *_captured(node)]
 
 

@@ -1,18 +1,22 @@
-"""Sequences and optional values. Their length is known at compile time, so they leave no trace in a run."""
+"""Sequences and optional values. A sequence of fixed length is a tuple of tensors, and leaves no trace in a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from compiler.frontend.importer import Importer, structured
+from compiler.frontend.pieces import Chunks, Pieces, Stack
 from compiler.frontend.site import Site, Value, tensor
-from compiler.ir.expr import Buffer
+from compiler.ir import sizes
+from compiler.ir.expr import Buffer, below, index, non_negative
 from compiler.ir.graph import Fate
 from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Size
-from compiler.ir.tensor import Malformed, Unsupported, compute
-from compiler.ops.common import fixed, piecewise, scalar
-from compiler.ops.shaping import concat, split_up, squeeze, unsqueeze
+from compiler.ir.tensor import Malformed, Unsupported, compute, require
+from compiler.ops.common import fixed, piecewise, replaced, scalar
+from compiler.ops.shaping import concat, reshaped, split_up, squeeze, unsqueeze
 
 _MOST_ITEMS = 4096
 
@@ -27,19 +31,32 @@ def joined(scope: Importer, site: Site, parts: Sequence[Buffer], name: str, axis
     return scope.graph.define("ConcatFromSequence", define, parts, name, site.origins)[0]
 
 
-def _items(site: Site, position: int = 0) -> tuple[Buffer, ...]:
-    if not isinstance(items := site.argument(position), tuple):
-        raise Malformed(f"its input {position} must be a sequence")
+def _items(site: Site) -> tuple[Buffer, ...]:
+    if isinstance(items := site.argument(0), Pieces):
+        raise Unsupported("its sequence has an open length, so it can only be measured, indexed or joined")
+    if not isinstance(items, tuple):
+        raise Malformed("its first input must be a sequence")
     return items
+
+
+def _from_pieces(scope: Importer, site: Site, pieces: Pieces, define: Callable[[Pieces], Buffer]) -> Sequence[Value]:
+    def on_whole(whole: Buffer) -> Buffer:
+        return define(replace(pieces, whole=whole))
+
+    return scope.define(site, on_whole, [pieces.whole])
+
+
+def _position(value: Value) -> Buffer:
+    if (given := tensor(value, "the position")).size != 1 or not given.dtype.is_integer:
+        raise Malformed(f"the position must be one integer, but is {given.type}")
+    return given
 
 
 def _place(scope: Importer, value: Value, length: int, default: int, last: int) -> int | None:
     """A position from 0 to `last`, or None if only a run knows it."""
     if value is None:
         place = default
-    elif (given := tensor(value, "the position")).size != 1 or not given.dtype.is_integer:
-        raise Malformed(f"the position must be one integer, but is {given.type}")
-    elif given in scope.graph.constants:
+    elif (given := _position(value)) in scope.graph.constants:
         place = scope.graph.constants[given].item()
     else:
         return None
@@ -86,12 +103,18 @@ def _erase(scope: Importer, site: Site) -> Sequence[Value]:
 
 @structured("SequenceLength")
 def _length(scope: Importer, site: Site) -> Sequence[Value]:
-    return _resolved(scope, site, scope.graph.constant(site.names[0], np.array(len(_items(site)), np.int64)))
+    given = site.argument(0)
+    length = given.length if isinstance(given, Pieces) else len(_items(site))
+    return scope.define(site, lambda: compute([], lambda _: index(length)), [])
 
 
 @structured("SequenceAt")
 def _at(scope: Importer, site: Site) -> Sequence[Value]:
-    items, position = _items(site), tensor(site.argument(1), "the position")
+    given, position = site.argument(0), _position(site.argument(1))
+    if isinstance(given, Pieces):
+        place = scope.known.value(position, site.names[0], site.origins, None)
+        return _from_pieces(scope, site, given, partial(_item, np.ravel(np.array(place, object))[0]))
+    items = _items(site)
     if (at := _place(scope, position, len(items), 0, len(items) - 1)) is not None:
         return _resolved(scope, site, items[at])
     if len({x.type for x in items}) != 1:
@@ -101,7 +124,14 @@ def _at(scope: Importer, site: Site) -> Sequence[Value]:
         chosen = checked_index(scalar(which), len(xs))
         return compute(xs[0].shape, lambda i: piecewise(chosen, [1] * len(xs), lambda n, _: xs[n][i]))
 
-    return scope.graph.define("SequenceAt", define, [position, *items], site.names[0], site.origins)
+    return scope.define(site, define, [position, *items])
+
+
+def _item(place: Size, pieces: Pieces) -> Buffer:
+    length = pieces.length
+    require(non_negative(place + length) & below(place, length), "the position is outside the sequence")
+    from_start = place + length * sizes.clamp(-place, 0, 1)
+    return pieces.item(sizes.clamp(from_start, 0, sizes.greatest(length, 1) - 1))
 
 
 @structured("SplitToSequence")
@@ -110,25 +140,43 @@ def _split(scope: Importer, site: Site) -> Sequence[Value]:
     axis = options.get("axis", 0)
     if not -x.rank <= axis < x.rank:
         raise Malformed(f"axis {axis} does not exist in rank {x.rank}")
-    split = 1 if given is None else scope.value_of(site, tensor(given, "split"))
-    lengths = split if isinstance(split, tuple) else _chunks(x.shape[axis], fixed(split, "the size of a part"))
-    if not lengths:
+    axis, keep = axis % x.rank, bool(given or options.get("keepdims", 1))
+    split = 1 if given is None else _split_sizes(scope, site, tensor(given, "split"), x.shape[axis])
+    if not isinstance(split, tuple):
+        if (each := fixed(split, "the size of a part")) < 1:
+            raise Malformed(f"the size of a part must be positive, but is {each}")
+        count = sizes.ceil_divide(x.shape[axis], each)
+        if not (isinstance(count, int) and count <= _MOST_ITEMS):
+            return _cut(scope, site, x, axis, each, keep)
+        split = (*[each] * (count - 1), x.shape[axis] - each * (count - 1))[:count]
+    if not split:
         return _resolved(scope, site, ())
 
     def define(whole: Buffer) -> list[Buffer]:
-        parts = split_up(whole, outputs=len(lengths), axis=axis, split=lengths)
-        return parts if given or options.get("keepdims", 1) else [squeeze(part, axes=[axis]) for part in parts]
+        parts = split_up(whole, outputs=len(split), axis=axis, split=split)
+        return parts if keep else [squeeze(part, axes=[axis]) for part in parts]
 
-    return [scope.graph.define("SplitToSequence", define, [x], site.names[0], site.origins)]
+    return [scope.define(site, define, [x])]
 
 
-def _chunks(extent: Size, each: int) -> tuple[Size, ...]:
-    if each < 1:
-        raise Malformed(f"the size of a part must be positive, but is {each}")
-    count = fixed((extent + each - 1) // each, "the length of a sequence")
-    if count > _MOST_ITEMS:
-        raise Unsupported(f"a sequence can hold at most {_MOST_ITEMS} tensors, but this one has {count}")
-    return (*[each] * (count - 1), extent - each * (count - 1))[:count]
+def _split_sizes(scope: Importer, site: Site, split: Buffer, extent: Size) -> Size | tuple[Size, ...]:
+    """One size for all parts, or one for each. PyTorch cuts an axis into single slices by a vector of ones."""
+    each = scope.graph.fill(split)
+    if isinstance(each, int) and split.rank == 1 and split.size * each == extent:
+        return each
+    given: Size | tuple[Size, ...] = scope.value_of(site, split)
+    return given
+
+
+def _cut(scope: Importer, site: Site, x: Buffer, axis: int, each: int, keep: bool) -> Sequence[Value]:
+    if not keep:
+        return _resolved(scope, site, Stack(x, axis))
+    if x.shape[axis] % each != 0:
+        return _resolved(scope, site, Chunks(x, axis, each))
+    (parts,) = scope.define(
+        site, lambda whole: reshaped(whole, replaced(x.shape, axis, x.shape[axis] // each, each)), [x]
+    )
+    return [Stack(parts, axis)]
 
 
 @structured("ConcatFromSequence")
@@ -136,14 +184,17 @@ def _concat(scope: Importer, site: Site) -> Sequence[Value]:
     options = scope.attributes(site)
     if "axis" not in options:
         raise Malformed("it needs the attribute 'axis'")
-    return [joined(scope, site, _items(site), site.names[0], options["axis"], bool(options.get("new_axis")))]
+    axis, new_axis = options["axis"], bool(options.get("new_axis"))
+    if isinstance(given := site.argument(0), Pieces):
+        return _from_pieces(scope, site, given, lambda pieces: pieces.joined(axis, new_axis))
+    return [joined(scope, site, _items(site), site.names[0], axis, new_axis)]
 
 
 @structured("SequenceMap")
 def _map(scope: Importer, site: Site) -> Sequence[Value]:
     """A tensor among the inputs is the same for every item."""
     length = len(_items(site))
-    columns = [value if isinstance(value, tuple) else (value,) * length for value in site.arguments]
+    columns = [x if isinstance(x, tuple) else (tensor(x, "an input"),) * length for x in site.arguments]
     if any(len(column) != length for column in columns):
         raise Malformed(f"its sequences must be equally long, but have {[len(each) for each in columns]} tensors")
     rows = [scope.run_subgraph(site, "body", row, str(n)) for n, row in enumerate(zip(*columns))]

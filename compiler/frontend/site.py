@@ -1,18 +1,19 @@
 """A node as the importer sees it, with the values of its inputs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
 from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import Node
+from compiler.frontend.pieces import Pieces
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Origin
 from compiler.ir.tensor import Malformed, Unsupported
 
-Value = Buffer | tuple[Buffer, ...] | None
-"""A tensor, a sequence of them, or nothing. Only tensors exist at run time."""
+Value = Buffer | tuple[Buffer, ...] | Pieces | None
+"""A tensor, a sequence of fixed or open length, or nothing. Only tensors exist at run time."""
 
 
 class Skipped(Exception):
@@ -40,6 +41,11 @@ class Site:
     def argument(self, position: int) -> Value:
         return self.arguments[position] if position < len(self.arguments) else None
 
+    def with_outputs(self, positions: Sequence[int]) -> "Site":
+        """The outputs in another order. One that the node does not name gets a name."""
+        names = [self.names[n] if n < len(self.names) else f"{self.names[0]}~unused{n}" for n in positions]
+        return replace(self, names=names, bounds=[self.bounds[n] if n < len(self.bounds) else None for n in positions])
+
     def subgraph(self, name: str) -> onnx.GraphProto:
         if (body := dict(subgraphs(self.node)).get(name)) is None:
             raise Malformed(f"it needs a graph as its attribute {name!r}")
@@ -61,14 +67,24 @@ def tensor(value: Value, what: str) -> Buffer:
     return value
 
 
+def described(value: Value) -> str:
+    return str(value.type) if isinstance(value, Buffer) else "nothing" if value is None else "a sequence"
+
+
 def flattened(values: Iterable[Value]) -> list[Buffer]:
-    return [x for value in values for x in ([value] if isinstance(value, Buffer) else value or ())]
+    return [x for value in values for x in _tensors(value)]
+
+
+def _tensors(value: Value) -> tuple[Buffer, ...]:
+    if isinstance(value, Pieces):
+        raise Unsupported("a sequence of open length cannot be handed to or from a function, or out of a branch")
+    return (value,) if isinstance(value, Buffer) else value or ()
 
 
 def regrouped(tensors: Iterable[Buffer], like: Iterable[Value]) -> list[Value]:
     """Undoes `flattened`."""
     rest = iter(tensors)
-    return [next(rest) if isinstance(value, Buffer) else value and tuple(next(rest) for _ in value) for value in like]
+    return [tuple(next(rest) for _ in value) if isinstance(value, tuple) else value and next(rest) for value in like]
 
 
 def names_for(values: Iterable[Value], names: Iterable[str]) -> list[str]:
@@ -76,5 +92,5 @@ def names_for(values: Iterable[Value], names: Iterable[str]) -> list[str]:
     return [
         name if isinstance(value, Buffer) else f"{name}~item{n}"
         for value, name in zip(values, names)
-        for n, _ in enumerate(flattened([value]))
+        for n, _ in enumerate(_tensors(value))
     ]

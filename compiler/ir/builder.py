@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Const, Expr, Load, Local, Operand, as_expr
+from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Local, Operand, as_expr
 from compiler.ir.loops import Allocate, Assign, Block, Declare, For, If, Let, Stmt, Store, While
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Axis, Shape, Size, Var, product
@@ -91,14 +91,17 @@ class Builder:
     def choose(self, *cases: tuple[Expr, Callable[[], None]]) -> None:
         """Runs what the first case whose condition holds writes. What is decided already leaves no test."""
         if not cases:
-            return
+            return None
         (condition, write), *rest = cases
-        if isinstance(condition, Const):
-            return write() if condition.value else self.choose(*rest)
-        with self.when(condition):
+        if condition is TRUE:
             write()
-        with self.otherwise():
+        elif condition is FALSE:
             self.choose(*rest)
+        else:
+            with self.when(condition):
+                write()
+            with self.otherwise():
+                self.choose(*rest)
 
     def let(self, name: str, value: Size, extent: Size) -> Size:
         """A name for an index that lies below `extent`."""

@@ -133,6 +133,11 @@ def require(condition: Expr | bool, message: str) -> None:
         _add(Require(condition, message))
 
 
+def fail(message: str) -> None:
+    """Ends any run that gets here."""
+    _add(Require(FALSE, message))
+
+
 def new_dim(limit: Size | None, *, low: int = 0) -> Dim:
     """A size that is at most `limit`, or the user's bound if that is lower or there is no limit."""
     state = _current.get()

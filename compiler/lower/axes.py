@@ -103,7 +103,8 @@ def _merged(compute: Compute) -> Compute | None:
     for outer, inner in [*pairwise(compute.axes), *pairwise(_summed(compute))]:
         both = Axis("both", outer.extent * inner.extent)
         candidate = _regrouped(compute, (outer, inner), (both,), {outer: 0, inner: both})
-        if both in candidate.all_axes:
-            if _regrouped(candidate, (both,), (outer, inner), {both: outer * inner.extent + inner}) == compute:
-                return candidate
+        if both not in candidate.all_axes:
+            continue
+        if _regrouped(candidate, (both,), (outer, inner), {both: outer * inner.extent + inner}) == compute:
+            return candidate
     return None

@@ -79,7 +79,9 @@ def _through_aligned_loads(producer: Compute, group: Compute, pattern: OpPattern
     if is_summed or len(loads) != 1 or not is_aligned(loads[0], group):
         return None
     if producer.reduction is None:
-        return Compute(group.target, group.axes, replace(group.value, loads[0], value_at_offset(producer, loads[0].offset)))
+        return Compute(
+            group.target, group.axes, replace(group.value, loads[0], value_at_offset(producer, loads[0].offset))
+        )
     if group.reduction is not None:
         return None
     # The group moves to the reduction's axes, which its schedule needs.

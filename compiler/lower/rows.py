@@ -1,10 +1,10 @@
 """Fuses reductions over the same rows with the stages between them, so that a row stays in the nearest cache.
 
-    top[r] = max(x[r, k])                        for r:
-    e[r, j] = exp(x[r, j] - top[r])                  top[0] = max(x[r, k])
-    scale[r] = 1 / sum(e[r, k])         becomes      e[j] = exp(x[r, j] - top[0])
-    y[r, j] = e[r, j] * scale[r]                     scale[0] = 1 / sum(e[k])
-                                                     y[r, j] = e[j] * scale[0]
+top[r] = max(x[r, k])                        for r:
+e[r, j] = exp(x[r, j] - top[r])                  top[0] = max(x[r, k])
+scale[r] = 1 / sum(e[r, k])         becomes      e[j] = exp(x[r, j] - top[0])
+y[r, j] = e[r, j] * scale[r]                     scale[0] = 1 / sum(e[k])
+                                                 y[r, j] = e[j] * scale[0]
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from compiler.ir import sizes
 from compiler.ir.expr import TRUE, Buffer, Load
 from compiler.ir.guards import inside
-from compiler.ir.loops import Allocate, Compute, For, LoopFunction
+from compiler.ir.loops import Allocate, Block, Compute, For, LoopFunction
 from compiler.ir.sizes import Axis, Size
 from compiler.ir.traverse import find, on_loads
 from compiler.lower.axes import normalised, value_at_offset
@@ -62,7 +62,9 @@ def _joined(stage: LoopFunction, group: _Group) -> _Group | None:
     (length,) = first.shape
     start, local = group.row.index * length, Buffer(f"row{len(stages) - 1}", first.output.dtype, (length,))
     loads = [load for each in group.body for load in find(each.value, Load) if load.buffer is compute.output]
-    if local.type.max_bytes > _MOST_ROW_BYTES or not all(_is_in_row(x.offset - start, length, group.row) for x in loads):
+    if local.type.max_bytes > _MOST_ROW_BYTES or not all(
+        _is_in_row(x.offset - start, length, group.row) for x in loads
+    ):
         return None
     moved = on_loads(lambda load: local[load.offset - start] if load.buffer is compute.output else load)
     body = [Compute(each.target, each.axes, moved.expr(each.value)) for each in group.body]
@@ -91,6 +93,6 @@ def _kernel(group: _Group) -> LoopFunction:
     *producers, last = group.stages
     if group.row is None:
         return last
-    body = (*(Allocate(each.output) for each in group.body[:-1]), *map(normalised, group.body))
+    body: Block = (*(Allocate(each.output) for each in group.body[:-1]), *map(normalised, group.body))
     kernel = replace(absorbing(last, *producers), body=(For(group.row, body),))
     return kernel.with_attr("op_pattern", hardest(group.stages)).with_attr("rows", 1)

@@ -1,6 +1,6 @@
 """A stage that only re-indexes a buffer is no code: its readers index that buffer instead.
 
-    t[i, j] = x[j, i];  y[i] = sum(t[i, k])      becomes      y[i] = sum(x[k, i])
+t[i, j] = x[j, i];  y[i] = sum(t[i, k])      becomes      y[i] = sum(x[k, i])
 """
 
 from compiler.ir import sizes

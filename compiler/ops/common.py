@@ -62,7 +62,8 @@ def single(values: Sequence[T] | T) -> T:
 
 
 def single_size(values: Sequence[Size] | Size) -> Size:
-    return single(listed(values))
+    sizes: Sequence[Size] = listed(values)
+    return single(sizes)
 
 
 def scalar(x: Buffer) -> Expr:

@@ -89,7 +89,9 @@ def _mergeable(graph: Graph, backends: Sequence[str], fallback: str) -> tuple[in
     pairs = [(source, region) for region in sorted(graph) for source in sorted(graph[region])]
     pairs += combinations((region for region in sorted(graph) if backends[region] == fallback), 2)
     alike = ((one, other) for one, other in pairs if backends[one] == backends[other])
-    return next(((one, other) for one, other in alike if one not in indirect[other] and other not in indirect[one]), None)
+    return next(
+        ((one, other) for one, other in alike if one not in indirect[other] and other not in indirect[one]), None
+    )
 
 
 def _region(function: Function, name: str, calls: Sequence[Call]) -> Function:

@@ -13,7 +13,9 @@ from compiler.spec import KernelReport, NodeReport, Placement, Range, RegionRepo
 HOST = "cpu"
 
 
-def report_placement(module: Module, regions: Sequence[Function], programs: Sequence[Program], fallback: str) -> Placement:
+def report_placement(
+    module: Module, regions: Sequence[Function], programs: Sequence[Program], fallback: str
+) -> Placement:
     """Without `programs`, as when only a plan is wanted, it has no kernels."""
     launches = [step for program in programs for step in all_steps(program.steps) if isinstance(step, Launch)]
     kernels: dict[Origin, dict[str, None]] = defaultdict(dict)
@@ -29,7 +31,9 @@ def report_placement(module: Module, regions: Sequence[Function], programs: Sequ
             steps = list(all_steps(call.definition.steps))
             work[backend != fallback] += sum(flops(step.body) for step in steps if isinstance(step, LoopFunction))
             for origin in (*call.origins, *(inner for step in steps for inner in origins_of(step))):
-                reason = _reason(module, origin, call, backend == fallback, has_no_code=bool(programs) and not kernels[origin])
+                reason = _reason(
+                    module, origin, call, backend == fallback, has_no_code=bool(programs) and not kernels[origin]
+                )
                 where = {"device": HOST, "backend": backend, "region": number, "kernels": list(kernels[origin])}
                 placed[origin] = _node(origin, "placed", reason, declined=call.get_attr("declined", ()), **where)
 
@@ -46,7 +50,9 @@ def report_placement(module: Module, regions: Sequence[Function], programs: Sequ
         dims={dim.name: Range(min=dim.low, max=dim.high, typical=dim.typical) for dim in signature.dims},
         nodes=nodes,
         regions=[
-            RegionReport(id=n, device=HOST, backend=r.attrs["backend"], inputs=names(r.inputs), outputs=names(r.outputs))
+            RegionReport(
+                id=n, device=HOST, backend=r.attrs["backend"], inputs=names(r.inputs), outputs=names(r.outputs)
+            )
             for n, r in enumerate(regions)
         ],
         kernels=[_kernel(kernel, count) for kernel, count in Counter(launch.kernel for launch in launches).items()],
@@ -66,7 +72,9 @@ def _reason(module: Module, origin: Origin, call: Call, is_fallback: bool, has_n
     if not is_fallback:
         sentences = [f"{backend} is the first of the backends to take it."]
     else:
-        sentences = ["No other backend takes it." if call.get_attr("declined", ()) else "No other backend was asked for."]
+        sentences = [
+            "No other backend takes it." if call.get_attr("declined", ()) else "No other backend was asked for."
+        ]
     if fate.kind == "placed":
         sentences.append(fate.reason)
     if has_no_code:

@@ -15,7 +15,7 @@ from compiler.ir.dtypes import Array, DType
 from compiler.ir.evaluate import Fault, TooLong, evaluate
 from compiler.ir.expr import Buffer, Const, Expr, Load, const
 from compiler.ir.graph import Call, Fate, Function, Origin
-from compiler.ir.loops import LoopFunction
+from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.steps import Definition, all_steps
 from compiler.ir.tensor import trace
 from compiler.ops.registry import Define, call_of, make_call
@@ -35,6 +35,7 @@ class GraphBuilder:
         self.traced: dict[Any, Definition] = outer.traced if outer else {}
         self.constants: ChainMap[Buffer, Array] = outer.constants.new_child() if outer else ChainMap()
         self._formulas: ChainMap[Buffer, Elements] = outer._formulas.new_child() if outer else ChainMap()
+        self._producers: ChainMap[Buffer, Call] = outer._producers.new_child() if outer else ChainMap()
         self._calls: list[Call] = []
         self._same_call: dict[Any, Call] = {}
         self._same_constant: dict[Any, Buffer] = {}
@@ -66,6 +67,11 @@ class GraphBuilder:
             for offset, at in enumerate(points(buffer.shape))
         )
 
+    def fill(self, buffer: Buffer) -> float | None:
+        """The number in every element of a tensor of open size, where a call simply fills it with one."""
+        stage = _sole_stage(self._producers[buffer]) if buffer in self._producers else None
+        return stage.value.value if stage and isinstance(stage.value, Const) else None
+
     def call(
         self, op: str, operands: Sequence[Buffer | None], name: str, origins: tuple[Origin, ...] = (), **options: Any
     ) -> Buffer:
@@ -92,11 +98,12 @@ class GraphBuilder:
                 why = f"It repeats {first.origins[0] if first.origins else 'another call'}."
                 return self._settle(call, Fate("removed", why), first.results)
         self._calls.append(call)
+        self._producers.update(dict.fromkeys(call.results, call))
         return self._follow_formulas(call)
 
     def finish(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[tuple[str, Buffer]]) -> Function:
         """Each output gets a buffer that a call writes for it alone. A copy is named as given beside the output."""
-        unclaimed = {result for call in self._calls for result in call.results}
+        unclaimed = set(self._producers.maps[0])
         results: list[Buffer] = []
         for label, value in outputs:
             if value in unclaimed:
@@ -152,10 +159,14 @@ class GraphBuilder:
         return tuple(values)
 
 
+def _sole_stage(call: Call) -> Compute | None:
+    first, *others = call.definition.steps
+    return first.compute if isinstance(first, LoopFunction) and not others else None
+
+
 def _copied(call: Call) -> Buffer | None:
     """The operand, where the call does nothing but copy it."""
-    match call.definition.steps:
-        case (LoopFunction() as step,) if (stage := step.compute) and isinstance(load := stage.value, Load):
-            same = load.buffer.type == stage.output.type and load.offset == stage.target.offset
-            return call.reads[0] if same and call.reads else None
+    stage = _sole_stage(call)
+    if stage and isinstance(load := stage.value, Load) and call.reads:
+        return call.reads[0] if load.buffer.type == stage.output.type and load.offset == stage.target.offset else None
     return None

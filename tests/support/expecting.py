@@ -5,7 +5,7 @@ import pytest
 
 from compiler.ir.evaluate import Fault
 from tests.support.graphs import Graph
-from tests.support.running import assert_right, imported, interpret
+from tests.support.running import assert_right, compiled, imported, interpret
 
 
 class Cases(Graph):
@@ -47,7 +47,11 @@ def assert_refused(error, message, op, *inputs, opset=21, outputs=1, **attribute
 def assert_faults(graph, *faults, **spec):
     """The graph runs on its own feeds. Each fault is a message, and the feeds to replace in order to get it."""
     module = imported(graph.model(), **spec)
-    interpret(module, graph.feeds)
-    for message, changes in faults:
-        with pytest.raises(Fault, match=message):
-            interpret(module, graph.feeds | changes)
+    with compiled(graph.model(), **spec) as library:
+        for message, changes in faults:
+            with pytest.raises(Fault, match=message):
+                interpret(module, graph.feeds | changes)
+            with pytest.raises(ValueError, match=message):
+                library.run(None, graph.feeds | changes)
+        interpret(module, graph.feeds)
+        library.run(None, graph.feeds)

@@ -8,10 +8,12 @@ import numpy as np
 import onnx
 
 from compiler.bundle.compare import Limits, compare
+from compiler.bundle.load import load_model
 from compiler.bundle.oracle import Refusal, consult
 from compiler.frontend import import_model
 from compiler.ir.evaluate import evaluate
-from compiler.spec import parse_spec
+from compiler.pipeline import compile_model
+from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
 
 HOST = probe_host().describe()
@@ -32,6 +34,25 @@ def spec_of(**fields):
 def imported(model, **spec):
     with saved(model) as path:
         return import_model(path, spec_of(**spec))
+
+
+@contextmanager
+def bundle(model, **spec):
+    """The folder of the model's bundle. It is verified only if the spec says so."""
+    with saved(model) as path, TemporaryDirectory() as out:
+        compile_model(path, spec_of(**{"verify": False, **spec}), Path(out))
+        yield Path(out)
+
+
+@contextmanager
+def compiled(model, **spec):
+    """The model's library, loaded."""
+    with bundle(model, **spec) as out, load_model(out, threads=2) as library:
+        yield library
+
+
+def placement_in(out):
+    return Placement.model_validate_json((out / "placement.json").read_bytes())
 
 
 def interpret(module, feeds):
@@ -57,9 +78,14 @@ def assert_same(got, want, limits=TIGHT):
 
 
 def assert_right(model, *cases, want=None, limits=TIGHT, **spec):
-    """The model gives the oracle's outputs on each set of feeds, or `want`, a list of arrays, on the only one."""
+    """The model gives the oracle's outputs on each set of feeds, or `want`, a list of arrays, on the only one.
+
+    It must do so both in the evaluator and as a library. Returns the placement."""
     module = imported(model, **spec)
     names = [output.name for output in model.graph.output]
-    for feeds in cases:
-        expected = oracle(model, feeds) if want is None else dict(zip(names, want, strict=True))
-        assert_same(interpret(module, feeds), expected, limits)
+    with bundle(model, **spec) as out, load_model(out, threads=2) as library:
+        for feeds in cases:
+            expected = oracle(model, feeds) if want is None else dict(zip(names, want, strict=True))
+            assert_same(interpret(module, feeds), expected, limits)
+            assert_same(dict(zip(names, library.run(None, feeds), strict=True)), expected, limits)
+        return placement_in(out)

@@ -155,7 +155,7 @@ def _instantiate(implementation: LoopFunction, bindings: Bindings, pairing: Pair
         return body
 
     block = tuple(inner for stmt in implementation.body for inner in expanded(stmt))
-    hinted = {load for load in walk(*expressions(hints))}
+    hinted = set(walk(*expressions(hints)))
     return rewrite(block, on_loads(lambda load: load if load in hinted else bound(load)))
 
 

@@ -39,7 +39,11 @@ def register_tiles() -> None:
 
 def register_tile(dtype: DType, rows: int, vectors: int, lanes: int, key: str) -> TensorIntrin:
     columns = vectors * lanes
-    a, b, c = Buffer("a", dtype, (rows, DEPTH)), Buffer("b", dtype, (DEPTH, columns)), Buffer("c", dtype, (rows, columns))
+    a, b, c = (
+        Buffer("a", dtype, (rows, DEPTH)),
+        Buffer("b", dtype, (DEPTH, columns)),
+        Buffer("c", dtype, (rows, columns)),
+    )
 
     plain = Builder()
     with plain.loop("k", DEPTH) as k, plain.loop("i", rows) as i, plain.loop("j", columns) as j:

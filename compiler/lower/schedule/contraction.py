@@ -76,7 +76,9 @@ def contraction(s: Scheduler, compute: Compute) -> str:
     number = Axis("row", height)
     is_even = all(sizes.stride(x.offset, number) is not None for x in find(substitute(p.a, p.row(number)), Load))
     most_rows = sizes.largest(height) if is_even and isinstance(height, int) else _MOST_UNEVEN_ROWS
-    tiles = choose_tiles(s.target, p.total.dtype, typical(height), typical(width), min(most_rows, sizes.largest(height)))
+    tiles = choose_tiles(
+        s.target, p.total.dtype, typical(height), typical(width), min(most_rows, sizes.largest(height))
+    )
     if tiles is None:
         raise Declined(f"no intrinsic for {p.total.dtype} is registered for this target")
     sliceable = depths[0] if isinstance(depths[0], int) else 1

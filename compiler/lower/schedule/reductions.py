@@ -47,5 +47,5 @@ def reduce_along(s: Scheduler, total: Reduce) -> Expr:
                         term = vectorize(substitute(total.body, {**values, axis: at}), lane)
                         s.assign(running, combined(running, term))
                 left %= width
-    folded: list[Expr] = [Fold(total.op, reduce(combined, vectors[1:], vectors[0]))] if vectors else []
+    folded: list[Expr] = [Fold(total.op, reduce(combined, list[Expr](vectors)))] if vectors else []
     return s.local("total", reduce(combined, [*folded, *rest]))

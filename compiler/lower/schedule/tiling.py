@@ -55,7 +55,9 @@ def choose_blocks(
     A slice of a panel stays in L2 while the rows pass it, beside the next slice, which is being prefetched. Where all
     the panels fit in L2, a task's rows stay near for all of them instead."""
     l2_elements = target.attrs.l2_bytes // 4
-    fitting = (n for n in range(1, outer_depth) if outer_depth % n == 0 and depth // n * tiles.columns <= l2_elements // 4)
+    fitting = (
+        n for n in range(1, outer_depth) if outer_depth % n == 0 and depth // n * tiles.columns <= l2_elements // 4
+    )
     slices = next(fitting, outer_depth)
     if depth // slices < 64:
         slices = 1

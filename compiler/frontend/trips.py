@@ -1,0 +1,104 @@
+"""The trips of a loop: how many there can be, and the outputs that get one part in each."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+
+from compiler.frontend.known import OPEN
+from compiler.frontend.pieces import Chunks, Stack
+from compiler.frontend.site import Value
+from compiler.ir import sizes
+from compiler.ir.expr import Buffer, index, same
+from compiler.ir.sizes import Dim, Shape, Size, largest
+from compiler.ir.tensor import compute, learn, procedure, require
+from compiler.ir.types import TensorType
+from compiler.ops.common import axis_of, replaced
+from compiler.ops.stepping import store_slice, trip_number, zeros
+
+Count = Size | Buffer | None
+"""The most trips that a loop may make: a size, data, or no limit."""
+
+
+@dataclass(frozen=True)
+class Trips:
+    """How long a loop goes on: while its counter is below `count` and its condition holds."""
+
+    counter: Dim
+    count: Count
+    going: Buffer | None
+
+    @classmethod
+    def of(cls, label: str, count: Count, going: Buffer | None = None, bound: int | None = None) -> "Trips":
+        size = OPEN if count is None or isinstance(count, Buffer) else count
+        high = min(largest(size), OPEN if bound is None else bound, OPEN)
+        typical = 1 if high == OPEN else min(sizes.typical(size), high)
+        return cls(Dim(f"{label}#trips", 0, high, typical), count, going)
+
+    @property
+    def most(self) -> Size:
+        high = self.counter.high
+        return high if self.count is None or isinstance(self.count, Buffer) else sizes.least(self.count, high)
+
+    @property
+    def number(self) -> Size:
+        return trip_number(self.counter, self.most)
+
+
+@dataclass(frozen=True)
+class Stacking:
+    """Along which axis of an output the slices go, and whether from its end. A `listed` output is a sequence."""
+
+    axis: int = 0
+    backwards: bool = False
+    listed: bool = False
+
+
+class Collector:
+    """An output of a loop, with room for the most trips. `start`, `store` and `finished` are called in a trace.
+
+    A size of the part that depends on `unsteady` dimensions is known only inside the body, and must be the same in
+    every trip. The items of a sequence may differ in the first such size, along which they are then laid end to end.
+    """
+
+    def __init__(self, label: str, part: TensorType, stacking: Stacking, trips: Trips, unsteady: Set[Dim]) -> None:
+        varying = [axis for axis, size in enumerate(part.shape) if not unsteady.isdisjoint(sizes.variables(size))]
+        self._part, self._stacking, self._trips = part, stacking, trips
+        self._ragged = varying[0] if varying and stacking.listed else None
+        self._axis = axis_of(stacking.axis, part.rank + 1)
+        self._learnt: dict[int, Dim] = {}
+        for axis in varying:
+            most = largest(part.shape[axis]) * (trips.counter.high if axis == self._ragged else 1)
+            self._learnt[axis] = Dim(f"{label}[{axis}]", 0, most, most)
+
+    def start(self) -> None:
+        for dim in self._learnt.values():
+            learn(index(0), dim)
+        room = {axis: dim.high for axis, dim in self._learnt.items()}
+        self._whole = zeros(self._part.dtype, self._shape(room, self._trips.most))
+
+    def store(self, part: Buffer) -> None:
+        trips, along = self._trips, self._ragged
+        if along is None:
+            position = trips.most - 1 - trips.number if self._stacking.backwards else trips.number
+            store_slice(self._whole, self._axis, position, part)
+        else:
+            with procedure(self._whole) as b, b.loops("i", part.shape) as i:
+                b.store(self._whole[replaced(i, along, self._learnt[along] + i[along])], part[i])
+        for axis, dim in self._learnt.items():
+            size = part.shape[axis]
+            if axis != along:
+                require(same(trips.counter, 0) | same(dim, size), "an output of the loop changes its shape")
+            learn(index(dim + size if axis == along else size), dim)
+
+    def finished(self, trips: Size) -> Buffer:
+        shape = self._shape(self._learnt, trips)
+        return self._whole if shape == self._whole.shape else compute(shape, lambda i: self._whole[i])
+
+    def value(self, result: Buffer) -> Value:
+        """What the finished output stands for."""
+        if self._ragged is not None:
+            return Chunks(result, self._ragged)
+        return Stack(result, self._axis) if self._stacking.listed else result
+
+    def _shape(self, varying: Mapping[int, Size], trips: Size) -> Shape:
+        shape = tuple(varying.get(axis, size) for axis, size in enumerate(self._part.shape))
+        return (*shape[: self._axis], trips, *shape[self._axis :]) if self._ragged is None else shape

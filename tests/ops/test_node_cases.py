@@ -1,0 +1,23 @@
+"""ONNX's node cases through the real compiler: most pass, and each of the others is refused with a reason."""
+
+import pytest
+
+from tests.support.node_cases import outcomes, plain_cases
+
+
+@pytest.fixture(scope="module")
+def results():
+    return outcomes(plain_cases())
+
+
+def details(results, *kinds):
+    return {name: outcome.detail for name, outcome in results.items() if outcome.kind in kinds}
+
+
+def test_node_cases(results):
+    """One test, so that a parallel run compiles the cases only once."""
+    assert len(results) == 1948
+    assert details(results, "wrong", "crashed") == {}
+    assert len(details(results, "passed")) >= 1600
+    for name, refusal in details(results, "refused").items():
+        assert f"'{name}/" in refusal, "a refusal names its node"
