@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+ZOO ?= build/zoo
 
 .PHONY: install demo serve test lint bench
 
@@ -25,5 +26,12 @@ lint: install
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-bench: install
-	$(VENV)/bin/python -m benchmarks.speed $(ARGS)
+# The exporter needs PyTorch, and so has an environment of its own.
+$(ZOO):
+	$(PYTHON) -m venv build/zoo-env
+	build/zoo-env/bin/pip install --quiet torch==2.13.0 transformers onnx onnxscript onnxruntime
+	build/zoo-env/bin/python benchmarks/export.py $@.partial
+	mv $@.partial $@
+
+bench: install | $(ZOO)
+	$(VENV)/bin/python -m benchmarks.speed $(ZOO) $(ARGS)

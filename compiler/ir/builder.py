@@ -91,7 +91,7 @@ class Builder:
     def choose(self, *cases: tuple[Expr, Callable[[], None]]) -> None:
         """Runs what the first case whose condition holds writes. What is decided already leaves no test."""
         if not cases:
-            return None
+            return
         (condition, write), *rest = cases
         if condition is TRUE:
             write()

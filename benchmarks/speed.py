@@ -1,0 +1,111 @@
+"""Times compiled models beside onnxruntime, and prints the ratios of their speeds.
+
+    python -m benchmarks.speed ZOO [NAME ...] [--threads 1,2] [--rounds 9] [--target T] [--at-least 0.9]
+
+ZOO is a folder that `export.py` wrote. A machine's speed drifts, so the two take turns, and each round gives one
+ratio. A turn begins with a pause, in which the other's threads stop spinning, and with a run that is not timed.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnxruntime
+
+from compiler.bundle.compare import compare
+from compiler.bundle.load import load_model
+from compiler.bundle.verify import DEFAULT_LIMITS
+from compiler.pipeline import compile_model
+from compiler.spec import parse_spec
+from compiler.target import probe_host
+
+PAUSE_SECONDS = 0.15
+TURN_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Race:
+    """The seconds of one run, in each round."""
+
+    ours: list[float]
+    theirs: list[float]
+
+    @property
+    def ratios(self) -> list[float]:
+        return [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+
+
+def turn(run: Callable[[], object]) -> float:
+    time.sleep(PAUSE_SECONDS)
+    run()
+    times: list[float] = []
+    while sum(times) < TURN_SECONDS:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def peer(model: Path, threads: int) -> onnxruntime.InferenceSession:
+    """onnxruntime as users get it, with all its optimisations."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def race(bundle: Path, model: Path, feeds: dict[str, np.ndarray], threads: int, rounds: int) -> Race:
+    session = peer(model, threads)
+    with load_model(bundle, threads) as library:
+        for got, want in zip(library.run(None, feeds), session.run(None, feeds), strict=True):
+            if fault := compare(got, want, DEFAULT_LIMITS["float32"]).fault:
+                sys.exit(f"{model}: at {threads} threads, an output {fault}.")
+        runs = lambda: library.run(None, feeds), lambda: session.run(None, feeds)
+        ours, theirs = zip(*([turn(run) for run in runs] for _ in range(rounds)), strict=True)
+    return Race(list(ours), list(theirs))
+
+
+def races(folder: Path, target: object, thread_counts: list[int], rounds: int) -> Iterator[tuple[int, Race]]:
+    feeds, model = dict(np.load(folder / "inputs.npz")), folder / "model.onnx"
+    spec = parse_spec({"target": target, "shapes": {name: list(array.shape) for name, array in feeds.items()}})
+    with TemporaryDirectory() as bundle:
+        compile_model(model, spec, Path(bundle), samples=folder / "inputs.npz")
+        for threads in thread_counts:
+            yield threads, race(Path(bundle), model, feeds, threads, rounds)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("zoo", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--threads", type=lambda text: [int(count) for count in text.split(",")], default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--target", help="a preset; by default, this machine")
+    parser.add_argument("--at-least", type=float, default=0.9, help="exit with 1 if a median ratio is lower")
+    args = parser.parse_args()
+    names = args.names or sorted(path.parent.name for path in args.zoo.glob("*/inputs.npz"))
+    if not names:
+        parser.error(f"{args.zoo} holds no models; write them with benchmarks/export.py")
+
+    print(f"{'model':<18}{'threads':>8}{'ours, ms':>11}{'onnxruntime':>13}{'speed':>8}   range over rounds")
+    slowest = float("inf")
+    for name in names:
+        for threads, result in races(
+            args.zoo / name, args.target or probe_host().describe(), args.threads, args.rounds
+        ):
+            ours, theirs, ratio = map(statistics.median, (result.ours, result.theirs, result.ratios))
+            spread = f"{min(result.ratios):.2f} to {max(result.ratios):.2f}"
+            print(
+                f"{name:<18}{threads:>8}{ours * 1e3:>11.2f}{theirs * 1e3:>13.2f}{ratio:>7.2f}x   {spread}", flush=True
+            )
+            slowest = min(slowest, ratio)
+    return int(slowest < args.at_least)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
