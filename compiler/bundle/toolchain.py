@@ -6,6 +6,7 @@ cache of generated code goes to a folder that is deleted after each call.
 
 import hashlib
 import os
+import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -57,19 +58,19 @@ def compile_objects(sources: Sequence[Path], target: Target, into: Path) -> list
     flags: list[str | Path] = [*_machine_flags(target, tuned=True), *_COMPILE_FLAGS, "-iquote", RUNTIME]
     longest_first = sorted(sources, key=lambda source: -source.stat().st_size)
     with ThreadPoolExecutor(_usable_cpus()) as pool:
-        list(pool.map(lambda source: _zig(*flags, "-c", source, "-o", objects[source]), longest_first))
+        list(pool.map(lambda source: _zig(objects[source], *flags, "-c", source), longest_first))
     return list(objects.values())
 
 
 def compile_baseline(source: Path, target: Target, output: Path, *, headers: Path = RUNTIME) -> Path:
     """Compiles a file so that every CPU of the target's architecture can run it."""
-    _zig(*_machine_flags(target, tuned=False), *_COMPILE_FLAGS, "-iquote", headers, "-c", source, "-o", output)
+    _zig(output, *_machine_flags(target, tuned=False), *_COMPILE_FLAGS, "-iquote", headers, "-c", source)
     return output
 
 
 def link_library(objects: Iterable[Path], target: Target, library: Path) -> None:
     flags = ["-shared", "-Wl,-z,defs", f"-Wl,-soname,{library.name}"]
-    _zig(*_machine_flags(target, tuned=False), *_LINK_FLAGS, *flags, *objects, "-o", library, "-lm", "-lpthread")
+    _zig(library, *_machine_flags(target, tuned=False), *_LINK_FLAGS, *flags, *objects, "-lm", "-lpthread")
 
 
 def runtime_object(name: str, target: Target) -> Path:
@@ -122,7 +123,7 @@ def _cached(name: str, target: Target, arguments: Sequence[str | Path]) -> Path:
     path = _cache_folder("runtime") / f"{key}-{name}"
     if not path.exists():
         with TemporaryDirectory(dir=path.parent) as temporary:  # Other processes see the whole file, or none.
-            _zig(*command, "-o", Path(temporary, name))
+            _zig(Path(temporary, name), *command)
             Path(temporary, name).replace(path)
     return path
 
@@ -151,19 +152,22 @@ def _usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _zig(*arguments: str | Path) -> None:
-    """Runs `zig cc` in a bare environment, so that variables such as CPATH cannot change what it builds."""
+def _zig(output: Path, *arguments: str | Path) -> None:
+    """Runs `zig cc` in a bare environment, so that variables such as CPATH cannot change what it builds.
+
+    It writes only to relative paths, since LLVM takes a `%` in the path of an output for a random letter."""
     words = [word if isinstance(word, str) else str(word.absolute()) for word in arguments]
     with TemporaryDirectory(prefix="kiln-zig-") as local:
-        environment = {"ZIG_GLOBAL_CACHE_DIR": str(_cache_folder("zig")), "ZIG_LOCAL_CACHE_DIR": local, "TMPDIR": local}
+        Path(local, "shared").symlink_to(_cache_folder("zig"))
         done = subprocess.run(
-            [Path(ziglang.__file__).with_name("zig"), "cc", *words],
-            env=environment,
+            [Path(ziglang.__file__).with_name("zig"), "cc", *words, "-o", output.name],
+            env={"ZIG_GLOBAL_CACHE_DIR": "shared", "ZIG_LOCAL_CACHE_DIR": "own", "TMPDIR": "."},
             cwd=local,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
-    if done.returncode:
-        raise CompilerBug(f"The C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")
+        if done.returncode:
+            raise CompilerBug(f"The C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")
+        shutil.move(Path(local, output.name), output)

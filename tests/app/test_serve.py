@@ -16,7 +16,7 @@ def test_it_serves_loopback_from_any_folder(tmp_path, dense):
     for name in ("app", "compiler", "workers"):
         (folder / name).mkdir(parents=True)
         (folder / name / "__init__.py").write_text("raise SystemExit('the user package was imported')")
-    with Server(folder) as server:
+    with Server(folder, KILN_CACHE_DIR=folder / "cache") as server:
         assert server.url.startswith("http://127.0.0.1:")
         assert server.wait(server.submit(dense))["status"] == "succeeded"
         assert server.stop(signal.SIGINT) == 0
