@@ -7,7 +7,7 @@ from typing import TypeVar
 from compiler.ir import sizes
 from compiler.ir.dtypes import DTYPE_OF_CODE, DType
 from compiler.ir.expr import Buffer, Expr, Operand, below, guard, same, select
-from compiler.ir.sizes import Shape, Size
+from compiler.ir.sizes import Max, Min, Shape, Size
 from compiler.ir.tensor import Malformed, Unsupported, compute, require
 
 T = TypeVar("T")
@@ -119,10 +119,26 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
         never_one = [size for size in (a, b) if not sizes.bounds(size)[0] <= 1 <= sizes.bounds(size)[1]]
         if never_one:
             return min(never_one, key=lambda size: not isinstance(size, int))
-        return sizes.greatest(a, b) * sizes.least(sizes.least(a, b), 1)
+        return _common_size(_contenders(a) | _contenders(b))
 
     rank = max(map(len, shapes))
     return tuple(reduce(join, column) for column in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes)))
+
+
+def _common_size(contenders: Iterable[Size]) -> Size:
+    """What sizes broadcast to: the greatest of them, or 0 if any is. The formula does not depend on their order."""
+    ordered = sorted(contenders, key=str)
+    return reduce(sizes.greatest, ordered) * reduce(sizes.least, ordered, 1)
+
+
+def _contenders(size: Size) -> set[Size]:
+    """The sizes that this is the `_common_size` of. Nested instead, the formula would double with each operator."""
+
+    def leaves(part: Size) -> set[Size]:
+        return leaves(part.left) | leaves(part.right) if isinstance(part, Min | Max) else {part}
+
+    found = {leaf for monomial, _ in sizes.terms(size) for atom in monomial for leaf in leaves(atom)} - {1}
+    return found if found and all(map(sizes.never_negative, found)) and _common_size(found) == size else {size}
 
 
 def require_broadcasts_to(x: Buffer, shape: Sequence[Size], what: str) -> None:

@@ -4,7 +4,8 @@ from onnx import TensorProto, helper
 from compiler.errors import InvalidModel
 from tests.support.expecting import Cases, assert_faults, assert_refused, ints
 from tests.support.graphs import Graph, normal
-from tests.support.running import assert_right
+from tests.support.ranges import assert_right_at
+from tests.support.running import assert_right, imported
 
 NAN, INF = np.nan, np.inf
 
@@ -95,3 +96,16 @@ def test_integer_division_by_zero_ends_the_run():
 def test_a_bit_cast_keeps_the_width():
     message = "one width, but are int64 and int32"
     assert_refused(InvalidModel, message, "BitCast", [ints(1)], opset=26, to=TensorProto.INT32)
+
+
+def test_sizes_that_only_a_run_can_broadcast_keep_one_formula():
+    graph = Graph()
+    operands = [graph.input(normal(5, seed=seed), [name]) for seed, name in enumerate("ABC")]
+    total = graph.node("Sum", *operands)
+    for operand in operands * 2:
+        total = graph.node("Sub", operand, total)
+    graph.node("Add", graph.node("Mul", operands[2], operands[0], keep=False), operands[1])
+    for least in (0, 1):
+        dims = {name: {"min": least, "max": 5} for name in "ABC"}
+        assert len({port.type.shape for port in imported(graph.model(), dims=dims).signature.outputs}) == 1
+    assert_right_at(graph, {"A": [5, 1, 1, 0, 1, 1], "B": [5, 4, 1, 1, 1, 0], "C": [5, 1, 3, 1, 1, 0]})
