@@ -1,7 +1,7 @@
 """A scheduled kernel as a C function of the type `kiln_kernel`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler.codegen.expressions import ExpressionPrinter
 from compiler.codegen.helpers import type_name
@@ -32,6 +32,7 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     `restrict` only on parameters."""
     printer = _KernelPrinter()
     lines, loop = printer.lines, _task_loop(kernel)
+    body = loop.body if loop else kernel.body
     params = [
         f"{'const ' * (x in kernel.inputs)}{type_name(x.dtype)} *restrict {printer.declare(x, x.name)}"
         for x in kernel.params
@@ -40,9 +41,9 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     lines.add(f"static inline const char *{name}_task(")
     lines.add(f"    {', '.join(params)},")
     with lines.block(f"    const kiln_size *sizes, char *restrict scratch, kiln_size {task})"):
-        for dim in sorted(kernel.dims, key=slots.__getitem__):
+        for dim in sorted(replace(kernel, body=body).dims, key=slots.__getitem__):
             lines.add(f"const kiln_size {printer.declare(dim, f'n_{dim.name}')} = sizes[{slots[dim]}];")
-        printer.block(loop.body if loop else kernel.body)
+        printer.block(body)
         lines.add("return NULL;")
     lines.add()
     with lines.block(SIGNATURE.format(name)):

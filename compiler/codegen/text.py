@@ -44,7 +44,7 @@ class Lines:
         if head == "else":
             self._lines[-1] += " else {"
         else:
-            self.add(f"{head} {{".lstrip())
+            self.add(f"{head} {{")
         self._depth += 1
         yield
         self._depth -= 1

@@ -373,18 +373,16 @@ def substitute(size: Size, values: Mapping[Var, Size]) -> Size:
 def recombine(size: Size) -> Size:
     """Undoes a split: `n * (x // n) + x % n` is `x`."""
 
-    def divisions(s: Size) -> int:
-        return len({atom for monomial, _ in terms(s) for atom in monomial if isinstance(atom, Div | Mod)})
+    def divisions(s: Size) -> set[Atom]:
+        return {atom for monomial, _ in terms(s) for atom in monomial if isinstance(atom, Div | Mod)}
 
-    if divisions(size) < 2:
+    if len(before := divisions(size)) < 2:
         return size
-    for monomial, _ in terms(size):
-        for mod in monomial:
-            if isinstance(mod, Mod):
-                spelled_out = mod.left - mod.right * _floor_divide(mod.left, mod.right)
-                candidate = rewrite(size, lambda atom: spelled_out if atom is mod else atom)  # noqa: B023
-                if divisions(candidate) <= divisions(size) - 2:
-                    return recombine(candidate)
+    for mod in (atom for monomial, _ in terms(size) for atom in monomial if isinstance(atom, Mod)):
+        quotient = _floor_divide(mod.left, mod.right)
+        candidate = rewrite(size, lambda atom: mod.left - mod.right * quotient if atom is mod else atom)  # noqa: B023
+        if len(after := divisions(candidate)) < len(before) and after.isdisjoint(divisions(quotient)):
+            return recombine(candidate)
     return size
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from compiler.errors import CompilerBug
 from compiler.ir import loops
-from compiler.ir.expr import Apply, Buffer, Expr, Local, Reduce, index
+from compiler.ir.expr import Apply, Buffer, Expr, Guard, Local, Reduce, index
 from compiler.ir.graph import Function
 from compiler.ir.loops import Block, LoopFunction
 from compiler.ir.sizes import Axis, product
@@ -111,5 +111,7 @@ def _expr(expr: Expr, scope: set[Axis | Local]) -> Iterator[str]:
             yield f"{node} is used where it is not declared"
         if isinstance(node, Apply) and len({arg.dtype for arg in node.args}) > 1:
             yield f"{node} mixes types"
+        if isinstance(node, Guard) and any(find(branch, Reduce) for branch in (node.then, node.otherwise)):
+            yield f"{node} guards a reduction, which is computed either way"
         if isinstance(node, Reduce) and any(isinstance(v, Axis) for a in node.axes for v in index(a.extent).variables):
             yield f"the extent of {node} depends on a loop"

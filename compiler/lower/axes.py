@@ -22,7 +22,7 @@ Axes = tuple[Axis, ...]
 
 
 def normalise_axes(segment: Segment) -> Segment:
-    flattening = on_loads(lambda load: Buffer(load.buffer.name, load.dtype, (load.buffer.size,))[load.offset])
+    flattening = on_loads(_flat)
     stages = (stage.rewritten(flattening) for stage in segment.stages)
     return segment.of([stage.computing(normalised(stage.compute)) if stage.compute else stage for stage in stages])
 
@@ -36,7 +36,12 @@ def normalised(compute: Compute) -> Compute:
 
 def value_at_offset(compute: Compute, offset: Size) -> Expr:
     """The element of a stage's result at a row-major offset."""
-    return compute.at(unflatten(offset, compute.shape))
+    return on_loads(_flat).expr(compute.at(unflatten(offset, compute.shape)))
+
+
+def _flat(load: Load) -> Load:
+    """Loads of one element become one node, however their indices were spelt."""
+    return Buffer(load.buffer.name, load.dtype, (load.buffer.size,))[load.offset]
 
 
 def _summed(compute: Compute) -> Axes:

@@ -1,7 +1,6 @@
 """Fuses stages into their readers, by their op patterns.
 
-Both passes go from the last stage to the first, and a stage joins a group only when all its readers are in that
-group. The group's result then post-dominates it, so a diamond fuses and nothing is computed twice:
+A stage joins a group only when all its readers are in that group, so a diamond fuses:
 
          conv                 `add` and `tanh` join `mul`, and then `conv` has its readers in one group
         /    \\
@@ -14,6 +13,7 @@ does the second inline what is left through other indices, or an activation woul
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from compiler.ir import sizes
 from compiler.ir.expr import Load, Local
@@ -39,22 +39,8 @@ def inline_producers(segment: Segment) -> Segment:
 
 def _fuse(segment: Segment, rule: Rule) -> Segment:
     """`rule` gets a producer, the group so far and the group's pattern. It gives the two as one, or None."""
-    groups: dict[int, LoopFunction] = {}
-    roots: dict[int, int] = {}
-    for position, stage in reversed(list(enumerate(segment.stages))):
-        owners = {roots[reader] for output in stage.outputs for reader in segment.readers[output]}
-        root = owners.pop() if len(owners) == 1 and segment.is_private(stage) else None
-        if root is not None and (joined := _joined(stage, groups[root], rule)):
-            roots[position], groups[root] = root, joined
-        else:
-            roots[position], groups[position] = position, stage
-
-    def finished(position: int) -> LoopFunction:
-        group = groups[position]
-        is_new = group is not segment.stages[position]
-        return group.computing(normalised(group.compute)) if group.compute and is_new else group
-
-    return segment.of([finished(position) for position in sorted(groups)])
+    groups, old = segment.grouped(lambda stage: stage, partial(_joined, rule=rule)), set(segment.stages)
+    return segment.of([g.computing(normalised(g.compute)) if g.compute and g not in old else g for g in groups])
 
 
 def _joined(producer: LoopFunction, group: LoopFunction, rule: Rule) -> LoopFunction | None:

@@ -33,16 +33,7 @@ class _Group:
 
 
 def fuse_rows(segment: Segment) -> Segment:
-    groups: dict[int, _Group] = {}
-    roots: dict[int, int] = {}
-    for position, stage in reversed(list(enumerate(segment.stages))):
-        owners = {roots[reader] for output in stage.outputs for reader in segment.readers[output]}
-        root = owners.pop() if len(owners) == 1 and segment.is_private(stage) else None
-        if root is not None and (joined := _joined(stage, groups[root])):
-            roots[position], groups[root] = root, joined
-        else:
-            roots[position], groups[position] = position, _Group((stage,))
-    return segment.of([_kernel(groups[position]) for position in sorted(groups)])
+    return segment.of([_kernel(group) for group in segment.grouped(lambda stage: _Group((stage,)), _joined)])
 
 
 def _joined(stage: LoopFunction, group: _Group) -> _Group | None:

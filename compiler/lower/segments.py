@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import origins_of
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import Definition, Require, Step, Steps, all_steps, blocks, reads, with_blocks, writes
 from compiler.lower.constants import Constants
+
+G = TypeVar("G")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,20 @@ class Segment:
 
     def of(self, stages: Sequence[LoopFunction]) -> "Segment":
         return replace(self, stages=tuple(stages))
+
+    def grouped(self, alone: Callable[[LoopFunction], G], joined: Callable[[LoopFunction, G], G | None]) -> list[G]:
+        """Goes from the last stage to the first, and offers each to the group that holds all its readers. That
+        group's result post-dominates the stage, so a diamond is gathered and nothing is computed twice."""
+        groups: dict[int, G] = {}
+        roots: dict[int, int] = {}
+        for position, stage in reversed(list(enumerate(self.stages))):
+            owners = {roots[reader] for output in stage.outputs for reader in self.readers[output]}
+            root = owners.pop() if len(owners) == 1 and self.is_private(stage) else None
+            if root is not None and (group := joined(stage, groups[root])):
+                roots[position], groups[root] = root, group
+            else:
+                roots[position], groups[position] = position, alone(stage)
+        return [groups[position] for position in sorted(groups)]
 
 
 def absorbing(stage: LoopFunction, *producers: LoopFunction) -> LoopFunction:

@@ -1,0 +1,48 @@
+"""The functions that generated code brings instead of calling libm."""
+
+import math
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from tests.support.graphs import Graph
+from tests.support.kernels import runnable
+from tests.support.running import compiled
+
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-30, -1e-30, 88.7, 89.0, 1e30, -1e30]
+X = np.concatenate([SPECIAL, np.linspace(-86, 88, 20001), np.linspace(-5, 5, 20001)]).astype(np.float32)
+
+
+@pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v4"])
+def test_exp_erf_and_tanh_are_within_a_few_units_in_the_last_place(preset):
+    graph = Graph()
+    x = graph.input(X)
+    functions = {"Exp": np.exp, "Erf": np.vectorize(math.erf), "Tanh": np.tanh}
+    for op in functions:
+        graph.node(op, x)
+    with compiled(graph.model(), target=runnable(preset).describe()) as library, np.errstate(over="ignore"):
+        for got, function in zip(library.run(None, graph.feeds), functions.values(), strict=True):
+            np.testing.assert_allclose(got, function(X.astype(np.float64)).astype(np.float32), rtol=5e-7)
+
+
+def test_exp_never_gives_a_denormal():
+    graph = Graph()
+    graph.node("Exp", graph.input(np.linspace(-110, -80, 999, dtype=np.float32)))
+    with compiled(graph.model()) as library:
+        (got,) = library.run(None, graph.feeds)
+    assert got[got != 0].min() >= np.finfo(np.float32).smallest_normal
+
+
+def test_float16_converts_exactly_both_ways():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    finite = np.sort(halves[np.isfinite(halves)].astype(np.float32))
+    ties = (finite[1:] + finite[:-1]) / 2
+    singles = np.concatenate([X, finite, ties, np.nextafter(ties, np.inf), np.float32([65519.9, 65520])])
+    graph = Graph()
+    graph.node("Cast", graph.input(halves), to=TensorProto.FLOAT)
+    graph.node("Cast", graph.input(singles), to=TensorProto.FLOAT16)
+    with compiled(graph.model()) as library, np.errstate(all="ignore"):
+        widened, narrowed = library.run(None, graph.feeds)
+        np.testing.assert_array_equal(widened, halves.astype(np.float32))
+        np.testing.assert_array_equal(narrowed, singles.astype(np.float16))

@@ -1,0 +1,23 @@
+import pytest
+from hypothesis import settings
+
+from compiler.lower.intrinsics.registry import REGISTRY
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-intrinsics", action="store_true", help="empty the registry, as for `pytest tests/ops`")
+
+
+@pytest.fixture
+def no_intrinsics(monkeypatch):
+    for name in list(REGISTRY):
+        monkeypatch.delitem(REGISTRY, name)
+
+
+@pytest.fixture(autouse=True)
+def _registry_as_asked(request):
+    if request.config.getoption("--no-intrinsics"):
+        request.getfixturevalue("no_intrinsics")

@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from compiler.ir import sizes
+from compiler.ir.builder import Builder
+from compiler.ir.dtypes import DType
+from compiler.ir.evaluate import evaluate
+from compiler.ir.expr import Buffer
+from compiler.ir.loops import LoopFunction
+from compiler.ir.steps import Definition
+from compiler.lower.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
+from compiler.lower.intrinsics.registry import REGISTRY
+from compiler.lower.intrinsics.tiles import DEPTH
+from compiler.target import PRESETS
+from tests.support.kernels import callables, runnable
+from tests.support.networks import classifier
+from tests.support.running import assert_right
+
+PRESET_OF_KEY = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "cpu": "x86-64-v2"}
+TILE = "cpu.f32.2x8"
+
+
+def small_numbers(function, dims):
+    """Whole ones, so that every order of summing gives the same."""
+    random = np.random.default_rng(0)
+    shapes = {x: [sizes.value_at(extent, dims) for extent in x.shape] for x in function.params}
+    return {x: random.integers(-9, 9, shape).astype(x.dtype.numpy) for x, shape in shapes.items()}
+
+
+def interpreted(function, arrays, dims):
+    definition = Definition(function.params, function.outputs, (function,))
+    return evaluate(definition, arrays, dims)[0]
+
+
+@pytest.mark.parametrize("key", sorted({intrin.key for intrin in REGISTRY.values()}))
+def test_each_implementation_computes_its_description(key):
+    intrins, dims = {name: intrin for name, intrin in REGISTRY.items() if intrin.key == key}, {DEPTH: 3}
+    calls = callables([intrin.implementation for intrin in intrins.values()], runnable(PRESET_OF_KEY[key]), dims)
+    for (name, intrin), call in zip(intrins.items(), calls, strict=True):
+        arrays = small_numbers(intrin.description, dims)
+        want = interpreted(intrin.description, arrays, dims)
+        call(arrays)
+        np.testing.assert_array_equal(arrays[intrin.description.outputs[0]], want, name)
+
+
+def test_a_target_gets_the_intrinsics_of_its_keys():
+    assert {intrin.key for intrin in available(PRESETS["x86-64-v3"]).values()} == {"avx2", "cpu"}
+
+
+def test_a_name_is_registered_once_unless_overridden(monkeypatch):
+    monkeypatch.setitem(REGISTRY, TILE, get(TILE))
+    other = replace(get(TILE), cycles=99)
+    with pytest.raises(ValueError, match="registered already"):
+        register(TILE, other)
+    register(TILE, other, override=True)
+    assert get(TILE) is other
+    with pytest.raises(LookupError, match="Did you mean"):
+        get("cpu.f32.2x9")
+
+
+P, Q = Buffer("p", DType.FLOAT32, (9, 6, 8)), Buffer("q", DType.FLOAT32, (3, 5, 16))
+R = Buffer("r", DType.FLOAT32, (2, 8))
+
+
+def nest(value, rows=2):
+    b = Builder()
+    with b.loop("y", 3) as y, b.loop("x", 5) as x, b.loop("m", rows) as m, b.loop("n", 8) as n:
+        b.store(R[m, n], value(y, x, m, n))
+    return b.body
+
+
+def test_a_nest_matches_up_to_names_operand_order_and_strides():
+    loops = nest(lambda y, x, m, n: Q[y, x, n + 8] * P[m * m * 4 + y, x, 1] + R[m, n])
+    plain, fast = LoopFunction("plain", (R,), loops), LoopFunction("fast", (R,), tensorize(loops, get(TILE)))
+    arrays = small_numbers(plain, {})
+    want = interpreted(plain, arrays, {})
+    callables([fast], runnable("x86-64-v2"), {})[0](arrays)
+    np.testing.assert_array_equal(arrays[R], want)
+
+
+@pytest.mark.parametrize(
+    ("loops", "reason"),
+    [
+        (nest(lambda y, x, m, n: R[m, n] + P[m, x, y] * Q[y, x, n], rows=1), r"the tile has the extents \[8\]"),
+        (nest(lambda y, x, m, n: R[m, n] - P[m, x, y] * Q[y, x, n]), "the loops compute"),
+        (nest(lambda y, x, m, n: R[m, n] + P[m, x, y] * Q[y, x, 2 * n]), "is not contiguous along n"),
+        (nest(lambda y, x, m, n: R[m, n] + P[m, x, n] * Q[y, x, n]), "moves with the loop over n"),
+        (nest(lambda y, x, m, n: R[m, n] + R[m, x] * Q[y, x, n]), "reads what the loops write"),
+        (nest(lambda y, x, m, n: R[m, n]) * 2, "not one nest around one store"),
+    ],
+)
+def test_tensorize_declines_with_a_reason(loops, reason):
+    with pytest.raises(Mismatch, match=reason):
+        tensorize(loops, get(TILE))
+
+
+def test_declined_loops_stay_and_the_report_says_why(no_intrinsics, monkeypatch):
+    a, b, c = Buffer("a", DType.FLOAT32, (2, DEPTH)), Buffer("b", DType.FLOAT32, (DEPTH, 8)), R
+    loops = Builder()
+    with loops.loop("k", DEPTH) as k, loops.loop("i", 2) as i, loops.loop("j", 8) as j:
+        loops.store(c[i, j], c[i, j] - a[i, k] * b[k, j])
+    subtracting = LoopFunction("tile", (c,), loops.body)
+    monkeypatch.setitem(REGISTRY, "subtracting", TensorIntrin(subtracting, subtracting, "cpu", 1))
+    model, spec, cases = classifier()
+    product = assert_right(model, *cases, **spec).kernels[0]
+    assert product.intrinsics == []
+    assert "Tiles of 2x8 are not tensorized: the loops compute" in product.schedule

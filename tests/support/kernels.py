@@ -1,0 +1,40 @@
+"""Runs loop functions as C, without a bundle."""
+
+import ctypes
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from compiler.bundle.toolchain import compile_library
+from compiler.codegen.helpers import helper_header
+from compiler.codegen.kernel import print_kernel
+from compiler.target import host_features, probe_host, resolve_target
+
+_VISIBLE = '#include "helpers.h"\n#pragma GCC visibility push(default)\n'
+
+
+def runnable(preset):
+    """The preset if this machine can run it. Its vector types are right on any CPU, so otherwise the machine's own."""
+    target = resolve_target(preset)
+    if set(target.attrs.features) <= set(host_features()):
+        return target
+    return probe_host()
+
+
+def callables(functions, target, dims):
+    """For each function, one that takes an array for each of its buffers. `dims` gives the run-time sizes."""
+    slots = {dim: slot for slot, dim in enumerate(dims)}
+    code = "\n".join(print_kernel(each, f"k{n}_test", slots).text for n, each in enumerate(functions))
+    with TemporaryDirectory() as folder:
+        sources = {"kernels.c": _VISIBLE + code, "helpers.h": helper_header([code])}
+        compile_library(sources, target, Path(folder, "kernels.so"))
+        library = ctypes.CDLL(Path(folder, "kernels.so"))
+
+    def bound(function, symbol):
+        def call(arrays):
+            pointers = (ctypes.c_void_p * len(arrays))(*(arrays[param].ctypes.data for param in function.params))
+            assert symbol(pointers, (ctypes.c_ssize_t * len(dims))(*dims.values()), None, ctypes.c_ssize_t(0)) is None
+
+        symbol.restype = ctypes.c_char_p
+        return call
+
+    return [bound(each, library[f"k{n}_test"]) for n, each in enumerate(functions)]
