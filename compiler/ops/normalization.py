@@ -46,9 +46,16 @@ def softmax(x: Buffer, *, opset: int, axis: int | None = None) -> Buffer:
 
 @operator("LogSoftmax")
 def log_softmax(x: Buffer, *, opset: int, axis: int | None = None) -> Buffer:
+    """Each maximum adds exactly 1 to the sum. The others are summed apart, so that a tiny loss is not rounded to 0."""
     axes = softmax_axes(x.rank, axis, opset)
     top = reduced("max", x.shape, axes, lambda i: x[i])
-    total = reduced("add", x.shape, axes, lambda i: apply("exp", x[i] - broadcast(top, i)), lambda s: apply("log", s))
+
+    def gap(i: Shape) -> Expr:
+        return x[i] - broadcast(top, i)
+
+    maxima = reduced("add", x.shape, axes, lambda i: cast(equal(gap(i), 0), x.dtype))
+    others = reduced("add", x.shape, axes, lambda i: select(equal(gap(i), 0), 0, apply("exp", gap(i))))
+    total = elementwise(lambda count, rest: apply("log1p", count - 1 + rest), maxima, others)
     return elementwise(lambda value, shift, log_total: value - shift - log_total, x, top, total)
 
 
