@@ -16,7 +16,7 @@
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -105,7 +105,7 @@ def make_call(
     op = OPERATORS[name]
     options = {**{key: value for key, value in op.options.items() if value is not inspect.Parameter.empty}, **options}
     types = tuple(operand.type if operand else None for operand in operands)
-    key = (name, types, *((option, _identity(value)) for option, value in options.items()))
+    key = (name, types, options_key(options))
     definition = traced.get(key) if traced else None
     if definition is None:
         definition = trace(lambda *xs: op.apply(xs, options), types, label=results[0], bound=bound)
@@ -128,10 +128,13 @@ def call_of(
     return Call(name, tuple(operands), options, buffers, definition, origins)
 
 
-def _identity(option: Any) -> Any:
-    if isinstance(option, np.ndarray):
-        return option.dtype, option.shape, option.tobytes()
-    return option, repr(option)  # 0.0 and -0.0 are equal, and so are 1 and 1.0.
+def options_key(options: Mapping[str, Any]) -> Hashable:
+    """Equal only for options that mean the same. Python takes 0.0 for -0.0, and 1 for 1.0."""
+
+    def key(value: Any) -> Hashable:
+        return (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else (value, repr(value))
+
+    return tuple((name, key(value)) for name, value in options.items())
 
 
 def catalogue() -> list[OperatorReport]:

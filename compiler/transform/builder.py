@@ -6,7 +6,7 @@ Import depends on this: the type of a Reshape is known only once its shape opera
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from compiler.ir.graph import Call, Fate, Function, Origin
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.steps import Definition, all_steps
 from compiler.ir.tensor import trace
-from compiler.ops.registry import Define, call_of, make_call
+from compiler.ops.registry import OPERATORS, Define, call_of, make_call, options_key
 from compiler.transform.dead_code import remove_dead_code
 from compiler.transform.symbolic import Elements, evaluate_symbolically, is_small, points
 
@@ -37,7 +37,8 @@ class GraphBuilder:
         self._formulas: ChainMap[Buffer, Elements] = outer._formulas.new_child() if outer else ChainMap()
         self._producers: ChainMap[Buffer, Call] = outer._producers.new_child() if outer else ChainMap()
         self._calls: list[Call] = []
-        self._same_call: dict[Any, Call] = {}
+        self._values: dict[Call, tuple[Buffer, ...]] = {}
+        self._same_call: dict[Hashable, Call] = {}
         self._same_constant: dict[Any, Buffer] = {}
 
     def constant(self, name: str, data: Array) -> Buffer:
@@ -92,14 +93,13 @@ class GraphBuilder:
             constants = tuple(self.constant(result.name, data) for result, data in zip(call.results, arrays))
             why = "Its operands are constants." if call.reads else "It depends only on sizes that are fixed."
             return self._settle(call, Fate("folded", why), constants)
-        if not call.definition.learns:
-            first = self._same_call.setdefault((call.definition, call.operands), call)
-            if first is not call:
-                why = f"It repeats {first.origins[0] if first.origins else 'another call'}."
-                return self._settle(call, Fate("removed", why), first.results)
+        if (first := self._same_call.setdefault(_identity(call), call)) is not call:
+            why = f"It repeats {first.origins[0] if first.origins else 'another call'}."
+            return self._settle(call, Fate("removed", why), self._values[first])
         self._calls.append(call)
         self._producers.update(dict.fromkeys(call.results, call))
-        return self._follow_formulas(call)
+        self._values[call] = self._follow_formulas(call)
+        return self._values[call]
 
     def finish(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[tuple[str, Buffer]]) -> Function:
         """Each output gets a buffer that a call writes for it alone. A copy is named as given beside the output."""
@@ -127,9 +127,9 @@ class GraphBuilder:
     def _fold(self, call: Call) -> list[Array] | None:
         """A call that would fault is left to do so in a run, which may never reach it."""
         definition = call.definition
-        if definition.dims.difference(definition.learns) or not all(
-            operand in self.constants for operand in call.reads
-        ):
+        if definition.is_random or definition.dims.difference(definition.learns):
+            return None
+        if not all(operand in self.constants for operand in call.reads):
             return None
         held = sum(operand.type.max_bytes for operand in call.reads)
         stages = (step.compute for step in all_steps(definition.steps) if isinstance(step, LoopFunction))
@@ -157,6 +157,16 @@ class GraphBuilder:
             if not any(isinstance(element, Load) for element in elements):
                 self._settle(call, Fate("folded", "It only computes sizes, which are worked out from the inputs'."), ())
         return tuple(values)
+
+
+def _identity(call: Call) -> Hashable:
+    """What a call shares with those that give the same results. Each that learns sizes has a definition of its own."""
+    definition = call.definition
+    if not definition.learns:
+        return definition, call.operands
+    if call.op in OPERATORS and not definition.is_random:
+        return call.op, call.operands, options_key(call.options), tuple(dim.bounds for dim in definition.learns)
+    return call
 
 
 def _sole_stage(call: Call) -> Compute | None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.pattern import Match, Number, OneOf, Op, Pattern, Value
@@ -52,14 +54,17 @@ def batch_norm_into_conv(found: Match, graph: GraphBuilder) -> Call | None:
     conv, norm = found.named["conv"], found.named["norm"]
     scale, bias, mean, variance = (graph.constants[found.values[each.name]].astype(float) for each in _statistics)
     old_bias = conv.operands[2] if len(conv.operands) > 2 else None
-    if scale.ndim != 1 or (old_bias and old_bias not in graph.constants):
+    if norm.options["training_mode"] or scale.ndim != 1 or (old_bias and old_bias not in graph.constants):
         return None
     weights, name = graph.constants[found.values["w"]], norm.results[0].name
-    factor = scale / (variance + norm.options["epsilon"]) ** 0.5
-    shift = ((graph.constants[old_bias] if old_bias else 0) - mean) * factor + bias
-    w = graph.constant(f"{name}~w", (weights * factor.reshape(-1, *[1] * (weights.ndim - 1))).astype(weights.dtype))
-    b = graph.constant(f"{name}~b", shift.astype(weights.dtype))
-    return _replacement(found, graph, "Conv", found.values["x"], w, b, **conv.options)
+    with np.errstate(all="ignore"):
+        factor = scale / (variance + norm.options["epsilon"]) ** 0.5
+        w = (weights * factor.reshape(-1, *[1] * (weights.ndim - 1))).astype(weights.dtype)
+        b = (((graph.constants[old_bias] if old_bias else 0) - mean) * factor + bias).astype(weights.dtype)
+    if not (np.isfinite(w).all() and np.isfinite(b).all()):
+        return None
+    operands = found.values["x"], graph.constant(f"{name}~w", w), graph.constant(f"{name}~b", b)
+    return _replacement(found, graph, "Conv", *operands, **conv.options)
 
 
 def _squared(value: Pattern) -> Pattern:
