@@ -1,8 +1,12 @@
-"""ONNX's node cases through the real compiler: most pass, and each of the others is refused with a reason."""
+"""ONNX's node cases through the real compiler: nearly all pass, and none is wrong."""
 
 import pytest
 
 from tests.support.node_cases import outcomes, plain_cases
+
+# Where `ceil_mode` lets a window hang over the padding, ONNX's reference counts the overhang in the average's divisor.
+# onnxruntime does not, and every library is verified against onnxruntime.
+DISPUTED = ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +22,7 @@ def test_node_cases(results):
     """One test, so that a parallel run compiles the cases only once."""
     assert len(results) == 1948
     assert details(results, "wrong", "crashed") == {}
-    assert len(details(results, "passed")) >= 1600
+    assert list(details(results, "disputed")) == DISPUTED
+    assert len(details(results, "passed")) >= 1900
     for name, refusal in details(results, "refused").items():
         assert f"'{name}/" in refusal, "a refusal names its node"

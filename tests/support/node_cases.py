@@ -8,15 +8,17 @@ import sys
 import traceback
 import warnings
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from multiprocessing import get_context
 
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from compiler.bundle.compare import Limits, compare
+from compiler.bundle.oracle import NoOracle, Refusal, consult
 from compiler.errors import UnboundDims, UnsupportedOps
 from compiler.frontend.files import subgraphs
 from compiler.frontend.schemas import formal_input, schema_of
@@ -34,7 +36,9 @@ FLOAT16_LIMITS = Limits(rtol=1e-3, atol=1e-3)
 
 @dataclass(frozen=True)
 class Outcome:
-    """`kind` is passed, refused, wrong or crashed."""
+    """`kind` is passed, refused, disputed, wrong or crashed.
+
+    In a disputed case onnxruntime contradicts ONNX's stored answer, and the library gives onnxruntime's."""
 
     kind: str
     detail: str = ""
@@ -61,6 +65,7 @@ class Case:
             deciding.update(_shaping_inputs(node, self.opset))
             if node.op_type not in ("Shape", "Size") and deciding.intersection(node.output):
                 deciding.update(node.input[:1] if node.op_type == "CastLike" else node.input)
+                deciding.update(value.name for _, inner in subgraphs(node) for value in inner.output)
         return {name: data.tolist() for name, data in self.feeds.items() if name in deciding}
 
     @cached_property
@@ -84,12 +89,12 @@ def plain_cases():
 
 
 def outcomes(cases):
-    """Each case's outcome, by name. Two threads let one batch be lowered while another is in the C compiler."""
+    """Each case's outcome, by name."""
     groups = defaultdict(list)
     for case in cases:
         groups[case.opset].append(case)
     batches = [group[start : start + BATCH] for group in groups.values() for start in range(0, len(group), BATCH)]
-    with ThreadPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         return {name: outcome for found in pool.map(_outcomes, batches) for name, outcome in found.items()}
 
 
@@ -135,10 +140,26 @@ def _judge(case, first, later):
         if case.chances:
             fault = _misdrawn(np.stack([run[name] for run in (first, *later)]), want, *case.chances[position])
         else:
-            fault = compare(first[name], want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS).fault
+            fault = _mismatch(first[name], want)
         if fault:
-            return Outcome("wrong", f"{name!r} {fault}")
+            return Outcome("disputed" if _is_as_in_onnxruntime(case, first) else "wrong", f"{name!r} {fault}")
     return Outcome("passed")
+
+
+def _mismatch(got, want):
+    return compare(got, want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS).fault
+
+
+def _is_as_in_onnxruntime(case, got):
+    try:
+        with running.saved(case.model) as path:
+            testimony = consult(path, [case.feeds], list(case.expected))
+    except NoOracle:
+        return False
+    (answer,) = testimony.answers
+    if not testimony.is_authoritative or isinstance(answer, Refusal):
+        return False
+    return not any(_mismatch(got[name], want) for name, want in answer.items())
 
 
 def _misdrawn(draws, like, value, chance):
