@@ -13,6 +13,7 @@ from compiler.backends import NATIVE, in_priority_order
 from compiler.bundle import gates
 from compiler.bundle.build import build_bundle
 from compiler.bundle.cases import read_samples
+from compiler.bundle.divergence import Search
 from compiler.bundle.facts import facts_of
 from compiler.bundle.link import link, number_kernels
 from compiler.bundle.manifest import memory_bytes
@@ -56,10 +57,15 @@ def compile_model(
 
     progress("build", 0.5)
     with model.open("rb") as file:
-        build_bundle(linked, spec, hashlib.file_digest(file, "sha256").hexdigest(), out)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    build_bundle(linked, spec, digest, out)
+
+    def rebuild(variant: Module, folder: Path) -> None:
+        build_bundle(link(variant, lower(place(variant, spec), spec)), spec, digest, folder)
 
     progress("verify", 0.8)
-    report = verify_bundle(out, model, module.signature, spec, samples=samples, facts=facts_of(module))
+    search = Search(module, programs, model, rebuild)
+    report = verify_bundle(out, model, module.signature, spec, samples=samples, facts=facts_of(module), search=search)
     log.info("Verification: %s.", report["status"])
     gates.check_verification(spec.require, report)
 

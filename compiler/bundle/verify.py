@@ -14,12 +14,13 @@ from typing import Any, Literal
 
 from compiler.bundle.cases import Case, read_samples, seeded_cases
 from compiler.bundle.compare import Comparison, Limits, compare
+from compiler.bundle.divergence import Search
 from compiler.bundle.facts import ModelFacts, Precision
 from compiler.bundle.load import load_model
 from compiler.bundle.oracle import NoOracle, Refusal, Tensors, Testimony, consult
 from compiler.bundle.runtime import Model
 from compiler.bundle.selftest import Trial, write_selftest
-from compiler.errors import InvalidSamples, VerificationFailed
+from compiler.errors import InvalidSamples, KilnError, VerificationFailed
 from compiler.ir.types import Signature
 from compiler.spec import Spec
 from compiler.target import Target, host_features
@@ -45,11 +46,19 @@ class _Outcome:
 
 
 def verify_bundle(
-    out: Path, model: Path, signature: Signature, spec: Spec, *, samples: Path | None, facts: ModelFacts
+    out: Path,
+    model: Path,
+    signature: Signature,
+    spec: Spec,
+    *,
+    samples: Path | None,
+    facts: ModelFacts,
+    search: Search | None = None,
 ) -> dict[str, Any]:
     """Writes verification.json and the self-test, also under `verify: false`, and returns the former.
 
-    On a mismatch it writes them all the same, and raises `VerificationFailed`, whose `case` is the first that failed.
+    On a mismatch it writes them all the same, and raises `VerificationFailed`, whose `case` is the first that failed,
+    and whose `node` is where `search` finds that case to go wrong.
     """
     cases = read_samples(samples, signature) if samples else seeded_cases(signature, facts.index_limits)
     limits = _limits(spec, facts.precision)
@@ -69,11 +78,13 @@ def verify_bundle(
     failed = [outcome for outcome in outcomes if outcome.status == "failed"]
     if not (obstacle or failed or samples) and _is_vacuous(signature, answers):
         obstacle = "Every output that was compared is empty, so no value was. Supply samples."
+    reason, node = _explain(failed[0], search, limits) if failed else (obstacle, None)
     report = {
         "format": FORMAT,
         "status": "not_run" if obstacle else "failed" if failed else "passed",
         "how": None if obstacle else "native",
-        "reason": _explain(failed[0]) if failed else obstacle,
+        "reason": reason,
+        "node": node,
         "oracle": testimony and {"name": testimony.oracle, "version": testimony.version, "note": testimony.note},
         "inputs": "samples" if samples else "seeded",
         "tolerance": asdict(limits),
@@ -87,7 +98,7 @@ def verify_bundle(
     trials = [Trial(outcome.case, answer) for outcome, answer in ranked if not isinstance(answer, Refusal)]
     write_selftest(out, signature, spec, limits, trials)
     if failed:
-        raise VerificationFailed(_explain(failed[0]), case=failed[0].case.name)
+        raise VerificationFailed(str(reason), case=failed[0].case.name, node=node)
     return report
 
 
@@ -156,9 +167,21 @@ def _try(library: Model, case: Case, answer: Tensors | Refusal, limits: Limits) 
     return _Outcome(case, "failed" if faults else "passed", " ".join(faults[:3]) or None, outputs)
 
 
-def _explain(outcome: _Outcome) -> str:
+def _explain(outcome: _Outcome, search: Search | None, limits: Limits) -> tuple[str, dict[str, Any] | None]:
+    """Why the case failed, and the first node that diverges."""
     sizes = ", ".join(f"{name} = {size}" for name, size in outcome.case.dims.items())
-    return f"Case {outcome.case.name!r}{f' ({sizes})' if sizes else ''} failed. {outcome.reason}"
+    reason = f"Case {outcome.case.name!r}{f' ({sizes})' if sizes else ''} failed. {outcome.reason}"
+    wrong = [name for name, comparison in outcome.outputs.items() if comparison.fault]
+    if not (search and wrong):
+        return reason, None
+    try:
+        found = search(outcome.case.feeds, wrong, limits)
+    except (KilnError, NoOracle, ValueError) as error:
+        return f"{reason} The search for the first node that diverges failed: {error}", None
+    if not found:
+        return f"{reason} No inner value that the oracle gives diverges.", None
+    node = found.node
+    return f"{reason} {found}", {"index": node.index, "name": node.name, "op": node.op, "tensor": found.tensor}
 
 
 def _output_report(name: str, outcomes: Sequence[_Outcome], facts: ModelFacts) -> dict[str, Any]:

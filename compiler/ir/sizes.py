@@ -288,8 +288,8 @@ def value_at(size: Size, values: Mapping[Var, int]) -> int:
 
 
 def typical(size: Size) -> int:
-    """The size that tiles and estimates are chosen for."""
-    return value_at(size, {v: v.typical if isinstance(v, Dim) else v.bounds[1] for v in variables(size)})
+    """The size that tiles and estimates are chosen for. What depends on a loop or on data counts at its largest."""
+    return largest(substitute(size, {v: v.typical if isinstance(v, Dim) else v.bounds[1] for v in variables(size)}))
 
 
 def never_negative(size: Size) -> bool:

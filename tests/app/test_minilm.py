@@ -1,4 +1,4 @@
-"""A published model, as it was published, along the whole path."""
+"""A published model, as it was published."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 
+from compiler.bundle.load import load_model
 from tests.app.harness import lacking
 from tests.app.models import HOST, assert_computes
 
@@ -18,16 +19,36 @@ def minilm():
         lacking(f"MiniLM from Hugging Face ({error})")
 
 
+def tokens(batch, length):
+    """The last quarter of each sequence is padding."""
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
+    mask = np.ones_like(ids) * (np.arange(length) < length - length // 4)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
 def test_minilm_is_posted_polled_downloaded_and_run(server, minilm, tmp_path):
     spec = {"target": HOST, "dims": {"batch_size": 1, "sequence_length": 128}}
     job = server.wait(server.submit(Path(minilm), spec=spec))
     bundle = server.download(job, tmp_path)
     assert job["verification"]["status"] == "passed"
 
-    ids = np.random.default_rng(0).integers(1000, 20000, (1, 128))
-    mask = (np.arange(128) < 96).astype(np.int64)[None]
-    assert_computes(bundle, minilm, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
+    assert_computes(bundle, minilm, tokens(1, 128))
 
     # The weights are too large to go inline, and do not crowd the library out.
     result = server.get(f"/v1/jobs/{job['id']}/result", inline=True)
     assert {it["name"] for it in result["artifacts"] if "content_base64" not in it} == {"weights.bin", "bundle.tar"}
+
+
+def test_one_library_serves_a_range_of_sizes(server, minilm, tmp_path):
+    dims = {"batch_size": {"min": 1, "max": 8}, "sequence_length": {"min": 1, "max": 256}}
+    job = server.wait(server.submit(Path(minilm), spec={"target": HOST, "dims": dims}))
+    bundle = server.download(job, tmp_path)
+    assert job["verification"]["status"] == "passed"
+    for shape in (1, 1), (3, 67), (8, 256):
+        assert_computes(bundle, minilm, tokens(*shape))
+
+    with load_model(bundle) as library:
+        with pytest.raises(ValueError, match="257"):
+            library.run(None, tokens(1, 257))
+        with pytest.raises(ValueError, match="out of bounds"):
+            library.run(None, tokens(1, 8) | {"input_ids": np.full((1, 8), 30522)})
