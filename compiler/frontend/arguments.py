@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor
 from compiler.frontend.schemas import formal_input
 from compiler.ir.dtypes import Array
@@ -16,7 +16,7 @@ from compiler.ir.tensor import Malformed, Unsupported
 from compiler.ops import Operator
 
 
-def attribute_value(attribute: onnx.AttributeProto, folder: Path) -> Any:
+def attribute_value(attribute: onnx.AttributeProto, files: DataFiles) -> Any:
     """Numbers, text, arrays, and tuples of them."""
 
     def plain(value: Any) -> Any:
@@ -26,9 +26,11 @@ def attribute_value(attribute: onnx.AttributeProto, folder: Path) -> Any:
             case list():
                 return tuple(map(plain, value))
             case onnx.TensorProto() | onnx.SparseTensorProto():
-                return read_tensor(value, folder)
+                return read_tensor(value, files)
         return value
 
+    if attribute.ref_attr_name:
+        raise Malformed(f"its attribute {attribute.name!r} refers to that of a function, but it is in none")
     return plain(onnx.helper.get_attribute_value(attribute))
 
 

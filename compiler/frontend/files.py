@@ -1,16 +1,19 @@
 """Reads a model's file, and the tensors in it or beside it."""
 
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx_ir
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.descriptor import Descriptor, FieldDescriptor  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 
-from compiler.errors import InvalidModel, MissingData
+from compiler.errors import InvalidModel
+from compiler.frontend.external import DataFiles
+from compiler.frontend.limits import require_room
 from compiler.ir.dtypes import DTYPE_OF_CODE, Array, DType
 from compiler.ir.tensor import Unsupported
+from compiler.ir.types import TensorType
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -32,21 +35,34 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise InvalidModel(f"The file's {len(data)} bytes are not an ONNX model. {advice}") from None
     if not (model.graph.output and model.opset_import):
         raise InvalidModel(f"The file has no {'opset' if model.graph.output else 'graph with outputs'}. {advice}")
+    if field := _garbled_text(model):
+        raise InvalidModel(f"A {field} in the model is not UTF-8. The file is damaged; copy or export it again.")
     return model
+
+
+def _garbled_text(model: onnx.ModelProto) -> str | None:
+    """The first kind of name that is no text. Protobuf gives it as bytes, instead of refusing the file."""
+    pending: list[Message] = [model]
+    while pending:
+        message = pending.pop()
+        for field in _names_and_parts(message.DESCRIPTOR):
+            value = getattr(message, field.name)
+            if field.type == field.TYPE_MESSAGE:
+                pending += value if field.is_repeated else [value] * message.HasField(field.name)
+            elif any(isinstance(each, bytes) for each in (value if field.is_repeated else [value])):
+                return f"{message.DESCRIPTOR.name}.{field.name}"
+    return None
+
+
+@cache
+def _names_and_parts(kind: Descriptor) -> list[FieldDescriptor]:
+    fields = [each for each in kind.fields if each.name not in ("doc_string", "metadata_props")]
+    return [each for each in fields if each.type in (each.TYPE_STRING, each.TYPE_MESSAGE)]
 
 
 def external_locations(path: Path) -> list[str]:
     """The files that hold the model's external data, relative to its folder."""
-    return _locations(read_model(path))
-
-
-def require_external_data(model: onnx.ModelProto, folder: Path) -> None:
-    if missing := [location for location in _locations(model) if not (folder / location).is_file()]:
-        raise MissingData(
-            f"The model keeps weights in {', '.join(map(repr, missing[:10]))}. Put each file beside the model, "
-            "or upload it as a `data` part whose file name is exactly that.",
-            locations=missing,
-        )
+    return DataFiles(path).locations(read_model(path))
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
@@ -61,55 +77,29 @@ def dtype_of_code(code: int) -> DType:
     return DTYPE_OF_CODE[code]
 
 
-def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path) -> Array:
-    """External data is mapped, not read. `folder` is absolute, so that onnx-ir keeps every path inside it."""
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, files: DataFiles) -> Array:
+    """External data is mapped, not read."""
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _dense(tensor, folder)
-    dtype_of_code(tensor.data_type)
+        return _dense(tensor, files)
+    dtype = dtype_of_code(tensor.data_type)
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a size is negative")
-        return np.asarray(onnx_ir.serde.deserialize_tensor(tensor, folder).numpy())
-    except (ValueError, TypeError, OSError, onnx_ir.serde.SerdeError) as error:
         if onnx.external_data_helper.uses_external_data(tensor):
-            raise MissingData(f"The external data of {tensor.name!r} is incomplete or unreadable: {error}.") from None
+            return files.view(tensor, dtype)
+        return onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError) as error:
         raise InvalidModel(
-            f"The data of {tensor.name!r} does not fill its shape {list(tensor.dims)}: {error}."
+            f"The data of {tensor.name!r} does not fill its shape {list(tensor.dims)}: {error}. Export the model again."
         ) from None
 
 
-def _dense(sparse: onnx.SparseTensorProto, folder: Path) -> Array:
-    values, places = read_tensor(sparse.values, folder), read_tensor(sparse.indices, folder)
+def _dense(sparse: onnx.SparseTensorProto, files: DataFiles) -> Array:
+    values, places = read_tensor(sparse.values, files), read_tensor(sparse.indices, files)
+    require_room(TensorType(DType(values.dtype.name), tuple(sparse.dims)), f"The sparse tensor {sparse.values.name!r}")
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
     except (ValueError, IndexError, TypeError) as error:
         raise InvalidModel(f"The sparse tensor {sparse.values.name!r} is malformed: {error}.") from None
     return dense
-
-
-def _locations(model: onnx.ModelProto) -> list[str]:
-    external = (tensor for tensor in _tensors(model) if onnx.external_data_helper.uses_external_data(tensor))
-    found = {entry.value: None for tensor in external for entry in tensor.external_data if entry.key == "location"}
-    for location in found:
-        path = PurePosixPath(location if isinstance(location, str) else "")
-        if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in location:
-            raise InvalidModel(
-                f"The external data's location {location!r} is not a file inside the model's folder. "
-                "Save the model again with a plain file name as the location."
-            )
-    return list(found)
-
-
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
-    while pending:
-        body = pending.pop()
-        attributes = [attribute for node in body.node for attribute in node.attribute]
-        sparse = [attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor")]
-        if isinstance(body, onnx.GraphProto):
-            yield from body.initializer
-            sparse += body.sparse_initializer
-        yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
-        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
-        pending += [attribute.g for attribute in attributes if attribute.HasField("g")]

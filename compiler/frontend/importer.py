@@ -9,28 +9,36 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import onnx
 
 from compiler.errors import InvalidModel, LimitExceeded, UnboundDims
 from compiler.frontend.arguments import arrange, attribute_value, constant_value
+from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor, subgraphs
-from compiler.frontend.known import OPEN, Known
+from compiler.frontend.known import Known
+from compiler.frontend.limits import OPEN, require_room
 from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
-from compiler.frontend.schemas import check_node, function_body, opset_versions, schema_of, why_unknown, with_attributes
+from compiler.frontend.schemas import (
+    check_form,
+    check_types,
+    function_body,
+    opset_versions,
+    schema_of,
+    why_unknown,
+    with_attributes,
+)
 from compiler.frontend.site import Site, Skipped, Value, described, flattened, names_for, regrouped
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Fate, Origin
-from compiler.ir.sizes import largest, variables
+from compiler.ir.sizes import Dim, largest, variables
 from compiler.ir.steps import Definition
 from compiler.ir.tensor import Malformed, Unbounded, Unsupported, trace
 from compiler.ops import OPERATORS, make_call
 from compiler.ops.registry import Define, call_of
 from compiler.transform import GraphBuilder, simplify
 
-MOST_BYTES = 1 << 40
 _MOST_DEPTH = 32
 
 
@@ -38,10 +46,11 @@ _MOST_DEPTH = 32
 class Model:
     """What all the graphs of one model share."""
 
-    folder: Path
+    files: DataFiles
     functions: Mapping[tuple[str, str], onnx.FunctionProto]
     origins: Mapping[tuple[str | None, int], Origin]
     bounds: Mapping[str, int]
+    input_dims: frozenset[Dim]
     refusals: dict[Origin, str] = field(default_factory=dict)
 
 
@@ -94,7 +103,7 @@ class Importer:
         for name, tensor in weights.items():
             if name not in self.values.maps[0]:
                 try:
-                    self.values[name] = self.graph.constant(self.name(name), read_tensor(tensor, self.model.folder))
+                    self.values[name] = self.graph.constant(self.name(name), read_tensor(tensor, self.model.files))
                 except Unsupported as error:
                     self.values[name] = Unsupported(f"in its input {name!r}, {error}")
         return self._run(body.node, [value.name for value in body.output])
@@ -119,8 +128,8 @@ class Importer:
         return replace(function, inputs=tuple(dict.fromkeys([*params, *outside])), constants=constants).expand()
 
     def attributes(self, site: Site) -> dict[str, Any]:
-        plain = (each for each in site.node.attribute if not each.HasField("g"))
-        return {str(each.name): attribute_value(each, self.model.folder) for each in plain}
+        plain = (each for each in site.node.attribute if each.type != each.GRAPH)
+        return {str(each.name): attribute_value(each, self.model.files) for each in plain}
 
     def value_of(self, site: Site, tensor: Buffer) -> Any:
         """The numbers or sizes in a tensor that decides a shape."""
@@ -131,12 +140,9 @@ class Importer:
             learnt = [size for size in result.shape if any(largest(var) >= OPEN for var in variables(size))]
             if any(largest(size) >= OPEN // 64 for size in learnt):
                 raise Unbounded(position)
-        for buffer in (*call.results, *call.definition.buffers):
-            if buffer.type.max_bytes > MOST_BYTES:
-                raise LimitExceeded(
-                    f"{site}: it can need a tensor of shape {list(buffer.type.max_shape)}, and a tensor can take at "
-                    f"most {MOST_BYTES} bytes. Lower the largest sizes in `dims`, `shapes` or `bounds`."
-                )
+            require_room(result.type, str(site))
+        for buffer in call.definition.buffers:
+            require_room(buffer.type, str(site))
         return self.graph.add(call)
 
     def define(
@@ -153,6 +159,8 @@ class Importer:
         return value
 
     def _run(self, nodes: Sequence[Node], outputs: Sequence[str]) -> list[Value]:
+        if again := [name for node in nodes for name in node.output if name in self.values.maps[0]]:
+            raise InvalidModel(f"{again[0]!r} is given by a node, but is already an input or a weight. Rename one.")
         for position in needed_in_order(nodes, outputs, self.values):
             node = nodes[position]
             results: Sequence[Value | Skipped]
@@ -174,7 +182,7 @@ class Importer:
     def _own_node(self, node: Node, origin: Origin) -> Sequence[Value | Skipped]:
         try:
             site = self._site(node, origin.index, (origin,), list(map(self.model.bounds.get, node.output)))
-            return self._call(site)
+            return [self._within(bound, value, origin) for value, bound in zip(self._call(site), site.bounds)]
         except Unsupported as error:
             self.model.refusals[origin] = str(error)
         except Skipped:
@@ -182,6 +190,10 @@ class Importer:
         except Malformed as error:
             types = ", ".join(described(self._lookup(name)) for name in node.input)
             raise InvalidModel(f"{origin}: {error}. Its inputs are {types or 'none'}.") from None
+        except OverflowError:
+            raise LimitExceeded(
+                f"{origin}: its sizes or attributes give a number beyond 64 bits. Lower them."
+            ) from None
         except Unbounded as error:
             name = next(filter(None, [*node.output[error.position :], *node.output]))
             raise UnboundDims(
@@ -192,6 +204,13 @@ class Importer:
             ) from None
         self._refuse_unknown_within(node, origin)
         return [Skipped()] * len(node.output)
+
+    def _within(self, bound: int | None, value: Value, origin: Origin) -> Value:
+        """A size that is a formula over data, as Tile's is, can pass its bound although each number in it does not."""
+        if bound is None or not isinstance(value, Buffer):
+            return value
+        loose = [size for size in value.shape if largest(size) > bound and variables(size) - self.model.input_dims]
+        return self.known.narrowed(value, loose, bound, (origin,)) if loose else value
 
     def _refuse_unknown_within(self, node: Node, origin: Origin) -> None:
         """Subgraphs that were not reached have no types, but their operators can still be told."""
@@ -224,12 +243,14 @@ class Importer:
         op, opset = qualified(node.domain, node.op_type), self.opsets.get(qualified(node.domain, "").rstrip("."), 1)
         if op not in OPERATORS and (op, node.overload) in self.model.functions:
             return self._compose(site, self.model.functions[op, node.overload])
-        if op == "Identity" and any(node.input) and not isinstance(site.arguments[0], Buffer):
+        if schema := schema_of(op, opset) if op == node.op_type else None:
+            check_form(node, schema)
+        if op == "Identity" and not isinstance(site.arguments[0], Buffer):
             return site.arguments
         if op in STRUCTURED:
             return STRUCTURED[op](self, site)
-        if schema := schema_of(op, opset) if op == node.op_type else None:
-            check_node(node, schema, opset, site.inputs)
+        if schema:
+            check_types(schema, site.inputs)
         if op not in OPERATORS:
             if not (schema and (body := function_body(node, schema, opset, site.inputs))):
                 raise Unsupported("ONNX does not spell it out for these types and attributes")

@@ -12,8 +12,9 @@ import onnx
 
 from compiler.errors import InvalidModel, InvalidSpec, UnboundDims, did_you_mean
 from compiler.frontend.files import dtype_of_code
+from compiler.frontend.limits import require_below_open, require_room
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.sizes import Dim, Size, never_negative, variables
+from compiler.ir.sizes import Dim, Size, largest, never_negative, variables
 from compiler.ir.tensor import Unsupported
 from compiler.ir.types import Port, TensorType
 from compiler.spec import Range, Spec
@@ -31,28 +32,34 @@ _ARITHMETIC: dict[type, Callable[[Size, Size], Size]] = {
 
 @dataclass(frozen=True)
 class Inputs:
+    """`refused` holds, for each input whose type no library can take, the reason why."""
+
     ports: tuple[Port, ...]
     dims: tuple[Dim, ...]
     constants: Mapping[str, Array]
+    refused: Mapping[str, str]
 
 
 def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
     """An input that has an initializer is a weight, unless the spec fixes it to something else."""
     declared = {value.name: value for value in graph.input}
     weights = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-    fed = {name: value for name, value in declared.items() if name not in weights and name not in spec.constants}
+    given = {name: value for name, value in declared.items() if name not in weights or name in spec.constants}
+    refused = {name: reason for name, value in given.items() if (reason := _why_refused(value))}
+    fed = {name: value for name, value in given.items() if name not in refused and name not in spec.constants}
     _require_known("constants", spec.constants, declared, "input")
-    _require_known("shapes", spec.shapes, fed, "input")
-    dtypes = {name: _dtype(value) for name, value in fed.items()}
+    _require_known("shapes", spec.shapes, {**fed, **refused}, "input")
 
     names = _Names({name: _size(name, extent) for name, extent in spec.dims.items()})
-    shapes = {name: names.bind_shape(fed[name], given) for name, given in spec.shapes.items()}
-    shapes |= {name: names.resolve_shape(value) for name, value in fed.items() if name not in shapes}
+    shapes = {name: names.bind_shape(given[name], sizes) for name, sizes in spec.shapes.items()}
+    shapes |= {name: names.resolve_shape(given[name]) for name in (*fed, *refused) if name not in shapes}
     _require_known("dims", spec.dims, names.mentioned, "dimension of an input")
-    if any(shape is None or None in shape for shape in shapes.values()):
+    if any((shape := shapes[name]) is None or None in shape for name in fed):
         raise _unbound(fed, shapes, names)
 
-    ports = tuple(Port(name, TensorType(dtypes[name], tuple(shapes[name]))) for name in fed)  # type: ignore[arg-type]
+    ports = tuple(Port(name, TensorType(_dtype(fed[name]), tuple(shapes[name]))) for name in fed)  # type: ignore[arg-type]
+    for port in ports:
+        _require_sizes(port)
     extents = [extent for port in ports for extent in port.type.shape]
     dims = tuple(dict.fromkeys(extent for extent in extents if isinstance(extent, Dim)))
     if hidden := sorted({var.name for extent in extents for var in variables(extent) if var not in dims}):
@@ -60,7 +67,17 @@ def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
             f"No input has {hidden[0]!r} alone as a size, so a run cannot read it. "
             "Fix it to one number, or give a range to the whole formula that it is part of."
         )
-    return Inputs(ports, dims, {name: _constant(declared[name], value) for name, value in spec.constants.items()})
+    constants = {name: _constant(given[name], value) for name, value in spec.constants.items() if name not in refused}
+    return Inputs(ports, dims, constants, refused)
+
+
+def _require_sizes(port: Port) -> None:
+    require_room(port.type, f"The input {port.name!r}")
+    for axis, size in enumerate(port.type.shape):
+        if not isinstance(size, int):
+            require_below_open(largest(size), f"Axis {axis} of the input {port.name!r}")
+        if largest(size) < 0:
+            raise InvalidSpec(f"With these `dims`, axis {axis} of {port.name!r} has the negative size {size}.")
 
 
 class _Names:
@@ -99,6 +116,10 @@ class _Names:
                 self.sizes.setdefault(own, size)
             shape.append(size)
         return shape
+
+    def lacking(self, name: str) -> list[str]:
+        """The parts of an open name that have no size. If all have one and still give none, it needs its own."""
+        return [part for part in _parts(name) if part not in self.sizes] or [name]
 
     def _derive(self, formula: ast.expr | None) -> Size | None:
         match formula:
@@ -146,16 +167,21 @@ def _shape(value: onnx.ValueInfoProto) -> list[Declared] | None:
     return list(map(declared, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
-def _dtype(value: onnx.ValueInfoProto) -> DType:
+def _why_refused(value: onnx.ValueInfoProto) -> str | None:
     kind = value.type.WhichOneof("value")
     if kind is None:
         raise InvalidModel(f"The input {value.name!r} has no type. Export the model again.")
+    if kind != "tensor_type":
+        return f"the input {value.name!r} is a {kind.removesuffix('_type')}, and a library takes only tensors"
     try:
-        if kind != "tensor_type":
-            raise Unsupported(f"it is a {kind.removesuffix('_type')}, and a library takes only tensors")
-        return dtype_of_code(value.type.tensor_type.elem_type)
+        _dtype(value)
     except Unsupported as error:
-        raise Unsupported(f"The input {value.name!r} cannot be compiled: {error}.") from None
+        return f"in the input {value.name!r}, {error}"
+    return None
+
+
+def _dtype(value: onnx.ValueInfoProto) -> DType:
+    return dtype_of_code(value.type.tensor_type.elem_type)
 
 
 def _constant(value: onnx.ValueInfoProto, given: Any) -> Array:
@@ -193,9 +219,7 @@ def _unbound(
         shape, declared = shapes[name], _shape(value)
         if shape is None or None in shape:
             unbound = [extent for extent, size in zip(declared or [], shape or []) if size is None]
-            named = [
-                part for each in unbound if isinstance(each, str) for part in _parts(each) if part not in names.sizes
-            ]
+            named = [part for each in unbound if isinstance(each, str) for part in names.lacking(each)]
             inputs.append({"name": name, "shape": declared, "open": list(dict.fromkeys(named))})
             dims |= dict.fromkeys(named, 1)
             if declared is None or None in unbound:

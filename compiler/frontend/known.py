@@ -1,10 +1,12 @@
 """The value of an input that decides a shape, such as Reshape's. Where it is data, the host reads it in each run."""
 
 from collections import ChainMap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from compiler.frontend.limits import OPEN
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Const, Expr, cast, index, maximum, minimum
 from compiler.ir.graph import Origin
@@ -12,9 +14,6 @@ from compiler.ir.sizes import Dim, Size, Term, largest
 from compiler.ir.tensor import Unsupported, compute, learn
 from compiler.transform import GraphBuilder
 from compiler.transform.symbolic import as_size, is_small, points
-
-OPEN = 1 << 29
-"""Stands for any larger number. A size that can come near it has no bound."""
 
 
 class Known:
@@ -43,6 +42,16 @@ class Known:
                 size = self._learn(tensor, at, element, label, origins, bound)
             values[at] = size
         return _nested(values.tolist())
+
+    def narrowed(self, tensor: Buffer, loose: Sequence[Size], bound: int, origins: tuple[Origin, ...]) -> Buffer:
+        """The tensor with each `loose` size learnt anew, so that a run checks it and what follows can count on it."""
+        dims = {size: Dim(f"{tensor.name}#bounded{n}", 0, bound, bound) for n, size in enumerate(loose)}
+
+        def narrow(x: Buffer) -> Buffer:
+            learnt = {size: learn(index(size), dim) for size, dim in dims.items()}
+            return compute([learnt.get(size, size) for size in x.shape], lambda i: x[i])
+
+        return self._graph.define("CheckBound", narrow, [tensor], f"{tensor.name}~bounded", origins)[0]
 
     def _learn(
         self,

@@ -9,7 +9,7 @@ import onnx
 
 from compiler.frontend.branches import condition_of, decided
 from compiler.frontend.importer import Importer, structured
-from compiler.frontend.known import OPEN
+from compiler.frontend.limits import OPEN
 from compiler.frontend.nodes import reads
 from compiler.frontend.repetition import repeated
 from compiler.frontend.sequences import joined

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import onnx
 
-from compiler.errors import InvalidModel, InvalidSpec, UnsupportedOps, did_you_mean
-from compiler.frontend.files import read_model, require_external_data
+from compiler.errors import InvalidModel, InvalidSpec, LimitExceeded, UnboundDims, UnsupportedOps, did_you_mean
+from compiler.frontend.external import DataFiles
+from compiler.frontend.files import read_model
 from compiler.frontend.importer import Importer, Model
 from compiler.frontend.inputs import bind_inputs
+from compiler.frontend.limits import require_below_open
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.schemas import opset_versions
 from compiler.frontend.site import Skipped, Value, described
@@ -25,8 +27,8 @@ _MOST_LISTED = 20
 
 def import_model(path: Path, spec: Spec) -> Module:
     """The module's attribute `fixed_inputs` holds the spec's `constants` as arrays."""
-    proto, folder = read_model(path), path.absolute().parent
-    require_external_data(proto, folder)
+    proto, files = read_model(path), DataFiles(path)
+    files.require(proto)
     opsets = opset_versions(proto.opset_import)
     if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise InvalidModel(f"The model uses opset {opsets['']}, and the newest known is {newest}. Export it for that.")
@@ -34,15 +36,16 @@ def import_model(path: Path, spec: Spec) -> Module:
     tensors = {name: None for origin in origins for name in origin.outputs}
     if unknown := [name for name in spec.bounds if name not in tensors]:
         raise InvalidSpec(f"bounds: no node gives {unknown[0]!r}. {did_you_mean(unknown[0], tensors)}")
+    for name, bound in spec.bounds.items():
+        require_below_open(bound, f"By `bounds`, a size of {name!r}")
 
+    inputs = bind_inputs(proto.graph, spec)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
-    model = Model(folder, functions, {(origin.path, origin.index): origin for origin in origins}, spec.bounds)
+    places = {(origin.path, origin.index): origin for origin in origins}
+    model = Model(files, functions, places, spec.bounds, frozenset(inputs.dims))
     graph = GraphBuilder()
     importer = Importer(model, graph, opsets)
-    try:
-        inputs = bind_inputs(proto.graph, spec)
-    except Unsupported as error:
-        raise UnsupportedOps(str(error), nodes=[]) from None
+    importer.values.update({name: Unsupported(reason) for name, reason in inputs.refused.items()})
     params = [Buffer(importer.name(port.name), port.type.dtype, port.type.shape) for port in inputs.ports]
     importer.values.update({port.name: param for port, param in zip(inputs.ports, params)})
     importer.values.update({name: graph.constant(importer.name(name), data) for name, data in inputs.constants.items()})
@@ -50,8 +53,14 @@ def import_model(path: Path, spec: Spec) -> Module:
         results = importer.run(proto.graph)
     except Skipped:
         raise _refusal(model.refusals) from None
+    except (UnboundDims, LimitExceeded):
+        if model.refusals:  # No change to the spec would get past these.
+            raise _refusal(model.refusals) from None
+        raise
     except Unsupported as error:
         raise UnsupportedOps(f"An output cannot be compiled: {error}.", nodes=[]) from None
+    if inputs.refused:
+        raise UnsupportedOps(f"An input cannot be compiled: {'; '.join(inputs.refused.values())}. Remove it.", nodes=[])
 
     outputs = {str(value.name): _tensor(value.name, result) for value, result in zip(proto.graph.output, results)}
     main = graph.finish("main", params, [(f"{importer.name(name)}~copy", value) for name, value in outputs.items()])

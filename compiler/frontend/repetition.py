@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from compiler.frontend.branches import condition_of, decided
 from compiler.frontend.importer import Importer
-from compiler.frontend.known import OPEN
+from compiler.frontend.limits import OPEN
 from compiler.frontend.site import Site, Value
 from compiler.frontend.state import Body, settle
 from compiler.frontend.trips import Collector, Stacking, Trips

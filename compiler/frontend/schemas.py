@@ -12,7 +12,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
 from compiler.ir.sizes import Size
 from compiler.ir.tensor import Malformed
-from compiler.ops.registry import FIRST_OPSET, OPERATORS, STRUCTURAL, has_body
+from compiler.ops.registry import BACKDATED, FIRST_OPSET, OPERATORS, STRUCTURAL, has_body
 
 
 def opset_versions(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -22,6 +22,7 @@ def opset_versions(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]
 @cache
 def schema_of(op: str, opset: int) -> OpSchema | None:
     """Only the default domain has schemas here."""
+    opset = max(opset, BACKDATED.get(op, opset))
     return onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
 
 
@@ -29,11 +30,8 @@ def why_unknown(node: onnx.NodeProto, opset: int) -> str | None:
     """Why the node's operator is not taken, whatever its inputs. `opset` is that of the default domain."""
     op = qualified(node.domain, node.op_type)
     if op != node.op_type or "." in op:
-        return (
-            None
-            if node.domain and op in OPERATORS
-            else f"the domain {node.domain!r} has no such operator that is taken"
-        )
+        is_taken = node.domain and op in OPERATORS
+        return None if is_taken else f"the domain {node.domain!r} has no such operator that is taken"
     if not (schema := schema_of(op, opset)):
         return f"ONNX has no such operator in opset {opset}"
     if (first := schema_of(op, FIRST_OPSET)) and schema.since_version < first.since_version:
@@ -46,16 +44,30 @@ def formal_input(schema: OpSchema, position: int) -> OpSchema.FormalParameter:
     return schema.inputs[min(position, len(schema.inputs) - 1)]
 
 
-def check_node(node: onnx.NodeProto, schema: OpSchema, opset: int, operands: Sequence[Buffer | None]) -> None:
-    """Its attributes, the number of its inputs and outputs, and the inputs' types."""
-    if not subgraphs(node):  # ONNX checks those only within a whole model.
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
-        try:
-            onnx.checker.check_node(node, context)
-        except onnx.checker.ValidationError as error:
-            if "is deprecated" not in str(error):
-                raise Malformed(str(error).partition("\n")[0].rstrip(".")) from None
+def check_form(node: onnx.NodeProto, schema: OpSchema) -> None:
+    """Its attributes, and the number of its inputs and outputs. ONNX's own checker would open external data."""
+    for what, names, least, most in (
+        ("inputs", node.input, schema.min_input, schema.max_input),
+        ("outputs", node.output, schema.min_output, schema.max_output),
+    ):
+        if not least <= len(names) <= most:
+            limit = f"at least {least}" if len(names) < least else f"at most {most}"
+            raise Malformed(f"it must have {limit} {what}, but has {len(names)}")
+    for position, name in enumerate(node.input):
+        if not name and (formal := formal_input(schema, position)).option == OpSchema.FormalParameterOption.Single:
+            raise Malformed(f"its input {formal.name!r} cannot be left out")
+    formals, given = schema.attributes, {attribute.name: attribute.type for attribute in node.attribute}
+    for name, kind in given.items():
+        if name not in formals:
+            raise Malformed(f"it has the attribute {name!r}, but takes {', '.join(sorted(formals)) or 'none'}")
+        if kind != (wanted := formals[name].type.value):  # type: ignore[attr-defined]
+            spelt = onnx.AttributeProto.AttributeType.Name
+            raise Malformed(f"its attribute {name!r} must be of type {spelt(wanted)}, but is {spelt(kind)}")
+    if missing := [name for name in sorted(formals) if formals[name].required and name not in given]:
+        raise Malformed(f"it needs the attribute {missing[0]!r}")
+
+
+def check_types(schema: OpSchema, operands: Sequence[Buffer | None]) -> None:
     bound: dict[str, DType] = {}
     for position, operand in enumerate(operands):
         if operand:

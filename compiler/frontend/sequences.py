@@ -182,8 +182,6 @@ def _cut(scope: Importer, site: Site, x: Buffer, axis: int, each: int, keep: boo
 @structured("ConcatFromSequence")
 def _concat(scope: Importer, site: Site) -> Sequence[Value]:
     options = scope.attributes(site)
-    if "axis" not in options:
-        raise Malformed("it needs the attribute 'axis'")
     axis, new_axis = options["axis"], bool(options.get("new_axis"))
     if isinstance(given := site.argument(0), Pieces):
         return _from_pieces(scope, site, given, lambda pieces: pieces.joined(axis, new_axis))

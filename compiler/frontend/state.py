@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from compiler.frontend.importer import Importer
-from compiler.frontend.known import OPEN
+from compiler.frontend.limits import OPEN
 from compiler.frontend.site import Site
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer

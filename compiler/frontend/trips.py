@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
-from compiler.frontend.known import OPEN
+from compiler.frontend.limits import OPEN
 from compiler.frontend.pieces import Chunks, Stack
 from compiler.frontend.site import Value
 from compiler.ir import sizes

@@ -33,6 +33,9 @@ from compiler.spec import OperatorReport
 
 FIRST_OPSET = 7
 
+BACKDATED = {"LayerNormalization": 17}
+"""Operators that onnxruntime's optimiser puts into models of any opset, each with the opset that describes it."""
+
 STRUCTURAL = (
     *("Constant", "If", "Loop", "Scan", "Optional", "OptionalGetElement", "OptionalHasElement"),
     *("SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength"),
@@ -143,9 +146,8 @@ def catalogue() -> list[OperatorReport]:
     defined = {*OPERATORS, *STRUCTURAL}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain and (schema.name in defined or has_body(schema)):
-            since[schema.name] = max(
-                min(since.get(schema.name, schema.since_version), schema.since_version), FIRST_OPSET
-            )
+            first = FIRST_OPSET if schema.name in BACKDATED else max(schema.since_version, FIRST_OPSET)
+            since[schema.name] = min(since.get(schema.name, first), first)
     return [
         OperatorReport(
             domain=name.rpartition(".")[0],

@@ -170,7 +170,7 @@ def test_a_value_that_is_only_measured_does_not_hold_a_rewrite_back():
 
 
 def test_neighbours_that_other_compilers_merge_wrongly():
-    """Zeros from a Pad count in a pool, an Add need not fit Gemm's bias, and a Transpose need not swap the last axes."""
+    """A Pad's zeros count in a pool, an Add need not fit Gemm's bias, and a Transpose need not swap the last axes."""
     model = parse(
         """(float[1,2,4,4] image, float[3,3] x, float[3,3,3] cube)
            => (float[] most, float[] mean, float[] conv, float[] wider, float[] after, float[] batch, float[] both) {

@@ -1,0 +1,112 @@
+"""The files that hold a model's external data. None outside the model's folder is ever opened."""
+
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+from onnx.external_data_helper import uses_external_data
+
+from compiler.errors import InvalidModel, MissingData
+from compiler.ir.dtypes import Array, DType
+
+
+class DataFiles:
+    """Each file is mapped once, however many tensors it holds, and each tensor is a read-only view of it."""
+
+    def __init__(self, model: Path) -> None:
+        self._folder = Path(os.path.realpath(model.parent))
+        self._mapped: dict[Path, mmap.mmap | bytes] = {}
+
+    def locations(self, model: onnx.ModelProto) -> list[str]:
+        """The files that the model names, relative to its folder."""
+        found = {_entries(each).get("location", ""): None for each in _tensors(model) if uses_external_data(each)}
+        for location in found:
+            self._path(location)
+        return list(found)
+
+    def require(self, model: onnx.ModelProto) -> None:
+        if missing := [each for each in self.locations(model) if not os.path.isfile(self._path(each))]:  # noqa: PTH113
+            raise MissingData(
+                f"The model keeps weights in {', '.join(map(repr, missing[:10]))}. Put each file beside the model, "
+                "or upload it as a `data` part whose file name is exactly that.",
+                locations=missing,
+            )
+
+    def view(self, tensor: onnx.TensorProto, dtype: DType) -> Array:
+        entries, count = _entries(tensor), math.prod(tensor.dims)
+        location, size = entries.get("location", ""), count * dtype.bytes
+        offset, length = _number(tensor, "offset", default=0), _number(tensor, "length", default=size)
+        if length != size:
+            raise InvalidModel(
+                f"The external data of {tensor.name!r} has {length} bytes, but {dtype}{list(tensor.dims)} takes "
+                f"{size}. Save the model again."
+            )
+        data = self._map(location)
+        if offset + size > len(data):
+            raise MissingData(
+                f"The data of {tensor.name!r} ends at byte {offset + size} of {location!r}, which has only "
+                f"{len(data)}. Check that the file is complete, and that it belongs to this model.",
+                locations=[location],
+            )
+        return np.frombuffer(data, dtype.numpy, count, offset).reshape(tuple(tensor.dims))
+
+    def _map(self, location: str) -> mmap.mmap | bytes:
+        path = self._path(location)
+        if path not in self._mapped:
+            try:
+                with path.open("rb") as file:
+                    is_empty = not path.stat().st_size  # Nothing cannot be mapped.
+                    self._mapped[path] = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except OSError as error:
+                raise MissingData(f"{location!r} cannot be read: {error.strerror}.", locations=[location]) from None
+        return self._mapped[path]
+
+    def _path(self, location: str) -> Path:
+        written = PurePosixPath(location)
+        if written.is_absolute() or ".." in written.parts or not written.parts or "\0" in location:
+            raise InvalidModel(
+                f"The external data's location {location!r} is not a file inside the model's folder. "
+                "Save the model again with a plain file name as the location."
+            )
+        path = Path(os.path.realpath(self._folder / written))
+        if not path.is_relative_to(self._folder):
+            raise InvalidModel(
+                f"The external data's location {location!r} is a link that leads out of the model's folder. "
+                "Put a copy of the file there instead."
+            )
+        return path
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _number(tensor: onnx.TensorProto, key: str, default: int) -> int:
+    text = _entries(tensor).get(key)
+    if text is None:
+        return default
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise InvalidModel(
+            f"The external data of {tensor.name!r} has the {key} {text!r}, which is no number of bytes. "
+            "Save the model again."
+        )
+    return int(text)
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    while pending:
+        body = pending.pop()
+        attributes = [attribute for node in body.node for attribute in node.attribute]
+        attributes += body.attribute_proto if isinstance(body, onnx.FunctionProto) else []
+        sparse = [attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor")]
+        if isinstance(body, onnx.GraphProto):
+            yield from body.initializer
+            sparse += body.sparse_initializer
+        yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
+        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+        pending += [attribute.g for attribute in attributes if attribute.HasField("g")]
