@@ -1,28 +1,25 @@
 """Operators that rearrange a tensor, or describe its shape, and compute nothing."""
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import Buffer, as_expr, cast, const, index, non_negative, same
+from compiler.ir.expr import Buffer, const, index, non_negative, same
 from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Size, product
-from compiler.ir.tensor import Malformed, Unsupported, compute, copy, require
+from compiler.ir.tensor import Malformed, compute, copy, require
 from compiler.ops.common import (
     axes_of,
     axis_of,
     broadcast,
     broadcast_shape,
-    fixed,
     listed,
     piecewise,
     replaced,
     require_equal,
     require_shape,
     show,
-    single,
 )
 from compiler.ops.registry import operator
 
@@ -160,30 +157,3 @@ def constant_of_shape(*, input: Sequence[Size], value: Array | None = None) -> B
         raise Malformed(f"value must have one element, but has {value.size}")
     fill = const(0, DType.FLOAT32) if value is None else const(value.item(), DType(value.dtype.name))
     return compute(listed(input), lambda _: fill)
-
-
-@operator("Range", moves_data=True)
-def range_of(
-    *, start: Size | float, limit: Size | float, delta: Size | float, dtypes: Sequence[DType], stash_type: int = 1
-) -> Buffer:
-    start, limit, delta = single(start), single(limit), single(delta)
-    require(delta != 0, "delta cannot be 0")
-    if all(isinstance(each, int | float) for each in (start, limit, delta)) and dtypes[0].is_float:
-        span = (limit - start) / delta  # type: ignore[operator]
-        require(math.isfinite(span), f"a range from {start} to {limit} by {delta} has no end")
-        count: Size = math.ceil(span)
-    else:
-        first, last, step = map(_whole, (start, limit, delta))
-        direction = 1 if fixed(step, "delta") > 0 else -1
-        count = sizes.ceil_divide((last - first) * direction, step * direction)
-    wide = DType.FLOAT32 if dtypes[0] == DType.FLOAT16 else dtypes[0]
-    return compute(
-        [sizes.greatest(count, 0)],
-        lambda i: cast(as_expr(i[0], wide) * as_expr(delta, wide) + as_expr(start, wide), dtypes[0]),
-    )
-
-
-def _whole(number: Size | float) -> Size:
-    if isinstance(number, float) and not number.is_integer():
-        raise Unsupported(f"a range whose end is not fixed must use whole numbers, but uses {number}")
-    return int(number) if isinstance(number, float) else number

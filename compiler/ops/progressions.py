@@ -1,0 +1,63 @@
+"""Range. Its start, limit and step may each be a number or follow from the run-time sizes."""
+
+import math
+from collections.abc import Sequence
+
+from compiler.ir import sizes
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, apply, as_expr, cast, maximum, non_negative
+from compiler.ir.sizes import Size, Term
+from compiler.ir.tensor import compute, learn, new_dim, require
+from compiler.ops.common import single, working_type
+from compiler.ops.registry import operator
+
+Number = Size | float
+
+
+@operator("Range", moves_data=True)
+def range_of(*, start: Number, limit: Number, delta: Number, dtypes: Sequence[DType], stash_type: int = 1) -> Buffer:
+    start, limit, delta = single(start), single(limit), single(delta)
+    require(delta != 0, "delta cannot be 0")
+    finite = all(isinstance(each, Term) or math.isfinite(each) for each in (start, limit, delta))
+    require(finite, f"a range from {start} to {limit} by {delta} has no end")
+    wide = working_type(dtypes[0]) if dtypes[0].is_float else dtypes[0]
+    return compute(
+        [_count(start, limit, delta)],
+        lambda i: cast(as_expr(i[0], wide) * as_expr(delta, wide) + as_expr(start, wide), dtypes[0]),
+    )
+
+
+def _count(start: Number, limit: Number, delta: Number) -> Size:
+    if isinstance(start, float) and isinstance(limit, float) and isinstance(delta, float):
+        steps = (limit - start) / delta
+        require(math.isfinite(steps), f"a range from {start} to {limit} by {delta} has no end")
+        return max(math.ceil(steps), 0)
+    if isinstance(delta, Term):
+        require(non_negative(delta - 1) | non_negative(-delta - 1), f"delta cannot be 0, but is {delta}")
+    first, last, step = map(_whole, (start, limit, delta))
+    if first is None or last is None or step is None:
+        return _counted_in_each_run(start, limit, delta)
+    if isinstance(step, int):
+        return sizes.greatest(sizes.ceil_divide(last - first if step > 0 else first - last, abs(step)), 0)
+    # Rounded up as the negative of a floor, so that a span of `n * step` has exactly `n` steps.
+    span = (last - first) * sizes.clamp(step, -1, 1)
+    return sizes.greatest(-(-span // sizes.greatest(step, -step)), 0)
+
+
+def _whole(number: Number) -> Size | None:
+    if isinstance(number, float):
+        return int(number) if number.is_integer() else None
+    return number
+
+
+def _counted_in_each_run(start: Number, limit: Number, delta: Number) -> Size:
+    """With fractions the count turns on how a division rounds, which no formula of sizes can say."""
+
+    def extremes(number: Number) -> tuple[float, float]:
+        return number.bounds if isinstance(number, Term) else (number, number)
+
+    widest = max(abs(b - a) for a in extremes(start) for b in extremes(limit))
+    most = widest / (1 if isinstance(delta, Term) else abs(delta))
+    require(math.isfinite(most), f"a range from {start} to {limit} by {delta} has no end")
+    first, last, step = (as_expr(each, DType.FLOAT64) for each in (start, limit, delta))
+    return learn(maximum(apply("ceil", (last - first) / step), 0), new_dim(math.ceil(most)))
