@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeAlias
 
 import numpy as np
 import onnxruntime
@@ -32,7 +33,7 @@ from compiler.target import probe_host
 TOKENS = 20
 
 Feeds = Mapping[str, Array]
-Session = Model | onnxruntime.InferenceSession
+Session: TypeAlias = Model | onnxruntime.InferenceSession
 
 
 def samples_in(path: Path) -> list[Feeds]:

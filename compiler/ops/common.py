@@ -62,8 +62,9 @@ def single(values: Sequence[T] | T) -> T:
 
 
 def single_size(values: Sequence[Size] | Size) -> Size:
-    sizes: Sequence[Size] = listed(values)
-    return single(sizes)
+    given = listed(values)
+    require(len(given) == 1, f"one value is needed, but there are {len(given)}")
+    return given[0]
 
 
 def scalar(x: Buffer) -> Expr:
@@ -128,7 +129,7 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
 def _common_size(contenders: Iterable[Size]) -> Size:
     """What sizes broadcast to: the greatest of them, or 0 if any is. The formula does not depend on their order."""
     ordered = sorted(contenders, key=str)
-    return reduce(sizes.greatest, ordered) * reduce(sizes.least, ordered, 1)
+    return reduce(sizes.greatest, ordered) * reduce(sizes.least, [1, *ordered])
 
 
 def _contenders(size: Size) -> set[Size]:
