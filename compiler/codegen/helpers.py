@@ -15,9 +15,7 @@ _C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT16: "uint16_t", DType.FLOAT32: "fl
 
 _TYPE = rf"({'|'.join(_DTYPES)})(?:x(\d+))?"
 _CALL = re.compile(rf"\b([a-z][a-z0-9]*)(?:_([a-z0-9]+))?_{_TYPE}\(")
-_NOT_CODE = re.compile(
-    r'"(?:[^"\\]|\\.)*"|/\*.*?\*/|^(?:static inline )?const char \*k\d+_\w*\(|return k\d+_\w*\(', re.M
-)
+_NOT_CODE = re.compile(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/|\bk\d+_\w*\(')
 
 _PROLOGUE = """\
 /* Types and small functions for the kernels. */

@@ -1,14 +1,17 @@
 """A scheduled kernel as a C function of the type `kiln_kernel`."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from compiler.codegen.expressions import ExpressionPrinter
 from compiler.codegen.helpers import type_name
+from compiler.codegen.text import Lines, c_identifier
 from compiler.ir import loops
-from compiler.ir.expr import Buffer, Expr, index
+from compiler.ir.expr import Buffer, Check, Expr, Load, NonNegative, index
 from compiler.ir.loops import Block, For, LoopFunction, Stmt
 from compiler.ir.sizes import Dim, Size, Var
+from compiler.ir.traverse import children, walk
 
 ALIGNMENT = 64
 _MOST_STACK_BYTES = 16 << 10
@@ -30,13 +33,10 @@ def task_count(kernel: LoopFunction) -> Size:
 def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> KernelSource:
     """`slots` says where each dimension is in `sizes`. The body is a function of its own, since C compilers heed
     `restrict` only on parameters."""
-    printer = _KernelPrinter()
+    printer = _KernelPrinter(name)
     lines, loop = printer.lines, _task_loop(kernel)
     body = loop.body if loop else kernel.body
-    params = [
-        f"{'const ' * (x in kernel.inputs)}{type_name(x.dtype)} *restrict {printer.declare(x, x.name)}"
-        for x in kernel.params
-    ]
+    params = [_pointer(x, printer.declare(x, x.name), x in kernel.outputs) for x in kernel.params]
     task = printer.declare(loop.axis, "task") if loop else printer.fresh("task")
     lines.add(f"static inline const char *{name}_task(")
     lines.add(f"    {', '.join(params)},")
@@ -49,7 +49,11 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     with lines.block(SIGNATURE.format(name)):
         args = [f"args[{position}]" for position in range(len(params))]
         lines.add(f"return {name}_task({', '.join(args)}, sizes, scratch, task);")
-    return KernelSource(str(lines), printer.scratch_bytes)
+    return KernelSource(f"{printer.functions}{lines}", printer.scratch_bytes)
+
+
+def _pointer(buffer: Buffer, name: str, is_written: bool) -> str:
+    return f"{'' if is_written else 'const '}{type_name(buffer.dtype)} *restrict {name}"
 
 
 def _task_loop(kernel: LoopFunction) -> For | None:
@@ -60,8 +64,11 @@ def _task_loop(kernel: LoopFunction) -> For | None:
 
 
 class _KernelPrinter(ExpressionPrinter):
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
+        self.functions = Lines()
+        self._prefix = name.split("_")[0]
+        self._function_count: Counter[str] = Counter()
         self.scratch_bytes = 0
         self._scratch_in_use = 0
 
@@ -96,12 +103,10 @@ class _KernelPrinter(ExpressionPrinter):
                 with lines.block("for (;;)"), self.scope():
                     lines.add(f"if (!({self._text(condition)})) break;")
                     self.block(body)
-            case loops.If(condition, then, otherwise):
-                with lines.block(f"if ({self._text(condition)})"):
-                    self.block(then)
-                if otherwise:
-                    with lines.block("else"):
-                        self.block(otherwise)
+            case loops.If():
+                self._if(stmt, "if")
+            case loops.Apart(label, body):
+                self._apart(label, body)
             case loops.Let(axis, size):
                 text = self._size_text(size)
                 lines.add(f"const kiln_size {self.declare(axis, axis.name)} = {text};")
@@ -122,6 +127,36 @@ class _KernelPrinter(ExpressionPrinter):
                 lines.add(f"__builtin_prefetch((const void *)({address}), 0, 2);")
             case _:
                 raise TypeError(f"a {type(stmt).__name__} has not been scheduled")
+
+    def _if(self, stmt: loops.If, keyword: str) -> None:
+        with self.lines.block(f"{keyword} ({self._text(stmt.condition)})"):
+            self.block(stmt.then)
+        match stmt.otherwise:
+            case (loops.If(NonNegative() as test) as chained,) if not children(test):  # It needs no lines before it.
+                self._if(chained, "else if")
+            case (_, *_):
+                with self.lines.block("else"):
+                    self.block(stmt.otherwise)
+
+    def _apart(self, label: str, body: Block) -> None:
+        """The function's parameters have the names that they have here."""
+        nodes, stmts = list(walk(*loops.expressions(body))), list(loops.statements(body))
+        if any(isinstance(node, Check) for node in nodes) or any(isinstance(stmt, loops.Allocate) for stmt in stmts):
+            self.block(body)  # Only the task's own function can end it, or has its scratch memory.
+            return
+        written = {stmt.target.buffer for stmt in stmts if isinstance(stmt, loops.Store)}
+        buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load))
+        numbers = sorted(self.names[var] for var in loops.variables_in(body) if var in self.names)
+        params = [_pointer(x, self.names[x], x in written) for x in buffers] + [f"kiln_size {n}" for n in numbers]
+        name, outer = f"{self._prefix}_{c_identifier(label)}", self.lines
+        self._function_count[name] += 1
+        name += f"_{self._function_count[name]}" * (self._function_count[name] > 1)
+        outer.add(f"{name}({', '.join([*(self.names[x] for x in buffers), *numbers])});")
+        self.lines = self.functions
+        with self.lines.block(f"__attribute__((noinline)) static void {name}({', '.join(params)})"):
+            self.block(body)
+        self.lines.add()
+        self.lines = outer
 
     def _allocate(self, buffer: Buffer) -> None:
         kind, name, size = type_name(buffer.dtype), self.declare(buffer, buffer.name), buffer.type.max_bytes

@@ -41,8 +41,8 @@ class Lines:
 
     @contextmanager
     def block(self, head: str, tail: str = "}") -> Iterator[None]:
-        if head == "else":
-            self._lines[-1] += " else {"
+        if head.split()[0] == "else":
+            self._lines[-1] += f" {head} {{"
         else:
             self.add(f"{head} {{")
         self._depth += 1
@@ -51,4 +51,4 @@ class Lines:
         self.add(tail)
 
     def __str__(self) -> str:
-        return "\n".join(self._lines) + "\n"
+        return "".join(f"{line}\n" for line in self._lines)

@@ -1,7 +1,7 @@
 """Statements, and the loop functions made of them.
 
     Stmt = Compute                        a whole tensor at once, until a schedule turns it into loops
-         | For | While | If
+         | For | While | If | Apart
          | Let | Declare | Allocate       names that last to the end of their block
          | Assign | Store | Prefetch
 
@@ -90,6 +90,14 @@ class If:
 
 
 @dataclass(frozen=True)
+class Apart:
+    """Statements that need every register. As a function of their own, nothing around them competes for one."""
+
+    name: str
+    body: Block
+
+
+@dataclass(frozen=True)
 class Let:
     """Names an index, which must lie below the axis's extent."""
 
@@ -131,7 +139,7 @@ class Prefetch:
     target: Load
 
 
-Stmt: TypeAlias = Compute | For | While | If | Let | Declare | Allocate | Assign | Store | Prefetch
+Stmt: TypeAlias = Compute | For | While | If | Apart | Let | Declare | Allocate | Assign | Store | Prefetch
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,9 +163,7 @@ class LoopFunction(Attributed):
     @cached_property
     def dims(self) -> frozenset[Dim]:
         """The run-time sizes that it depends on."""
-        exprs = list(expressions(self.body))
-        exprs += [index(node.offset) for node in walk(*exprs) if isinstance(node, Load)]
-        return frozenset(var for expr in exprs for var in expr.variables if isinstance(var, Dim))
+        return frozenset(var for var in variables_in(self.body) if isinstance(var, Dim))
 
     @property
     def compute(self) -> Compute | None:
@@ -178,7 +184,7 @@ def statements(block: Block) -> Iterator[Stmt]:
     for stmt in block:
         yield stmt
         match stmt:
-            case For(_, body) | While(_, body):
+            case For(_, body) | While(_, body) | Apart(_, body):
                 yield from statements(body)
             case If(_, then, otherwise):
                 yield from statements(then + otherwise)
@@ -200,6 +206,13 @@ def expressions(block: Block) -> Iterator[Expr]:
                 yield from (value, target)
 
 
+def variables_in(block: Block) -> frozenset[Var]:
+    """Every axis and dimension that is needed to run the statements, their own loops' included."""
+    exprs = list(expressions(block))
+    exprs += [index(node.offset) for node in walk(*exprs) if isinstance(node, Load)]
+    return frozenset().union(*(expr.variables for expr in exprs))
+
+
 def rewrite(block: Block, rewriter: Rewriter) -> Block:
     """Applies the rewriter to every expression and size."""
 
@@ -216,6 +229,8 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
                 return While(rewriter.expr(condition), rewrite(body, rewriter))
             case If(condition, then, otherwise):
                 return If(rewriter.expr(condition), rewrite(then, rewriter), rewrite(otherwise, rewriter))
+            case Apart(name, body):
+                return Apart(name, rewrite(body, rewriter))
             case Let(axis, size):
                 return Let(axis, rewriter.size(size))
             case Declare(local, value) | Assign(local, value):

@@ -69,6 +69,8 @@ def _block(block: Block) -> Iterator[str]:
             case loops.If(condition, then, otherwise):
                 yield from [f"if {condition}:", *_indented(_block(then))]
                 yield from ["else:", *_indented(_block(otherwise))] if otherwise else []
+            case loops.Apart(label, body):
+                yield from [f"apart {label}:", *_indented(_block(body))]
             case loops.Let(name, value) | loops.Declare(name, value):
                 yield f"let {name} = {value}"
             case loops.Assign(place, value) | loops.Store(place, value):

@@ -88,6 +88,8 @@ def _block(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Ite
             case loops.If(condition, then, otherwise):
                 yield from [*_expr(condition, scope), *_block(then, scope, writable)]
                 yield from _block(otherwise, scope, writable)
+            case loops.Apart(_, body):
+                yield from _block(body, {each for each in scope if isinstance(each, Axis)}, writable)
             case loops.Let(axis, size):
                 yield from _expr(index(size), scope)
                 scope.add(axis)

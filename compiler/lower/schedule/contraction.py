@@ -23,7 +23,7 @@ from functools import partial
 
 from compiler.ir import sizes
 from compiler.ir.expr import TRUE, Buffer, Check, Expr, Load, Reduce, below, const, guard, non_negative, same
-from compiler.ir.loops import Compute, Prefetch
+from compiler.ir.loops import Apart, Compute, Prefetch
 from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Axis, Shape, Size, Var, ceil_divide, product, typical
 from compiler.ir.traverse import find, replace, substitute
@@ -91,7 +91,7 @@ def contraction(s: Scheduler, compute: Compute) -> str:
     loops = _Loops(s, p, tiles, blocks)
     loops.emit(loops.packed_ahead if is_packed_ahead else loops.in_place if is_in_place else loops.packed_here)
     return (
-        f"A contraction of {height} rows, {width} columns and depth {product(depths)}, in tiles of {tiles.rows}x"
+        f"A [{height}, {product(depths)}] by [{product(depths)}, {width}] product, in tiles of {tiles.rows}x"
         f"{tiles.columns} and tasks of {blocks.rows} rows, with panels {packing}."
     ) + "".join(f" {refusal}" for refusal in loops.refusals)
 
@@ -182,7 +182,8 @@ class _Loops:
         self, batch: Values, row: Size, slice_: Size, b: Panel, sums: Buffer, held: Size, turn: Size, rows: int
     ) -> None:
         s, p, columns = self.s, self.p, self.tiles.columns
-        s.choose((same(slice_, 0), partial(self._clear, sums, held * columns, rows * columns)))
+        with s.capture() as clearing:
+            s.choose((same(slice_, 0), partial(self._clear, sums, held * columns, rows * columns)))
         with s.capture() as nest, s.loops("k", self.slice_shape) as steps:
             k = (slice_ * self.slice_shape[0] + steps[0], *steps[1:])
             if self.is_streamed:
@@ -193,10 +194,10 @@ class _Loops:
         try:
             if rows not in self.tiles.names:
                 raise Mismatch("no intrinsic has that shape")
-            s.add(*tensorize(tuple(nest), get(self.tiles.names[rows])))
+            s.add(Apart(f"tile_{rows}x{columns}", (*clearing, *tensorize(tuple(nest), get(self.tiles.names[rows])))))
             s.intrinsics[self.tiles.names[rows]] = None
         except Mismatch as reason:
-            s.add(*nest)
+            s.add(*clearing, *nest)
             self.refusals[f"Tiles of {rows}x{columns} are not tensorized: {reason}."] = None
 
     def _clear(self, buffer: Buffer, start: Size, length: Size) -> None:
