@@ -67,7 +67,8 @@ class Known:
         earlier = self._read.get(element)
         if earlier and (bound is None or earlier.high <= bound):
             return earlier
-        low, high = (-OPEN, OPEN) if bound is None else (0, bound)
+        least, most = (min(max(each, -OPEN), OPEN) for each in self._graph.extremes(element))
+        low, high = (least, most) if bound is None else (0, bound)
         dim = self._read[element] = Dim(f"{label}#{tensor.name}{list(at)}", low, high, high)
 
         def read(x: Buffer) -> Buffer:

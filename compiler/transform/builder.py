@@ -16,10 +16,12 @@ from compiler.ir.evaluate import Fault, TooLong, evaluate
 from compiler.ir.expr import Buffer, Const, Expr, Load, const
 from compiler.ir.graph import Call, Fate, Function, Origin
 from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.sizes import Bounds
 from compiler.ir.steps import Definition, all_steps
 from compiler.ir.tensor import trace
 from compiler.ops.registry import OPERATORS, Define, call_of, make_call, options_key
 from compiler.transform.dead_code import remove_dead_code
+from compiler.transform.extremes import extremes
 from compiler.transform.symbolic import Elements, evaluate_symbolically, is_small, points
 
 _FREE_BYTES = 1 << 20  # A folded result may be this large, or as large as its operands.
@@ -67,6 +69,9 @@ class GraphBuilder:
             buffer[at] if (known := self._element(buffer, offset)) is None else known
             for offset, at in enumerate(points(buffer.shape))
         )
+
+    def extremes(self, value: Expr) -> Bounds:
+        return extremes(value, self._producers)
 
     def fill(self, buffer: Buffer) -> float | None:
         """The number in every element of a tensor of open size, where a call simply fills it with one."""

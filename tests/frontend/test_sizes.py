@@ -196,6 +196,24 @@ def test_sizes_that_depend_on_data_up_to_their_bounds():
                 library.run(None, wrong)
 
 
+COUNTING = """(bool[B,6] mask) => (float[] y) {{
+    ones = Cast<to=7>(mask)
+    lengths = ReduceSum<keepdims=0>(ones, axes)
+    count = {}
+    y = ConstantOfShape(count) }}"""
+
+
+@pytest.mark.parametrize(("count", "most"), [("ReduceSum(lengths)", 18), ("ReduceMax(lengths)", 6)])
+def test_a_count_of_flags_implies_its_own_bound(count, most):
+    model, dims = parse(COUNTING.format(count), axes=[1]), {"B": upto(3)}
+    assert imported(model, dims=dims).signature.outputs[0].type.max_shape == (most,)
+    assert_right(model, *({"mask": normal(n, 6) > t} for n, t in [(3, -9), (2, 0), (1, 9)]), dims=dims)
+
+
+def test_a_count_that_is_multiplied_implies_none():
+    assert unbound(parse(COUNTING.format("ReduceProd(lengths)"), axes=[1]), dims={"B": 3}).data["tensors"] == ["y"]
+
+
 def test_a_bound_limits_the_tensor_and_not_only_the_numbers_that_size_it():
     model = parse(
         "(float[B,9] x, int64[1] n) => (float[] y) { times = Concat<axis=0>(one, n) y = Tile(x, times) }", one=[1]
