@@ -14,9 +14,10 @@ from compiler.ir.expr import TRUE, Buffer, Expr, apply, below, cast, check, maxi
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, new_dim, procedure, reduce, repeat, require
 from compiler.ops.activations import hard_sigmoid, sigmoid, softplus
-from compiler.ops.common import fixed, one_of, piecewise, require_shape
+from compiler.ops.common import fixed, one_of, piecewise, require_dtype, require_shape
+from compiler.ops.integer_products import dynamic_quantize_matmul
 from compiler.ops.registry import operator
-from compiler.ops.stepping import trip_number, zeros
+from compiler.ops.stepping import slice_at, trip_number, zeros
 
 Activation = Callable[[Expr], Expr]
 
@@ -46,6 +47,42 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
         yield partial(lambda f, given, x: f(x, *given), function, parameters)
 
 
+Product = Callable[[Shape, Size], Expr]
+"""One vector of an operand, given by its leading indices, times one row of a matrix."""
+
+
+@dataclass(frozen=True)
+class _Matrices:
+    """W or R: a matrix for each direction, with a row for each element of the gates."""
+
+    shape: Shape
+    times: Callable[[int, Buffer], Product]
+
+    @classmethod
+    def plain(cls, w: Buffer) -> "_Matrices":
+        def times(d: int, x: Buffer) -> Product:
+            return lambda at, row: reduce("add", w.shape[2:], lambda k: x[at + k] * w[d, row, k[0]])
+
+        return cls(w.shape, times)
+
+    @classmethod
+    def quantised(cls, w: Buffer, scale: Buffer, zero: Buffer) -> "_Matrices":
+        """These are stored transposed. The operand is quantised anew for each product."""
+        require(w.rank == 3, f"W and R must have rank 3, but one has {w.rank}")
+        count = fixed(w.shape[0], "the number of directions")
+        require(scale.shape[:1] == zero.shape[:1] == (count,), "each direction needs its own scale and zero point")
+        parts = [[slice_at(each, 0, d) for each in (w, scale, zero)] for d in range(count)]
+
+        def times(d: int, x: Buffer) -> Product:
+            y = dynamic_quantize_matmul(x, *parts[d])
+            return lambda at, row: y[(*at, row)]
+
+        return cls((count, w.shape[2], w.shape[1]), times)
+
+    def require_shape(self, shape: Sequence[Size], name: str) -> None:
+        require_shape(Buffer(name, DType.FLOAT32, self.shape), shape, name)
+
+
 @dataclass(frozen=True)
 class _Step:
     """One step in one direction, as a cell sees it. The gates of a sample lie side by side."""
@@ -53,7 +90,7 @@ class _Step:
     direction: int
     time: Size
     projected: Buffer
-    r: Buffer
+    r: _Matrices
     bias: Buffer | None
     activations: Sequence[Activation]
     clip: float | None
@@ -64,11 +101,11 @@ class _Step:
 
     def recurrence(self, h: Buffer, gates: range) -> Callable[[int, Shape], Expr]:
         """The state's part of some gates, with its bias, as one product."""
-        batch, hidden = h.shape
+        (batch, hidden), times_r = h.shape, self.r.times(self.direction, h)
 
         def element(i: Shape) -> Expr:
             row = gates.start * hidden + i[1]
-            total = reduce("add", [hidden], lambda k: h[i[0], k[0]] * self.r[self.direction, row, k[0]])
+            total = times_r(i[:1], row)
             return total + self.bias[self.direction, self.r.shape[1] + row] if self.bias else total
 
         product = compute([batch, len(gates) * hidden], element)
@@ -79,28 +116,31 @@ class _Step:
 
 
 Cell = Callable[..., Sequence[Buffer]]
+Operands = tuple[Buffer, _Matrices, _Matrices, Buffer | None, Buffer | None]
+Attributes = tuple[int | None, str, int, float | None]
+Functions = tuple[Sequence[str] | None, Sequence[float], Sequence[float]]
 
 
 def _recur(
     cell: Cell,
     gates: int,
     defaults: Sequence[str],
-    operands: tuple[Buffer, Buffer, Buffer, Buffer | None, Buffer | None],
+    operands: Operands,
     initial: Sequence[Buffer | None],
-    attributes: tuple[int | None, str, int, float | None],
-    functions: tuple[Sequence[str] | None, Sequence[float], Sequence[float]],
+    attributes: Attributes,
+    functions: Functions,
 ) -> list[Buffer]:
     """The hidden state after every step, and then each part of the last state."""
     x, w, r, bias, lengths = operands
     hidden_size, direction, layout, clip = attributes
     senses = _SENSES[one_of("direction", direction, list(_SENSES))]
-    require(x.rank == r.rank == 3, f"X and R must have rank 3, but have {x.rank} and {r.rank}")
+    require(x.rank == len(r.shape) == 3, f"X and R must have rank 3, but have {x.rank} and {len(r.shape)}")
     order = -1 if one_of("layout", layout, [0, 1]) else 1
     (steps, batch), width = x.shape[:2][::order], x.shape[2]
     hidden, count = fixed(hidden_size or r.shape[2], "the hidden size"), len(senses)
     state_shape = (*(count, batch)[::order], hidden)
-    require_shape(w, [count, gates * hidden, width], "W")
-    require_shape(r, [count, gates * hidden, hidden], "R")
+    w.require_shape([count, gates * hidden, width], "W")
+    r.require_shape([count, gates * hidden, hidden], "R")
     if bias:
         require_shape(bias, [count, 2 * gates * hidden], "B")
     if lengths:
@@ -118,8 +158,10 @@ def _recur(
         return ends[sample] > time if ends else TRUE
 
     def run(d: int) -> list[Buffer]:
+        times_w = w.times(d, x)
+
         def projection(i: Shape) -> Expr:
-            total = reduce("add", [width], lambda k: x[(*i[:2][::order], k[0])] * w[d, i[2], k[0]])
+            total = times_w(i[:2][::order], i[2])
             return total + bias[d, i[2]] if bias else total
 
         def start(given: Buffer | None) -> Buffer:
@@ -182,7 +224,8 @@ def rnn(
         return [compute(h.shape, lambda i: step.activate(0, step.given(0, i) + carried(0, i)))]
 
     attributes, functions = (hidden_size, direction, layout, clip), (activations, activation_alpha, activation_beta)
-    return _recur(cell, 1, ["Tanh"], (x, w, r, b, sequence_lens), [initial_h], attributes, functions)
+    operands = x, _Matrices.plain(w), _Matrices.plain(r), b, sequence_lens
+    return _recur(cell, 1, ["Tanh"], operands, [initial_h], attributes, functions)
 
 
 @operator("GRU")
@@ -223,7 +266,8 @@ def gru(
         return [compute(h.shape, element)]
 
     attributes, functions = (hidden_size, direction, layout, clip), (activations, activation_alpha, activation_beta)
-    return _recur(cell, 3, ["Sigmoid", "Tanh"], (x, w, r, b, sequence_lens), [initial_h], attributes, functions)
+    operands = x, _Matrices.plain(w), _Matrices.plain(r), b, sequence_lens
+    return _recur(cell, 3, ["Sigmoid", "Tanh"], operands, [initial_h], attributes, functions)
 
 
 @operator("LSTM")
@@ -246,9 +290,53 @@ def lstm(
     activation_beta: Sequence[float] = (),
     input_forget: int = 0,
 ) -> list[Buffer]:
+    attributes, functions = (hidden_size, direction, layout, clip), (activations, activation_alpha, activation_beta)
+    operands = x, _Matrices.plain(w), _Matrices.plain(r), b, sequence_lens
+    return _lstm(operands, [initial_h, initial_c], p, input_forget, attributes, functions)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Buffer,
+    w: Buffer,
+    r: Buffer,
+    b: Buffer | None,
+    sequence_lens: Buffer | None,
+    initial_h: Buffer | None,
+    initial_c: Buffer | None,
+    p: Buffer | None,
+    w_scale: Buffer,
+    w_zero: Buffer,
+    r_scale: Buffer,
+    r_zero: Buffer,
+    *,
+    hidden_size: int | None = None,
+    direction: str = "forward",
+    clip: float | None = None,
+    activations: Sequence[str] | None = None,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    input_forget: int = 0,
+) -> list[Buffer]:
+    require_dtype("X, B, P and the initial states", [DType.FLOAT32], x, b, p, initial_h, initial_c)
+    require_dtype("sequence_lens", [DType.INT32], sequence_lens)
+    attributes, functions = (hidden_size, direction, 0, clip), (activations, activation_alpha, activation_beta)
+    operands = x, _Matrices.quantised(w, w_scale, w_zero), _Matrices.quantised(r, r_scale, r_zero), b, sequence_lens
+    return _lstm(operands, [initial_h, initial_c], p, input_forget, attributes, functions)
+
+
+def _lstm(
+    operands: Operands,
+    initial: Sequence[Buffer | None],
+    p: Buffer | None,
+    input_forget: int,
+    attributes: Attributes,
+    functions: Functions,
+) -> list[Buffer]:
     """The peepholes `p` let the first three gates see the cell's memory. As in onnxruntime, that is never clipped."""
     admit, emit, forget, candidate = range(4)
-    if p and r.rank == 3:
+    r = operands[2]
+    if p and len(r.shape) == 3:
         require_shape(p, [r.shape[0], 3 * r.shape[2]], "P")
 
     def cell(step: _Step, h: Buffer, c: Buffer) -> list[Buffer]:
@@ -265,6 +353,4 @@ def lstm(
         memory = compute(c.shape, remembered)
         return [compute(h.shape, lambda i: gate(emit, memory, i) * step.activations[2](memory[i])), memory]
 
-    attributes, functions = (hidden_size, direction, layout, clip), (activations, activation_alpha, activation_beta)
-    operands, initial = (x, w, r, b, sequence_lens), [initial_h, initial_c]
     return _recur(cell, 4, ["Sigmoid", "Tanh", "Tanh"], operands, initial, attributes, functions)

@@ -75,6 +75,22 @@ def test_one_library_serves_every_length_and_batch():
     assert_right_at(graph, {"T": [1, 9, 4], "B": [1, 2, 7]})
 
 
+def test_an_lstm_with_quantised_weights():
+    """One sample, since onnxruntime's rounding of the state depends on how it splits a batch."""
+    graph, random = Graph(), np.random.default_rng(0)
+    x = graph.input(X[:, :1])
+    for direction, count, dtype, columns in [
+        ("forward", 1, np.uint8, ()),
+        ("bidirectional", 2, np.int8, (4 * HIDDEN,)),
+    ]:
+        zero = np.full((count, *columns), 64 * (dtype == np.uint8), dtype)
+        w, r = ((random.integers(-60, 60, (count, n, 4 * HIDDEN)) + zero.max()).astype(dtype) for n in (WIDTH, HIDDEN))
+        w_scale, r_scale = random.uniform(0.005, 0.02, (2, *zero.shape)).astype(np.float32)
+        operands = x, w, r, normal(count, 8 * HIDDEN), None, None, None, None, w_scale, zero, r_scale, zero
+        graph.node("com.microsoft.DynamicQuantizeLSTM", *operands, outputs=3, hidden_size=HIDDEN, direction=direction)
+    assert_right(graph.model(), graph.feeds)
+
+
 def test_a_length_outside_the_input_ends_the_run():
     graph = Graph()
     lengths = graph.input(np.int32([1, 2, 3]))
