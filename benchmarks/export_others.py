@@ -218,8 +218,19 @@ def piper(folder):
 
 
 def t5_encoder_int8(folder):
-    """Relative position buckets and RMS norms. TorchScript, and then onnxruntime's dynamic quantiser."""
-    inputs = {name: torch.from_numpy(array) for name, array in zoo.tokens(32).items()}
+    """Relative position buckets and RMS norms. TorchScript, and then onnxruntime's dynamic quantiser.
+
+    It gets text. On random tokens, one rounding that falls the other way can move the result by a third of its peak,
+    as it does between onnxruntime's own optimisation levels.
+    """
+    tokenize = hf.AutoTokenizer.from_pretrained("google-t5/t5-small")
+    texts = [
+        "summarize: The ferry left an hour late, so the passengers missed the last train and had to walk into town.",
+        "translate English to German: The house is small.",
+    ]
+    samples = [dict(tokenize(batch, padding=True, return_tensors="np")) for batch in (texts[:1], [""], texts)]
+    save_samples(folder, *samples)
+    inputs = {name: torch.from_numpy(array) for name, array in samples[0].items()}
     model = zoo.FirstOutput(hf.T5EncoderModel.from_pretrained("google-t5/t5-small"), inputs)
     by_torchscript(folder, model, inputs, ["states"], {name: {0: "batch", 1: "length"} for name in [*inputs, "states"]})
     quantization.quantize_dynamic(folder / "model.onnx", folder / "model.onnx")
