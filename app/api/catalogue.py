@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from app import schemas
+from workers.catalogue import catalogue
 
 router = APIRouter(prefix="/v1", tags=["catalogue"])
 
@@ -11,3 +12,9 @@ router = APIRouter(prefix="/v1", tags=["catalogue"])
 def list_targets() -> schemas.Targets:
     """The presets that a spec can name."""
     return schemas.Targets.presets()
+
+
+@router.get("/ops")
+def list_ops() -> schemas.Operators:
+    """The operators that the compiler takes."""
+    return schemas.Operators(ops=catalogue().ops)

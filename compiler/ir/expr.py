@@ -16,12 +16,13 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from compiler.ir import sizes
+from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import DType, convert
 from compiler.ir.interned import Interned
 from compiler.ir.offsets import flatten

@@ -5,10 +5,10 @@ A value of the graph is a `Buffer`, the same thing that loops read and write, an
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from compiler.ir.attributes import Attributed
+from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import Array
 from compiler.ir.expr import Buffer
 from compiler.ir.steps import Definition, Step, Steps, rewrite_steps, with_blocks

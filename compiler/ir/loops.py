@@ -13,10 +13,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from compiler.ir.attributes import Attributed
+from compiler.ir.cached import cached_property
 from compiler.ir.expr import Buffer, Expr, Load, Local, Reduce, index
 from compiler.ir.sizes import Axis, Dim, Shape, Size, Var, product, typical
 from compiler.ir.traverse import Rewriter, Substitution, find, substitute, walk

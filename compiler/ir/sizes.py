@@ -15,9 +15,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeAlias
 
+from compiler.ir.cached import cached_property
 from compiler.ir.interned import Interned
 
 Monomial: TypeAlias = "tuple[Atom, ...]"

@@ -13,10 +13,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from compiler.ir.attributes import Attributed
+from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import Array
 from compiler.ir.expr import Buffer, Expr, Load, index
 from compiler.ir.loops import LoopFunction

@@ -1,9 +1,9 @@
 """Expressions of several lanes, which only schedules and intrinsics make. A vector of bool is a mask."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from compiler.ir import sizes
+from compiler.ir.cached import cached_property
 from compiler.ir.expr import Derived, Expr, Load, OnExpr, OnSize
 from compiler.ir.sizes import Axis, Var
 

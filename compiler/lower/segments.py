@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
+from compiler.ir.cached import cached_property
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import origins_of
 from compiler.ir.loops import LoopFunction

@@ -21,7 +21,7 @@ def show(shape: Iterable[object]) -> str:
 
 def fixed(size: Size, what: str) -> int:
     if not isinstance(size, int):
-        raise Unsupported(f"{what} must be a fixed number, but is {size}")
+        raise Unsupported(f"{what} must be a fixed number, but is {size}; fix it through `dims` or `constants`")
     return size
 
 

@@ -8,7 +8,7 @@ from compiler.ir.expr import Buffer, Expr, apply, equal, guard, index, select
 from compiler.ir.guards import checked_index, inside
 from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Shape, Size, product
-from compiler.ir.tensor import compute, declare, procedure, reduce, require
+from compiler.ir.tensor import Unsupported, compute, declare, procedure, reduce, require
 from compiler.ops.common import elementwise, listed, require_shape, show
 from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
@@ -74,8 +74,18 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Buffer:
-    """The divisor never counts what `ceil_mode` lets a window hang over the padding."""
-    return averaged(x, sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode), count_include_pad)
+    """The divisor never counts what `ceil_mode` lets a window hang over the padding, as in PyTorch, whose mode it is.
+
+    PyTorch has no dilated average, and for that one ONNX and onnxruntime give different answers."""
+    window = sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if count_include_pad and max(window.dilations) > 1:
+        floored = sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
+        if window.output != floored.output:
+            raise Unsupported(
+                "ONNX and onnxruntime disagree on the divisor of a dilated window that ceil_mode lets hang over "
+                "the padding; pad the operand first, or set count_include_pad to 0"
+            )
+    return averaged(x, window, count_include_pad)
 
 
 def averaged(x: Buffer, window: Window, count_include_pad: int) -> Buffer:

@@ -18,12 +18,12 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx.defs
 
+from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Origin

@@ -118,6 +118,7 @@ def split_up(
     """Without `split` the parts are equal, except that with `num_outputs` the last may be shorter."""
     along = axis_of(axis, x.rank)
     extent, count = x.shape[along], num_outputs or outputs
+    require(count == outputs, f"there are {count} parts for {outputs} outputs")
     if split:
         lengths = list(split)
     elif num_outputs:

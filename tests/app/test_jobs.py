@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from compiler.ops import catalogue
 from compiler.target import resolve_target
 from tests.app.harness import problem
 
@@ -92,6 +93,12 @@ def test_each_listed_target_can_be_named_or_spelled_out(api):
     targets = api.get("/v1/targets")["targets"]
     assert {"x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"} <= {preset["name"] for preset in targets}
     assert all(resolve_target(preset["name"]) == resolve_target(preset["target"]) for preset in targets)
+
+
+def test_the_listed_operators_are_the_defined_ones(api):
+    ops = api.get("/v1/ops")["ops"]
+    assert ops == [op.model_dump() for op in catalogue()]
+    assert {"domain": "", "name": "GridSample", "since": 16, "how": "definition"} in ops
 
 
 def test_probes_can_be_repeated_without_end(api):

@@ -115,6 +115,7 @@ def test_the_api_neither_holds_an_upload_in_memory_nor_loads_the_compiler(tmp_pa
     with Server(tmp_path, "--no-worker") as server, (tmp_path / "large.onnx").open("w+b") as model:
         model.truncate(size)
         assert server.http.post("/v1/jobs", data={"target": TARGET}, files={"model": model}).status_code == 202
+        assert server.http.get("/v1/ops").status_code == 200
         process = Path(f"/proc/{server.process.pid}")
         peak_kib = int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
         assert not re.search(r"/(onnx|onnxruntime)/", (process / "maps").read_text())

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 from compiler.bundle.build import build_bundle
-from compiler.bundle.linked import Linked, Weight
 from compiler.bundle.facts import ModelFacts
+from compiler.bundle.linked import Linked, Weight
 from compiler.bundle.verify import verify_bundle
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim

@@ -4,10 +4,6 @@ import pytest
 
 from tests.support.node_cases import outcomes, plain_cases
 
-# Where `ceil_mode` lets a window hang over the padding, ONNX's reference counts the overhang in the average's divisor.
-# onnxruntime does not, and every library is verified against onnxruntime.
-DISPUTED = ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
-
 
 @pytest.fixture(scope="module")
 def results():
@@ -22,7 +18,6 @@ def test_node_cases(results):
     """One test, so that a parallel run compiles the cases only once."""
     assert len(results) == 1948
     assert details(results, "wrong", "crashed") == {}
-    assert list(details(results, "disputed")) == DISPUTED
     assert len(details(results, "passed")) >= 1900
     for name, refusal in details(results, "refused").items():
         assert f"'{name}/" in refusal, "a refusal names its node"

@@ -1,9 +1,11 @@
+from dataclasses import replace
 from random import Random
 
 import numpy as np
 import pytest
 
-from tests.support.expecting import Cases, assert_faults, ints
+from compiler.errors import UnsupportedOps
+from tests.support.expecting import Cases, assert_faults, assert_refused, ints
 from tests.support.graphs import Graph, normal
 from tests.support.ranges import assert_right_at
 from tests.support.windows import naive_pool, random_problem
@@ -26,6 +28,8 @@ def test_random_pools_match_plain_loops(seed):
     for op, options, combine in POOLS * 6:
         problem = random_problem(random, pool=True)
         x = normal(random.randint(1, 2), random.choice([1, 3, 17]), *problem.image)
+        if "count_include_pad" in options and max(problem.dilations) > 1:
+            problem = replace(problem, ceil_mode=0)
         want = naive_pool(problem, x, combine)
         cases.expect(want, op, [x], ceil_mode=problem.ceil_mode, **problem.attributes, **options)
     cases.check()
@@ -42,6 +46,14 @@ def test_the_edges_of_windows():
     cases.expect(row(-2, -2, -4, -6, -8), "MaxPool", [-x], kernel_shape=[2], pads=[1, 1])
     lowest = row(-128, -5, dtype=np.int8)
     cases.expect(row(-128, -5, -5, dtype=np.int8), "MaxPool", [lowest], kernel_shape=[2], pads=[1, 1])
+    cases.check()
+
+
+def test_a_dilated_average_is_refused_only_where_its_divisor_is_disputed():
+    window = {"kernel_shape": [2], "dilations": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    assert_refused(UnsupportedOps, "disagree on the divisor", "AveragePool", [row(2, 4, 6, 8)], **window)
+    cases = Cases()
+    cases.expect(row(4, 8), "AveragePool", [row(2, 4, 6, 8, 10)], **window)
     cases.check()
 
 

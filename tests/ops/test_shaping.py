@@ -62,3 +62,7 @@ def test_shape_arithmetic_holds_when_a_ranged_size_is_zero_or_one():
 )
 def test_an_impossible_shape_is_explained(op, argument, message):
     assert_refused(InvalidModel, message, op, [normal(2, 3)], ints(*argument))
+
+
+def test_a_split_into_more_parts_than_it_has_outputs_is_refused():
+    assert_refused(InvalidModel, "parts for 2 outputs", "Split", [normal(4)], outputs=2, num_outputs=1 << 62)

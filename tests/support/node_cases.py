@@ -18,7 +18,6 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from compiler.bundle.compare import Limits, compare
-from compiler.bundle.oracle import NoOracle, Refusal, consult
 from compiler.errors import UnboundDims, UnsupportedOps
 from compiler.frontend.files import subgraphs
 from compiler.frontend.schemas import formal_input, schema_of
@@ -36,9 +35,7 @@ FLOAT16_LIMITS = Limits(rtol=1e-3, atol=1e-3)
 
 @dataclass(frozen=True)
 class Outcome:
-    """`kind` is passed, refused, disputed, wrong or crashed.
-
-    In a disputed case onnxruntime contradicts ONNX's stored answer, and the library gives onnxruntime's."""
+    """`kind` is passed, refused, wrong or crashed."""
 
     kind: str
     detail: str = ""
@@ -142,24 +139,12 @@ def _judge(case, first, later):
         else:
             fault = _mismatch(first[name], want)
         if fault:
-            return Outcome("disputed" if _is_as_in_onnxruntime(case, first) else "wrong", f"{name!r} {fault}")
+            return Outcome("wrong", f"{name!r} {fault}")
     return Outcome("passed")
 
 
 def _mismatch(got, want):
     return compare(got, want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS).fault
-
-
-def _is_as_in_onnxruntime(case, got):
-    try:
-        with running.saved(case.model) as path:
-            testimony = consult(path, [case.feeds], list(case.expected))
-    except NoOracle:
-        return False
-    (answer,) = testimony.answers
-    if not testimony.is_authoritative or isinstance(answer, Refusal):
-        return False
-    return not any(_mismatch(got[name], want) for name, want in answer.items())
 
 
 def _misdrawn(draws, like, value, chance):
