@@ -208,6 +208,14 @@ class Poly(Term):
             for atom in monomial:
                 corners = [a * b for a in (min(corners), max(corners)) for b in atom.bounds]
             low, high = low + min(corners), high + max(corners)
+        if not all(isinstance(var, Dim) for var in self.variables):
+            return low, high
+        for monomial, coefficient in self.terms:
+            match monomial:
+                case (Div(left, int(by)) as atom,) if atom.variables & variables(rest := self - atom * coefficient):
+                    # Intervals miss that the terms of `x - 2 * (x // 2)` move together. Undoing the division shows it.
+                    (a, b), slack = bounds(rest * by + left * coefficient), coefficient * (by - 1)
+                    return max(low, -((max(slack, 0) - a) // by)), min(high, (b - min(slack, 0)) // by)
         return low, high
 
     @cached_property

@@ -65,6 +65,13 @@ def test_bounds_make_divisions_disappear(size, simplest):
     assert size == simplest
 
 
+def test_a_size_and_its_quotient_move_together():
+    side = Dim("side", 16, 512, 64)
+    assert sizes.bounds(side - 2 * (side // 2)) == (0, 1)
+    assert sizes.bounds(side - side // 2) == (8, 256)
+    assert sizes.least(side, 4 * (side // 4)) is 4 * (side // 4)
+
+
 def test_an_offset_survives_being_split_and_joined():
     shape = (3, N, 4)
     offset = Axis("offset", sizes.product(shape))
