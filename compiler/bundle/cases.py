@@ -11,8 +11,10 @@ from tokenize import TokenError
 import numpy as np
 import numpy.lib.format as npy
 
+from compiler.bundle.trial_sizes import trial_sizes
 from compiler.errors import InvalidSamples, did_you_mean
 from compiler.ir.dtypes import Array, DType
+from compiler.ir.expr import Expr
 from compiler.ir.sizes import Dim, Var, value_at
 from compiler.ir.types import Port, Signature
 
@@ -28,19 +30,13 @@ class Case:
     feeds: Mapping[str, Array]
 
 
-def seeded_cases(signature: Signature, index_limits: Mapping[str, int]) -> list[Case]:
-    """Inputs at the typical, smallest, largest and an odd size, as far as those differ. They are always the same.
+def seeded_cases(signature: Signature, index_limits: Mapping[str, int], conditions: Sequence[Expr] = ()) -> list[Case]:
+    """Inputs at each of the `trial_sizes`, as far as those differ. They are always the same.
 
     Integers of unknown use are ones, which are valid as a mask, a count and a divisor. Ones would hide a mix-up of
     elements, so a last case varies them. The oracle may refuse that case, and the others stand without it.
     """
-    dims = signature.dims
-    choices: dict[str, dict[Var, int]] = {
-        "typical": {dim: dim.typical for dim in dims},
-        "smallest": {dim: dim.low for dim in dims},
-        "largest": {dim: dim.high for dim in dims},
-        "odd": {dim: _odd_size(dim, position) for position, dim in enumerate(dims)},
-    }
+    choices = trial_sizes(signature.dims, conditions)
     cases: list[Case] = []
     for seed, (name, sizes) in enumerate(choices.items()):
         named = {dim.name: size for dim, size in sizes.items()}
@@ -60,7 +56,7 @@ def seeded_cases(signature: Signature, index_limits: Mapping[str, int]) -> list[
 
 
 def _is_mask(port: Port) -> bool:
-    return "mask" in port.name.lower() and not port.type.dtype.is_float
+    return "mask" in port.name.lower()
 
 
 def _is_plain_integer(port: Port) -> bool:
@@ -77,13 +73,6 @@ def _varied(ports: Sequence[Port], case: Case, random: np.random.Generator) -> d
             values = random.integers(low, high, ones.shape, dtype.numpy, endpoint=True)
             varied[port.name] = np.where(values == 0, ones, values)
     return varied
-
-
-def _odd_size(dim: Dim, position: int) -> int:
-    """A size that leaves remainders in the tiles, and that other dimensions of the same range do not get."""
-    size = (dim.low + (dim.high - dim.low) // 3 | 1) + 2 * position
-    untried = (n for n in (size, size + 2, size - 2, dim.low + 1 | 1) if dim.low < n < dim.high and n != dim.typical)
-    return next(untried, min(dim.low | 1, dim.high))
 
 
 def _shape_at(port: Port, sizes: Mapping[Var, int]) -> tuple[int, ...]:

@@ -24,10 +24,17 @@ class Divergence:
     node: Origin
     tensor: str
     fault: str
+    is_discrete: bool
+    """Whether the node makes integers of floats, as ArgMax does."""
     only_fused: bool = False
 
     def __str__(self) -> str:
         hint = " It is right when it is not fused with the nodes before it." * self.only_fused
+        if self.is_discrete:
+            hint += (
+                " It makes integers of floats that are within the tolerance, so the cause may be a near tie. Integers "
+                "must be equal: supply samples whose answers are clear, or make the floats the model's output."
+            )
         return f"The first node that diverges is {self.node}: {self.tensor!r} {self.fault}.{hint}"
 
 
@@ -69,7 +76,9 @@ class Search:
                 results = library.run(None, feeds)
         for value, got in zip(values, results, strict=True):
             if fault := compare(got, answer[value.name], limits).fault:
-                return value, Divergence(nodes[value.name], value.name, fault)
+                of_floats = any(operand.dtype.is_float for operand in module.main.producers[value].reads)
+                is_discrete = of_floats and not value.dtype.is_float and got.shape == answer[value.name].shape
+                return value, Divergence(nodes[value.name], value.name, fault, is_discrete)
         return None
 
 

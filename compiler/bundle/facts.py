@@ -1,6 +1,6 @@
 """What verification needs to know of a graph: which inputs are valid, and how closely the outputs can agree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,7 +9,7 @@ from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import Buffer, Cast, Check, Expr, Guard, Load, Lookup
 from compiler.ir.graph import Function, Module
 from compiler.ir.loops import LoopFunction, expressions
-from compiler.ir.steps import all_steps
+from compiler.ir.steps import Require, all_steps
 from compiler.ir.traverse import find, walk
 
 Precision = Literal["float32", "float16", "quantised"]
@@ -21,6 +21,8 @@ class ModelFacts:
     """Inputs that the spec fixed. The library does not take them, but the oracle does."""
     index_limits: Mapping[str, int] = field(default_factory=dict)
     """Integer inputs that index a table, whose valid values are from 0 up to this."""
+    conditions: Sequence[Expr] = ()
+    """What every run requires of the inputs' sizes, beyond their ranges."""
     random_outputs: frozenset[str] = frozenset()
     precision: Precision = "float32"
 
@@ -28,9 +30,11 @@ class ModelFacts:
 def facts_of(module: Module) -> ModelFacts:
     main, signature = module.main, module.signature
     limits, random = _index_limits(main), random_values(main)
+    conditions = (step.value for call in main.calls for step in call.definition.steps if isinstance(step, Require))
     return ModelFacts(
         constants=module.attrs["fixed_inputs"],
         index_limits={port.name: limits[x] for port, x in zip(signature.inputs, main.inputs) if x in limits},
+        conditions=[each for each in dict.fromkeys(conditions) if each.variables <= set(signature.dims)],
         random_outputs=frozenset(port.name for port, y in zip(signature.outputs, main.outputs) if y in random),
         precision=_precision(main),
     )

@@ -60,7 +60,9 @@ def verify_bundle(
     On a mismatch it writes them all the same, and raises `VerificationFailed`, whose `case` is the first that failed,
     and whose `node` is where `search` finds that case to go wrong.
     """
-    cases = read_samples(samples, signature) if samples else seeded_cases(signature, facts.index_limits)
+    cases = (
+        read_samples(samples, signature) if samples else seeded_cases(signature, facts.index_limits, facts.conditions)
+    )
     limits = _limits(spec, facts.precision)
     compared = [port.name for port in signature.outputs if port.name not in facts.random_outputs]
 

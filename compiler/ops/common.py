@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import TypeVar
 
+from onnx import TensorProto
+
 from compiler.ir import sizes
 from compiler.ir.dtypes import DTYPE_OF_CODE, DType
 from compiler.ir.expr import Buffer, Expr, Operand, below, guard, same, select
@@ -32,7 +34,8 @@ def one_of(option: str, value: T, allowed: Iterable[T]) -> T:
 
 def dtype_of(code: int) -> DType:
     if code not in DTYPE_OF_CODE:
-        raise Unsupported(f"element type {code} is none of {', '.join(DType)}")
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        raise Unsupported(f"the element type {name} is none of {', '.join(DType)}")
     return DTYPE_OF_CODE[code]
 
 

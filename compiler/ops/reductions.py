@@ -36,10 +36,11 @@ def reduced(
 
 
 def mean_over(shape: Shape, axes: Sequence[int], element: Callable[[Shape], Expr]) -> Buffer:
-    count = product(shape[axis] for axis in axes)
+    """ONNX leaves the mean of nothing undefined. It is 0, as in onnxruntime."""
+    count = greatest(product(shape[axis] for axis in axes), 1)
 
     def divided(total: Expr) -> Expr:
-        return total / as_expr(count if total.dtype.is_float else greatest(count, 1), total.dtype)
+        return total / as_expr(count, total.dtype)
 
     return reduced("add", shape, axes, element, divided)
 

@@ -60,8 +60,12 @@ def flatten_to_matrix(x: Buffer, *, axis: int = 1) -> Buffer:
 
 @operator("Squeeze", moves_data=True)
 def squeeze(data: Buffer, *, axes: Sequence[Size] | None = None) -> Buffer:
-    units = [axis for axis, extent in enumerate(data.shape) if extent == 1]
-    dropped = units if axes is None or axes == () else axes_of(axes, data.rank)
+    """A rank is fixed at compile time, so without `axes` a size that varies must not turn out to be 1."""
+    if axes is None or axes == ():
+        axes = [axis for axis, extent in enumerate(data.shape) if extent == 1]
+        for extent in (extent for extent in data.shape if extent != 1):
+            require(~same(extent, 1), f"the rank of the result changes when {extent} is 1; give the node its `axes`")
+    dropped = axes_of(axes, data.rank)
     for axis in dropped:
         require(same(data.shape[axis], 1), f"axis {axis} of {show(data.shape)} must be 1 to be squeezed")
     kept = [axis for axis in range(data.rank) if axis not in dropped]

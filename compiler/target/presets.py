@@ -39,8 +39,8 @@ def resolve_target(given: str | Mapping[str, Any]) -> Target:
     try:
         checked = CpuAttrs.model_validate(attrs)
     except ValidationError as error:
-        faults = [".".join(map(str, ("target", *fault["loc"]))) + f": {fault['msg']}" for fault in error.errors()]
-        raise InvalidSpec("; ".join(faults)) from None
+        faults = [(*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")) for fault in error.errors()]
+        raise InvalidSpec("; ".join(map(": ".join, faults))) from None
     return Target("cpu", checked.model_copy(update={"features": tuple(sorted(set(checked.features)))}))
 
 

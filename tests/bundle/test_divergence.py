@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from compiler.backends import native
@@ -49,3 +50,20 @@ def test_a_fault_that_needs_the_fusion_is_found_at_the_kernel_s_last_node(monkey
     error = failure(monkeypatch, tmp_path, lambda stage: len(stage.attrs["origins"]) > 1)
     assert error.data["node"]["name"] == "shift"
     assert error.detail.endswith("It is right when it is not fused with the nodes before it.")
+
+
+def test_a_near_tie_is_named_as_the_likely_cause_of_a_wrong_integer(monkeypatch, tmp_path):
+    def nudge(node):
+        return node + 1e-6 if isinstance(node, Apply) and node.op == "tanh" else node
+
+    def plant(segment):
+        return segment.of([stage.rewritten(Rewriter(nudge)) for stage in segment.stages])
+
+    monkeypatch.setattr(native, "PASSES", (*native.PASSES, plant))
+    model = parse(
+        "(float[9] x) => (bool[9] y) { far = Mul(x, many) flat = Tanh(far) y = Greater(flat, one) }",
+        many=np.float32(1e6),
+        one=np.float32(1),
+    )
+    with saved(model) as path, pytest.raises(VerificationFailed, match=r"diverges is Greater.*near tie"):
+        compile_model(path, spec_of(), tmp_path)

@@ -37,6 +37,7 @@ def test_nan_is_never_swallowed_and_integers_stay_exact():
     cases.expect(ints(2**61 - 1), "ReduceMean", [close])
     cases.expect(ints(2**61 + 1), "ReduceMax", [close])
     cases.expect(ints(1), "ArgMax", [close])
+    cases.expect(np.float32([0]), "ReduceMean", [np.float32([])])
     cases.expect(np.int32([-2]), "ReduceMean", [np.int32([-2, -3])])
     cases.check()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from compiler.errors import InvalidModel
-from tests.support.expecting import Cases, assert_refused, ints
+from tests.support.expecting import Cases, assert_faults, assert_refused, ints
 from tests.support.graphs import Graph, normal
 from tests.support.running import assert_right
 
@@ -66,3 +66,10 @@ def test_an_impossible_shape_is_explained(op, argument, message):
 
 def test_a_split_into_more_parts_than_it_has_outputs_is_refused():
     assert_refused(InvalidModel, "parts for 2 outputs", "Split", [normal(4)], outputs=2, num_outputs=1 << 62)
+
+
+def test_a_squeeze_without_axes_refuses_the_size_that_would_change_its_rank():
+    graph = Graph()
+    x = graph.input(normal(3, 1), ["N", 1])
+    graph.node("Squeeze", x)
+    assert_faults(graph, ("changes when N is 1", {x: normal(1, 1)}), dims={"N": {"min": 0, "max": 4}})
