@@ -98,8 +98,8 @@ class _HostPrinter(ExpressionPrinter):
             case Learn(value, dim):
                 name = self.fresh("learnt")
                 lines.add(f"const i64 {name} = {self._value(step, value)};")
-                too_low = f"a size that is read from data is below {dim.low}"
-                too_high = f"a size that depends on data is above {dim.high}; see `bounds`"
+                too_low = f"a size that is read from data is below its range, {dim.low}..{dim.high}"
+                too_high = f"a size that depends on data is above its range, {dim.low}..{dim.high}; see `bounds`"
                 lines.add(f"if ({name} < {dim.low}) {self.fail(too_low)}")
                 lines.add(f"if ({name} > {dim.high}) {self.fail(too_high)}")
                 lines.add(f"{self.size(dim)} = (kiln_size){name};")

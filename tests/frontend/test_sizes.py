@@ -223,7 +223,7 @@ def test_a_bound_limits_the_tensor_and_not_only_the_numbers_that_size_it():
     with compiled(model, **spec) as library:
         x = normal(40, 9)
         np.testing.assert_array_equal(library.run(None, {"x": x, "n": np.array([3])})[0], np.tile(x, 3))
-        with pytest.raises(ValueError, match=r"Tile.*above 30"):
+        with pytest.raises(ValueError, match=r"Tile.*above its range, 0\.\.30"):
             library.run(None, {"x": x, "n": np.array([4])})
 
 
