@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from compiler.spec import OperatorReport
 from compiler.target import PRESETS
 from workers.status import Status
 
@@ -78,10 +77,6 @@ class Targets(BaseModel):
         return cls(
             targets=[Preset(name=name, target=it.describe(), keys=list(it.keys)) for name, it in PRESETS.items()]
         )
-
-
-class Operators(BaseModel):
-    ops: list[OperatorReport]
 
 
 class Health(BaseModel):

@@ -11,17 +11,17 @@ from compiler.spec import OperatorReport
 _SECONDS = 120
 
 
-class Catalogue(BaseModel):
+class Operators(BaseModel):
     ops: list[OperatorReport]
 
 
 @cache
-def catalogue() -> Catalogue:
+def operators() -> Operators:
     command = [sys.executable, "-P", "-m", __name__]
-    return Catalogue.model_validate_json(subprocess.check_output(command, timeout=_SECONDS))
+    return Operators.model_validate_json(subprocess.check_output(command, timeout=_SECONDS))
 
 
 if __name__ == "__main__":
     from compiler import ops
 
-    print(Catalogue(ops=ops.catalogue()).model_dump_json())
+    print(Operators(ops=ops.catalogue()).model_dump_json())

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from app import schemas
-from workers.catalogue import catalogue
+from workers.catalogue import Operators, operators
 
 router = APIRouter(prefix="/v1", tags=["catalogue"])
 
@@ -15,6 +15,6 @@ def list_targets() -> schemas.Targets:
 
 
 @router.get("/ops")
-def list_ops() -> schemas.Operators:
+def list_ops() -> Operators:
     """The operators that the compiler takes."""
-    return schemas.Operators(ops=catalogue().ops)
+    return operators()

@@ -63,9 +63,11 @@ class Search:
         module, random = self.module, random_values(self.module.main)
         nodes = {name: node for node in module.nodes if node.path is None for name in node.outputs}
         values = [value for value in values if value.name in nodes and value not in random]
+        if not values:
+            return None
         names = [value.name for value in values]
         (answer,) = consult(self.model, [{**module.attrs["fixed_inputs"], **feeds}], names).answers
-        if not values or isinstance(answer, Refusal):
+        if isinstance(answer, Refusal):
             return None
         signature = replace(module.signature, outputs=tuple(Port(value.name, value.type) for value in values))
         with TemporaryDirectory(prefix="kiln-") as out:

@@ -9,7 +9,6 @@ from compiler import __version__
 from compiler.bundle.linked import Linked
 from compiler.bundle.toolchain import GLIBC
 from compiler.bundle.weights import section_bytes
-from compiler.ir.sizes import Dim
 from compiler.spec import Range, Spec, TensorReport
 
 FORMAT = 1
@@ -48,15 +47,11 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "requires": {"os": "linux", "arch": target.attrs.arch, "cpu_features": target.attrs.features, "glibc": GLIBC},
         "inputs": [TensorReport.of(port).model_dump() for port in signature.inputs],
         "outputs": [TensorReport.of(port).model_dump() for port in signature.outputs],
-        "dims": {dim.name: _range(dim) for dim in signature.dims},
+        "dims": {dim.name: Range.of(dim).model_dump() for dim in signature.dims},
         "memory": _memory_report(linked),
         "files": {name: _describe_file(out / name) for name in files if name not in _UNLISTED},
     }
     (out / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-
-
-def _range(dim: Dim) -> dict[str, Any]:
-    return Range(min=dim.low, max=dim.high, typical=dim.typical).model_dump()
 
 
 def _describe_file(path: Path) -> dict[str, Any]:

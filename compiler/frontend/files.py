@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 from compiler.errors import InvalidModel
 from compiler.frontend.external import DataFiles
 from compiler.frontend.limits import require_room
-from compiler.ir.dtypes import DTYPE_OF_CODE, Array, DType
-from compiler.ir.tensor import Unsupported
+from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import TensorType
+from compiler.ops.common import dtype_of
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -69,19 +69,11 @@ def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
     return [(attribute.name, attribute.g) for attribute in node.attribute if attribute.HasField("g")]
 
 
-def dtype_of_code(code: int) -> DType:
-    if code not in DTYPE_OF_CODE:
-        known = code in onnx.TensorProto.DataType.values()
-        name = onnx.TensorProto.DataType.Name(code).lower() if known else f"number {code}"
-        raise Unsupported(f"the element type {name} is none of {', '.join(DType)}")
-    return DTYPE_OF_CODE[code]
-
-
 def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, files: DataFiles) -> Array:
     """External data is mapped, not read."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _dense(tensor, files)
-    dtype = dtype_of_code(tensor.data_type)
+    dtype = dtype_of(tensor.data_type)
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a size is negative")

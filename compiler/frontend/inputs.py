@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 
 from compiler.errors import InvalidModel, InvalidSpec, UnboundDims, did_you_mean
-from compiler.frontend.files import dtype_of_code
 from compiler.frontend.limits import require_below_open, require_room
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim, Size, largest, never_negative, variables
 from compiler.ir.tensor import Unsupported
 from compiler.ir.types import Port, TensorType
+from compiler.ops.common import dtype_of
 from compiler.spec import Range, Spec
 
 # A size as it is written: a number, a name or formula, or nothing at all.
@@ -181,7 +181,7 @@ def _why_refused(value: onnx.ValueInfoProto) -> str | None:
 
 
 def _dtype(value: onnx.ValueInfoProto) -> DType:
-    return dtype_of_code(value.type.tensor_type.elem_type)
+    return dtype_of(value.type.tensor_type.elem_type)
 
 
 def _constant(value: onnx.ValueInfoProto, given: Any) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer
 from compiler.ir.sizes import Size
-from compiler.ir.tensor import Unsupported, compute
+from compiler.ir.tensor import Unsupported, compute, copy
 from compiler.ops.common import axis_of, replaced
 from compiler.ops.shaping import reshaped, transpose
 from compiler.ops.stepping import slice_at
@@ -61,7 +61,7 @@ class Chunks:
     def joined(self, axis: int, new_axis: bool) -> Buffer:
         if new_axis or axis_of(axis, self.whole.rank) != self.axis:
             raise self._uneven()
-        return compute(self.whole.shape, lambda i: self.whole[i])
+        return copy(self.whole)
 
     def _step(self) -> int:
         if self.each is None:

@@ -48,9 +48,13 @@ class Compute:
         return next(iter(find(self.value, Reduce)), None)
 
     @property
+    def summed(self) -> tuple[Axis, ...]:
+        """The axes of the reduction."""
+        return () if self.reduction is None else self.reduction.axes
+
+    @property
     def all_axes(self) -> tuple[Axis, ...]:
-        """Those of the output, then those of the reduction."""
-        return self.axes + (() if self.reduction is None else self.reduction.axes)
+        return self.axes + self.summed
 
     @property
     def steps(self) -> int:

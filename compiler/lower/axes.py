@@ -44,10 +44,6 @@ def _flat(load: Load) -> Load:
     return Buffer(load.buffer.name, load.dtype, (load.buffer.size,))[load.offset]
 
 
-def _summed(compute: Compute) -> Axes:
-    return compute.all_axes[len(compute.axes) :]
-
-
 def _regrouped(compute: Compute, old: Axes, new: Axes, values: Mapping[Var, Size]) -> Compute:
     """The same work, with a run of axes of the result or of the reduction replaced by another."""
 
@@ -75,7 +71,7 @@ def _numbered(compute: Compute) -> Compute:
         return _regrouped(compute, axes, new, {**dict.fromkeys(axes, 0), **dict(zip(longer, new))})
 
     compute = renamed(compute, compute.axes, "i")
-    return renamed(compute, _summed(compute), "k")
+    return renamed(compute, compute.summed, "k")
 
 
 def _divisions(compute: Compute) -> Iterator[Div | Mod]:
@@ -105,7 +101,7 @@ def _split(compute: Compute) -> Compute | None:
 
 def _merged(compute: Compute) -> Compute | None:
     """A merge is right if splitting it again gives back what there was."""
-    for outer, inner in [*pairwise(compute.axes), *pairwise(_summed(compute))]:
+    for outer, inner in [*pairwise(compute.axes), *pairwise(compute.summed)]:
         both = Axis("both", outer.extent * inner.extent)
         candidate = _regrouped(compute, (outer, inner), (both,), {outer: 0, inner: both})
         if both not in candidate.all_axes:

@@ -69,14 +69,13 @@ def _is_ordered_subset(load: Load, compute: Compute) -> bool:
 
 def _reuses_factor(compute: Compute) -> bool:
     """Whether it multiplies two tensors along the reduction, and an element of one serves several results."""
-    pair, summed = factors(compute), compute.all_axes[len(compute.axes) :]
-    if pair is None or any(factor.variables.isdisjoint(summed) for factor in pair):
+    pair = factors(compute)
+    if pair is None or any(factor.variables.isdisjoint(compute.summed) for factor in pair):
         return False
     return any(axis.extent != 1 and axis not in factor.variables for factor in pair for axis in compute.axes)
 
 
 def _has_window(compute: Compute) -> bool:
     """Whether one index moves with both the result and the reduction."""
-    summed = compute.all_axes[len(compute.axes) :]
     moved_by = [sizes.variables(index) for load in find(compute.value, Load) for index in load.indices]
-    return any(not used.isdisjoint(compute.axes) and not used.isdisjoint(summed) for used in moved_by)
+    return any(not used.isdisjoint(compute.axes) and not used.isdisjoint(compute.summed) for used in moved_by)

@@ -34,7 +34,7 @@ def one_of(option: str, value: T, allowed: Iterable[T]) -> T:
 
 def dtype_of(code: int) -> DType:
     if code not in DTYPE_OF_CODE:
-        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
         raise Unsupported(f"the element type {name} is none of {', '.join(DType)}")
     return DTYPE_OF_CODE[code]
 

@@ -47,7 +47,7 @@ def report_placement(
     return Placement(
         inputs=[TensorReport.of(port) for port in signature.inputs],
         outputs=[TensorReport.of(port) for port in signature.outputs],
-        dims={dim.name: Range(min=dim.low, max=dim.high, typical=dim.typical) for dim in signature.dims},
+        dims={dim.name: Range.of(dim) for dim in signature.dims},
         nodes=nodes,
         regions=[
             RegionReport(

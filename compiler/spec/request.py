@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from compiler.errors import InvalidSpec, did_you_mean
+from compiler.ir.sizes import Dim
 from compiler.target import Target, resolve_target
 
 Count = Annotated[int, Field(ge=0, lt=1 << 31, strict=True)]
@@ -42,6 +43,10 @@ class Range(_Strict):
     min: Count
     max: Count
     typical: Count | None = None
+
+    @classmethod
+    def of(cls, dim: Dim) -> Self:
+        return cls(min=dim.low, max=dim.high, typical=dim.typical)
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:

@@ -93,7 +93,7 @@ def _runs_along_reduction(s: Scheduler, compute: Compute) -> bool:
 
 def _with_packed_constants(s: Scheduler, compute: Compute, along: bool) -> Compute:
     """Constants that a vector would have to gather are stored again, in the order in which they are read."""
-    order = compute.all_axes if along else (*compute.all_axes[len(compute.axes) :], *compute.axes)
+    order = compute.all_axes if along else (*compute.summed, *compute.axes)
 
     def packed(load: Load) -> Expr:
         axes = [axis for axis in order if axis in load.variables]
