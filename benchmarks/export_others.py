@@ -31,29 +31,13 @@ def save_samples(folder, *cases):
 
 def by_dynamo(folder, module, inputs, outputs, axes):
     """`axes` names the dynamic axes of each input, which the module takes as `*args`."""
-    torch.onnx.export(
-        module.eval(),
-        tuple(inputs.values()),
-        str(folder / "model.onnx"),
-        input_names=list(inputs),
-        output_names=outputs,
-        dynamic_shapes=(tuple(axes.get(name) for name in inputs),) if axes else None,
-        dynamo=True,
-    )
+    shapes = (tuple(axes.get(name) for name in inputs),) if axes else None
+    zoo.save_onnx(folder, module, inputs, outputs, dynamic_shapes=shapes, dynamo=True)
 
 
 def by_torchscript(folder, module, inputs, outputs, axes):
     """`axes` names the dynamic axes of inputs and outputs."""
-    torch.onnx.export(
-        module.eval(),
-        tuple(inputs.values()),
-        str(folder / "model.onnx"),
-        input_names=list(inputs),
-        output_names=outputs,
-        dynamic_axes=axes,
-        opset_version=17,
-        dynamo=False,
-    )
+    zoo.save_onnx(folder, module, inputs, outputs, dynamic_axes=axes, opset_version=17, dynamo=False)
 
 
 class Decoder(torch.nn.Module):
@@ -247,15 +231,7 @@ def minilm_optimised(folder):
 
 def mobilenetv2_qoperator(folder):
     """The zoo's mobilenetv2 as QLinear operators: uint8 activations, int8 weights per channel."""
-    batches = iter([zoo.mobilenetv2(folder)])
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self):
-            return next(batches, None)
-
-    path = folder / "model.onnx"
-    options = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
-    quantization.quantize_static(path, path, Reader(), per_channel=True, **options)
+    zoo.quantise(folder, zoo.mobilenetv2(folder), quant_format=quantization.QuantFormat.QOperator)
     return {}
 
 
@@ -265,16 +241,9 @@ OTHERS = [
 ]
 
 
-def write(root, names):
-    known = {build.__name__: build for build in OTHERS}
-    for name in names or known:
-        folder = Path(root) / name
-        if not (folder / "spec.json").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            torch.manual_seed(0)
-            (folder / "spec.json").write_text(json.dumps(known[name](folder), indent=2) + "\n")
-        print(folder)
+def save_spec(path, spec):
+    path.write_text(json.dumps(spec, indent=2) + "\n")
 
 
 if __name__ == "__main__":
-    write(sys.argv[1], sys.argv[2:])
+    zoo.write(OTHERS, sys.argv[1], sys.argv[2:], "spec.json", save_spec)
