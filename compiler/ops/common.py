@@ -64,10 +64,8 @@ def single(values: Sequence[T] | T) -> T:
     return values[0]
 
 
-def single_size(values: Sequence[Size] | Size) -> Size:
-    given = listed(values)
-    require(len(given) == 1, f"one value is needed, but there are {len(given)}")
-    return given[0]
+single_size: Callable[[Sequence[Size] | Size], Size] = single
+"""mypy cannot infer `single`'s type from a union, which `Size` is."""
 
 
 def scalar(x: Buffer) -> Expr:

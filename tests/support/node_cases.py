@@ -137,14 +137,10 @@ def _judge(case, first, later):
         if case.chances:
             fault = _misdrawn(np.stack([run[name] for run in (first, *later)]), want, *case.chances[position])
         else:
-            fault = _mismatch(first[name], want)
+            fault = compare(first[name], want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS).fault
         if fault:
             return Outcome("wrong", f"{name!r} {fault}")
     return Outcome("passed")
-
-
-def _mismatch(got, want):
-    return compare(got, want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS).fault
 
 
 def _misdrawn(draws, like, value, chance):
