@@ -62,7 +62,7 @@ def test_a_second_run_makes_nothing_and_reorders_only_at_the_edges(out):
         *("batch_normalization", "reorder", "matmul"),
     ]
     assert {event.action for event in logged.events[1]} == {"exec"}
-    assert "post-ops:sum+eltwise_relu" in logged.events[1][4].attributes
+    assert "post-ops:sum" in logged.events[1][4].attributes
     assert len(logged.executed(0)) >= len(logged.executed(1)) + 3  # The filters are packed.
 
 

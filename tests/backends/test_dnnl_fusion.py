@@ -30,7 +30,7 @@ def post_ops(placement, node):
     (report,) = (each for each in placement.nodes if each.name == node)
     assert report.pattern
     (kernel,) = (each for each in placement.kernels if each.name in report.kernels)
-    return "".join(re.findall(r"post-ops (.*)\.", kernel.schedule))
+    return "".join(re.findall(r"post-ops (.*?)\.", kernel.schedule))
 
 
 def test_bias_residual_and_activation_become_post_ops():
@@ -39,14 +39,14 @@ def test_bias_residual_and_activation_become_post_ops():
     for head, x, bias in [(net.conv, image, normal(16, 1, 1)), (net.matmul, rows, normal(16))]:
         wanted[net.node("Add", bias, head(x))] = ""
         wanted[net.node("Add", head(x), np.float32(2))] = "add"
-        wanted[net.node("Gelu", net.step("Add", head(x), bias))] = "gelu_erf"
+        wanted[net.node("Mish", net.step("Add", head(x), bias))] = "mish"
         wanted[net.node("Add", net.step("Add", head(x), bias), net.input(net.feeds[x] * 2))] = (
             "sum" if head == net.conv else "add"
         )
-        wanted[net.node("Clip", head(x), np.float32(0), np.float32(1))] = "clip"
+        wanted[net.node("Clip", head(x), np.float32(0), np.float32(1))] = ""
         y = net.step("Add", head(x), bias)
         wanted[net.node("Mul", net.step("Sigmoid", y), y)] = "swish"
-    wanted[net.node("Relu", net.step("Add", net.conv(image, normal(16)), normal(16, 1, 1)))] = "add, relu"
+    wanted[net.node("Relu", net.step("Add", net.conv(image, normal(16)), normal(16, 1, 1)))] = "add"
     wanted[net.node("Add", net.conv(image, net.input(normal(16))), net.input(normal(*IMAGE)))] = "add"
     wanted[net.node("Add", net.conv(image, group=16), normal(*IMAGE))] = "add"
     wanted[net.node("Tanh", net.step("Gemm", net.input(normal(3, 4)), normal(4, 5), normal(5), alpha=2.0))] = (

@@ -95,7 +95,7 @@ def test_pools():
         graph.node(op, x, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 0], ceil_mode=1)
     for keepdims in (0, 1):
         graph.node("ReduceMean", x, ints(-1, 2), keepdims=keepdims)
-    graph.node("GlobalAveragePool", graph.input(normal(1, 2, 16_384) + 1))
+    graph.node("GlobalAveragePool", graph.input(normal(1, 2, 256) + 1))
     assert_right_on_dnnl(graph)
 
 
@@ -227,26 +227,32 @@ def test_infinities_and_extreme_values_pass_through_activations():
     assert_right_on_dnnl(graph)
 
 
-def test_the_differences_that_the_manual_lists():
-    graph, wanted = Graph(), []
-    for op, operands, attributes, result in [
-        ("Relu", [floats(NAN)], {}, [0]),
-        ("Clip", [floats(NAN), np.float32(-1), np.float32(6)], {}, [-1]),
-        ("HardSigmoid", [floats(NAN)], {}, [1]),
-        ("Exp", [floats(NAN)], {}, [INF]),
-        ("Max", [floats(NAN, 1), floats(1, NAN)], {}, [1, NAN]),
-        ("Min", [floats(NAN, 1), floats(1, NAN)], {}, [1, NAN]),
-        ("MaxPool", [floats([[NAN, 1, NAN, NAN]])], {"kernel_shape": [2], "strides": [2]}, [[[1, -INF]]]),
-        ("Softmax", [floats([NAN, 0], [INF, 0])], {}, [[NAN, 0], [NAN, 0]]),
-    ]:
-        graph.node(op, graph.input(operands[0]), *operands[1:], **attributes)
-        wanted.append(floats(*result))
-    graph.node("Gelu", graph.input(floats(LARGEST, INF)))
+def test_nan_and_the_ends_of_the_range_give_what_native_gives():
+    graph, odd = Graph(), floats(NAN, INF, -INF, LARGEST, -LARGEST, -87.2, -95, 88.7, 0, 1)
+    long = np.concatenate([normal(40_000), odd])  # Several threads share the repair.
+    for x in map(graph.input, (odd, long)):
+        for op in ("Relu", "HardSigmoid", "Exp", "Sigmoid", "Tanh", "Elu", "LeakyRelu", "Abs"):
+            graph.node(op, x)
+        graph.node("Clip", x, np.float32(-1), np.float32(6))
+    graph.node("Gelu", graph.input(floats(LARGEST, INF, NAN, 1)))
+    for op in ("Max", "Min"):
+        graph.node(op, graph.input(floats([NAN, 1, 2], [3, 4, 5])), floats(1, NAN, 3))
+    graph.node("MaxPool", graph.input(floats([[NAN, 1, 1, NAN, 2, 3]])), kernel_shape=[2], strides=[2])
+    for op in ("Softmax", "LogSoftmax"):
+        graph.node(op, graph.input(floats([NAN, 0], [INF, 0], [1, 2])))
+    image = normal(1, 8, 6, 6)
+    image[0, 3, 2, 2] = NAN
+    graph.node("Relu", graph.node("Conv", graph.input(image), normal(16, 8, 3, 3), keep=False))
+    with compiled(graph.model()) as library:
+        wanted = library.run(None, graph.feeds)
+    assert np.isnan(wanted[0][0]) and np.isnan(wanted[-1]).sum() == 16 * 9
     with bundle(graph.model(), **DNNL_FIRST) as out:
+        assert {node.backend for node in placement_in(out).nodes} == {"dnnl"}
         for isa in ISAS:
-            logged = run_apart(out, [graph.feeds], ONEDNN_MAX_CPU_ISA=isa)
-            gelu = floats(INF, NAN) if "AVX-512" in logged.text else floats(LARGEST, INF)
-            np.testing.assert_equal(logged.outputs[0], [*wanted, gelu])
+            (outputs,) = run_apart(out, [graph.feeds], ONEDNN_MAX_CPU_ISA=isa).outputs
+            for output, got, want in zip(graph.model().graph.output, outputs, wanted, strict=True):
+                slack = 0 if output.name.startswith("Exp") else 1e-5
+                np.testing.assert_allclose(got, want, rtol=1e-4, atol=slack, err_msg=f"{output.name} on {isa}")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -23,6 +23,8 @@ REFUSALS = [
     ("Log", [[3]], {}, "accuracy", "1e-40"),
     ("Softplus", [[3]], {}, "accuracy", "negative"),
     ("GlobalAveragePool", [[1, 2, 512, 512]], {}, "accuracy", "262144"),
+    ("MatMul", [[2, 9000], [9000, 2]], {}, "accuracy", "9000 terms"),
+    ("Softmax", [[2, 9000]], {}, "accuracy", "9000 terms"),
     ("Relu", [[1] * 13], {}, "rank", "rank 13"),
     ("Relu", [["n", 2**27]], {}, "size", "2147483648"),
     ("Clip", [[3], []], {}, "not_constant", "'x1'"),

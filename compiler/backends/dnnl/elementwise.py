@@ -6,7 +6,7 @@ from itertools import groupby
 
 from compiler.backends.dnnl.layouts import Layout, essence, extent, row_major
 from compiler.backends.dnnl.lowering import Declined, Lowering, demand, rule
-from compiler.backends.dnnl.primitive import Eltwise, Primitive, Setting, Tensor
+from compiler.backends.dnnl.primitive import Eltwise, Primitive, Setting, Tensor, scaling
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.sizes import Size, product
@@ -21,7 +21,7 @@ def _clip(call: Call) -> Eltwise:
             known = bound in call.constants and not math.isnan(call.constants[bound].item())
             demand(known, "not_constant", f"its bound {bound.name!r} is not a constant number; dnnl takes only those")
             ends[end] = call.constants[bound].item()
-    return Eltwise("clip", min(ends), ends[1])
+    return _clamping(min(ends), ends[1])
 
 
 ACTIVATIONS: dict[str, Callable[[Call], Eltwise]] = {
@@ -30,19 +30,22 @@ ACTIVATIONS: dict[str, Callable[[Call], Eltwise]] = {
     "Elu": lambda call: Eltwise("elu", call.options["alpha"]),
     "Exp": lambda call: Eltwise("exp"),
     "Gelu": lambda call: Eltwise("gelu_tanh" if call.options["approximate"] == "tanh" else "gelu_erf"),
-    "HardSigmoid": lambda call: Eltwise("hardsigmoid", call.options["alpha"], call.options["beta"]),
+    "HardSigmoid": lambda call: Eltwise("linear", call.options["alpha"], call.options["beta"], (0, 1)),
     "HardSwish": lambda call: Eltwise("hardswish", 1 / 6, 0.5),
-    "LeakyRelu": lambda call: Eltwise("relu", call.options["alpha"]),
+    "LeakyRelu": lambda call: _leaky(call.options["alpha"]),
     "Mish": lambda call: Eltwise("mish"),
     "Neg": lambda call: scaling(-1),
     "Reciprocal": lambda call: Eltwise("pow", 1, -1),
-    "Relu": lambda call: Eltwise("relu"),
+    "Relu": lambda call: _clamping(0),
     "Round": lambda call: Eltwise("round"),
     "Sigmoid": lambda call: Eltwise("logistic"),
     "Sqrt": lambda call: Eltwise("sqrt"),
     "Swish": lambda call: Eltwise("swish", call.options.get("alpha", 1)),
     "Tanh": lambda call: Eltwise("tanh"),
 }
+
+REPAIRED = ("Exp", "Gelu")
+"""Activations of which repair.c computes a few results again from the operand. They cannot be post-ops."""
 
 INEXACT = {
     "Log": "oneDNN's is wrong below 1.2e-38: it gives -88.0 for 1e-40, whose logarithm is -92.1",
@@ -53,15 +56,20 @@ _BINARY = {"Add": "add", "Sum": "add", "Mul": "mul", "Max": "max", "Min": "min",
 _COMMUTATIVE = ("Add", "Sum", "Mul", "Max", "Min")
 
 
-def scaling(factor: float) -> Eltwise:
-    """Only a negative zero can be added without changing the sign of a zero."""
-    return Eltwise("linear", factor, -0.0)
+def _clamping(low: float, high: float = math.inf) -> Eltwise:
+    return scaling(1)._replace(bounds=(low, high))
+
+
+def _leaky(slope: float) -> Eltwise:
+    return Eltwise("relu", slope) if slope else _clamping(0)
 
 
 def mapped(function: Eltwise, x: Buffer, y: Buffer) -> Primitive:
-    name, alpha, beta = function
+    name, alpha, beta, _ = function
     settings: dict[str, Setting] = {"algorithm": f"dnnl_eltwise_{name}", "alpha": alpha, "beta": beta}
-    return Primitive("eltwise", {"SRC": Tensor(x, [x.size])}, {"DST": Tensor(y, [x.size])}, settings)
+    return Primitive(
+        "eltwise", {"SRC": Tensor(x, [x.size])}, {"DST": Tensor(y, [x.size])}, settings | function.settings
+    )
 
 
 def applied(function: Eltwise, x: Buffer, y: Buffer, region: Lowering) -> Primitive:
@@ -89,7 +97,7 @@ def binary(call: Call, region: Lowering) -> Iterator[Primitive]:
 def prelu(call: Call, region: Lowering) -> Iterator[Primitive]:
     (x, slope), (y,) = call.given, call.results
     if slope.size == 1 and slope in call.constants:
-        yield applied(Eltwise("relu", call.constants[slope].item()), x, y, region)
+        yield applied(_leaky(call.constants[slope].item()), x, y, region)
     else:
         data, slopes, result = _broadcast(x, slope, y, region, ["", "F", "RF", "FR", "RFR"])
         yield Primitive("prelu", {"SRC": data, "WEIGHTS": slopes}, {"DST": result})

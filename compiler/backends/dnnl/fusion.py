@@ -9,10 +9,10 @@ element is a residual. If nothing reads that later, the primitive adds to it in 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from compiler.backends.dnnl.elementwise import ACTIVATIONS, applied, fills
+from compiler.backends.dnnl.elementwise import ACTIVATIONS, REPAIRED, applied, fills
 from compiler.backends.dnnl.layouts import Layout, extent
 from compiler.backends.dnnl.lowering import RULES, Lowering, demand, rule
-from compiler.backends.dnnl.primitive import Addition, Eltwise, PostOp, Primitive, Tensor
+from compiler.backends.dnnl.primitive import Addition, Eltwise, PostOp, Primitive, Tensor, scaling
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.pattern import OneOf, Op, Pattern, Value
@@ -31,7 +31,7 @@ def _with_post_ops(*heads: str) -> Pattern:
     once = Op("Add", head, Value("first addend"), name="first sum")
     twice = Op("Add", once, Value("second addend"), name="second sum")
     sums: tuple[Pattern, ...] = (head, once, twice)
-    return OneOf(once, twice, *(Op(op, OneOf(*sums)) for op in ACTIVATIONS), *map(_swish, sums))
+    return OneOf(once, twice, *(Op(op, OneOf(*sums)) for op in ACTIVATIONS if op not in REPAIRED), *map(_swish, sums))
 
 
 PATTERNS = {
@@ -74,10 +74,12 @@ def fused(
 ) -> Primitive:
     """Completes the primitive of a call's first part. `first`, and then the other parts, become its post-ops."""
     product, y = call.parts[0].results[0], call.results[0]
-    inputs, post_ops = dict(primitive.inputs), list[PostOp]()
+    inputs, settings, post_ops = dict(primitive.inputs), dict(primitive.settings), list[PostOp]()
     for step in (*first, *_followers(call)):
         if isinstance(step, Eltwise):
-            post_ops.append(step)
+            settings |= step.settings
+            if step[:3] != scaling(1)[:3]:
+                post_ops.append(step)
         elif not post_ops and "BIAS" not in inputs and _is_per_channel(step, product, into.channel):
             inputs["BIAS"] = Tensor(region.read(step), into.bias_dims)
         elif step.size == 1 or _is_per_channel(step, product, into.channel):
@@ -92,7 +94,7 @@ def fused(
             in_place = not post_ops and is_aligned and region.overwrite(step, call, into.layout)
             post_ops.append(Addition(None if in_place else into.tensor(region.read(step, into.layout))))
     outputs = {"DST": into.tensor(region.write(y, into.layout))}
-    return replace(primitive, inputs=inputs, outputs=outputs, post_ops=post_ops)
+    return replace(primitive, inputs=inputs, outputs=outputs, settings=settings, post_ops=post_ops)
 
 
 def _followers(call: Call) -> Iterator[Buffer | Eltwise]:

@@ -13,11 +13,12 @@ from compiler.backends.dnnl.primitive import Primitive, Tensor
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Function
-from compiler.ir.sizes import Size, bounds
+from compiler.ir.sizes import Size, bounds, largest
 from compiler.placement import Refusal, Routine
 
 MAX_RANK = 12  # DNNL_MAX_NDIMS
 MAX_BYTES = 2**31 - 1  # Many of oneDNN's kernels keep offsets in an int.
+MAX_TERMS = 1 << 13  # Its sums are plain chains, one for each lane or block.
 
 Rule: TypeAlias = Callable[[Call, "Lowering"], Iterator[Primitive]]
 
@@ -44,6 +45,11 @@ def demand(condition: object, code: str, reason: str) -> None:
 def demand_elements(count: Size, what: str) -> None:
     """Where there is nothing to reduce, oneDNN leaves the result unwritten."""
     demand(bounds(count)[0] > 0, "empty", f"{what} is {count}, which can be 0; dnnl takes at least 1")
+
+
+def demand_short_sum(count: Size) -> None:
+    reason = f"it sums up to {largest(count)} terms; oneDNN's sums drift above {MAX_TERMS}"
+    demand(largest(count) <= MAX_TERMS, "accuracy", reason)
 
 
 def refusal_of(call: Call) -> Refusal | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from compiler.backends.dnnl.elementwise import mapped
 from compiler.backends.dnnl.layouts import channels_last, essence, innermost, row_major
-from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, rule
+from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, demand_short_sum, rule
 from compiler.backends.dnnl.primitive import Eltwise, Primitive, Setting, Tensor
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
@@ -20,6 +20,7 @@ def softmax(call: Call, region: Lowering) -> Iterator[Primitive]:
     axes = [axis - x.rank for axis in softmax_axes(x.rank, call.options["axis"], call.options["opset"])]
     layout = innermost(region.layout(x), axes)
     rows = [product(x.shape[axis] for axis in row_major(x) if (axis in axes) == is_row) for is_row in (False, True)]
+    demand_short_sum(rows[1])
     source, result = Tensor(region.read(x, layout), rows), Tensor(region.write(y, layout), rows)
     algorithm = "dnnl_softmax_accurate" if call.op == "Softmax" else "dnnl_softmax_log"
     yield Primitive("softmax", {"SRC": source}, {"DST": result}, {"algorithm": algorithm})
@@ -31,6 +32,7 @@ def layer_normalization(call: Call, region: Lowering) -> Iterator[Primitive]:
     axis = axis_of(call.options["axis"], x.rank)
     rows, length = product(x.shape[:axis]), product(x.shape[axis:])
     demand_elements(length, "the length of its rows")
+    demand_short_sum(length)
     inputs = {"SRC": Tensor(region.read(x), [rows, length])}
     for role, operand in zip(("SCALE", "SHIFT"), affine):
         reason = f"its scale or bias is {show(operand.shape)}; dnnl takes that of a row, {show(x.shape[axis:])}"

@@ -32,11 +32,23 @@ class Tensor:
 
 
 class Eltwise(NamedTuple):
-    """One of oneDNN's elementwise functions, as in `dnnl_eltwise_relu`."""
+    """One of oneDNN's elementwise functions, as in `dnnl_eltwise_relu`, and then perhaps a clamp between two bounds.
+
+    The support code does the clamping, since oneDNN's own would turn a NaN into a bound."""
 
     name: str
     alpha: float = 0.0
     beta: float = 0.0
+    bounds: tuple[float, float] | None = None
+
+    @property
+    def settings(self) -> dict[str, Setting]:
+        return {"clamps": "true", "low": self.bounds[0], "high": self.bounds[1]} if self.bounds else {}
+
+
+def scaling(factor: float) -> Eltwise:
+    """Only a negative zero can be added without changing the sign of a zero."""
+    return Eltwise("linear", factor, -0.0)
 
 
 @dataclass(frozen=True)
@@ -88,8 +100,11 @@ class Primitive:
 
     def _description(self) -> str:
         then = ", ".join(op.name if isinstance(op, Eltwise) else "add" if op.addend else "sum" for op in self.post_ops)
+        clamps = " A pass of our own then clamps the result." if "clamps" in self.settings else ""
         source, destination = self.inputs["SRC"].tag, self.outputs["DST"].tag
-        return f"oneDNN's {self.kind}, from {source} to {destination}{f', with the post-ops {then}' * bool(then)}."
+        return (
+            f"oneDNN's {self.kind}, from {source} to {destination}{f', with the post-ops {then}' * bool(then)}.{clamps}"
+        )
 
 
 class _Printer:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from compiler.backends.dnnl.elementwise import applied, scaling
+from compiler.backends.dnnl.elementwise import applied
 from compiler.backends.dnnl.fusion import Destination, fused
 from compiler.backends.dnnl.layouts import row_major
-from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, rule
-from compiler.backends.dnnl.primitive import Eltwise, Primitive, Tensor
+from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, demand_short_sum, rule
+from compiler.backends.dnnl.primitive import Eltwise, Primitive, Tensor, scaling
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.sizes import product
@@ -47,6 +47,7 @@ def _product(
 ) -> Primitive:
     (*batch, rows, depth), (*others, _, columns) = left.dims, right.dims
     demand_elements(depth, "the inner size of its product")
+    demand_short_sum(depth)
     batch = [other if one == 1 else one for one, other in zip(batch, others)]
     channel = -1 if call.parts[0].given[1].rank > 1 else None
     into = Destination(row_major(call.results[0]), [*batch, rows, columns], channel, [*[1] * len(batch), 1, columns])

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from compiler.backends.dnnl.fusion import Destination, fused
 from compiler.backends.dnnl.layouts import channels_last
-from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, rule
+from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, demand_short_sum, rule
 from compiler.backends.dnnl.primitive import Primitive, Setting, Tensor
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.sizes import Size, bounds, greatest, largest, never_negative, product
 from compiler.ops.common import axes_of, show
 
-_MOST_AVERAGED = 128 * 128  # The relative error grows by about 1e-8 for each.
+_MOST_AVERAGED = 256  # The relative error grows by about 1e-8 for each, and onnxruntime's by a quarter of that.
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ def _convolution(kind: str, call: Call, region: Lowering, weights: Tensor, axes:
     packing = "PACKED_ONCE" if w in call.constants else "PACKED_EACH_RUN"
     settings = {"algorithm": f"dnnl_{kind}_direct", **_geometry(axes), "weights": packing}
     groups = head.options["group"]
+    demand_short_sum(x.shape[1] // groups * product(w.shape[2:]))
     is_plain = groups == 1 or (groups == x.shape[1] == y.shape[1] and len(axes) == 2)
     into = Destination(channels_last(y), y.shape, 1 - y.rank, y.shape[1:2], takes_residuals=is_plain)
     return fused(Primitive(kind, inputs, {}, settings), call, region, into)

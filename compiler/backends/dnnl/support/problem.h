@@ -3,6 +3,7 @@
 #define KILN_DNNL_PROBLEM_H
 
 #include <math.h>
+#include <stdbool.h>
 
 #include "kiln_backend.h"
 #include "oneapi/dnnl/dnnl.h"
@@ -32,6 +33,8 @@ typedef struct problem {
     dnnl_primitive_kind_t kind;
     dnnl_alg_kind_t algorithm;
     float alpha, beta, epsilon;
+    bool clamps; /* Whether the result is then held between `low` and `high`. */
+    float low, high;
     dnnl_dims_t kernel, strides, gaps, before, after; /* A gap is a dilation less one. */
     packing weights;
     tensor tensors[MAX_TENSORS + 1];
@@ -47,7 +50,7 @@ dnnl_status_t kiln_dnnl_describe(dnnl_primitive_desc_t *made, const problem *p, 
 dnnl_status_t kiln_dnnl_describe_packing(dnnl_primitive_desc_t *made, const problem *p, const_dnnl_memory_desc_t packed,
                                          dnnl_engine_t engine);
 
-/* In repair.c. It follows every primitive. The tensors of those that need it are the operand, and then the result. */
+/* In repair.c. It follows every primitive. */
 void kiln_dnnl_repair(const problem *p);
 
 #define TRY(attempt)                             \

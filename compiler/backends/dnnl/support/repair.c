@@ -1,39 +1,153 @@
-/* Computes again the few results that oneDNN gets wrong from ordinary operands. */
+/* Computes again the few results that oneDNN gets wrong, and clamps those that ask for it. oneDNN's maxima, minima and
+   clamps are single instructions that drop a NaN, and its Exp and Gelu go wrong near the ends of the range. */
+#include <dlfcn.h>
 #include <float.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "problem.h"
+
+enum { CHUNK = 1 << 14 }; /* Elements that a thread takes at a time. */
+
+/* A pass over the elements of one tensor. `part` says whether it found anything in the range that it was given. */
+typedef struct pass {
+    bool (*part)(const problem *p, dnnl_dim_t first, dnnl_dim_t end);
+    const problem *p;
+    dnnl_dim_t count;
+    _Atomic dnnl_dim_t next;
+    _Atomic bool found;
+} pass;
+
+static const tensor *in_role(const problem *p, int role) {
+    const tensor *each = p->tensors;
+    while (each->role != role) each++;
+    return each;
+}
+
+static float *data_of(const problem *p, int role) { return in_role(p, role)->data; }
+
+static dnnl_dim_t count_of(const tensor *x) {
+    dnnl_dim_t count = 1;
+    for (int axis = 0; x->order[axis]; axis++) count *= x->dims[axis];
+    return count;
+}
+
+/* The index along each axis of the element at an offset. */
+static void locate(const tensor *x, dnnl_dim_t offset, dnnl_dims_t place) {
+    for (int position = (int)strlen(x->order); position-- > 0;) {
+        const int axis = x->order[position] - 'a';
+        place[axis] = offset % x->dims[axis];
+        offset /= x->dims[axis];
+    }
+}
+
+static void take_chunks(void *argument) {
+    pass *it = argument;
+    for (dnnl_dim_t first; (first = atomic_fetch_add(&it->next, CHUNK)) < it->count;)
+        if (it->part(it->p, first, it->count - first < CHUNK ? it->count : first + CHUNK)) it->found = true;
+}
+
+/* Runs a pass on OpenMP's threads, which oneDNN has just used. The runtime has opened their library. */
+static bool over(const problem *p, int role, bool (*part)(const problem *, dnnl_dim_t, dnnl_dim_t)) {
+    static void (*_Atomic parallel)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
+    if (!parallel) parallel = dlsym(dlopen("libgomp.so.1", RTLD_NOW), "GOMP_parallel");
+    pass it = {.part = part, .p = p, .count = count_of(in_role(p, role))};
+    if (it.count > CHUNK) parallel(take_chunks, &it, 0, 0);
+    else take_chunks(&it);
+    return it.found;
+}
+
+static bool clamp(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    float *y = data_of(p, DNNL_ARG_DST);
+    const float low = p->low, high = p->high;
+    for (dnnl_dim_t i = first; i < end; i++) {
+        const float above = y[i] < low ? low : y[i];
+        y[i] = high < above ? high : above;
+    }
+    return false;
+}
+
+/* Whether an element is NaN or lies outside these bounds. */
+static bool any_outside(const float *x, dnnl_dim_t first, dnnl_dim_t end, float low, float high) {
+    int found = 0;
+    for (dnnl_dim_t i = first; i < end; i++) found |= !(x[i] >= low) | (x[i] > high);
+    return found;
+}
+
+static bool repair_exp(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    const float *x = data_of(p, DNNL_ARG_SRC);
+    float *y = data_of(p, DNNL_ARG_DST);
+    if (!any_outside(x, first, end, -80, 80)) return false;
+    for (dnnl_dim_t i = first; i < end; i++) y[i] = fabsf(x[i]) <= 80 ? y[i] : expf(x[i]);
+    return true;
+}
+
+static bool repair_gelu(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    const float *x = data_of(p, DNNL_ARG_SRC);
+    float *y = data_of(p, DNNL_ARG_DST);
+    for (dnnl_dim_t i = first; i < end; i++) y[i] = x[i] > 1e9f ? x[i] : y[i];
+    return false;
+}
+
+static bool has_nan(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    return any_outside(data_of(p, DNNL_ARG_SRC), first, end, -INFINITY, INFINITY);
+}
+
+static bool second_has_nan(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    return any_outside(data_of(p, DNNL_ARG_SRC_1), first, end, -INFINITY, INFINITY);
+}
+
+/* For Min and Max. The first operand has the result's shape, and the second is repeated along its axes of size 1. */
+static bool spread_nans(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    const tensor *a = in_role(p, DNNL_ARG_SRC), *b = in_role(p, DNNL_ARG_SRC_1);
+    float *y = data_of(p, DNNL_ARG_DST);
+    for (dnnl_dim_t i = first; i < end; i++) {
+        dnnl_dims_t place;
+        dnnl_dim_t at = 0;
+        locate(a, i, place);
+        for (int axis = 0; b->order[axis]; axis++) at = at * b->dims[axis] + place[axis] % b->dims[axis];
+        if (isnan(((const float *)a->data)[i]) || isnan(((const float *)b->data)[at])) y[i] = NAN;
+    }
+    return true;
+}
 
 /* The largest in the window of one result, whose channels are last. `at` is where the earlier axes have led. */
 static float largest(const problem *p, const tensor *x, const dnnl_dim_t *place, int axis, dnnl_dim_t at) {
     if (!x->order[2 + axis]) return ((const float *)x->data)[at * x->dims[1] + place[1]];
     const dnnl_dim_t extent = x->dims[2 + axis], start = place[2 + axis] * p->strides[axis] - p->before[axis];
     float top = -INFINITY;
-    for (dnnl_dim_t i = start < 0 ? 0 : start; i < start + p->kernel[axis] && i < extent; i++)
-        top = fmaxf(top, largest(p, x, place, axis + 1, at * extent + i));
+    for (dnnl_dim_t i = start < 0 ? 0 : start; i < start + p->kernel[axis] && i < extent; i++) {
+        const float value = largest(p, x, place, axis + 1, at * extent + i);
+        if (value > top || isnan(value)) top = value;
+    }
     return top;
 }
 
 /* oneDNN starts from the lowest finite number, and so gives that for a window that is masked with minus infinity. */
-static void repair_maxima(const problem *p, const tensor *x, const tensor *y) {
-    const int rank = (int)strlen(y->order);
-    float *results = y->data;
-    dnnl_dim_t count = 1;
-    int has_lowest = 0;
-    for (int axis = 0; axis < rank; axis++) count *= y->dims[axis];
-    for (dnnl_dim_t i = 0; i < count; i++) has_lowest |= results[i] == -FLT_MAX;
+static bool misleads_maximum(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    return any_outside(data_of(p, DNNL_ARG_SRC), first, end, -FLT_MAX, INFINITY);
+}
 
-    for (dnnl_dim_t i = 0; has_lowest && i < count; i++) {
-        if (results[i] != -FLT_MAX) continue;
+static bool repair_maxima(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    const tensor *x = in_role(p, DNNL_ARG_SRC), *y = in_role(p, DNNL_ARG_DST);
+    for (dnnl_dim_t i = first; i < end; i++) {
         dnnl_dims_t place;
-        dnnl_dim_t rest = i;
-        for (int position = rank; position-- > 0;) {
-            const int axis = y->order[position] - 'a';
-            place[axis] = rest % y->dims[axis];
-            rest /= y->dims[axis];
-        }
-        results[i] = largest(p, x, place, 0, place[0]);
+        locate(y, i, place);
+        ((float *)y->data)[i] = largest(p, x, place, 0, place[0]);
     }
+    return true;
+}
+
+static bool is_nan_or_infinite(const problem *p, dnnl_dim_t first, dnnl_dim_t end) {
+    return any_outside(data_of(p, DNNL_ARG_SRC), first, end, -INFINITY, FLT_MAX);
+}
+
+/* A NaN or plus infinity in a row of Softmax makes the whole row NaN, and not only its own place. */
+static void spoil_rows(const problem *p) {
+    const tensor *y = in_role(p, DNNL_ARG_DST);
+    for (dnnl_dim_t first = 0, length = y->dims[1]; first < count_of(y); first += length)
+        if (is_nan_or_infinite(p, first, first + length))
+            for (dnnl_dim_t i = first; i < first + length; i++) ((float *)y->data)[i] = NAN;
 }
 
 /* The logarithm of a near certainty, which is a small loss, is lost in the rounding of a sum near 1. The other
@@ -51,7 +165,21 @@ static void repair_certainties(const tensor *y) {
 }
 
 void kiln_dnnl_repair(const problem *p) {
-    const tensor *x = &p->tensors[0], *y = &p->tensors[1];
-    if (p->algorithm == dnnl_pooling_max) repair_maxima(p, x, y);
-    if (p->algorithm == dnnl_softmax_log) repair_certainties(y);
+    if (p->clamps) over(p, DNNL_ARG_DST, clamp);
+    switch (p->algorithm) {
+    case dnnl_eltwise_exp: over(p, DNNL_ARG_DST, repair_exp); break;
+    case dnnl_eltwise_gelu_erf: over(p, DNNL_ARG_DST, repair_gelu); break;
+    case dnnl_binary_max:
+    case dnnl_binary_min:
+        if (over(p, DNNL_ARG_SRC, has_nan) || over(p, DNNL_ARG_SRC_1, second_has_nan)) over(p, DNNL_ARG_DST, spread_nans);
+        break;
+    case dnnl_pooling_max:
+        if (over(p, DNNL_ARG_SRC, misleads_maximum)) over(p, DNNL_ARG_DST, repair_maxima);
+        break;
+    case dnnl_softmax_log: repair_certainties(in_role(p, DNNL_ARG_DST)); __attribute__((fallthrough));
+    case dnnl_softmax_accurate:
+        if (over(p, DNNL_ARG_SRC, is_nan_or_infinite)) spoil_rows(p);
+        break;
+    default: break;
+    }
 }
