@@ -26,10 +26,10 @@ GLIBC = "2.28"
 RUNTIME = Path(__file__).parent / "runtime"
 _SELFTEST = RUNTIME / "selftest.c"
 
-# What the code needs of any compiler. Kernels write `a * b + c` and count on getting one instruction.
+# What the code needs of any compiler. Kernels say themselves where a product is fused into a sum.
 _LANGUAGE_FLAGS = (
     "-std=gnu11",
-    "-ffp-contract=fast",
+    "-ffp-contract=off",
     "-fno-math-errno",
     "-fwrapv",
     "-fno-strict-aliasing",

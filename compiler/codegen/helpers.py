@@ -67,7 +67,7 @@ def helper_header(sources: Iterable[str]) -> str:
         element = DType.INT32 if dtype == DType.BOOL else dtype
         size = f"__attribute__((vector_size({element.bytes * lanes})))"
         types.append(f"typedef {type_name(element)} {type_name(dtype, lanes)} {size};")
-    headers = [_INSTRUCTIONS] * any("#if" in text for text in functions)  # They are slow to compile.
+    headers = [_INSTRUCTIONS] * any("#if " in text for text in functions)  # They are slow to compile.
     return "\n\n".join([_PROLOGUE.rstrip(), *headers, "\n".join(types), *functions]) + "\n"
 
 

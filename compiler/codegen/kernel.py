@@ -93,11 +93,12 @@ class _KernelPrinter(StatementPrinter):
     def _apart(self, label: str, body: Block) -> None:
         """The function's parameters have the names that they have here."""
         nodes, stmts = list(walk(*loops.expressions(body))), list(loops.statements(body))
-        if any(isinstance(node, Check) for node in nodes) or any(isinstance(stmt, loops.Allocate) for stmt in stmts):
+        own = {stmt.buffer for stmt in stmts if isinstance(stmt, loops.Allocate)}
+        if any(isinstance(node, Check) for node in nodes) or any(x.type.max_bytes > _MOST_STACK_BYTES for x in own):
             self.block(body)  # Only the task's own function can end it, or has its scratch memory.
             return
         written = {stmt.target.buffer for stmt in stmts if isinstance(stmt, loops.Store)}
-        buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load))
+        buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load) and node.buffer not in own)
         numbers = sorted(self.names[var] for var in loops.variables_in(body) if var in self.names)
         params = [_pointer(x, self.names[x], x in written) for x in buffers] + [f"kiln_size {n}" for n in numbers]
         name, outer = f"{self._prefix}_{c_identifier(label)}", self.lines

@@ -2,10 +2,11 @@
 
 from compiler.codegen.expressions import ExpressionPrinter
 from compiler.ir import loops
-from compiler.ir.expr import Expr, NonNegative, index
+from compiler.ir.expr import Apply, Expr, NonNegative, index
 from compiler.ir.loops import Block, For, Stmt
 from compiler.ir.sizes import Size, Var
 from compiler.ir.traverse import children
+from compiler.ir.vector import load_lanes
 
 
 class StatementPrinter(ExpressionPrinter):
@@ -49,8 +50,9 @@ class StatementPrinter(ExpressionPrinter):
                 text = self._text(value)
                 lines.add(f"{self.type(local)} {self.declare(local, local.name)} = {text};")
             case loops.Assign(local, value):
-                lines.add(f"{self.names[local]} = {self._text(value)};")
+                lines.add(f"{self.names[local]} = {self._text(_fused(local, value))};")
             case loops.Store(target, value):
+                value = _fused(load_lanes(target, value.lanes), value)
                 with self.statement(value, target):
                     text, place = self.bare(value), self.element(target)
                 lines.add(f"store_{self.type(value)}(&{place}, {text});" if value.lanes > 1 else f"{place} = {text};")
@@ -69,3 +71,14 @@ class StatementPrinter(ExpressionPrinter):
 
     def _pragma(self, loop: For) -> str | None:
         return None
+
+
+def _fused(accumulator: Expr, value: Expr) -> Expr:
+    """`accumulator += a * b` becomes one instruction, since the order and rounding of a sum of products are ours.
+
+    The C compiler may fuse nothing else. If it fused one product of `a * a - a * a`, the result would not be 0."""
+    match value:
+        case Apply("add", (total, Apply("mul", factors)) | (Apply("mul", factors), total)):
+            if total is accumulator and value.dtype.is_float:
+                return Apply("fma", (*factors, total))
+    return value

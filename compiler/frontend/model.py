@@ -64,9 +64,11 @@ def import_model(path: Path, spec: Spec) -> Module:
     if inputs.refused:
         raise UnsupportedOps(f"An input cannot be compiled: {'; '.join(inputs.refused.values())}. Remove it.", nodes=[])
 
-    outputs = {str(value.name): _tensor(value.name, result) for value, result in zip(proto.graph.output, results)}
-    main = graph.finish("main", params, [(f"{importer.name(name)}~copy", value) for name, value in outputs.items()])
-    ports = tuple(Port(name, value.type) for name, value in outputs.items())
+    # An output that is listed twice is given twice, as by onnxruntime.
+    outputs = [(str(value.name), _tensor(value.name, result)) for value, result in zip(proto.graph.output, results)]
+    copies = [(f"{importer.name(name)}~copy{position}", value) for position, (name, value) in enumerate(outputs)]
+    main = graph.finish("main", params, copies)
+    ports = tuple(Port(name, value.type) for name, value in outputs)
     for port in (*inputs.ports, *ports):
         PORT_RANK.require(port.type.rank, f"The input or output {port.name!r} has")
     require_modest_constants(main, files.stored_bytes)

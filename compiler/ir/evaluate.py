@@ -229,7 +229,10 @@ class _Grid:
                 values = np.broadcast_to(values, values.shape[:kept] + tuple(len(self._ranges[a]) for a in axes))
                 combine: Any = PRIMITIVES[op].evaluate
                 over = tuple(range(kept, values.ndim))
-                return combine.reduce(values, over, values.dtype, keepdims=True, initial=node.identity.value)
+                # numpy sums pairwise only along a contiguous axis. Along any other, a float32 sum would drift.
+                wide = np.float64 if op == "add" and node.dtype.is_float else values.dtype
+                total = combine.reduce(values, over, wide, keepdims=True, initial=node.identity.value)
+                return total.astype(values.dtype, copy=False)
         raise TypeError(f"{type(node).__name__} is made by schedules, and only compiled code runs it")
 
     def _under(self, mask: Any) -> "_Grid":

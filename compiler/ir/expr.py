@@ -272,6 +272,14 @@ class Cast(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Rounding(Cast):
+    """A cast to float16 that the model itself asks for. Any other may be dropped, as `widening` describes."""
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return explicit_cast(expr(self.value), self.dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Bfloat(Expr):
     """From float32 to the nearest bfloat16, whose bits a uint16 holds, or back."""
 
@@ -332,8 +340,11 @@ class Reduce(Derived):
 
     @property
     def identity(self) -> Const:
-        values = {"add": 0, "mul": 1, "max": self.dtype.lowest, "min": self.dtype.highest}
-        return const(values[self.op], self.dtype)
+        return identity(self.op, self.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.extent for axis in self.axes)
 
     def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
         return Reduce(self.op, self.axes, expr(self.body))
@@ -381,6 +392,11 @@ def const(value: float, dtype: DType) -> Const:
 
 
 TRUE, FALSE = const(True, DType.BOOL), const(False, DType.BOOL)
+
+
+def identity(op: str, dtype: DType) -> Const:
+    """What a reduction by `op` starts from."""
+    return const({"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[op], dtype)
 
 
 def index(size: Size) -> Expr:
@@ -467,6 +483,11 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if isinstance(value, Const):
         return const(convert(np.array(value.value, value.dtype.numpy), dtype).item(), dtype)
     return Cast(value, dtype)
+
+
+def explicit_cast(value: Expr, dtype: DType) -> Expr:
+    result = cast(value, dtype)
+    return Rounding(value, dtype) if dtype == DType.FLOAT16 != value.dtype and isinstance(result, Cast) else result
 
 
 def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:

@@ -279,7 +279,8 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
     def one(stmt: Stmt) -> Stmt:
         match stmt:
             case Compute(target, axes, value):
-                return Compute(_place(target, rewriter), axes, rewriter.expr(value))
+                place = _place(target, rewriter)
+                return Compute(place, axes, rewriter.stored(value, place.dtype))
             case For(axis, body, parallel):
                 resized = Axis(axis.name, rewriter.size(axis.extent))
                 if resized is not axis:
@@ -294,11 +295,12 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
             case Let(axis, size):
                 return Let(axis, rewriter.size(size))
             case Declare(local, value) | Assign(local, value):
-                return type(stmt)(local, rewriter.expr(value))
+                return type(stmt)(local, rewriter.stored(value, local.dtype))
             case Allocate(buffer):
                 return Allocate(_place(buffer[[0] * buffer.rank], rewriter).buffer)
             case Store(target, value):
-                return Store(_place(target, rewriter), rewriter.expr(value))
+                place = _place(target, rewriter)
+                return Store(place, rewriter.stored(value, place.dtype))
             case Prefetch(target):
                 return Prefetch(_place(target, rewriter))
             case Threads(axis, body):

@@ -31,6 +31,7 @@ PRIMITIVES = {
     "add": Primitive(np.add, infix="+"),
     "sub": Primitive(np.subtract, infix="-"),
     "mul": Primitive(np.multiply, infix="*"),
+    "fma": Primitive(lambda a, b, c: a * b + c),  # It rounds once where the hardware has such an instruction.
     "div": Primitive(_divide, cost=4, infix="/"),
     "rem": Primitive(np.fmod, cost=20),  # Takes the sign of the dividend.
     "neg": Primitive(np.negative),
@@ -52,11 +53,11 @@ PRIMITIVES = {
     "sqrt": Primitive(np.sqrt, cost=4),
     "erf": Primitive(_erf, cost=16),
     "pow": Primitive(np.power, cost=60),
-    **{name: Primitive(getattr(np, name), cost=16) for name in ("exp", "tanh")},
-    **{
-        name: Primitive(getattr(np, name), cost=40)
-        for name in ("log", "log1p", "expm1", "sin", "cos", "tan", "sinh", "cosh")
-    },
+    **{name: Primitive(getattr(np, name), cost=16) for name in ("exp", "expm1", "tanh")},
+    # For arguments that are not positive. A result below the smallest normal number may be 0, and so never slows down
+    # the arithmetic that follows.
+    "exp_flushed": Primitive(np.exp, cost=16),
+    **{name: Primitive(getattr(np, name), cost=40) for name in ("log", "log1p", "sin", "cos", "tan", "sinh", "cosh")},
     **{
         name: Primitive(getattr(np, f"arc{name[1:]}"), cost=40)
         for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")

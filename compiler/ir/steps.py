@@ -128,6 +128,16 @@ class Definition:
         return found.union(*(step.dims for step in all_steps(self.steps) if isinstance(step, LoopFunction)))
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a buffer holds the whole of a tensor: with its axes in this order, outermost first, and `shift` added to
+    each element. The innermost axis may be padded at its end."""
+
+    tensor: str
+    order: tuple[int, ...]
+    shift: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A region as its backend compiled it: steps without stages, and how to compute the constants that they read.
@@ -137,6 +147,8 @@ class Program:
     steps: Steps
     weights: Mapping[Buffer, Callable[[], Array]]
     device: str = "cpu"
+    layouts: Mapping[str, Layout | None] = field(default_factory=dict)
+    """By name, the buffers that are not simply the row-major tensor of that name. None is for a part of a tensor."""
 
 
 def blocks(step: Step) -> tuple[Steps, ...]:

@@ -1,10 +1,11 @@
-"""Small constant matrices, which a schedule writes out as sums and differences."""
+"""What a fast convolution is written in: small constant matrices, and the plain sum that it stands for."""
 
 from dataclasses import dataclass
 
+from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Expr, OnExpr, OnSize
-from compiler.ir.sizes import Size
+from compiler.ir.expr import Derived, Expr, OnExpr, OnSize, Reduce
+from compiler.ir.sizes import Axis, Size, Var
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -23,3 +24,29 @@ class Entry(Expr):
 
     def _spell(self) -> str:
         return f"matrix{len(self.matrix)}x{len(self.matrix[0])}[{self.row}, {self.column}]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shortcut(Derived):
+    """The sum of `term` over `axes`, which `fast` gives too but for rounding.
+
+    `fast` is a transform, which mixes the values of a whole tile. A schedule computes the plain sum in its place
+    wherever that has lost too many digits."""
+
+    fast: Expr
+    axes: tuple[Axis, ...]
+    term: Expr
+
+    @property
+    def plain(self) -> Reduce:
+        return Reduce("add", self.axes, self.term)
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return self.fast.variables | self.plain.variables
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return Shortcut(expr(self.fast), self.axes, expr(self.term))
+
+    def _spell(self) -> str:
+        return f"shortcut({self.fast}, for {self.plain})"

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from compiler.ir import sizes
+from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply, Buffer, Expr, Load, Lookup, Reduce, trusted_index
 from compiler.ir.primitives import PRIMITIVES
-from compiler.ir.sizes import Atom, Size, Var
+from compiler.ir.sizes import Atom, Shape, Size, Var
 
 E = TypeVar("E", bound=Expr)
 
@@ -53,6 +54,10 @@ class Rewriter:
             self._done[node] = self._change(node.rebuild(self.expr, self.size))
         return self._done[node]
 
+    def stored(self, value: Expr, dtype: DType) -> Expr:
+        """A value that a statement writes to a place, which has this type once it is rewritten."""
+        return self.expr(value)
+
     def size(self, size: Size) -> Size:
         if not any(isinstance(atom, Lookup) for atom in sizes.atoms(size)):
             return size
@@ -80,6 +85,11 @@ class Substitution(Rewriter):
 
 def substitute(expr: Expr, values: Mapping[Var, Size]) -> Expr:
     return Substitution(values).expr(expr)
+
+
+def term_at(total: Reduce, indices: Shape) -> Expr:
+    """The reduction's term at one point of its axes."""
+    return substitute(total.body, dict(zip(total.axes, indices, strict=True)))
 
 
 def replace(expr: Expr, old: Expr, new: Expr) -> Expr:

@@ -22,6 +22,11 @@ class Splat(Derived):
         return Splat(expr(self.value), self.width)
 
 
+def broadcast(value: Expr, lanes: int) -> Expr:
+    """The scalar in each of so many lanes. For one lane, that is the scalar itself."""
+    return Splat(value, lanes) if lanes > 1 else value
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class VectorLoad(Derived):
     """`width` neighbouring elements."""
@@ -37,6 +42,10 @@ class VectorLoad(Derived):
         first = expr(self.first)
         assert isinstance(first, Load)
         return VectorLoad(first, self.width)
+
+
+def load_lanes(first: Load, lanes: int) -> Expr:
+    return VectorLoad(first, lanes) if lanes > 1 else first
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -52,7 +52,7 @@ def choose_layouts(segment: Segment) -> Segment:
         else:
             stages.append(stage)
         written_at |= {output.name: len(stages) for output in stage.outputs}
-    return segment.of(stages)
+    return segment.of(stages, {new.name: segment.rearranged(old, order) for old, (new, order) in moved.items()})
 
 
 def _varying(order: Order) -> Order:

@@ -19,7 +19,7 @@ _MOST_KEPT = 0.75  # To save less is not worth a shape of its own, whose kernel 
 
 
 def narrow_results(segment: Segment) -> Segment:
-    stages = list(segment.stages)
+    stages, narrowed = list(segment.stages), []
     for position in reversed(range(len(stages))):
         compute = stages[position].compute
         if not (compute and segment.is_private(stages[position])) or find(compute.value, Check):
@@ -38,9 +38,10 @@ def narrow_results(segment: Segment) -> Segment:
         stages[position] = stages[position].computing(
             Compute(narrow[[axis.index for axis in axes]], tuple(axes), value)
         )
+        narrowed.append(narrow.name)
         for reader in readers:
             stages[reader] = _reading(stages[reader], compute.output, narrow, starts)
-    return segment.of(stages)
+    return segment.of(stages, dict.fromkeys(narrowed))
 
 
 def _loads(stage: LoopFunction, buffer: Buffer) -> list[Load]:

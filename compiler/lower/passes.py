@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from compiler.ir.graph import Function
-from compiler.ir.steps import Program, Steps, all_steps, reads
+from compiler.ir.steps import Layout, Program, Steps, all_steps, reads
 from compiler.ir.verify import verify
 from compiler.lower.axes import normalise_axes
 from compiler.lower.constants import Constants, fold_constants
@@ -75,10 +75,13 @@ def lower_region(region: Function, schedule: Schedule, passes: Sequence[Pass] = 
     definition = region.expand()
     verify(definition, after="expand")
     constants, kernels = Constants(definition.constants), KernelMaker(schedule)
+    layouts: dict[str, Layout | None] = {}
 
     def lower(segment: Segment) -> Steps:
-        return kernels.launches(fuse(segment, passes))
+        fused = fuse(segment, passes)
+        layouts.update(fused.layouts)
+        return kernels.launches(fused)
 
     steps = map_segments(fold_constants(without_dead_stages(definition), constants), constants, lower)
     weights = (buffer for step in all_steps(steps) for buffer in reads(step) if buffer in constants)
-    return Program(steps, {buffer: partial(constants.value, buffer) for buffer in weights})
+    return Program(steps, {buffer: partial(constants.value, buffer) for buffer in weights}, layouts=layouts)

@@ -1,15 +1,26 @@
 """Cuts a region's steps into segments: runs of stages that can be rewritten like a graph."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from compiler.ir.cached import cached_property
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import origins_of
 from compiler.ir.loops import LoopFunction
-from compiler.ir.steps import Definition, Step, Steps, all_steps, blocks, is_size_check, reads, with_blocks, writes
+from compiler.ir.steps import (
+    Definition,
+    Layout,
+    Step,
+    Steps,
+    all_steps,
+    blocks,
+    is_size_check,
+    reads,
+    with_blocks,
+    writes,
+)
 from compiler.lower.constants import Constants
 
 G = TypeVar("G")
@@ -23,6 +34,8 @@ class Segment:
     stages: tuple[LoopFunction, ...]
     kept: Container[str]
     constants: Constants
+    layouts: Mapping[str, Layout | None] = field(default_factory=dict)
+    """What passes have made of buffers, as in `Program`."""
 
     @cached_property
     def readers(self) -> dict[Buffer, list[int]]:
@@ -38,8 +51,13 @@ class Segment:
         is_dense = stage.compute is not None or stage.has_nonzero_attr("rows")
         return is_dense and stage.outputs[0].name not in self.kept
 
-    def of(self, stages: Sequence[LoopFunction]) -> "Segment":
-        return replace(self, stages=tuple(stages))
+    def of(self, stages: Sequence[LoopFunction], layouts: Mapping[str, Layout | None] = {}) -> "Segment":
+        return replace(self, stages=tuple(stages), layouts={**self.layouts, **layouts})
+
+    def rearranged(self, buffer: Buffer, order: Sequence[int], shift: int = 0) -> Layout | None:
+        """The layout of a copy of the buffer that has its axes in this order."""
+        old = self.layouts.get(buffer.name, Layout(buffer.name, tuple(range(buffer.rank))))
+        return old and Layout(old.tensor, tuple(old.order[axis] for axis in order), old.shift + shift)
 
     def pruned(self) -> "Segment":
         """Without the private stages that nothing reads any more."""

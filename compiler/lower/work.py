@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from compiler.ir import sizes
 from compiler.ir.expr import Apply, Buffer, Expr
 from compiler.ir.loops import Apart, Assign, Block, Compute, Declare, For, If, Instruction, Stmt, Store, Threads, While
-from compiler.ir.traverse import find
+from compiler.ir.transforms import Shortcut
+from compiler.ir.traverse import find, replace_all
 
 
 def flops(block: Block) -> int:
@@ -37,4 +38,6 @@ def _flops(stmt: Stmt) -> int:
 
 
 def _primitives(value: Expr) -> int:
-    return len(find(value, Apply))
+    """The plain sum behind a shortcut is seldom computed, and does not count."""
+    taken = replace_all(value, {each: each.fast for each in find(value, Shortcut)})
+    return len(find(taken, Apply))

@@ -55,12 +55,12 @@ def hard_sigmoid_of(x: Buffer, *, alpha: float = 0.2, beta: float = 0.5) -> Buff
 
 @operator("Elu")
 def elu(x: Buffer, *, alpha: float = 1.0) -> Buffer:
-    return elementwise(lambda v: select(v < 0, alpha * (apply("exp", v) - 1), v), x)
+    return elementwise(lambda v: select(v < 0, alpha * apply("expm1", v), v), x)
 
 
 @operator("Selu")
 def selu(x: Buffer, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Buffer:
-    return elementwise(lambda v: gamma * select(v > 0, v, alpha * (apply("exp", v) - 1)), x)
+    return elementwise(lambda v: gamma * select(v > 0, v, alpha * apply("expm1", v)), x)
 
 
 @operator("ThresholdedRelu")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import FALSE, Buffer, Expr, apply, cast, const, equal, maximum, minimum, select
+from compiler.ir.expr import FALSE, Buffer, Expr, apply, cast, const, equal, explicit_cast, maximum, minimum, select
 from compiler.ir.tensor import Unsupported, converted, require
 from compiler.ops.common import dtype_of, elementwise, one_of, scalar
 from compiler.ops.registry import operator
@@ -119,12 +119,12 @@ def clip(x: Buffer, min: Buffer | None = None, max: Buffer | None = None) -> Buf
 @operator("Cast", moves_data=True)
 def cast_to(x: Buffer, *, to: int, saturate: int = 1, round_mode: str = "up") -> Buffer:
     """The last two options concern only 8-bit floats."""
-    return converted(x, dtype_of(to))
+    return elementwise(lambda value: explicit_cast(value, dtype_of(to)), x)
 
 
 @operator("CastLike", moves_data=True)
 def cast_like(x: Buffer, like: Buffer, *, saturate: int = 1, round_mode: str = "up") -> Buffer:
-    return converted(x, like.dtype)
+    return cast_to(x, to=like.dtype.code)
 
 
 @operator("BitCast", moves_data=True)

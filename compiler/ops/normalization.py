@@ -27,7 +27,7 @@ from compiler.ops.shaping import reshaped
 def softmax_over(x: Buffer, axes: Sequence[int]) -> Buffer:
     """A row that is all minus infinity gives NaN, which exporters test for."""
     top = reduced("max", x.shape, axes, lambda i: x[i])
-    powers = elementwise(lambda value, shift: apply("exp", value - shift), x, top)
+    powers = elementwise(lambda value, shift: apply("exp_flushed", value - shift), x, top)
     scale = reduced("add", x.shape, axes, lambda i: powers[i], lambda total: 1 / total)
     return elementwise(Expr.__mul__, powers, scale)
 
@@ -54,7 +54,7 @@ def log_softmax(x: Buffer, *, opset: int, axis: int | None = None) -> Buffer:
         return x[i] - broadcast(top, i)
 
     maxima = reduced("add", x.shape, axes, lambda i: cast(equal(gap(i), 0), x.dtype))
-    others = reduced("add", x.shape, axes, lambda i: select(equal(gap(i), 0), 0, apply("exp", gap(i))))
+    others = reduced("add", x.shape, axes, lambda i: select(equal(gap(i), 0), 0, apply("exp_flushed", gap(i))))
     total = elementwise(lambda count, rest: apply("log1p", count - 1 + rest), maxima, others)
     return elementwise(lambda value, shift, log_total: value - shift - log_total, x, top, total)
 

@@ -49,7 +49,8 @@ D = TypeVar("D", bound=Define)
 
 @dataclass(frozen=True)
 class Operator:
-    """One that only `moves_data` sees float16 as it is. Any other computes it in float32, and rounds its results.
+    """One that only `moves_data` sees float16 as it is. Any other computes it in float32, and narrows its results.
+    `ir.widening` drops that narrowing wherever the next operator would only undo it.
 
     A `random` one may draw numbers. Whether a given call does, which for Dropout depends on its mode, is told by
     `call.definition.is_random`.

@@ -10,6 +10,7 @@ from compiler.ir.graph import Call, Function
 from compiler.placement.annotate import Annotation, Candidate
 from compiler.placement.backend import Backend, Refusal, checked_seconds
 from compiler.placement.copies import insert_copies
+from compiler.placement.halves import keep_float32
 from compiler.placement.partition import owner_of, partition
 
 
@@ -24,7 +25,11 @@ class Plan:
     def function(self) -> Function:
         """The calls that backends are given, with their copies. Each has the attributes `device` and `backend`."""
         calls = (x.call.with_attr("device", x.backend.device).with_attr("backend", x.backend.name) for x in self._whole)
-        return insert_copies(replace(self.annotation.function, calls=tuple(calls)))
+        external = {each.name for each in self.annotation.backends if each.device == HOST} - {
+            self.annotation.fallback.name
+        }
+        placed = replace(self.annotation.function, calls=tuple(calls))
+        return insert_copies(keep_float32(placed, is_ours=lambda call: call.attrs["backend"] not in external))
 
     @cached_property
     def placed(self) -> Mapping[Call, Candidate]:

@@ -7,19 +7,21 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from compiler.ir.devices import Pin
-from compiler.ir.dtypes import Array, DType
+from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.evaluate import Budget, Fault, TooLong, evaluate
 from compiler.ir.expr import Buffer, Const, Expr, Load, const
 from compiler.ir.graph import Call, Fate, Function, Origin
 from compiler.ir.loops import Compute, LoopFunction, least_steps
 from compiler.ir.sizes import Bounds
 from compiler.ir.steps import Definition, stages
-from compiler.ir.tensor import trace
+from compiler.ir.tensor import converted, trace
+from compiler.ir.widening import as_wide, widened
 from compiler.limits import CONSTANT_BYTES
 from compiler.ops.registry import OPERATORS, Define, call_of, make_call, options_key
 from compiler.transform.dead_code import remove_dead_code
@@ -47,6 +49,8 @@ class GraphBuilder:
         self.constants: ChainMap[Buffer, Array] = outer.constants.new_child() if outer else ChainMap()
         self._formulas: ChainMap[Buffer, Elements] = outer._formulas.new_child() if outer else ChainMap()
         self._producers: ChainMap[Buffer, Call] = outer._producers.new_child() if outer else ChainMap()
+        self._unrounded: ChainMap[Buffer, Array] = outer._unrounded.new_child() if outer else ChainMap()
+        """For each float16 constant that a fold had to round, the float32 values that it came from."""
         self._calls: list[Call] = []
         self._values: dict[Call, tuple[Buffer, ...]] = {}
         self._same_call: dict[Hashable, Call] = {}
@@ -65,6 +69,8 @@ class GraphBuilder:
 
     def adopt(self, value: Buffer, inner: GraphBuilder, source: Buffer) -> Buffer:
         """Takes over what an inner builder knows of `source`, which is `value` here. Returns what stands for it."""
+        if source in inner._unrounded:
+            return value
         if value not in self.constants and source in inner.constants:
             return self.constant(f"{value.name}~fixed", inner.constants[source])
         if value not in self.constants and source in inner._formulas:
@@ -104,7 +110,7 @@ class GraphBuilder:
         if source := _copied(call):
             return self._settle(call, Fate("removed", "It leaves its operand as it is."), (source,))
         if (arrays := self._fold(call)) is not None:
-            constants = tuple(self.constant(result.name, data) for result, data in zip(call.results, arrays))
+            constants = tuple(map(self._folded, call.results, arrays))
             why = "Its operands are constants." if call.reads else "It depends only on sizes that are fixed."
             return self._settle(call, Fate("folded", why), constants)
         identity = _identity(call), frozenset(self._pins[node] for node in call.origins if node in self._pins)
@@ -129,8 +135,24 @@ class GraphBuilder:
                 copy = make_call("Identity", [value], {}, [label])
                 self._calls.append(copy.with_attr("host_duty", "copies a tensor into an output"))
                 results.extend(self._calls[-1].results)
-        function = Function(name, tuple(inputs), tuple(results), tuple(self._calls), self.constants)
-        return remove_dead_code(function, self.fates)
+        # A constant that was rounded is given by a call again, so that its readers can have the float32 instead.
+        rounded = self._unrounded.maps[0]
+        wide = {as_wide(x, "~unrounded"): data for x, data in rounded.items()}
+        narrowing = [_narrowing(x, y) for x, y in zip(wide, rounded)]
+        function = Function(
+            name, tuple(inputs), tuple(results), (*narrowing, *self._calls), self.constants.new_child(wide)
+        )
+        function = remove_dead_code(function, self.fates)
+        return replace(function, constants={x: data for x, data in function.constants.items() if x not in rounded})
+
+    def _folded(self, result: Buffer, data: Array) -> Buffer:
+        """`data` is float32 where the result is a float16 that was computed."""
+        narrow = convert(data, result.dtype) if data.dtype != result.dtype.numpy else data
+        if narrow is data or np.array_equal(narrow, data, equal_nan=True):
+            return self.constant(result.name, narrow)
+        constant = Buffer(result.name, result.dtype, data.shape)
+        self.constants[constant], self._unrounded[constant] = narrow, data
+        return constant
 
     def _settle(self, call: Call, fate: Fate, values: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
         self.fates.update(dict.fromkeys(call.origins, fate))
@@ -154,7 +176,9 @@ class GraphBuilder:
         grows = any(result.type.max_bytes > max(held, _FREE_BYTES) for result in call.results)
         if grows or any(least_steps(stage.body, {}) > max(held, _FREE_STEPS) for stage in stages(definition.steps)):
             return None
-        operands = {param: self.constants[x] for param, x in zip(definition.params, call.given) if x in call.reads}
+        definition = widened(definition, (p for p, x in zip(definition.params, call.given) if x in self._unrounded))
+        known = ChainMap(self._unrounded, self.constants)
+        operands = {param: known[x] for param, x in zip(definition.params, call.given) if x in call.reads}
         self._budget.statements, self._budget.points = _STATEMENT_BUDGET, max(self._budget.points, _SPARE_POINTS)
         try:
             return evaluate(definition, operands, budget=self._budget)
@@ -179,6 +203,11 @@ class GraphBuilder:
         if found and not any(isinstance(element, Load) for elements in found for element in elements):
             call = call.with_attr("sizes_only", True)
         return call, tuple(values)
+
+
+def _narrowing(wide: Buffer, narrow: Buffer) -> Call:
+    definition = trace(lambda x: converted(x, narrow.dtype), [wide.type])
+    return call_of("Cast", definition, [wide], {"to": narrow.dtype.code}, [narrow.name], ())
 
 
 def _identity(call: Call) -> Hashable:

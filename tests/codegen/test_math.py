@@ -18,7 +18,12 @@ X = np.concatenate([SPECIAL, np.linspace(-86, 88, 20001), np.linspace(-5, 5, 200
 def test_exp_erf_and_tanh_are_within_a_few_units_in_the_last_place(preset):
     graph = Graph()
     x = graph.input(X)
-    functions = {"Exp": np.exp, "Erf": np.vectorize(math.erf), "Tanh": np.tanh}
+    functions = {
+        "Exp": np.exp,
+        "Erf": np.vectorize(math.erf),
+        "Tanh": np.tanh,
+        "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
+    }
     for op in functions:
         graph.node(op, x)
     with compiled(graph.model(), target=runnable(preset).describe()) as library, np.errstate(over="ignore"):
@@ -26,12 +31,21 @@ def test_exp_erf_and_tanh_are_within_a_few_units_in_the_last_place(preset):
             np.testing.assert_allclose(got, function(X.astype(np.float64)).astype(np.float32), rtol=5e-7)
 
 
-def test_exp_never_gives_a_denormal():
+def test_exp_underflows_gradually_and_overflows_where_float32_does():
+    graph, x = Graph(), np.float32([*np.linspace(-110, -80, 999), 88.72283, 88.72284])
+    graph.node("Exp", graph.input(x))
+    with compiled(graph.model()) as library, np.errstate(over="ignore"):
+        want = np.exp(x.astype(np.float64)).astype(np.float32)
+        np.testing.assert_allclose(library.run(None, graph.feeds)[0], want, rtol=3e-7, atol=1.5e-45)
+
+
+def test_softmax_keeps_every_normal_probability_and_gives_a_masked_place_exactly_zero():
     graph = Graph()
-    graph.node("Exp", graph.input(np.linspace(-110, -80, 999, dtype=np.float32)))
+    graph.node("Softmax", graph.input(np.float32([0, -86.6, -87.3, -1e4, -np.inf])))
     with compiled(graph.model()) as library:
-        (got,) = library.run(None, graph.feeds)
-    assert got[got != 0].min() >= np.finfo(np.float32).smallest_normal
+        np.testing.assert_allclose(
+            library.run(None, graph.feeds)[0], np.exp(graph.feeds["x0"].astype(float)), rtol=3e-7
+        )
 
 
 def test_float16_converts_exactly_both_ways():

@@ -173,7 +173,8 @@ def test_float16_needs_no_widened_copy(device):
         graph.node("Gemm", graph.input(whole(21, 35, dtype=half)), whole(19, 35, dtype=half), transB=1),
         x,
     ]
-    padded = graph.node("Conv", x, np.sign(whole(8, 16, 3, 3, dtype=half)), pads=[1] * 4)
+    rounded = graph.node("Cast", graph.node("Cast", x, to=1, keep=False), to=10, keep=False)
+    padded = graph.node("Conv", rounded, np.sign(whole(8, 16, 3, 3, dtype=half)), pads=[1] * 4)
     placement = checked(graph, device)
     family = "sm_80.f16." if device["devices"]["gpu"]["kind"] == "cuda" else "gpu.f32."
     products = products_of(placement)

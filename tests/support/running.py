@@ -18,6 +18,7 @@ from compiler.bundle.oracle import Refusal, consult
 from compiler.frontend import import_model
 from compiler.ir.evaluate import evaluate
 from compiler.pipeline import compile_model
+from compiler.placement.halves import keep_float32
 from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
 
@@ -71,7 +72,7 @@ def interpret(module, feeds):
     arrays = [np.asarray(feeds[port.name]) for port in module.signature.inputs]
     shapes = [zip(port.type.shape, array.shape) for port, array in zip(module.signature.inputs, arrays)]
     dims = {size: extent for pairs in shapes for size, extent in pairs if size in module.signature.dims}
-    results = evaluate(module.main.expand(), dict(zip(module.main.inputs, arrays)), dims)
+    results = evaluate(keep_float32(module.main).expand(), dict(zip(module.main.inputs, arrays)), dims)
     return {port.name: result for port, result in zip(module.signature.outputs, results)}
 
 

@@ -19,6 +19,7 @@ _PACKAGE = "nvidia-cuda-nvrtc-cu12"
 _REMEDY = "Run `pip install 'tensorkiln[cuda]'`, on Linux."
 _OPTIONS = (
     "--no-cache",  # The cache is the driver's, which NVRTC would load and start in this process.
+    "--fmad=false",  # Kernels say themselves where a product is fused into a sum.
     "--frandom-seed=0",
     "--ptxas-options=--verbose",
 )

@@ -20,6 +20,7 @@ from compiler.ir.expr import Bfloat, Buffer, Const, Expr, Load, Reduce, below, c
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.printer import digest
 from compiler.ir.sizes import Axis, Size, typical
+from compiler.ir.steps import Layout
 from compiler.ir.traverse import children, find, replace, substitute
 from compiler.lower.cpu.dequantised import Centred
 from compiler.lower.intrinsics import TensorIntrin, available
@@ -38,6 +39,7 @@ def store_for_dots(segment: Segment, target: Target, precision: Precision) -> Se
     }
     added: set[Compute] = set()
     stages: list[LoopFunction] = []
+    layouts: dict[str, Layout | None] = {}
     for stage in segment.stages:
         compute = stage.compute
         is_product = compute and factors(compute) and pattern_of(stage) == OpPattern.OUT_FUSABLE
@@ -46,8 +48,9 @@ def store_for_dots(segment: Segment, target: Target, precision: Precision) -> Se
             stage = rewriting.product()
             stages += [each for each in rewriting.before if each.compute not in added]
             added.update(each.compute for each in rewriting.before if each.compute)
+            layouts |= rewriting.layouts
         stages.append(stage)
-    return segment.of(stages)
+    return segment.of(stages, layouts)
 
 
 def rounds_floats(target: Target, precision: Precision) -> bool:
@@ -60,11 +63,13 @@ def _fastest(target: Target, total: DType) -> TensorIntrin | None:
 
 
 class _Rewriting:
-    """`before` gathers the stages that the product then needs."""
+    """`before` gathers the stages that the product then needs, and `layouts` says how they hold its integers."""
 
     def __init__(self, stage: LoopFunction, compute: Compute, dot: TensorIntrin, segment: Segment) -> None:
         self.stage, self.compute, self.dot, self.constants = stage, compute, dot, segment.constants
+        self.segment = segment
         self.before: list[LoopFunction] = []
+        self.layouts: dict[str, Layout | None] = {}
         *self.outer, self.term = compute.summed
         self.padded = Axis(self.term.name, sizes.ceil_divide(self.term.extent, dot.group) * dot.group)
 
@@ -97,6 +102,7 @@ class _Rewriting:
             return None
         a_shift, b_shift = _shift(a.element.dtype, a_type), _shift(b.element.dtype, b_type)
         narrow_a = self._stored(a.element, lambda x: _shifted(x, a_shift, a_type))
+        self._note_layout(a.element, narrow_a.buffer, a_shift)
         narrow_b = self._filled(_shifted(b.element, b_shift, b_type))
         total: Expr = Reduce("add", (*self.outer, self.padded), cast(narrow_a, left.dtype) * cast(narrow_b, left.dtype))
         if not self._is_always(a.zero, -a_shift):
@@ -104,6 +110,12 @@ class _Rewriting:
         if not self._is_always(b.zero, -b_shift):
             total -= (b.zero + b_shift) * self._summed("a", cast(a.element, left.dtype) + a_shift)
         return total
+
+    def _note_layout(self, x: Load, copy: Buffer, shift: int) -> None:
+        *others, last = sorted(range(x.buffer.rank), key=lambda n: self.term in sizes.variables(x.indices[n]))
+        is_whole = x.indices[last] is self.term and x.buffer.shape[last] == self.term.extent
+        if copy is not x.buffer and copy.rank == x.buffer.rank and is_whole:
+            self.layouts[copy.name] = self.segment.rearranged(x.buffer, [*others, last], shift)
 
     def _is_always(self, zero: Expr, number: int) -> bool:
         match stored(zero):

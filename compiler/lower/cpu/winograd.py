@@ -5,8 +5,10 @@
     p[point, tile, f] = sum(v[point, tile, c] * u[point, c, f])          an ordinary batch of products
     y[at, f]          = sum(A[at % m, point] * p[point, at // m, f])
 
-In two dimensions, with `m` = 4, that is a quarter of the multiplications and four times the weights. It rounds more
-than the plain sum, and a NaN or an infinity reaches all the results of its tile.
+In two dimensions, with `m` = 4, that is a quarter of the multiplications and four times the weights.
+
+Every result is rounded to the scale of the largest value in its tile, so a NaN or an outlier would spoil results whose
+windows do not hold it. The last stage is therefore a `Shortcut`, and its schedule computes such a tile directly.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,9 +25,10 @@ from compiler.ir.expr import Buffer, Expr, Load, Reduce, as_expr, below, cast, g
 from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Axis, Size, Var, ceil_divide, typical
-from compiler.ir.transforms import Entry, Matrix
+from compiler.ir.transforms import Entry, Matrix, Shortcut
 from compiler.ir.traverse import children, replace, substitute
 from compiler.lower.constants import Constants
+from compiler.lower.cpu.borders import is_pad
 from compiler.lower.op_patterns import OpPattern, factors, pattern_of
 from compiler.lower.segments import Segment
 from compiler.target import Rates, Target
@@ -73,10 +76,12 @@ class Convolution:
 
 
 def winograd(segment: Segment, target: Target) -> Segment:
+    pads = {stage.outputs[0]: stage.compute for stage in segment.stages if segment.is_private(stage) and is_pad(stage)}
+
     def rewritten(stage: LoopFunction) -> Iterator[LoopFunction]:
         found = stage.compute and pattern_of(stage) == OpPattern.OUT_FUSABLE and convolution_of(stage.compute)
         if found and found.w.buffer in segment.constants and (m := found.best_tile(Rates.of(target))) > 1:
-            yield from _stages(stage, found, m, segment.constants)
+            yield from _stages(stage, found, m, segment.constants, pads.get(found.x.buffer))
         else:
             yield stage
 
@@ -111,7 +116,10 @@ def _matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
     return first, second, third
 
 
-def _stages(stage: LoopFunction, conv: Convolution, m: int, constants: Constants) -> Iterator[LoopFunction]:
+def _stages(
+    stage: LoopFunction, conv: Convolution, m: int, constants: Constants, pad: Compute | None
+) -> Iterator[LoopFunction]:
+    """`pad` is the stage that gives `x`, if that only puts a border round an image."""
     (a, g, b), compute, c, f = _matrices(m), conv.compute, conv.channel, conv.filters
     assert compute.reduction is not None
     points = [Axis(f"point{n}", len(b)) for n, _ in enumerate(conv.windows)]
@@ -141,10 +149,19 @@ def _stages(stage: LoopFunction, conv: Convolution, m: int, constants: Constants
 
     holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
     total = transformed(a, [axis.index % m for axis in conv.windows], substitute(p, holding | dict(zip(points, steps))))
-    third = stage.computing(Compute(compute.target, compute.axes, replace(compute.value, compute.reduction, total)))
+    value = replace(compute.value, compute.reduction, _shortcut(total, conv, pad))
+    third = stage.computing(Compute(compute.target, compute.axes, value))
     name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(_TAPS)] * len(tiles))})"
     for each, innermost in (first, c), (second, f), (third, f):
         yield each.with_attr("innermost", innermost.name).with_attr("algorithm", name)
+
+
+def _shortcut(fast: Expr, conv: Convolution, pad: Compute | None) -> Shortcut:
+    """The plain sum tests for the border itself, as the first transform will, so the padded image is never stored."""
+    old = conv.compute.summed
+    axes = tuple(Axis(f"direct{n}", axis.extent) for n, axis in enumerate(old))
+    x = pad.at(conv.x.indices) if pad else conv.x
+    return Shortcut(fast, axes, substitute(x * conv.w, dict(zip(old, axes))))
 
 
 def _transformed_weights(conv: Convolution, g: Matrix, points: Sequence[Axis], constants: Constants) -> Expr:

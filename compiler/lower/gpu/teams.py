@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from compiler.ir.expr import Apply, Buffer, Expr, Reduce, below
-from compiler.ir.sizes import Size, product, typical
-from compiler.ir.traverse import substitute
+from compiler.ir.sizes import Shape, Size, ceil_divide, product, typical
+from compiler.ir.traverse import substitute, term_at
 from compiler.lower.gpu.scheduler import GpuScheduler
+from compiler.lower.schedule.summation import accumulate
 
 WARP = 32
 BUSY_THREADS = 1 << 16  # With fewer than this, a large card cannot hide the latency of its memory.
@@ -94,11 +95,12 @@ class Seat:
 
 def partial_total(s: GpuScheduler, total: Reduce, member: Size = 0, members: int = 1) -> Expr:
     """One member's share of a reduction, in a register."""
-    running = s.local("partial", total.identity)
-    if members == 1:
-        with s.over(total.axes, "k") as values:
-            s.assign(running, Apply(total.op, (running, substitute(total.body, values))))
-    else:
-        with s.share_of("k", product(axis.extent for axis in total.axes), member, members) as k:
-            s.assign(running, Apply(total.op, (running, substitute(total.body, s.point(total.axes, k)))))
-    return running
+    steps = product(total.shape)
+
+    def terms(at: Shape) -> list[tuple[int, Expr]]:
+        if members == 1:
+            return [(0, term_at(total, at))]
+        return [(0, substitute(total.body, s.point(total.axes, s.let("k", at[0] * members + member, steps))))]
+
+    extents = total.shape if members == 1 else (ceil_divide(steps - member, members),)
+    return accumulate(s, total.op, total.dtype, extents, terms)[0]

@@ -7,9 +7,10 @@ from compiler.ir.expr import Expr, Load
 from compiler.ir.loops import Allocate, Block, Compute, For, rewrite
 from compiler.ir.sizes import ceil_divide, typical
 from compiler.ir.traverse import on_loads
-from compiler.lower.schedule.contraction import Contraction, part
+from compiler.lower.schedule.contraction import Contraction
 from compiler.lower.schedule.product import point, recognise
 from compiler.lower.schedule.scheduler import Scheduler
+from compiler.lower.schedule.summation import part
 from compiler.lower.schedule.sweep import one_row
 
 _MOST_ROWS = 48

@@ -10,14 +10,18 @@ rows |///////|    |    |tile|    |                       after the last slice, y
      +-------+    +----+----+----+           `a` is read where it lies.
          a               y
 
+A long sum of floats goes in runs, as `summation` describes.
 Where an instruction sums a group of neighbouring terms, a panel holds each column's group together.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace as changed
 from functools import partial
+from math import gcd
+from typing import NamedTuple
 
 from compiler.ir import sizes
 from compiler.ir.expr import TRUE, Buffer, Check, Expr, Load, below, const, guard, non_negative, same
@@ -25,9 +29,11 @@ from compiler.ir.loops import Apart, Compute, Prefetch
 from compiler.ir.offsets import flatten
 from compiler.ir.sizes import Axis, Shape, Size, ceil_divide, product, typical
 from compiler.ir.traverse import children, find, replace, substitute
+from compiler.ir.vector import broadcast, load_lanes
 from compiler.lower.intrinsics import Mismatch, get, tensorize
 from compiler.lower.schedule.product import Declined, Product, Values, extents, stored
 from compiler.lower.schedule.scheduler import Scheduler
+from compiler.lower.schedule.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
 from compiler.lower.schedule.sweep import sweep
 from compiler.lower.schedule.tiling import choose_blocks, choose_tiles, family_of
 
@@ -37,6 +43,16 @@ _FEWEST_ROWS_TO_PACK = 4
 
 Panel = Callable[[Shape, Size, Size], Expr]
 """The element of `b` at a step of the reduction, a column of the panel and a member of the group."""
+
+
+class _Tile(NamedTuple):
+    """Where a register tile is at. `turn` counts the tiles that have used this slice of `b` before it."""
+
+    batch: Values
+    row: Size
+    slice: Size
+    b: Panel
+    turn: Size
 
 
 class Contraction:
@@ -68,6 +84,10 @@ class Contraction:
         depth, outermost = typical(p.depth) * self.b.dtype.bytes // 4, self.steps[0].extent
         sliceable = outermost if isinstance(outermost, int) and not is_chained else 1
         self.blocks = choose_blocks(s.target, tiles, typical(height), typical(width), depth, sliceable, is_constant)
+        self.slice_shape = (outermost // self.blocks.slices, *extents(self.steps[1:]))
+        most = PRODUCT_RUN // tiles.group
+        is_long = p.total.dtype.is_float and most_steps(extents(self.steps)) > most
+        self.runs = Runs.of(self.slice_shape, most) if is_long else None
 
         self.refusals: dict[str, None] = {}
         self.packed: Buffer | None = None
@@ -102,12 +122,14 @@ class Contraction:
         b = self._panel(batch, panel)
         is_sliced, first_row = blocks.slices > 1, block * blocks.rows
         sums = s.allocate("sums", p.total.dtype, [blocks.rows if is_sliced else tiles.rows, tiles.columns])
+        has_many_runs = self.runs and blocks.slices * most_steps(self.runs.counts) > LONGEST_CHAIN
+        carries = s.allocate("carries", sums.dtype, sums.shape) if has_many_runs else None
         tile_count = ceil_divide(part(p.height, first_row, blocks.rows), tiles.rows)
         with s.loop("slice", blocks.slices) as slice_, s.loop("tile", tile_count) as tile:
             row = s.let("row", first_row + tile * tiles.rows, p.height)
             held = tile * tiles.rows if is_sliced else 0
             turn = block * (blocks.rows // tiles.rows) * self._shares_panel + tile
-            step = partial(self._accumulate, batch, row, slice_, b, sums, held, turn)
+            step = partial(self._accumulate, _Tile(batch, row, slice_, b, turn), sums, carries, held)
             *taller, least = self._heights()
             cases = [(non_negative(p.height - row - rows), partial(step, rows)) for rows in taller]
             is_last = same(slice_, blocks.slices - 1)
@@ -158,27 +180,46 @@ class Contraction:
             return [whole, rest] if rest else [whole]
         return list(range(whole, 0, -1))
 
-    def _accumulate(
-        self, batch: Values, row: Size, slice_: Size, b: Panel, sums: Buffer, held: Size, turn: Size, rows: int
-    ) -> None:
-        s, p, columns = self.s, self.p, self.tiles.columns
-        shape = (self.steps[0].extent // self.blocks.slices, *extents(self.steps[1:]))
-        with s.capture() as clearing:
-            s.choose((same(slice_, 0), partial(self._clear, sums, held * columns, rows * columns)))
-        with s.capture() as nest, s.loops("k", shape) as steps:
-            k = (slice_ * shape[0] + steps[0], *steps[1:])
+    def _accumulate(self, tile: _Tile, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
+        """Adds one slice of the reduction to the tile's sums, which begin at the row `held`."""
+        s, runs, columns = self.s, self.runs, self.tiles.columns
+        with s.capture() as body:
+            for each in filter(None, (sums, carries)):
+                s.choose((same(tile.slice, 0), partial(self._clear, each, held * columns, rows * columns)))
+            if not runs:
+                self._multiply(tile, s.loops("k", self.slice_shape), sums, held, rows)
+            else:
+                # These accesses are unrolled, so that the C compiler keeps a run's sums in registers.
+                lanes = gcd(s.lanes(columns), columns)
+                places = [(i, j) for i in range(rows) for j in range(0, columns, lanes)]
+                with s.loops("run", runs.counts) as run:
+                    own = s.allocate("partials", sums.dtype, [rows, columns])
+                    for at in places:
+                        s.store(own[at], broadcast(const(0, own.dtype), lanes))
+                    self._multiply(tile, runs.steps(s, run), own, 0, rows)
+                    for i, j in places:
+                        carry = carries[held + i, j] if carries else None
+                        add_run(s, sums[held + i, j], carry, load_lanes(own[i, j], lanes))
+        s.add(*([Apart(f"tile_{rows}x{columns}", tuple(body))] if self.tiles.names.get(rows) in s.intrinsics else body))
+
+    def _multiply(self, tile: _Tile, loops: AbstractContextManager[Shape], sums: Buffer, held: Size, rows: int) -> None:
+        """`sums += a * b` over the steps that `loops` goes through, by an intrinsic if one matches."""
+        s, p, columns, shape = self.s, self.p, self.tiles.columns, self.slice_shape
+        first = tile.slice * shape[0]
+        with s.capture() as nest, loops as steps:
+            k = (first + steps[0], *steps[1:])
             if self.is_streamed:
-                self._prefetch(b((slice_ * shape[0], *[0] * len(steps[1:])), 0, 0), turn, flatten(steps, shape), shape)
+                self._prefetch(tile.b((first, *[0] * len(steps[1:])), 0, 0), tile.turn, flatten(steps, shape), shape)
             with s.loop("i", rows) as i, s.loop("j", columns) as j, s.loop("member", self.tiles.group) as member:
-                a = substitute(p.a, {**batch, **p.row(row + i), **self._term(k, member)})
-                s.store(sums[held + i, j], sums[held + i, j] + a * replace(p.b, self.b, b(k, j, member)))
+                a = substitute(p.a, {**tile.batch, **p.row(tile.row + i), **self._term(k, member)})
+                s.store(sums[held + i, j], sums[held + i, j] + a * replace(p.b, self.b, tile.b(k, j, member)))
         try:
             if rows not in self.tiles.names:
                 raise Mismatch("no intrinsic has that shape")
-            s.add(Apart(f"tile_{rows}x{columns}", (*clearing, *tensorize(tuple(nest), get(self.tiles.names[rows])))))
+            s.add(*tensorize(tuple(nest), get(self.tiles.names[rows])))
             s.intrinsics[self.tiles.names[rows]] = None
         except Mismatch as reason:
-            s.add(*clearing, *nest)
+            s.add(*nest)
             self.refusals[f"Tiles of {rows}x{columns} are not tensorized: {reason}."] = None
 
     def _clear(self, buffer: Buffer, start: Size, length: Size) -> None:
@@ -222,8 +263,3 @@ class Contraction:
         self.s.choose(
             (is_whole, partial(over, tiles.columns)), (TRUE, partial(over, rest if isinstance(rest, int) else width))
         )
-
-
-def part(extent: Size, start: Size, most: int) -> Size:
-    """The length of the part that begins at `start`, where the extent is cut into parts of `most`."""
-    return most if extent % most == 0 else sizes.least(extent - start, most)

@@ -2,41 +2,95 @@
 
 The axes that select the matrices' rows are unrolled, so that every entry is a known number. A tile is then loaded once,
 and transformed along one axis after the other, in registers.
+
+The transform that ends a `Shortcut` also finds out whether it can be trusted. Its rounding error is in proportion to
+its operands. So along the innermost axis it adds up their squares, and the squares of each tile's smallest result. If
+the second sum is too small beside the first, or the first is not finite, the tile is computed again by the plain sum.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
-from itertools import count
+from itertools import count, cycle
 from itertools import product as every
+from math import inf
 
 from compiler.ir import sizes
-from compiler.ir.expr import Apply, Expr, Local, below, const
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Apply, Expr, Local, apply, below, const, select
 from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, Store
 from compiler.ir.sizes import Axis, Size, Var
-from compiler.ir.transforms import Entry
+from compiler.ir.transforms import Entry, Shortcut
 from compiler.ir.traverse import find, replace, substitute
-from compiler.ir.vector import Splat
+from compiler.ir.vector import Fold, broadcast
 from compiler.lower.schedule.scheduler import Scheduler
-from compiler.lower.schedule.sweep import in_vectors, tasks
+from compiler.lower.schedule.summation import part
+from compiler.lower.schedule.sweep import in_vectors, sweep, tasks, with_packed_constants
 from compiler.lower.schedule.vectorize import first_lane, vectorize
+
+_MOST_CANCELLED = 2.0**8  # A result may be this many times smaller than its operands. It then keeps 16 of its 24 bits.
+
+Spans = dict[Axis, tuple[Size, int]]
+"""For each axis of the result, the index at which a tile begins, and the tile's extent."""
 
 
 def transform(s: Scheduler, compute: Compute) -> str:
-    entries = find(compute.value, Entry)
+    entries, shortcuts = find(compute.value, Entry), find(compute.value, Shortcut)
     periods = {axis: _period(axis, [entry.row for entry in entries]) for axis in compute.axes}
     tiles = [Axis(f"tile{n}", sizes.ceil_divide(axis.extent, periods[axis])) for n, axis in enumerate(compute.axes)]
-    work = 8 * sizes.typical(sizes.product(axis.extent for axis in compute.summed))
-    with tasks(s, tiles, work, innermost_is_whole=True) as ((*outer, inner), values), s.over(outer, "i") as loops:
+    operands = sizes.typical(sizes.product(axis.extent for axis in compute.summed))
+    with tasks(s, tiles, 8 * operands, innermost_is_whole=True) as ((*outer, inner), values), s.over(outer, "i") as at:
+
+        def spans(along: Size) -> Spans:
+            corner = (sizes.substitute(sizes.substitute(_number(x), values), {**at, inner: along}) for x in tiles)
+            return {axis: (first * periods[axis], periods[axis]) for axis, first in zip(compute.axes, corner)}
 
         def tile(start: Size, lane: Axis) -> None:
-            at = {**loops, inner: start + lane.index}
-            corner = [sizes.substitute(sizes.substitute(_number(each), values), at) for each in tiles]
-            _tile(s, compute, entries, {a: (c * periods[a], periods[a]) for a, c in zip(compute.axes, corner)}, lane)
+            _tile(s, compute, spans(start + lane.index), lane, gauge)
 
-        in_vectors(s, inner.extent, s.lanes(inner.extent), tile)
+        lanes = s.lanes(inner.extent)
+        gauge = _Gauge(s, lanes) if shortcuts else None
+        in_vectors(s, inner.extent, lanes, tile)
+        if gauge:
+            with s.when(~gauge.is_accurate(operands)):
+                _plain_tile(s, compute, shortcuts[0], spans(inner.index), inner)
     shape = "x".join(str(axis.extent) for axis in compute.summed)
-    return f"A transform of tiles of {shape}, unrolled, in vectors along the innermost axis."
+    guarded = " A tile that holds an outlier or a NaN is computed directly." if gauge else ""
+    return f"A transform of tiles of {shape}, unrolled, in vectors along the innermost axis.{guarded}"
+
+
+class _Gauge:
+    """The sums of squares by which a tile is judged. The operands take turns on two, to hide the latency of adding."""
+
+    def __init__(self, s: Scheduler, lanes: int) -> None:
+        self._s, self._lanes = s, lanes
+        self._operands = [s.local("operands", self._number(0)) for _ in range(2)]
+        self._turns = cycle(self._operands)
+        self._results = s.local("results", self._number(0))
+        self._smallest = s.local("smallest", self._number(inf))
+
+    def add_operand(self, value: Expr) -> None:
+        self._add_square(next(self._turns), value)
+
+    def add_result(self, value: Expr) -> None:
+        self._s.assign(self._smallest, select(abs(value) < self._smallest, abs(value), self._smallest))
+
+    def end_vector(self) -> None:
+        self._add_square(self._results, self._smallest)
+        self._s.assign(self._smallest, self._number(inf))
+
+    def is_accurate(self, operand_count: int) -> Expr:
+        """It does not hold if a sum is NaN, or if the operands' sum is infinite."""
+        margin = (
+            self._results * self._number(_MOST_CANCELLED**2 * operand_count) - self._operands[0] - self._operands[1]
+        )
+        return (Fold("add", margin) if self._lanes > 1 else margin) >= 0
+
+    def _add_square(self, total: Local, value: Expr) -> None:
+        self._s.assign(total, total + value * value)
+
+    def _number(self, value: float) -> Expr:
+        return broadcast(const(value, DType.FLOAT32), self._lanes)
 
 
 def _period(axis: Axis, rows: Sequence[Size]) -> int:
@@ -53,21 +107,27 @@ def _number(tile: Axis) -> Size:
     return tile if sizes.largest(tile.extent) > 1 else 0
 
 
-def _tile(
-    s: Scheduler, compute: Compute, entries: Sequence[Entry], spans: dict[Axis, tuple[Size, int]], lane: Axis
-) -> None:
+def _tile(s: Scheduler, compute: Compute, spans: Spans, lane: Axis, gauge: _Gauge | None) -> None:
     assert compute.reduction is not None
-    element = compute.reduction.body
+    entries, element = find(compute.value, Entry), compute.reduction.body
     while isinstance(element, Apply) and element.args[0] in entries:
         element = element.args[1]
+    result = find(compute.value, Shortcut)[0] if gauge else compute.reduction
 
     @cache
     def held(value: Expr) -> Expr:
         return s.local("t", value)
 
+    @cache
+    def operand(x: Expr) -> Expr:
+        loaded = held(vectorize(x, lane))
+        if gauge:
+            gauge.add_operand(loaded)
+        return loaded
+
     def along(x: Expr, left: Sequence[Entry], at: dict[Var, Size]) -> Expr:
         if not left:
-            return held(vectorize(x, lane))
+            return operand(x)
         entry, row = left[-1], sizes.substitute(left[-1].row, at)
         assert isinstance(entry.column, Axis) and isinstance(row, int)
         column = entry.column
@@ -78,9 +138,20 @@ def _tile(
         total, point = along(substitute(element, at), entries[::-1], at), compute.over((), at)
         ends = (below(at[axis], axis.extent) for axis, phase in zip(spans, phases) if phase)
         hole = Local("hole", total.dtype, 1)
-        value = vectorize(substitute(replace(compute.value, compute.reduction, hole), at), lane, {hole: total})
+        value = vectorize(substitute(replace(compute.value, result, hole), at), lane, {hole: total})
         with s.only_if(all_of(ends)):
             s.add(Store(first_lane(point.target, lane), value))
+            if gauge:
+                gauge.add_result(total)
+    if gauge:
+        gauge.end_vector()
+
+
+def _plain_tile(s: Scheduler, compute: Compute, shortcut: Shortcut, spans: Spans, inner: Axis) -> None:
+    plain = Compute(compute.target, compute.axes, replace(compute.value, shortcut, shortcut.plain))
+    phases = {axis: Axis(f"phase_{axis.name}", part(axis.extent, *span)) for axis, span in spans.items()}
+    values: dict[Var, Size] = {axis: first + phases[axis].index for axis, (first, _) in spans.items()}
+    sweep(s, with_packed_constants(s, plain, along=False).over((*list(phases.values())[:-1], inner), values))
 
 
 def _combined(row: Sequence[float], element: Callable[[int], Expr]) -> Expr:
@@ -93,11 +164,15 @@ def _combined(row: Sequence[float], element: Callable[[int], Expr]) -> Expr:
             terms[k] = factor, x + y if factor == other else x - y
 
     def total(parts: list[tuple[float, Expr]]) -> Expr:
-        def scaled(factor: float, x: Expr) -> Expr:
-            number = const(factor, x.dtype)
-            return x if factor == 1 else x * (Splat(number, x.lanes) if x.lanes > 1 else number)
+        def number(factor: float, x: Expr) -> Expr:
+            return broadcast(const(factor, x.dtype), x.lanes)
 
-        return reduce(Expr.__add__, [scaled(*part) for part in sorted(parts, key=lambda part: part[0] != 1)])
+        def added(left: Expr, term: tuple[float, Expr]) -> Expr:
+            factor, x = term
+            return left + x if factor == 1 else apply("fma", x, number(factor, x), left)
+
+        (factor, x), *others = sorted(parts, key=lambda term: term[0] != 1)
+        return reduce(added, others, x if factor == 1 else x * number(factor, x))
 
     halves = [[term for k, term in terms.items() if k % 2 == parity] for parity in (0, 1)]
     if not all(halves):

@@ -7,14 +7,16 @@ A few neighbouring windows are summed at once, with a row of their taps unrolled
        w0 w1 w2  ...
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 from compiler.ir import sizes
 from compiler.ir.expr import Apply, Check, Expr, Load
 from compiler.ir.loops import Compute
-from compiler.ir.sizes import Axis, Size, Var
+from compiler.ir.sizes import Axis, Shape, Size, Var
 from compiler.ir.traverse import cost, find, replace, substitute
 from compiler.lower.schedule.scheduler import Scheduler
+from compiler.lower.schedule.summation import accumulate
 from compiler.lower.schedule.sweep import finish, in_vectors, tasks, with_packed_constants
 from compiler.lower.schedule.vectorize import vectorize
 
@@ -63,7 +65,7 @@ def _windows(s: Scheduler, compute: Compute, n: Axis, lane: Axis) -> None:
     total, count = compute.reduction, sizes.largest(n.extent)
     assert total is not None
     *outer, tap = total.axes
-    sums = [s.local("total", vectorize(total.identity, lane)) for _ in range(count)]
+    taps = sizes.largest(tap.extent)
 
     @cache
     def held(value: Expr) -> Expr:
@@ -71,12 +73,12 @@ def _windows(s: Scheduler, compute: Compute, n: Axis, lane: Axis) -> None:
             return Apply(value.op, tuple(map(held, value.args)))
         return s.local("element", vectorize(value, lane))
 
-    with s.over(outer, "k") as values:
-        for k in range(sizes.largest(tap.extent)):
-            for number, running in enumerate(sums):
-                term = held(substitute(total.body, {**values, tap: k, n: number}))
-                s.assign(running, Apply(total.op, (running, term)))
+    def terms(at: Shape) -> Iterator[tuple[int, Expr]]:
+        for k in range(taps):
+            for number in range(count):
+                yield number, held(substitute(total.body, {**dict(zip(outer, at)), tap: k, n: number}))
 
+    sums = accumulate(s, total.op, total.dtype, total.shape[:-1], terms, terms_per_step=taps)
     totals = s.allocate("totals", total.dtype, [count, lane.extent])
     for number, running in enumerate(sums):
         s.store(totals[number, 0], running)

@@ -73,7 +73,7 @@ class Emulator:
         file = first.with_suffix(".cpp")
         file.write_text("\n".join(['#include "language.h"', _ASM.sub(_as_call, source), *entries]))
         checks = ("-fsanitize=alignment,array-bounds", "-fsanitize-trap=all")
-        _build(first, "-O1", "-ffp-contract=fast", "-nostdinc++", "-fno-exceptions", *checks, "-I", HERE, file, "-lm")
+        _build(first, "-O1", "-ffp-contract=off", "-nostdinc++", "-fno-exceptions", *checks, "-I", HERE, file, "-lm")
         for other in others:
             other.unlink(missing_ok=True)
             other.symlink_to(first)

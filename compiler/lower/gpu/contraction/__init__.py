@@ -15,6 +15,8 @@ stores coalesce however the sums were held, and leaves one copy of the epilogue.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from compiler.ir import sizes
@@ -30,10 +32,12 @@ from compiler.lower.gpu.contraction.tiling import Problem, Tiling, choose_tiling
 from compiler.lower.gpu.scheduler import GpuScheduler
 from compiler.lower.intrinsics import Mismatch, get, tensorize
 from compiler.lower.schedule.product import Declined, Product, Values, extents, point, recognise
+from compiler.lower.schedule.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps
 
 __all__ = ["Declined", "contraction"]
 
 _THIN, _SHALLOW = 8, 32  # With fewer rows or columns than the one, and less depth than the other, a block mostly idles.
+_NARROW_RUN = 16 * PRODUCT_RUN  # The operands of tensor cores are rounded more than a run of this length is.
 _UNROLLED = 4  # Compilers unroll a loop as short as this even around the largest tile, and so can load ahead.
 
 
@@ -70,9 +74,8 @@ class _Kernel:
             with s.threads(tiling.threads) as thread:
                 seat = _Seat(s, tiling, thread)
                 sums, next_a, next_b = s.allocate("sums", tile.total, tile.held), a.registers(), b.registers()
-                with s.loops("i", tile.held) as at:
-                    s.store(sums[at], 0)
-                with s.loop("step", steps + 1) as step:
+                self._clear(sums)
+                with self._steps(sums, steps + 1) as step:
                     with s.when(below(step, steps)):
                         a.fetch(next_a, thread, batch, row_block, step)
                         b.fetch(next_b, thread, batch, column_block, step)
@@ -91,6 +94,34 @@ class _Kernel:
                     if tiling.passes > 1:
                         s.barrier()
         return self._account(a.weights is not None or b.weights is not None)
+
+    def _clear(self, registers: Buffer) -> None:
+        with self.s.loops("i", self.tile.held) as at:
+            self.s.store(registers[at], 0)
+
+    @contextmanager
+    def _steps(self, sums: Buffer, count: Size) -> Iterator[Size]:
+        """The loop over the depth. A long one goes in runs, as in `summation`, and leaves its total in `sums`."""
+        s, tile = self.s, self.tile
+        terms = _NARROW_RUN if tile.is_warp else PRODUCT_RUN
+        most = max(terms * self.tiling.slices // self.tiling.depth, 1)
+        if not tile.total.is_float or sizes.largest(count) <= most + 1:  # The first step only fetches.
+            with s.loop("step", count) as step:
+                yield step
+            return
+        runs = Runs.of((count,), most)
+        totals = s.allocate("totals", tile.total, tile.held)
+        carries = s.allocate("carries", tile.total, tile.held) if most_steps(runs.counts) > LONGEST_CHAIN else None
+        for registers in filter(None, (totals, carries)):
+            self._clear(registers)
+        with s.loops("run", runs.counts) as run:
+            with runs.steps(s, run) as (step,):
+                yield step
+            with s.loops("i", tile.held) as at:
+                add_run(s, totals[at], carries[at] if carries else None, sums[at])
+                s.store(sums[at], 0)
+        with s.loops("i", tile.held) as at:
+            s.store(sums[at], totals[at])
 
     def _accumulation(self, sums: Buffer, a: Staged, b: Staged, seat: "_Seat") -> Block:
         """The nest is over the whole tile. A warp's implementation touches only the sums of the lane that runs it."""
