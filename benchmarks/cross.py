@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.zoo import compile_for_inputs, zoo_arguments
-from compiler.bundle.machine import selftest_command
+from compiler.verify.emulation import selftest_command
 
 
 def row(*cells: object) -> None:

@@ -25,10 +25,10 @@ from benchmarks.peers import onnxruntime
 from benchmarks.per_kernel import timed_kernels
 from benchmarks.turns import median_ratio, turn
 from benchmarks.zoo import compile_for_inputs, tolerance_of, zoo_arguments
-from compiler.bundle.compare import Limits, compare
 from compiler.bundle.load import load_model
 from compiler.errors import KilnError
 from compiler.target import probe_host
+from compiler.verify.compare import Limits, compare
 
 PRECISIONS = ["float32", "tf32"]
 SAME_MODEL = Limits(rtol=0, atol=0.1)  # Rounding stays far within this, and other weights do not.

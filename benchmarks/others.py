@@ -21,7 +21,6 @@ from typing import TypeAlias
 import numpy as np
 import onnxruntime
 
-from compiler.bundle.compare import Limits, compare
 from compiler.bundle.load import load_model
 from compiler.bundle.runtime import Model
 from compiler.errors import KilnError, VerificationFailed
@@ -29,6 +28,7 @@ from compiler.ir.dtypes import Array
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from compiler.target import probe_host
+from compiler.verify.compare import Limits, compare
 
 TOKENS = 20
 

@@ -19,8 +19,8 @@ from benchmarks.speed import check
 from benchmarks.turns import median_ratio, turn
 from benchmarks.zoo import arguments, compile_for_inputs
 from compiler.bundle.load import load_model
-from compiler.bundle.verify import DEFAULT_LIMITS
 from compiler.spec import Placement
+from compiler.verify.verdict import DEFAULT_LIMITS
 
 PLANS = {"native": {}, "dnnl": {"backends": ["dnnl"]}, "cost": {"backends": ["dnnl"], "policy": "cost"}}
 MOST_LOSS = 1.05

@@ -20,9 +20,9 @@ from benchmarks import peers
 from benchmarks.machine import cpu_name, measure_roofline
 from benchmarks.turns import median_ratio, turn
 from benchmarks.zoo import arguments, compile_for_inputs, tolerance_of
-from compiler.bundle.compare import Limits, compare
 from compiler.bundle.load import load_model
 from compiler.spec import Placement
+from compiler.verify.compare import Limits, compare
 
 PEERS = ("onnxruntime", "OpenVINO")
 _SAME_MODEL = Limits(rtol=0, atol=0.25)  # OpenVINO's rounding of a quantised model stays within this.

@@ -10,31 +10,40 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiler.backends import devices_of, in_priority_order
 from compiler.backends.installed import register_installed_intrinsics
-from compiler.bundle import gates
 from compiler.bundle.build import build_bundle
-from compiler.bundle.divergence import Search
-from compiler.bundle.facts import facts_of
 from compiler.bundle.levels import Level, levels_of
 from compiler.bundle.link import link, number_kernels
 from compiler.bundle.manifest import memory_bytes
-from compiler.bundle.samples import read_samples
-from compiler.bundle.trial_cost import require_verifiable
-from compiler.bundle.verify import verify_bundle
 from compiler.errors import GateFailed, VerificationFailed
 from compiler.frontend import import_model
 from compiler.ir.graph import Fate, Module, origins_of
 from compiler.ir.steps import Launch, Program, launches
 from compiler.ir.verify import verify
-from compiler.placement import Backend, Decision, LibraryBackend, annotate, decide, report_placement
+from compiler.placement import (
+    Backend,
+    Decision,
+    DeviceBackend,
+    Library,
+    LibraryBackend,
+    annotate,
+    decide,
+    report_placement,
+)
 from compiler.spec import Placement, Spec
 from compiler.target import Target
 from compiler.transform import simplify
+from compiler.verify import gates
+from compiler.verify.cases import Inputs
+from compiler.verify.cost import modest_sizes, require_verifiable
+from compiler.verify.facts import facts_of
+from compiler.verify.samples import read_samples
+from compiler.verify.subject import Compiled
+from compiler.verify.verdict import verify_bundle
 
 Progress = Callable[[str, float], None]
 
@@ -51,9 +60,11 @@ def compile_model(
     backends = sorted([*on_host, *devices], key=lambda backend: backend.device != spec.default_device)
     register_installed_intrinsics()
     module = load(model, spec)
-    sampled = [case.dims for case in read_samples(samples, module.signature)] if samples else []
+    inputs: Inputs = (
+        read_samples(samples, module.signature) if samples else {} if spec.plan_only else modest_sizes(module)
+    )
     if spec.verify and not spec.plan_only:
-        require_verifiable(module, sampled)
+        require_verifiable(module, inputs)
     log.info("Imported %d nodes as %d calls.", len(module.nodes), len(module.main.calls))
 
     progress("place", 0.2)
@@ -64,47 +75,73 @@ def compile_model(
         return
 
     with model.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-
-    def finish(programs: Mapping[Level, Sequence[Program]], *, is_direct: bool, is_final: bool) -> None:
-        placement, *_ = _write_placements(module, decisions, programs, out)
-        linked = link(module, programs, libraries, devices)
-        log.info("Lowered %d regions to %d kernels.", len(placement.regions), len(placement.kernels))
-        gates.check_memory(spec.require, memory_bytes(linked))
-
-        progress("build", 0.85 if is_direct else 0.5)
-        build_bundle(linked, spec, digest, out)
-
-        def rebuild(level: Level, variant: Module, folder: Path) -> None:
-            alone = spec.model_copy(update={"target": level.target.describe()})
-            lowered = lower({Level(level.target): place(variant, backends, spec, level.target)}, alone, is_direct)
-            build_bundle(link(variant, lowered, libraries, devices), alone, digest, folder)
-
-        progress("verify", 0.9 if is_direct else 0.8)
-        searches = {at: Search(module, own, model, partial(rebuild, at)) for at, own in programs.items() if is_final}
-        facts = facts_of(module, [program for own in programs.values() for program in own])
-        report = verify_bundle(out, model, module.signature, spec, samples=samples, facts=facts, searches=searches)
-        log.info("Verification: %s.", report["status"])
-        gates.check_verification(spec.require, report)
-
+        job = _Job(model, hashlib.file_digest(file, "sha256").hexdigest(), spec, backends, libraries, devices, progress)
     progress("lower", 0.25)
     programs = lower(decisions, spec)
-    transformed = {
-        node for step in _launches(programs) if "algorithm" in step.kernel.attrs for node in origins_of(step)
-    }
     try:
-        finish(programs, is_direct=False, is_final=not transformed)
+        job.finish(module, decisions, programs, inputs, out)
     except (GateFailed, VerificationFailed) as error:
-        if not transformed or error.data.get("gate") == "verified":
+        # Winograd's convolution takes more memory, and rounds a little more. A spec that forbids that does without.
+        transformed = [
+            node for step in _launches(programs) if "algorithm" in step.kernel.attrs for node in origins_of(step)
+        ]
+        is_strict = isinstance(error, VerificationFailed) and spec.verify and spec.verify.model_dump(exclude_none=True)
+        if not transformed or not (is_strict or error.data.get("gate") == "max_memory_bytes"):
             raise
-        # Winograd's convolution takes more memory, and rounds more. A model that cannot afford that does without.
-        why = f"Winograd's convolution was tried for it, and given up. {error.detail}"
         log.warning("Compiling again without Winograd's convolution. %s", error.detail)
-        fates = {node: Fate("placed", why) for node in transformed if "Conv" in node.op}
-        module = replace(module, fates={**module.fates, **fates})
+        fate = Fate("placed", f"Winograd's convolution was tried for it, and given up. {error.detail}")
+        module = replace(module, fates={**module.fates, **{node: fate for node in transformed if "Conv" in node.op}})
         for path in out.iterdir():
             (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        finish(lower(decisions, spec, is_direct=True), is_direct=True, is_final=True)
+        replace(job, is_direct=True).finish(module, decisions, lower(decisions, spec, is_direct=True), inputs, out)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What the steps from linking on need. Verification repeats some of them, for libraries of its own."""
+
+    model: Path
+    digest: str
+    spec: Spec
+    backends: Sequence[Backend]
+    libraries: Mapping[str, Library]
+    devices: Sequence[DeviceBackend]
+    progress: Progress
+    is_direct: bool = False
+
+    def finish(
+        self,
+        module: Module,
+        decisions: Mapping[Level, Decision],
+        programs: Mapping[Level, Sequence[Program]],
+        inputs: Inputs,
+        out: Path,
+    ) -> None:
+        placement, *_ = _write_placements(module, decisions, programs, out)
+        linked = link(module, programs, self.libraries, self.devices)
+        log.info("Lowered %d regions to %d kernels.", len(placement.regions), len(placement.kernels))
+        gates.check_memory(self.spec.require, memory_bytes(linked))
+
+        self.progress("build", 0.85 if self.is_direct else 0.5)
+        build_bundle(linked, self.spec, self.digest, out)
+
+        self.progress("verify", 0.9 if self.is_direct else 0.8)
+        facts = facts_of(module, [program for own in programs.values() for program in own])
+        compiled = Compiled(module, programs, self._lower_for, self._build_for)
+        report = verify_bundle(out, self.model, module.signature, self.spec, inputs, facts, compiled)
+        log.info("Verification: %s. %s", report["status"], " ".join(report["summary"]))
+        gates.check_verification(self.spec.require, report)
+
+    def _lower_for(self, module: Module, target: Target) -> Sequence[Program]:
+        decision = place(module, self.backends, self.spec, target)
+        return lower({Level(target): decision}, self._alone(target), self.is_direct)[Level(target)]
+
+    def _build_for(self, module: Module, programs: Sequence[Program], target: Target, out: Path) -> None:
+        linked = link(module, {Level(target): programs}, self.libraries, self.devices)
+        build_bundle(linked, self._alone(target), self.digest, out)
+
+    def _alone(self, target: Target) -> Spec:
+        return self.spec.model_copy(update={"target": target.describe()})
 
 
 def load(model: Path, spec: Spec) -> Module:

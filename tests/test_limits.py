@@ -16,10 +16,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 from compiler import limits
-from compiler.bundle.samples import read_samples
 from compiler.errors import InvalidSamples, LimitExceeded
 from compiler.pipeline import compile_model
 from compiler.transform import builder
+from compiler.verify.samples import read_samples
 from tests.support.expecting import ints
 from tests.support.graphs import Graph, normal, parse, with_functions
 from tests.support.isolated import compile_apart

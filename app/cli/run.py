@@ -24,8 +24,8 @@ from tensorkiln_client import check_bundle
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from compiler.bundle.cases import Case
     from compiler.bundle.runtime import Model
+    from compiler.verify.cases import Case
 
 _TIMING_SECONDS = 1
 _FIGURES: Sequence[Callable[[Sequence[float]], float]] = median, min, max
@@ -86,7 +86,7 @@ def run(
 
 def _load(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
     from compiler.bundle.load import load_model
-    from compiler.bundle.machine import why_not_native
+    from compiler.verify.emulation import why_not_native
 
     refusal, target = f"The bundle {str(folder)!r} does not run here.", resolve_target(manifest.target)
     if obstacle := why_not_native(target):
@@ -102,8 +102,8 @@ def _load(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
 
 
 def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
-    from compiler.bundle.cases import Case
-    from compiler.bundle.samples import read_samples
+    from compiler.verify.cases import Case
+    from compiler.verify.samples import read_samples
 
     signature = _signature(manifest)
     if file is None and signature.inputs:

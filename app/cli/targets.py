@@ -21,7 +21,7 @@ def _vectors(target: Target) -> str:
 
 
 def _runs_here(target: Target) -> str:
-    from compiler.bundle.machine import why_not_native
+    from compiler.verify.emulation import why_not_native
 
     return "no" if why_not_native(target) or target.attrs.libc != host_libc() else "yes"
 

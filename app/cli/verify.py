@@ -40,7 +40,7 @@ def verify(
 
 
 def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
-    from compiler.bundle.machine import CannotRun, selftest_command
+    from compiler.verify.emulation import CannotRun, selftest_command
 
     if absent := [name for name in ("selftest", "selftest.bin") if not (folder / name).is_file()]:
         raise VerificationFailed(f"The bundle {str(folder)!r} has lost its {absent[0]}.")

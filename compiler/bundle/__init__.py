@@ -1,1 +1,1 @@
-"""From generated code to the files that a user gets: link, build, describe and verify."""
+"""From generated code to the files that a user gets: link, build and describe."""

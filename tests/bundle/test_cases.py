@@ -3,12 +3,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from compiler.bundle.cases import seeded_cases
-from compiler.bundle.samples import read_samples
 from compiler.errors import InvalidSamples
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
+from compiler.verify.cases import seeded_cases
+from compiler.verify.samples import read_samples
 from tests.bundle import toy
 
 GOOD = toy.feeds()

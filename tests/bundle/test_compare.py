@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from compiler.bundle.build import build_bundle
-from compiler.bundle.cases import Case
-from compiler.bundle.compare import Limits, compare
 from compiler.bundle.linked import Linked
-from compiler.bundle.selftest import Trial, write_selftest
 from compiler.ir.dtypes import DType
 from compiler.ir.types import Port, Signature, TensorType
+from compiler.verify.cases import Case
+from compiler.verify.compare import Limits, compare
+from compiler.verify.selftest import Trial, write_selftest
 from tests.bundle import toy
 from tests.bundle.programs import run
 

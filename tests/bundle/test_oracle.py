@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from compiler.bundle import oracle
-from compiler.bundle.oracle import NoOracle, Refusal, consult
+from compiler.verify.oracle import NoOracle, Refusal, consult
 
 X = np.array([[1, -2, 3]], np.float32)
 

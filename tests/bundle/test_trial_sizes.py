@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 
-from compiler.bundle.trial_sizes import trial_sizes
 from compiler.ir.expr import same
 from compiler.ir.sizes import Dim
+from compiler.verify.sizes import trial_sizes
 from tests.support.graphs import parse
 from tests.support.running import bundle
 

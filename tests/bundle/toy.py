@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 
 from compiler.bundle.build import build_bundle
-from compiler.bundle.facts import ModelFacts
 from compiler.bundle.linked import Linked, Weight
-from compiler.bundle.verify import verify_bundle
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
 from compiler.spec import parse_spec
 from compiler.target import probe_host
+from compiler.verify.facts import ModelFacts
+from compiler.verify.verdict import verify_bundle
 
 TABLE = np.random.default_rng(0).standard_normal((10, 4), np.float32)
 FACTS = ModelFacts(index_limits={"ids": len(TABLE)})

@@ -2,7 +2,7 @@
 
 import json
 
-from compiler.bundle.machine import selftest_command
+from compiler.verify.emulation import selftest_command
 from tests.bundle.programs import need, run
 
 EMULATORS = {"aarch64": "qemu-aarch64", "riscv64": "qemu-riscv64", "wasm32": "node"}

@@ -7,13 +7,13 @@ import sys
 import pytest
 
 from compiler.bundle import toolchain
-from compiler.bundle.machine import glibc_root
 from compiler.codegen.helpers import helper_header
 from compiler.codegen.kernel import print_kernel
 from compiler.errors import InvalidSpec
 from compiler.lower.intrinsics import available
 from compiler.lower.intrinsics.tiles import DEPTH
 from compiler.target import PRESETS, host, probe_host, resolve_target
+from compiler.verify.emulation import glibc_root
 from tests.bundle import toy
 from tests.bundle.programs import need, on_x86, run
 from tests.cross.bundles import on_cpu

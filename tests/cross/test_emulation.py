@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from compiler.bundle import machine, served
-from compiler.bundle.machine import CannotRun, Command, selftest_command
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
 from compiler.ir.primitives import PRIMITIVES
 from compiler.target import PRESETS
+from compiler.verify.emulation import CannotRun, Command, selftest_command
 from tests.bundle import toy
 from tests.bundle.programs import need, on_x86
 from tests.bundle.test_divergence import failure

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from compiler.bundle.apart import load_apart
 from compiler.bundle.toolchain import RUNTIME
+from compiler.verify.in_child import load_in_child
 from tests.bundle.programs import lacking, need, run
 from tests.devices import lookup
 from tests.support.graphs import normal, parse
@@ -187,7 +187,7 @@ def test_a_device_that_is_too_small_says_what_to_change():
 def test_gpus_are_counted_before_cpus(monkeypatch):
     monkeypatch.setenv("POCL_DEVICES", "basic pthread")
     out = lookup.built(**OPENCL)
-    with load_apart(out) as model:
+    with load_in_child(out) as model:
         first = model.get_devices()["gpu"]
     if not first.startswith("basic"):
         pytest.skip("This machine has a real GPU.")

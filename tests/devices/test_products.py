@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from compiler.backends.cuda import nvrtc
-from compiler.bundle.compare import Limits
 from compiler.bundle.load import load_model
 from compiler.ir.dtypes import DType
 from compiler.lower.gpu.contraction import tiling
 from compiler.lower.intrinsics.registry import REGISTRY
 from compiler.lower.intrinsics.tiles import register_tile, thread_tile
+from compiler.verify.compare import Limits
 from tests.support.graphs import Graph, normal
 from tests.support.on_devices import limited
 from tests.support.ranges import cases_at

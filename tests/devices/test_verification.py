@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from compiler.backends.opencl import OpenCl
-from compiler.bundle.apart import load_apart
 from compiler.bundle.load import load_model
-from compiler.bundle.verify import DEFAULT_LIMITS
 from compiler.errors import BackendFailed, GateFailed
+from compiler.verify.in_child import load_in_child
+from compiler.verify.verdict import DEFAULT_LIMITS
 from tests.bundle.programs import run
 from tests.bundle.test_divergence import failure
 from tests.devices import lookup
@@ -87,7 +87,7 @@ def test_a_driver_that_ends_its_process_is_an_error_with_its_last_words(tmp_path
         "    def get_devices(self): return {}\n"
         "    def run(self, names, feeds): print('out of luck', flush=True); os._exit(7)\n"
     )
-    with load_apart(tmp_path) as model:
+    with load_in_child(tmp_path) as model:
         for _ in range(2):
             with pytest.raises(RuntimeError, match=r"ended with status 7.* out of luck$"):
                 model.run(None, {})

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from compiler.bundle.compare import Limits
 from compiler.bundle.load import load_model
+from compiler.verify.compare import Limits
 from tests.bundle.programs import need, on_x86, run
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import scheduled_as

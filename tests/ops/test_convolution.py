@@ -3,8 +3,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from compiler.bundle.compare import Limits
 from compiler.errors import InvalidModel
+from compiler.verify.compare import Limits
 from tests.support.expecting import Cases, assert_refused
 from tests.support.graphs import Graph, normal
 from tests.support.ranges import assert_right_at

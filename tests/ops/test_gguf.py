@@ -1,7 +1,7 @@
 import numpy as np
 
-from compiler.bundle.compare import Limits
 from compiler.errors import InvalidModel, UnsupportedOps
+from compiler.verify.compare import Limits
 from tests.support.expecting import assert_refused
 from tests.support.graphs import Graph
 from tests.support.quantised import codes

@@ -1,7 +1,7 @@
 import numpy as np
 
-from compiler.bundle.compare import Limits
 from compiler.errors import InvalidModel, UnsupportedOps
+from compiler.verify.compare import Limits
 from tests.support.expecting import Cases, assert_refused
 from tests.support.graphs import Graph, normal
 from tests.support.ranges import assert_right_at

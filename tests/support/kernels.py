@@ -4,11 +4,11 @@ import ctypes
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from compiler.bundle.machine import why_not_native
 from compiler.bundle.toolchain import compile_library
 from compiler.codegen.helpers import helper_header
 from compiler.codegen.kernel import print_kernel
 from compiler.target import Target, host_libc, probe_host, resolve_target
+from compiler.verify.emulation import why_not_native
 
 _VISIBLE = '#include "helpers.h"\n#pragma GCC visibility push(default)\n'
 

@@ -17,12 +17,12 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
-from compiler.bundle.compare import Limits, compare
 from compiler.errors import UnboundDims, UnsupportedOps
 from compiler.frontend.files import subgraphs
 from compiler.frontend.schemas import formal_input, schema_of
 from compiler.ir.dtypes import DTYPE_OF_CODE
 from compiler.ops import OPERATORS
+from compiler.verify.compare import Limits, compare
 from tests.support import running
 
 BATCH = 120

@@ -19,9 +19,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from unittest import mock
 
-from compiler.bundle.apart import load_apart
 from compiler.bundle.toolchain import RUNTIME, compile_baseline, link_library
 from compiler.target import probe_host
+from compiler.verify.in_child import load_in_child
 
 LIBRARY = "libOpenCL.so.1"
 
@@ -66,7 +66,7 @@ def logged(bundle, **options):
     """The bundle, loaded in a process of its own, and that process's `Log`."""
     with TemporaryDirectory() as folder:
         log = Log(Path(folder), **options)
-        with mock.patch.dict(os.environ, log.env), load_apart(bundle) as model:
+        with mock.patch.dict(os.environ, log.env), load_in_child(bundle) as model:
             yield model, log
 
 

@@ -12,15 +12,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from compiler.bundle.compare import Limits, compare
-from compiler.bundle.load import load_for_trial, load_model
-from compiler.bundle.oracle import Refusal, consult
+from compiler.bundle.load import load_model
 from compiler.frontend import import_model
 from compiler.ir.evaluate import evaluate
 from compiler.pipeline import compile_model
 from compiler.placement.halves import keep_float32
 from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
+from compiler.verify.compare import Limits, compare
+from compiler.verify.oracle import Refusal, consult
+from compiler.verify.subject import load_for_trial
 
 HOST = probe_host().describe()
 TIGHT = Limits(rtol=1e-4, atol=1e-5)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compiler.bundle.compare import Limits
+from compiler.verify.compare import Limits
 from tests.support.graphs import normal, parse
 from tests.support.rewriting import assert_becomes, assert_stays, calls_of, fates_of, simplified
 from tests.support.running import assert_right

@@ -4,11 +4,14 @@
 
    selftest.bin is a sequence of little-endian 8-byte fields. Text and data are padded to a multiple of 8 bytes.
 
-       file    = "KILNTEST" format name:text rtol:double atol:double inputs outputs cases case...
-       case    = name:text, a tensor for each input, then for each output: name:text compared [tensor]
+       file    = "KILNTEST" format name:text inputs outputs cases case...
+       case    = name:text, a tensor for each input, then for each output: name:text compared [answer]
+       answer  = rtol:double slack:double tensor
        tensor  = dtype rank dimension... data
        text    = data, which ends with a zero byte
        data    = length byte...
+
+   A value is right if |got - want| <= rtol * |want| + slack. NaN and infinities must coincide.
 
    The compiler verifies a library that it cannot load itself with `--serve FOLDER`. The standard input then has such
    a file up to `outputs`, and after it, for each run, any byte and the inputs. Loading, and each run, is answered with
@@ -31,7 +34,7 @@
 
 #include "kiln_types.h"
 
-#define FORMAT 1
+#define FORMAT 2
 #define MOST_TIMINGS 101
 #define TIMING_SECONDS 0.5
 
@@ -59,7 +62,6 @@ static struct {
 } asked;
 
 static FILE *recording;
-static double rtol, atol_share;
 
 __attribute__((noreturn, format(printf, 1, 2))) static void die(const char *format, ...) {
     va_list arguments;
@@ -122,12 +124,16 @@ static void open_library(const char *name) {
     api.level_name = look_up(library, name, "level_name");
 }
 
+static kiln_status new_context(kiln_model *model, kiln_context **context) {
+    kiln_context_options options = {sizeof options, asked.threads};
+    return api.context_create(model, &options, context);
+}
+
 static kiln_status start(kiln_model **model, kiln_context **context) {
     if (asked.level && !api.load_level) die("--level is for a library of several levels, and this has one.");
     const char *weights = beside("", "weights", ".bin");
     kiln_status status = asked.level ? api.load_level(weights, asked.level, NULL, model) : api.load(weights, NULL, model);
-    kiln_context_options options = {sizeof options, asked.threads};
-    return status == KILN_OK ? api.context_create(*model, &options, context) : status;
+    return status == KILN_OK ? new_context(*model, context) : status;
 }
 
 /* The recording */
@@ -187,42 +193,45 @@ static double from_half(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
-static double real_at(const kiln_tensor *tensor, size_t i) {
-    if (tensor->dtype == KILN_FLOAT16) return from_half(((const uint16_t *)tensor->data)[i]);
-    return tensor->dtype == KILN_FLOAT32 ? ((const float *)tensor->data)[i] : ((const double *)tensor->data)[i];
-}
-
-static size_t count_wrong_reals(const kiln_tensor *got, const kiln_tensor *want) {
-    size_t count = element_count(want), wrong = 0;
-    double largest = 0;
-    for (size_t i = 0; i < count; i++) {
-        double size = fabs(real_at(want, i));
-        if (isfinite(size) && size > largest) largest = size;
+static double value_at(const kiln_tensor *tensor, size_t i) {
+    const void *data = tensor->data;
+    switch (tensor->dtype) {
+    case KILN_FLOAT16: return from_half(((const uint16_t *)data)[i]);
+    case KILN_FLOAT32: return ((const float *)data)[i];
+    case KILN_FLOAT64: return ((const double *)data)[i];
+    case KILN_INT8: return ((const int8_t *)data)[i];
+    case KILN_INT16: return ((const int16_t *)data)[i];
+    case KILN_INT32: return ((const int32_t *)data)[i];
+    case KILN_INT64: return (double)((const int64_t *)data)[i];
+    case KILN_UINT16: return ((const uint16_t *)data)[i];
+    case KILN_UINT32: return ((const uint32_t *)data)[i];
+    case KILN_UINT64: return (double)((const uint64_t *)data)[i];
+    default: return ((const uint8_t *)data)[i];
     }
-    for (size_t i = 0; i < count; i++) {
-        double g = real_at(got, i), w = real_at(want, i);
-        if (isfinite(g) && isfinite(w)) wrong += fabs(g - w) > rtol * fabs(w) + atol_share * largest;
-        else wrong += !(g == w || (isnan(g) && isnan(w)));
-    }
-    return wrong;
 }
 
-static size_t count_wrong_integers(const kiln_tensor *got, const kiln_tensor *want) {
-    size_t each = element_bytes(want->dtype), wrong = 0;
-    for (size_t at = 0; at < want->capacity; at += each)
-        wrong += memcmp((const char *)got->data + at, (const char *)want->data + at, each) != 0;
-    return wrong;
+typedef struct answer {
+    double rtol, slack;
+    kiln_tensor values;
+} answer;
+
+static bool is_right(const kiln_tensor *got, const answer *want, size_t i) {
+    const double g = value_at(got, i), w = value_at(&want->values, i);
+    if (!isfinite(g) || !isfinite(w)) return g == w || (isnan(g) && isnan(w));
+    if (want->rtol > 0 || want->slack >= 1) return fabs(g - w) <= want->rtol * fabs(w) + want->slack;
+    const size_t each = element_bytes(got->dtype); /* These are integers, and two large ones may round to one double. */
+    return memcmp((const char *)got->data + i * each, (const char *)want->values.data + i * each, each) == 0;
 }
 
-static bool matches(const char *name, const kiln_tensor *got, const kiln_tensor *want) {
-    if (got->dtype != want->dtype || got->rank != want->rank ||
-        memcmp(got->shape, want->shape, (size_t)want->rank * sizeof *want->shape) != 0) {
+static bool matches(const char *name, const kiln_tensor *got, const answer *want) {
+    if (got->dtype != want->values.dtype || got->rank != want->values.rank ||
+        memcmp(got->shape, want->values.shape, (size_t)got->rank * sizeof *got->shape) != 0) {
         printf("  output '%s' has the wrong type or shape\n", name);
         return false;
     }
-    bool is_real = want->dtype == KILN_FLOAT16 || want->dtype == KILN_FLOAT32 || want->dtype == KILN_FLOAT64;
-    size_t wrong = is_real ? count_wrong_reals(got, want) : count_wrong_integers(got, want);
-    if (wrong) printf("  output '%s' has %zu wrong values among %zu\n", name, wrong, element_count(want));
+    size_t count = element_count(got), wrong = 0;
+    for (size_t i = 0; i < count; i++) wrong += !is_right(got, want, i);
+    if (wrong) printf("  output '%s' has %zu wrong values among %zu\n", name, wrong, count);
     return !wrong;
 }
 
@@ -351,10 +360,13 @@ static void run_case(kiln_model *model, kiln_context *context, size_t input_coun
     for (size_t i = 0; i < output_count; i++) {
         char *name = read_data(NULL);
         if (read_number()) {
-            kiln_tensor want = read_tensor();
+            answer want;
+            read_bytes(&want.rtol, sizeof want.rtol);
+            read_bytes(&want.slack, sizeof want.slack);
+            want.values = read_tensor();
             total->compared++;
             total->wrong += !matches(name, &given.outputs[i], &want);
-            free(want.data);
+            free(want.values.data);
         } else {
             printf("  output '%s' is not compared\n", name);
         }
@@ -382,7 +394,13 @@ static int run_recording(size_t input_count, size_t output_count) {
         printf("device %zu is %s\n", i, api.device_name(model, i));
     if (is_emulated()) printf("under emulation, so nothing is timed\n");
     tally total = {0};
-    for (uint64_t cases = read_number(); cases > 0; cases--) run_case(model, context, input_count, output_count, &total);
+    for (uint64_t cases = read_number(); cases > 0; cases--) {
+        if (total.cases) { /* The answers have the random numbers of a context's first run. */
+            api.context_free(context);
+            require(new_context(model, &context));
+        }
+        run_case(model, context, input_count, output_count, &total);
+    }
     api.context_free(context);
     api.free(model);
     fclose(recording);
@@ -454,8 +472,6 @@ int main(int argc, char **argv) {
     char *name = read_data(NULL);
     open_library(name);
     free(name);
-    read_bytes(&rtol, sizeof rtol);
-    read_bytes(&atol_share, sizeof atol_share);
     size_t input_count = (size_t)read_number(), output_count = (size_t)read_number();
     if (asked.served) return serve(input_count, output_count);
     if (!asked.only_checks_cpu) return run_recording(input_count, output_count);

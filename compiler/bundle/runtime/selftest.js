@@ -4,7 +4,7 @@
 //
 // It has no suffix and imports only at run time, so that node may take it for either kind of module.
 
-const FORMAT = 1;
+const FORMAT = 2;
 const MOST_TIMINGS = 101;
 const TIMING_MILLISECONDS = 500;
 const BAD_ARGUMENT = 1;
@@ -48,14 +48,18 @@ class Recording {
     return { shape, data: new DTYPES[dtype].Array(this.data().buffer) };
   }
 
-  /** Reads up to the number of cases, and gives the tolerance. */
+  /** Reads up to the number of cases. */
   start() {
     if (new TextDecoder().decode(this.bytes(8)) !== "KILNTEST" || this.number() !== FORMAT) {
       throw new Error("selftest.bin is not the recording that came with this program.");
     }
     this.text();
-    const [rtol, atol] = new Float64Array(this.bytes(32).buffer); // The model knows the two counts that follow.
-    return { rtol, atol };
+    this.bytes(16); // The model knows the two counts that follow.
+  }
+
+  answer(port) {
+    const [rtol, slack] = new Float64Array(this.bytes(16).buffer);
+    return { rtol, slack, ...this.tensor(port) };
   }
 
   feeds(model) {
@@ -71,19 +75,17 @@ function fromHalf(bits) {
   return (bits >> 15 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NaN : Infinity);
 }
 
-function countWrong(dtype, got, want, { rtol, atol }) {
-  if (!dtype.startsWith("float")) return want.reduce((wrong, w, i) => wrong + (got[i] !== w), 0);
-  if (dtype === "float16") [got, want] = [got, want].map((halves) => Float32Array.from(halves, fromHalf));
-  const largest = want.reduce((most, w) => (Number.isFinite(w) ? Math.max(most, Math.abs(w)) : most), 0);
-  const isRight = (g, w) =>
-    Number.isFinite(g) && Number.isFinite(w) ? Math.abs(g - w) <= rtol * Math.abs(w) + atol * largest : Object.is(g, w);
-  return want.reduce((wrong, w, i) => wrong + !isRight(got[i], w), 0);
+function isRight(got, want, { rtol, slack }) {
+  if (typeof want === "bigint") return Math.abs(Number(got - want)) <= slack;
+  if (!Number.isFinite(got) || !Number.isFinite(want)) return Object.is(got, want);
+  return Math.abs(got - want) <= rtol * Math.abs(want) + slack;
 }
 
-function faultOf(dtype, got, want, tolerance) {
-  if (String(got.shape) !== String(want.shape)) return "has the wrong type or shape";
-  const wrong = countWrong(dtype, got.data, want.data, tolerance);
-  return wrong ? `has ${wrong} wrong values among ${want.data.length}` : null;
+function faultOf(dtype, result, answer) {
+  if (String(result.shape) !== String(answer.shape)) return "has the wrong type or shape";
+  const [got, want] = [result, answer].map(({ data }) => (dtype === "float16" ? Float32Array.from(data, fromHalf) : data));
+  const wrong = want.reduce((count, value, i) => count + !isRight(got[i], value, answer), 0);
+  return wrong ? `has ${wrong} wrong values among ${want.length}` : null;
 }
 
 // Running
@@ -99,16 +101,17 @@ function printLatency(model, feeds) {
   console.log(`  latency ${median.toFixed(3)} ms (median of ${timings.length}) in node ${process.version} here`);
 }
 
-function runRecording(model, recording, isTimed) {
-  const tolerance = recording.start();
+async function runRecording(load, recording, isTimed) {
+  recording.start();
   let [compared, wrong] = [0, 0];
   for (let cases = recording.number(); cases > 0; cases--) {
+    const model = await load(); // The answers have the random numbers of a model's first run.
     console.log(recording.text());
     const feeds = recording.feeds(model);
     const results = model.run(feeds);
     for (const port of model.outputs) {
       const [name, isCompared] = [recording.text(), recording.number()];
-      const fault = isCompared && faultOf(port.dtype, results[port.name], recording.tensor(port), tolerance);
+      const fault = isCompared && faultOf(port.dtype, results[port.name], recording.answer(port));
       if (fault || !isCompared) console.log(`  output '${name}' ${fault || "is not compared"}`);
       compared += Boolean(isCompared);
       wrong += Boolean(fault);
@@ -161,7 +164,7 @@ async function main(script, ...words) {
   const loader = await import(new URL("model.mjs", folder));
   DTYPES = loader.DTYPES;
   if (asked.serve) return loader.load().then((model) => serve(model, new Recording(0)), refuse);
-  runRecording(await loader.load(), new Recording(fs.openSync(new URL("selftest.bin", folder))), asked.time);
+  await runRecording(() => loader.load(), new Recording(fs.openSync(new URL("selftest.bin", folder))), asked.time);
 }
 
 main(...process.argv.slice(1)).catch((error) => {

@@ -11,11 +11,12 @@ import numpy as np
 import numpy.lib.format as npy
 
 from compiler import limits
-from compiler.bundle.cases import Case, shape_at
 from compiler.errors import InvalidSamples, did_you_mean
 from compiler.ir.dtypes import Array
 from compiler.ir.sizes import Dim, Var
 from compiler.ir.types import Port, Signature
+from compiler.verify.cases import Case
+from compiler.verify.sizes import shape_at
 
 _HEADER_BYTES = 4096
 _DIRECTORY_BYTES = 320 * limits.SAMPLE_ARRAYS.most

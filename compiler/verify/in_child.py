@@ -18,7 +18,7 @@ from typing import IO, Any
 _LAST_WORDS = 1000
 
 
-class ModelApart:
+class ModelInChild:
     """Has the methods of `Model` that verification calls, and raises what they raise."""
 
     def __init__(self, process: subprocess.Popen[bytes], printed: IO[bytes]) -> None:
@@ -47,9 +47,9 @@ class ModelApart:
 
 
 @contextmanager
-def load_apart(bundle: Path) -> Iterator[ModelApart]:
+def load_in_child(bundle: Path) -> Iterator[ModelInChild]:
     with child([sys.executable, "-P", __file__, str(bundle / "model.py")]) as (process, printed):
-        yield ModelApart(process, printed)
+        yield ModelInChild(process, printed)
 
 
 def last_words(process: subprocess.Popen[bytes], printed: IO[bytes], hint: str = "") -> str:

@@ -14,11 +14,12 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from compiler.bundle.forked import Crashed, forked
 from compiler.ir.dtypes import Array
+from compiler.verify.forked import Crashed, forked
+from compiler.verify.spool import Spool
 
 Tensors = Mapping[str, Array]
-_Session = Callable[[list[str], dict[str, Array]], Any]
+Session = Callable[[list[str], dict[str, Array]], Any]
 
 _OLD_IR_VERSION = 10  # Later versions only add element types and annotations, which show for themselves.
 _DEFAULT_DOMAIN = ("", "ai.onnx")
@@ -33,9 +34,16 @@ class NoOracle(Exception):
     """Nothing here can load the model. The message gives each oracle's reason."""
 
 
+class Refused(Exception):
+    """A node does not take its operands, or cannot be run alone."""
+
+
 @dataclass(frozen=True)
 class Refusal:
     reason: str
+
+
+Answers = list[Tensors | Refusal] | Spool[Tensors | Refusal]
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Testimony:
 
     oracle: str
     version: str
-    answers: Sequence[Tensors | Refusal]
+    answers: Answers
     note: str | None = None
 
     @property
@@ -53,17 +61,25 @@ class Testimony:
         return self.oracle == "onnxruntime"
 
 
-def consult(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Testimony:
-    """The tensors `names` of the main graph, outputs or not, for each of `feeds`. The oracle is closed on return."""
-    names = list(dict.fromkeys(names))
-    oracles = {
-        "onnxruntime": (onnxruntime.__version__, _open_onnxruntime),
-        "onnx.reference": (onnx.__version__, _open_reference),
-    }
+def consult(
+    model: Path,
+    feeds: Sequence[Tensors],
+    names: Sequence[str],
+    into: Answers | None = None,
+    by_nodes: Callable[[], Session] | None = None,
+) -> Testimony:
+    """The tensors `names` of the main graph, outputs or not, for each of `feeds`. The oracle is closed on return.
+
+    `by_nodes` opens a session that drives onnxruntime a node at a time, to be asked in place of the usual one."""
+    names, answers = list(dict.fromkeys(names)), [] if into is None else into
+    problem = model.absolute(), feeds, names
+    oracles = {"onnxruntime": (onnxruntime.__version__, by_nodes or partial(_open_onnxruntime, *problem))}
+    if not by_nodes:
+        oracles["onnx.reference"] = onnx.__version__, partial(_open_reference, *problem)
     reasons: list[str] = []
-    for oracle, (version, open_session) in oracles.items():
+    for oracle, (version, start) in oracles.items():
         try:
-            answers = _answers(partial(open_session, model.absolute(), feeds, names), feeds, names)
+            _gather(start, feeds, names, answers)
         except NoOracle as error:
             reasons.append(f"{oracle} cannot load the model: {error}")
             continue
@@ -71,9 +87,8 @@ def consult(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Test
     raise NoOracle(" ".join(reasons))
 
 
-def _answers(start: Callable[[], _Session], feeds: Sequence[Tensors], names: list[str]) -> list[Tensors | Refusal]:
+def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: list[str], answers: Answers) -> None:
     """After a crash, a new fork takes the feeds that are left."""
-    answers: list[Tensors | Refusal] = []
 
     def testify() -> Iterator[Tensors | Refusal | None]:
         try:
@@ -81,7 +96,7 @@ def _answers(start: Callable[[], _Session], feeds: Sequence[Tensors], names: lis
         except MemoryError:
             raise
         except Exception as error:  # Neither oracle has a base class for its errors.
-            raise NoOracle(_summary(error)) from None
+            raise NoOracle(summary(error)) from None
         yield None
         yield from (_ask(session, tensors, names) for tensors in feeds[len(answers) :])
 
@@ -90,29 +105,72 @@ def _answers(start: Callable[[], _Session], feeds: Sequence[Tensors], names: lis
         try:
             for answer in forked(testify):
                 is_open = True
-                answers += [] if answer is None else [answer]
+                if answer is not None:
+                    answers.append(answer)
         except Crashed as crash:
             if not is_open:
                 raise NoOracle(str(crash)) from None
             answers.append(Refusal(str(crash)))
-    return answers
 
 
-def _ask(session: _Session, feeds: Tensors, names: list[str]) -> Tensors | Refusal:
+def _ask(session: Session, feeds: Tensors, names: list[str]) -> Tensors | Refusal:
     try:
         with np.errstate(all="ignore"):
             return {name: np.asarray(value) for name, value in zip(names, session(names, dict(feeds)), strict=True)}
     except MemoryError:
         raise
     except Exception as error:
-        return Refusal(_summary(error))
+        return Refusal(summary(error))
 
 
-def _summary(error: Exception) -> str:
+def summary(error: Exception) -> str:
     return (" ".join(str(error).split()) or type(error).__name__)[:600].rstrip(".") + "."
 
 
-def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> _Session:
+def open_node(proto: onnx.ModelProto, folder: Path, *, is_heavy: bool) -> Session:
+    """For a model of one node. Only a heavy one gets threads of its own, since a model has hundreds of these."""
+    options = _options(folder)
+    options.intra_op_num_threads = 0 if is_heavy else 1
+
+    def start(relabel: bool) -> Session:
+        if relabel:
+            _relabel(proto)
+        return _session(proto.SerializeToString(), options)
+
+    try:
+        return _relabelled_if_need_be(start)
+    except MemoryError:
+        raise
+    except Exception:
+        return _reference(proto)
+
+
+def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
+    def start(relabel: bool) -> Session:
+        proto = onnx.load(model, format="protobuf", load_external_data=False)
+        edits = [_adapt(proto.graph, feeds, names), relabel and _relabel(proto)]
+        source = proto.SerializeToString() if any(edits) else str(model)
+        del proto
+        return _session(source, _options(model.parent))
+
+    return _relabelled_if_need_be(start)
+
+
+def _relabelled_if_need_be(start: Callable[[bool], Session]) -> Session:
+    try:
+        return start(False)
+    except MemoryError:
+        raise
+    except Exception:
+        return start(True)
+
+
+def _session(source: bytes | str, options: onnxruntime.SessionOptions) -> Session:
+    run: Session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False).run
+    return run
+
+
+def _options(folder: Path) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -121,33 +179,22 @@ def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str
     options.enable_mem_reuse = False  # Reuse trusts the names of dimensions, which the spec may have overridden.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.parent))
-
-    def start(relabel: bool) -> _Session:
-        proto = onnx.load(model, format="protobuf", load_external_data=False)
-        edits = [_adapt(proto.graph, feeds, names), relabel and _relabel(proto)]
-        source = proto.SerializeToString() if any(edits) else str(model)
-        del proto
-        session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
-        run: _Session = session.run
-        return run
-
-    try:
-        return start(relabel=False)
-    except MemoryError:
-        raise
-    except Exception:
-        return start(relabel=True)
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    return options
 
 
-def _open_reference(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> _Session:
+def _open_reference(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
+    proto = onnx.load(model, format="protobuf")
+    _adapt(proto.graph, feeds, names)
+    return _reference(proto)
+
+
+def _reference(proto: onnx.ModelProto) -> Session:
     from onnx.reference import ReferenceEvaluator  # It imports hundreds of modules, and is seldom needed.
 
-    proto = onnx.load(model, format="protobuf")
     opset = next((entry.version for entry in proto.opset_import if entry.domain in _DEFAULT_DOMAIN), 0)
     if fault := next(filter(None, (_reference_fault(node, opset) for node in _nodes(proto))), None):
         raise ValueError(fault)
-    _adapt(proto.graph, feeds, names)
     return ReferenceEvaluator(proto).run
 
 

@@ -41,6 +41,11 @@ def forked(produce: Callable[[], Iterator[T]]) -> Iterator[T]:
     raise Crashed(f"It crashed with {signal.Signals(-status).name if status < 0 else f'status {status}'}.")
 
 
+def in_fork(work: Callable[[], T]) -> T:
+    (result,) = forked(lambda: iter([work()]))
+    return result
+
+
 def _serve(produce: Callable[[], Iterator[Any]], pipe: IO[bytes]) -> None:
     def send(reply: object) -> None:
         pickle.dump(reply, pipe, pickle.HIGHEST_PROTOCOL)

@@ -9,13 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from compiler.bundle.apart import child, last_words
-from compiler.bundle.compare import Limits
-from compiler.bundle.machine import CannotRun, Command, glibc_root, unemulated
-from compiler.bundle.selftest import recorded_head, recorded_tensor
 from compiler.bundle.toolchain import selftest_program
 from compiler.ir.dtypes import DTYPE_OF_CODE, Array
 from compiler.target import Target
+from compiler.verify.emulation import CannotRun, Command, glibc_root, unemulated
+from compiler.verify.in_child import child, last_words
+from compiler.verify.selftest import recorded_head, recorded_tensor
 
 _CALLERS_FAULTS, _BAD_CPU, _NO_RESOURCES = (1, 2, 3), 5, 6  # As in kiln_types.h.
 
@@ -30,7 +29,7 @@ class ModelServed:
 
     def start(self, emulator: str | None) -> None:
         try:
-            status, message = self._ask([recorded_head(self._name, Limits(0, 0), self._inputs, self._outputs)])
+            status, message = self._ask([recorded_head(self._name, self._inputs, self._outputs)])
         except RuntimeError as error:
             raise CannotRun(f"The library does not start{f' under {emulator}' * bool(emulator)}. {error}") from None
         if status == _BAD_CPU and emulator:

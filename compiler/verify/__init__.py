@@ -1,0 +1,1 @@
+"""Proves a bundle against the original model. `verdict` has the steps in order."""

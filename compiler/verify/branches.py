@@ -1,0 +1,114 @@
+"""Finds inputs that take each branch of the model.
+
+A condition usually compares a small input or a size with a constant. So the search tries the numbers that the condition
+is computed from, and their neighbours, one change at a time. As a fuzzer does, it keeps a case that reaches a new
+branch and goes on from there, which finds the branches inside that one. The oracle says what a case reaches, so a
+library that picks the wrong branch cannot hide that branch.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from compiler.ir.dtypes import Array
+from compiler.ir.sizes import Dim
+from compiler.verify.cases import Case, Seeder, is_small
+from compiler.verify.facts import Arm, Switch
+from compiler.verify.nodewise import Nodewise, Run
+from compiler.verify.oracle import Refused
+from compiler.verify.sizes import is_valid
+
+_MOST_TRIES = 96
+_MOST_SPREAD = 12  # Cases that only repeat a change at the other sizes.
+_SHIFTS = (3.0, -3.0)
+
+
+@dataclass(frozen=True)
+class _Change:
+    """An input is filled with a number or shifted by one, or a dimension gets a size."""
+
+    subject: str | Dim
+    number: float
+    is_shift: bool = False
+
+    def __str__(self) -> str:
+        name = self.subject.name if isinstance(self.subject, Dim) else self.subject
+        return f"{name} {self.number:+g}" if self.is_shift else f"{name} = {self.number:g}"
+
+
+def arms_of(switches: Sequence[Switch]) -> list[Arm]:
+    return [((each.node.path, each.node.index), arm) for each in switches for arm in ("then_branch", "else_branch")]
+
+
+def reached(oracle: Nodewise, case: Case, outputs: Sequence[str]) -> set[Arm] | None:
+    """The branches that a case takes, or None if the oracle refuses it."""
+    run = Run(is_precise=False)
+    try:
+        oracle.outputs(case.feeds, outputs, run)
+    except Refused:
+        return None
+    return run.arms
+
+
+def explore(oracle: Nodewise, seeder: Seeder, cases: Sequence[Case], outputs: Sequence[str]) -> list[Case]:
+    """Further cases, for the branches that these leave out."""
+    switches = seeder.facts.switches
+    missing = set(arms_of([each for each in switches if each.node.op == "If"]))
+    for base in cases:
+        missing -= reached(oracle, base, outputs) or set()
+    changes = list(dict.fromkeys(change for each in switches for change in _changes(each, seeder)))
+    parents: list[tuple[Case, tuple[_Change, ...]]] = [(case, ()) for case in cases]
+    found: dict[str, Case] = {}
+
+    def attempts() -> Iterator[tuple[Case, tuple[_Change, ...]]]:
+        while parents and missing:
+            base, made = parents.pop(0)
+            fresh = (change for change in changes if all(change.subject != each.subject for each in made))
+            yield from ((base, (*made, change)) for change in fresh if missing)
+
+    for base, made in islice(attempts(), _MOST_TRIES):
+        case = _applied(base, made, seeder)
+        if case and missing & (arms := reached(oracle, case, outputs) or set()):
+            missing -= arms
+            parents.insert(0, (base, made))
+            found[case.name] = case
+            for other in filter(None, (_applied(each, made, seeder) for each in cases if each is not base)):
+                is_new = other.dims != case.dims and len(found) < _MOST_SPREAD
+                if is_new and (more := reached(oracle, other, outputs)) is not None:
+                    missing -= more
+                    found[other.name] = other
+    return list(found.values())
+
+
+def _changes(switch: Switch, seeder: Seeder) -> Iterator[_Change]:
+    numbers = list(dict.fromkeys([*(number + step for step in (0, 1, -1) for number in switch.numbers), 0, 1]))
+    for port in (port for port in seeder.signature.inputs if port.name in switch.inputs):
+        dtype = port.type.dtype
+        if dtype.is_float and not is_small(port):
+            yield from (_Change(port.name, shift, is_shift=True) for shift in _SHIFTS)
+        valid = [n for n in numbers if dtype.is_float or (n == int(n) and dtype.lowest <= n <= dtype.highest)]
+        yield from (_Change(port.name, number) for number in (valid if is_small(port) else [0, *valid[:2]]))
+    for dim in switch.dims:
+        yield from (_Change(dim, n) for n in numbers if n == int(n) and dim.low <= n <= dim.high)
+
+
+def _applied(base: Case, changes: Sequence[_Change], seeder: Seeder) -> Case | None:
+    name = ", ".join([base.name, *map(str, changes)])
+    if resized := {each.subject: int(each.number) for each in changes if isinstance(each.subject, Dim)}:
+        sizes = {dim: resized.get(dim, base.dims[dim.name]) for dim in seeder.signature.dims}
+        if not is_valid(seeder.signature, dict(sizes.items())):
+            return None
+        base = seeder.case(name, dict(sizes.items()), 0)
+    return base.changed(name, _filled(base.feeds, changes))
+
+
+def _filled(feeds: Mapping[str, Array], changes: Sequence[_Change]) -> dict[str, Array]:
+    with np.errstate(over="ignore"):
+        return {
+            name: np.asarray(old + each.number) if each.is_shift else np.full_like(old, each.number)
+            for each in changes
+            for name, old in feeds.items()
+            if name == each.subject
+        }

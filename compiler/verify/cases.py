@@ -1,0 +1,167 @@
+"""The inputs that a bundle is verified on, unless the user gives samples. They are seeded, and always the same."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compiler import limits
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.types import Port, Signature
+from compiler.verify.facts import FEW, ModelFacts
+from compiler.verify.sizes import TYPICAL, Sizes, halved, is_valid, mended, shape_at
+
+_VARIED_SEED = 4
+
+# Standard normal values sum to about 0 and never overflow. These are like raw pixels, and like a loud signal.
+_STRESSES = {"offset values": (180, 5), "large values": (0, 100)}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One value for each input, and the sizes that they give the named dimensions.
+
+    A case that `is_stress` has values far from those that most models are made for."""
+
+    name: str
+    dims: Mapping[str, int]
+    feeds: Mapping[str, Array]
+    is_stress: bool = False
+
+    def changed(self, name: str, feeds: Mapping[str, Array]) -> "Case":
+        return replace(self, name=name, feeds={**self.feeds, **feeds})
+
+    @property
+    def bytes(self) -> int:
+        return sum(array.nbytes for array in self.feeds.values())
+
+
+Inputs = Sequence[Case] | Mapping[str, Sizes]
+"""The user's samples, or else the sizes to seed cases at, by name."""
+
+
+def sizes_of(case: Case, signature: Signature) -> Sizes:
+    return {dim: case.dims[dim.name] for dim in signature.dims}
+
+
+def input_bytes(signature: Signature, sizes: Sizes) -> int:
+    return sum(math.prod(shape_at(port, sizes)) * port.type.dtype.bytes for port in signature.inputs)
+
+
+@dataclass(frozen=True)
+class Seeder:
+    """`fits` says whether the sizes that a case's data leads to stay within the spec's `bounds`."""
+
+    signature: Signature
+    facts: ModelFacts
+    fits: Callable[[Case], bool] = lambda case: True
+
+    def at_sizes(self, named: Mapping[str, Sizes]) -> list[Case]:
+        """A case for each of the sizes. One that does not fit is halved until it does, or is at its least.
+
+        A model whose inputs pass the limit gets here only under `verify: false`. It gets the cases that have room."""
+        cases: list[Case] = []
+        for seed, (name, sizes) in enumerate(named.items()):
+            if sum(each.bytes for each in cases) + input_bytes(self.signature, sizes) <= limits.TRIAL_INPUT_BYTES.most:
+                while not self.fits(case := self.case(name, sizes, seed)) and (smaller := self._smaller(sizes)):
+                    sizes = smaller
+                cases += [case] * all(case.dims != each.dims for each in cases)
+        return cases
+
+    def case(self, name: str, sizes: Sizes, seed: int) -> Case:
+        random = np.random.default_rng(seed)
+        feeds = {port.name: self._seeded(port, shape_at(port, sizes), random) for port in self.signature.inputs}
+        return Case(name, {dim.name: size for dim, size in sizes.items()}, feeds)
+
+    def variations(self, typical: Case, odd: Case | None) -> list[Case]:
+        """Further cases with other values. The oracle may refuse any of them, and the others stand without it."""
+        found = [*self._of_integers(typical, ""), *self._of_flags(typical), *self._stresses(typical)]
+        found += self._of_integers(odd, " at odd sizes") if odd else []
+        return [case for case in found if self.fits(case)]
+
+    def _smaller(self, sizes: Sizes) -> Sizes | None:
+        dims = self.signature.dims
+        smaller = halved(sizes, dims)
+        near = smaller and mended(smaller, dims, self.facts.conditions)
+        chosen = near if near and sum(near.values()) < sum(sizes.values()) else smaller
+        return chosen if chosen and is_valid(self.signature, chosen) else None
+
+    def _seeded(self, port: Port, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        """Integers of unknown use are ones, which are valid as a mask, a count and a divisor."""
+        dtype, index_limit = port.type.dtype, self.facts.index_limits.get(port.name)
+        if _is_mask(port) and index_limit is None:
+            values = _padding_mask(shape, random)
+        elif self._is_setting(port):
+            values = random.uniform(0.75, 1.25, shape)
+        elif dtype.is_float:
+            values = random.standard_normal(shape, np.float64 if dtype is DType.FLOAT64 else np.float32)
+        elif dtype is DType.BOOL:
+            values = np.asarray(random.random(shape) < 0.75)
+            values.flat[:1] = True
+        elif index_limit is not None:
+            values = random.integers(min(max(index_limit, 1), int(dtype.highest) + 1), size=shape)
+        else:
+            values = np.ones(shape)
+        return np.asarray(values, dtype.numpy)
+
+    def _is_setting(self, port: Port) -> bool:
+        """Whether it is a few floats beside a large input, as a speed or a temperature is. Those are near 1."""
+        return port.type.dtype.is_float and is_small(port) and not all(map(is_small, self.signature.inputs))
+
+    def _of_integers(self, case: Case, suffix: str) -> Iterator[Case]:
+        """Ones would hide a mix-up of elements, and a length of 1 would mask nearly all of a sequence."""
+        random, limited = np.random.default_rng(_VARIED_SEED), self.facts.index_limits
+        ports = [x for x in self.signature.inputs if x.type.dtype.is_integer and x.name not in limited]
+        many = [x for x in ports if case.feeds[x.name].size > FEW and not _is_mask(x)]
+        lengths = [x.name for x in ports if "len" in x.name.lower() and case.feeds[x.name].ndim <= 1]
+        if varied := {x.name: _varied(case.feeds[x.name], random) for x in many if x.name not in lengths}:
+            yield case.changed(f"varied integers{suffix}", varied)
+        sequences = [array for array in case.feeds.values() if array.ndim >= 2]
+        if lengths and sequences:
+            full = np.array(sequences[0].shape[1])
+            feeds = {name: np.full_like(case.feeds[name], full) for name in lengths}
+            yield case.changed(f"full lengths{suffix}", feeds)
+
+    def _of_flags(self, case: Case) -> Iterator[Case]:
+        flags = [x.name for x in self.signature.inputs if x.type.dtype is DType.BOOL and is_small(x)]
+        if flags:
+            yield case.changed("flags inverted", {name: np.asarray(~case.feeds[name]) for name in flags})
+
+    def _stresses(self, case: Case) -> Iterator[Case]:
+        ports = [x for x in self.signature.inputs if x.type.dtype.is_float and not (_is_mask(x) or self._is_setting(x))]
+        for name, (centre, spread) in _STRESSES.items() if any(case.feeds[x.name].size for x in ports) else ():
+            feeds = {x.name: np.asarray(centre + spread * case.feeds[x.name]) for x in ports}
+            yield replace(case.changed(name, feeds), is_stress=True)
+
+
+def is_small(port: Port) -> bool:
+    return math.prod(port.type.max_shape) <= FEW
+
+
+def typical_of(cases: list[Case]) -> list[Case]:
+    """The cases at the typical sizes, or at the nearest that the model takes. The likeliest to be taken is last."""
+    return [case for case in cases if case.name in TYPICAL] or cases[:1]
+
+
+def _is_mask(port: Port) -> bool:
+    return "mask" in port.name.lower()
+
+
+def _varied(ones: Array, random: np.random.Generator) -> Array:
+    """Bytes are pixels or quantised values, and get their whole range. None gets a zero, which might divide."""
+    kind = np.iinfo(ones.dtype)
+    low, high = (kind.min, kind.max) if ones.itemsize == 1 else (1, 9)
+    values = random.integers(low, high, ones.shape, ones.dtype, endpoint=True)
+    return np.where(values == 0, ones, values)
+
+
+def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    """Ones, and then up to half a row of zeros, as after sequences of different lengths. The first of several rows is
+    whole."""
+    if not shape:
+        return np.ones(shape)
+    length = shape[-1]
+    padding = random.integers(min(1, length // 2), length // 2 + 1, size=(*shape[:-1], 1))
+    padding.flat[: padding.size > 1] = 0
+    return np.arange(length) < length - padding

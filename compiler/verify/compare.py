@@ -1,0 +1,122 @@
+"""The rule by which a tensor matches: `abs(got - want) <= rtol * abs(want) + slack`.
+
+The self-tests in C and JavaScript apply the same rule. They are given `rtol` and `slack`, which are worked out here.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.ir.dtypes import Array
+
+_CHUNK = 1 << 18  # Elements are widened to float64 this many at a time.
+_LOWEST_EXPONENT, _EXPONENTS = -1074, 2100
+_WIDEST_SPREAD = 8  # The scale is at most this many powers of two above the median.
+_NARROWEST_GAP = 5  # In powers of two.
+_UNLIKELY = 20  # Chance leaves a gap of `g` powers of two above the `n` smallest values about once in `2 ** (g * n)`.
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`rtol` is a share of each value, and `atol` a share of the tensor's `scale_of`."""
+
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A right answer. `slack` is one number, or one for each element. Where it is infinite, any value is right."""
+
+    values: Array
+    rtol: float
+    slack: float | Array
+
+    @classmethod
+    def within(cls, values: Array, limits: Limits, spread: float | Array = 0.0) -> "Expected":
+        """A float is never held closer than two units in its last place. An integer gets only the `spread`."""
+        if values.dtype.kind != "f":
+            return cls(values, 0.0, spread)
+        kind = np.finfo(values.dtype)
+        slack = max(limits.atol * scale_of(values), float(kind.smallest_subnormal))
+        return cls(values, max(limits.rtol, 2 * float(kind.eps)), slack + spread)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`error` is the largest difference between finite values, and `peak` the largest finite `abs(want)`.
+    `finite` counts the values that were compared, leaving aside NaN and infinities."""
+
+    error: float = 0.0
+    peak: float = 0.0
+    finite: int = 0
+    fault: str | None = None
+
+
+def compare(got: Array, want: Array, limits: Limits) -> Comparison:
+    return match(got, Expected.within(want, limits))
+
+
+def match(got: Array, expected: Expected) -> Comparison:
+    """NaN and infinities must coincide."""
+    want = expected.values
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return Comparison(fault=f"is {got.dtype}{list(got.shape)}, and should be {want.dtype}{list(want.shape)}")
+    flat_got, flat_want, flat_slack = got.ravel(), want.ravel(), np.ravel(expected.slack)
+    error, peak, finite, count, first = 0.0, 0.0, 0, 0, 0
+    for chunk in _chunks(want.size):
+        slack = flat_slack[chunk] if flat_slack.size > 1 else flat_slack
+        wide = flat_want[chunk].astype(np.float64)
+        apart = distance(flat_got[chunk], flat_want[chunk])
+        with np.errstate(invalid="ignore"):
+            wrong = apart > np.where(np.isfinite(wide), expected.rtol * np.abs(wide), 0) + slack
+        if not count:
+            first = chunk.start + int(wrong.argmax())
+        error, peak = max(error, largest_finite(apart)), max(peak, largest_finite(wide))
+        finite, count = finite + int(np.isfinite(wide).sum()), count + int(wrong.sum())
+    if not count:
+        return Comparison(error, peak, finite)
+    where = [int(index) for index in np.unravel_index(first, want.shape)]
+    example = f"at {where} it is {flat_got[first]!s}, and should be {flat_want[first]!s}"
+    return Comparison(error, peak, finite, f"has {count} wrong values among {want.size}: {example}")
+
+
+def distance(a: Array, b: Array) -> Array:
+    """Elementwise, in float64. It is 0 between two NaN or equal infinities, and infinite from those to any other."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        apart = np.abs(a.astype(np.float64) - b)
+    if a.dtype.kind != "f":
+        return np.asarray(np.maximum(apart, a != b))  # Two large integers may round to one float.
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(apart), np.inf, apart))
+
+
+def largest_finite(values: Array) -> float:
+    magnitudes = np.abs(values if values.dtype.kind == "f" else values.astype(np.float64))
+    return float(np.max(magnitudes, initial=0.0, where=np.isfinite(magnitudes)))
+
+
+def scale_of(values: Array) -> float:
+    """The largest magnitude among a tensor's ordinary values.
+
+    A mask or a marker for "no data" must not count, however many elements it fills, or it would excuse any error in
+    the others. Such values are told by a gap below them that chance would not leave, or by lying far above the median.
+    """
+    flat = values.ravel()
+    counts = np.zeros(_EXPONENTS, np.int64)
+    for chunk in _chunks(flat.size):
+        ordinary = flat[chunk][np.isfinite(flat[chunk]) & (flat[chunk] != 0)]
+        counts += np.bincount(np.frexp(ordinary)[1] - _LOWEST_EXPONENT, minlength=_EXPONENTS)
+    (exponents,) = np.nonzero(counts)
+    if not exponents.size:
+        return 0.0
+    below, gaps = np.cumsum(counts[exponents]), np.diff(exponents) - 1
+    (ends,) = np.nonzero((gaps >= _NARROWEST_GAP) & (gaps * below[:-1] >= _UNLIKELY))
+    last = ends[0] if ends.size else -1
+    median = exponents[np.searchsorted(below, below[last] / 2)]
+    top = int(min(exponents[last], median + _WIDEST_SPREAD)) + _LOWEST_EXPONENT
+    return min(2.0 ** min(top, 1023), max(largest_finite(flat[chunk]) for chunk in _chunks(flat.size)))
+
+
+def _chunks(size: int) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))

@@ -1,0 +1,80 @@
+"""What a case costs to verify. It keeps seeded cases modest, and refuses a model that is too large at any size."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+
+from compiler import limits
+from compiler.ir.expr import Buffer
+from compiler.ir.graph import Function, Module
+from compiler.ir.loops import least_steps
+from compiler.ir.sizes import Size, Var, least_at
+from compiler.ir.steps import Definition, stages
+from compiler.verify.cases import Inputs, input_bytes, sizes_of
+from compiler.verify.facts import size_conditions
+from compiler.verify.sizes import Sizes, trial_sizes
+
+_MODEST_BYTES = 1 << 27
+_MODEST_STEPS = 1 << 35
+_STEPS_PER_WEIGHT = 128  # A large model may take this many rows, which is enough for several tiles and tasks.
+
+
+def modest_sizes(module: Module) -> dict[str, Sizes]:
+    """The sizes of the seeded cases, by name."""
+    main, signature = module.main, module.signature
+    steps = max(_MODEST_STEPS, _STEPS_PER_WEIGHT * sum(math.prod(x.type.max_shape) for x in main.constants))
+
+    @cache
+    def load(items: tuple[tuple[Var, int], ...]) -> float:
+        """A size that depends on data is taken to fill as much of its range as the inputs do of theirs."""
+        share = math.prod(max(size, 1) / max(dim.bounds[1], 1) for dim, size in items)
+        learnt: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.learnt}
+        trial = _Trial(main, {**learnt, **dict(items)})
+        return max((trial.port_bytes + trial.inner_bytes) / _MODEST_BYTES, trial.steps / steps)
+
+    return trial_sizes(signature, size_conditions(module), lambda at: load(tuple(at.items())))
+
+
+def require_verifiable(module: Module, inputs: Inputs) -> None:
+    """Verification keeps every case's inputs and outputs, and holds the intermediates of one case at a time."""
+    main, signature = module.main, module.signature
+    trials = list(inputs.values()) if isinstance(inputs, Mapping) else [sizes_of(case, signature) for case in inputs]
+    limits.TRIAL_INPUT_BYTES.require(sum(input_bytes(signature, at) for at in trials), "The inputs to verify on take")
+
+    counts = Counter(tuple(at.items()) for at in trials)
+    costs = [cost for at, count in counts.items() for cost in [_Trial(main, dict(at))] * count]
+    held = sum(each.port_bytes for each in costs) + max((each.inner_bytes for each in costs), default=0)
+    weights = sum(buffer.type.max_bytes for buffer in main.constants)
+    limits.TRIAL_BYTES.given(weights).require(held, "The tensors that verification holds at once take")
+    limits.TRIAL_STEPS.given(weights).require(sum(each.steps for each in costs), "Verification would take")
+
+
+class _Trial:
+    """One run, a node at a time as the oracle goes. A size that `at` leaves open counts at its least."""
+
+    def __init__(self, main: Function, at: Mapping[Var, int]) -> None:
+        @cache
+        def extent(size: Size) -> int:
+            return least_at(size, at)
+
+        def size_of(buffer: Buffer) -> int:
+            return math.prod(map(extent, buffer.shape)) * buffer.dtype.bytes
+
+        @cache
+        def work(definition: Definition) -> tuple[int, int]:
+            """Its largest temporary, and its steps."""
+            own = set(definition.buffers).difference(definition.params, definition.results, definition.constants)
+            return max(map(size_of, own), default=0), sum(least_steps(x.body, at) for x in stages(definition.steps))
+
+        self.port_bytes = sum(map(size_of, (*main.inputs, *main.outputs)))
+        self.inner_bytes = self.steps = 0
+        outputs, live = set(main.outputs), dict[Buffer, int]()
+        held = 0
+        for call in main.calls:
+            made = {y: size_of(y) for y in call.results if y in main.consumers and y not in outputs}
+            live |= made
+            held += sum(made.values())
+            temporary, steps = work(call.definition)
+            self.inner_bytes, self.steps = max(self.inner_bytes, held + temporary), self.steps + steps
+            held -= sum(live.pop(x, 0) for x in call.reads if main.consumers[x][-1] is call)

@@ -1,0 +1,139 @@
+"""Checks a library kernel by kernel, where the whole model is too sensitive to be judged by its outputs.
+
+The tensors that the library stores cut the model into **groups** of nodes. Each group is run by the oracle on the
+library's own values of what it reads, and must give the library's value of what it writes:
+
+    library     x --kernel--> a --kernel--> b --kernel--> y
+    oracle      x --nodes---> a?            |             |
+                              a --nodes---> b?            |
+                                            b --nodes---> y?
+
+No error is handed on, so none is amplified, and every kernel is held to its own rounding. A near tie that fell the
+other way, or a size that came out differently, is followed by the oracle too.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compiler.ir.dtypes import Array
+from compiler.ir.graph import Origin
+from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
+from compiler.verify.facts import ModelFacts
+from compiler.verify.nodewise import Node, Nodewise, Run, declared, held
+from compiler.verify.noise import MARGIN, Noise
+from compiler.verify.oracle import Refused, Tensors
+
+KERNEL_LIMITS = Limits(rtol=1e-4, atol=5e-5)
+
+_ROUNDS = (2, 8, 32)  # After so many disturbed runs, the group is judged again.
+_MOST_SETTLED = 1 << 12  # Elements of a shape or an index that is worked out only once.
+_VAGUE = 0.01  # A slack above this share of the largest value says little.
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """`inner` are the tensors that the group computes on the way to `tensor`."""
+
+    node: Origin
+    tensor: str
+    fault: str
+    inner: Sequence[str]
+
+
+@dataclass
+class Findings:
+    """`tensors` counts those that were looked at, and `values` their finite elements that were held to a narrow slack.
+    In the `vague` ones among them, that was fewer than half."""
+
+    tensors: int = 0
+    values: int = 0
+    vague: int = 0
+    divergence: Divergence | None = None
+
+
+class KernelCheck:
+    def __init__(self, oracle: Nodewise, facts: ModelFacts, limits: Limits) -> None:
+        self._oracle, self._facts, self._limits = oracle, facts, limits
+        self._of_sizes: set[str] = set()
+        """The tensors that depend on no input's data."""
+        varying = {name for node in oracle.nodes for name in node.reads if oracle.position(name) < 0} - oracle.weights
+        for node in oracle.nodes:
+            if node.origin.op in ("Shape", "Size") or varying.isdisjoint(node.reads):
+                self._of_sizes.update(node.origin.outputs)
+            else:
+                varying.update(node.origin.outputs)
+
+    def __call__(self, feeds: Tensors, names: Sequence[str], values: Iterator[Array], halves: set[str]) -> Findings:
+        """`values` gives the library's tensor for each of `names`, which are in the oracle's order. Those in `halves`
+        are float16 to the model."""
+        oracle, cuts, found = self._oracle, set(names), Findings()
+        reads = [{x for node in oracle.needed([name], cuts) for x in node.reads} for name in names]
+        last_readers = {x: position for position, own in enumerate(reads) for x in own}
+        known = {name: held(x) for name, x in feeds.items()}
+        for position, (name, got) in enumerate(zip(names, values, strict=True)):
+            if name not in self._facts.random_tensors:
+                nodes = oracle.needed([name], known)
+                try:
+                    fault, judged = self._judge(nodes, known, name, got)
+                except Refused as refusal:
+                    fault, judged = f"cannot come from what the library gave its nodes. {refusal}", 0
+                if fault:
+                    inner = [y for node in nodes for y in node.origin.outputs if y and y != name]
+                    node = oracle.nodes[oracle.position(name)].origin
+                    return replace(found, divergence=Divergence(node, name, fault, inner))
+                found.tensors, found.values = found.tensors + 1, found.values + judged
+                found.vague += 2 * judged < _finite(got)
+            if last_readers.get(name, -1) > position:
+                known[name] = held(got, name in halves)
+            for done in [x for x in reads[position] & cuts if last_readers[x] == position]:
+                known.pop(done, None)
+        return found
+
+    def _judge(self, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array) -> tuple[str | None, int]:
+        """What is wrong with the tensor, and how many values were judged. Shapes that it finds go into `known`."""
+
+        def computed(run: Run, others: Sequence[str] = ()) -> Mapping[str, Array]:
+            values = self._oracle.compute(nodes, known, [name, *others], run)
+            is_twin = got.dtype == np.float32  # The library holds float16 wide too, unless it is an output.
+            return {**values, name: np.asarray(values[name]) if is_twin else declared(values[name])}
+
+        exact = Run()
+        values = computed(
+            exact, [y for node in nodes for y in node.origin.outputs if y in self._of_sizes and y != name]
+        )
+        want = values[name]
+        shapes = {y: x for y, x in values.items() if y != name and _is_shape(x)}
+        fault = match(got, Expected.within(want, self._limits)).fault
+        if fault and exact.met_unspecified:
+            return None, 0
+        if not fault or not match(got, Expected.within(computed(Run(is_precise=False))[name], self._limits)).fault:
+            known.update(shapes)
+            return None, _finite(got)
+
+        spread, is_shape_open = np.zeros(want.shape), False
+        for number in range(_ROUNDS[-1]):
+            try:
+                other = computed(Run(noise=Noise(number, self._facts.roundings)))[name]
+            except Refused:
+                continue  # The noise has pushed an index out of its range.
+            if other.shape == want.shape:
+                spread = np.maximum(spread, distance(other, want))
+            is_shape_open |= other.shape != want.shape
+            if number + 1 in _ROUNDS:
+                # A few runs can miss an element by chance, so each is given some of what the others got.
+                peak = largest_finite(want)
+                floor = min(float(np.median(spread)), _VAGUE * peak / MARGIN / 2) if spread.size else 0
+                slack = MARGIN * np.maximum(spread, floor)
+                if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
+                    return None, _finite(got[slack <= _VAGUE * peak])
+        return None if is_shape_open else fault, 0
+
+
+def _finite(values: Array) -> int:
+    return int(np.isfinite(values).sum())
+
+
+def _is_shape(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind != "f" and value.size <= _MOST_SETTLED

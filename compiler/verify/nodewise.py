@@ -1,0 +1,276 @@
+"""The oracle, one node at a time. Each node is a model of its own to onnxruntime, and If and Loop are followed here.
+
+That is slower than one session, but lets verification do what a session cannot: start from any inner values, compute
+in float64, disturb each rounding, draw the library's random numbers, and see which branches are taken.
+
+As in the library, a float16 value is held in float32 between nodes, and is rounded only by a Cast.
+"""
+
+from collections import ChainMap
+from collections.abc import Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from compiler.frontend.files import subgraphs
+from compiler.frontend.nodes import inner_path, needed_in_order, qualified, reads
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.evaluate import evaluate
+from compiler.ir.expr import Buffer
+from compiler.ir.graph import Call, Origin
+from compiler.ops import make_call
+from compiler.verify.facts import Arm, ModelFacts, Place
+from compiler.verify.noise import Noise, is_unspecified
+from compiler.verify.oracle import Refused, Session, Tensors, open_node, summary
+from compiler.verify.precise import precisely
+
+Value = Any
+"""An array, or a list of them for a sequence."""
+
+_HEAVY = ("Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "QLinearConv")
+
+
+class _Half(np.ndarray[Any, Any]):
+    """Float32 that stands for the model's float16."""
+
+
+class _Items(list[Array]):
+    """A sequence. It knows the type of its items even when it has none."""
+
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    proto: onnx.NodeProto
+    origin: Origin
+    reads: Sequence[str]
+    bodies: Mapping[str, "_Graph"]
+
+    @property
+    def place(self) -> Place:
+        return self.origin.path, self.origin.index
+
+
+class _Graph:
+    """`nodes` are those that the outputs need, in an order in which they can run."""
+
+    def __init__(self, proto: onnx.GraphProto, path: str | None) -> None:
+        self.inputs, self.outputs = ([str(each.name) for each in side] for side in (proto.input, proto.output))
+        self.weights: dict[str, Any] = {each.name: each for each in proto.initializer}
+        self.weights |= {each.values.name: each for each in proto.sparse_initializer}
+        given = {name for node in proto.node for name in reads(node)}.union(self.outputs)
+        self.nodes = [_node(proto.node[n], n, path) for n in needed_in_order(proto.node, self.outputs, given)]
+
+
+def _node(proto: onnx.NodeProto, index: int, path: str | None) -> Node:
+    op = qualified(proto.domain, proto.op_type)
+    origin = Origin(index, proto.name, op, outputs=tuple(proto.output), path=path, inputs=tuple(proto.input))
+    bodies = {name: _Graph(body, inner_path(origin, name)) for name, body in subgraphs(proto)}
+    return Node(proto, origin, reads(proto), bodies)
+
+
+@dataclass
+class Run:
+    """How to compute, and what was seen meanwhile. A run that `is_precise` takes float64 where onnxruntime's float32
+    is known to be poor."""
+
+    is_precise: bool = True
+    noise: Noise | None = None
+    arms: set[Arm] = field(default_factory=set)
+    met_unspecified: bool = False
+    """Whether a node got an operand for which ONNX names no result, as when a maximum gets a NaN."""
+
+
+class Nodewise:
+    """`nodes` are those of the main graph, and `weights` the names of its tensors that are the same in every run."""
+
+    def __init__(self, model: Path, facts: ModelFacts) -> None:
+        self._folder, self._constants, self._draws = model.absolute().parent, facts.constants, facts.draws
+        self._proto = onnx.load(model, format="protobuf", load_external_data=False)
+        self._graph = _Graph(self._proto.graph, None)
+        self._sessions: dict[Hashable, Session | Refused] = {}
+        self.nodes, self.weights = self._graph.nodes, {*self._graph.weights, *facts.constants}
+        self._positions = {name: n for n, node in enumerate(self.nodes) for name in node.origin.outputs if name}
+
+    def position(self, name: str) -> int:
+        """Of the node that gives the tensor, among `nodes`. It is -1 for an input or a weight."""
+        return self._positions.get(name, -1)
+
+    def needed(self, names: Iterable[str], known: Collection[str] = ()) -> list[Node]:
+        """The nodes that compute these tensors from the `known` ones, in order."""
+        found: set[int] = set()
+        pending = list(names)
+        while pending:
+            if (position := self.position(pending.pop())) >= 0 and position not in found:
+                found.add(position)
+                pending += (name for name in self.nodes[position].reads if name not in known)
+        return [self.nodes[position] for position in sorted(found)]
+
+    def outputs(self, feeds: Tensors, names: Sequence[str], run: Run) -> dict[str, Array]:
+        """Raises `Refused`."""
+        values = self.compute(self.needed(names), {name: held(x) for name, x in feeds.items()}, names, run)
+        return {name: declared(value) for name, value in values.items()}
+
+    def compute(self, nodes: Sequence[Node], given: Mapping[str, Value], names: Sequence[str], run: Run) -> Tensors:
+        """The tensors `names`, as they are `held`. Raises `Refused`."""
+        fixed = {name: held(x) for name, x in self._constants.items()}
+        with np.errstate(all="ignore"):
+            values = self._through(nodes, ChainMap[str, Any]({}, dict(given), fixed, self._graph.weights), names, run)
+        return dict(zip(names, values))
+
+    def _through(self, nodes: Sequence[Node], scope: ChainMap[str, Any], names: Sequence[str], run: Run) -> list[Value]:
+        """A value is let go after its last reader."""
+        last_readers = {name: node for node in nodes for name in (*node.origin.outputs, *node.reads)}
+        own, wanted = scope.maps[0], set(names)
+        for node in nodes:
+            own.update((name, y) for name, y in zip(node.origin.outputs, self._results(node, scope, run)) if name)
+            for name in (*node.origin.outputs, *node.reads):
+                if last_readers[name] is node and name not in wanted:
+                    own.pop(name, None)
+        return [self._read(scope, name) for name in names]
+
+    def _read(self, scope: Mapping[str, Any], name: str) -> Value:
+        value = scope[name] if name else None
+        if isinstance(value, onnx.SparseTensorProto):
+            return held(self._alone(helper.make_node("Constant", [], ["y"], sparse_value=value), {})[0])
+        return held(numpy_helper.to_array(value, str(self._folder))) if isinstance(value, onnx.TensorProto) else value
+
+    def _results(self, node: Node, scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
+        op, operands = node.origin.op, [self._read(scope, name) for name in node.origin.inputs]
+        if op == "If":
+            arm = "then_branch" if operands[0].item() else "else_branch"
+            run.arms.add((node.place, arm))
+            return self._body(node.bodies[arm], [], scope, run)
+        if op == "Loop" and (results := self._loop(node, operands, scope, run)):
+            return results
+        if op == "CastLike" and isinstance(operands[1], _Half):
+            operands[1] = declared(operands[1])
+        run.met_unspecified |= is_unspecified(node.proto, operands)
+        is_half = op not in ("Cast", "CastLike") and any(map(_stands_for_half, operands))
+        if run.noise:
+            operands = run.noise.on_operands(op, node.place, operands)
+        if node.origin.path is None and node.origin.index in self._draws:
+            results = _drawn(self._draws[node.origin.index], operands)
+        elif node.bodies or any(each.name == node.proto.op_type for each in self._proto.functions):
+            captured = {name: self._read(scope, name) for name in node.reads}
+            given = captured | {name: x for name, x in zip(node.origin.inputs, operands) if name}
+            results = self._alone(node.proto, {name: declared(x) for name, x in given.items()})
+        else:
+            apply = partial(self._apply, node.proto)
+            results = precisely(node.proto, operands, apply) if run.is_precise else apply(operands)
+        results = [held(y, is_half) for y in results]
+        return run.noise.on_results(op, node.place, results) if run.noise else results
+
+    def _body(self, graph: _Graph, arguments: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> list[Value]:
+        inner = scope.new_child(graph.weights | dict(zip(graph.inputs, arguments))).new_child()
+        return self._through(graph.nodes, inner, graph.outputs, run)
+
+    def _loop(self, node: Node, operands: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
+        """It gives nothing for a loop of no trips, since only onnxruntime knows the types of its stacked outputs."""
+        most, going, *state = [*operands, None, None][: max(len(operands), 2)]
+        going, trips = np.array(True) if going is None else going, list[Sequence[Value]]()
+        while going.item() and (most is None or len(trips) < most.item()):
+            going, *results = self._body(node.bodies["body"], [np.array(len(trips)), going, *state], scope, run)
+            state = results[: len(state)]
+            trips.append(results[len(state) :])
+        return [*state, *(held(np.stack(each), _stands_for_half(each[0])) for each in zip(*trips))] if trips else []
+
+    def _apply(self, proto: onnx.NodeProto, operands: Sequence[Value]) -> Sequence[Value]:
+        """The node's tensors get names by position, so that nodes which are alike share a session."""
+        inputs = ["" if x is None else f"x{n}" for n, x in enumerate(operands)]
+        outputs = [name and f"y{n}" for n, name in enumerate(proto.output)]
+        plain = helper.make_node(proto.op_type, inputs, outputs, domain=proto.domain)
+        plain.attribute.extend(proto.attribute)
+        return self._alone(plain, {name: x for name, x in zip(inputs, operands) if name})
+
+    def _alone(self, node: onnx.NodeProto, feeds: MutableMapping[str, Value]) -> Sequence[Value]:
+        types = tuple((name, isinstance(x, list), x.dtype) for name, x in feeds.items())
+        key = node.SerializeToString(), types
+        if (session := self._sessions.get(key)) is None:
+            session = self._open(node, types)
+            if node.op_type != "Constant" or node.ByteSize() < 1 << 12:  # A weight would be held a second time.
+                self._sessions[key] = session
+        if isinstance(session, Refused):
+            raise Refused(*session.args)
+        try:
+            plain: dict[str, Any] = {
+                name: list(map(np.asarray, x)) if isinstance(x, list) else np.asarray(x) for name, x in feeds.items()
+            }
+            results = iter(session(list(filter(None, node.output)), plain))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Refused(summary(error)) from None
+        return [_typed(next(results), node, types) if name else None for name in node.output]
+
+    def _open(self, node: onnx.NodeProto, types: Sequence[tuple[str, bool, np.dtype[Any]]]) -> Session | Refused:
+        def declaration(name: str, is_sequence: bool, dtype: np.dtype[Any]) -> onnx.ValueInfoProto:
+            make = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
+            return make(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+
+        inputs, outputs = [declaration(*each) for each in types], filter(None, node.output)
+        graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
+        model = helper.make_model(
+            graph, ir_version=max(self._proto.ir_version, 4), opset_imports=self._proto.opset_import
+        )
+        if node.domain or subgraphs(node):
+            model.functions.extend(self._proto.functions)
+        try:
+            return open_node(model, self._folder, is_heavy=node.op_type in _HEAVY)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return Refused(f"{node.op_type} cannot be run alone. {summary(error)}")
+
+
+def held(value: Value, is_half: bool = False) -> Value:
+    """A value as it goes from node to node. `is_half` says that float32 in it stands for float16."""
+    if isinstance(value, _Items):
+        return _items([held(item, is_half) for item in value], np.float32 if value.dtype == np.float16 else value.dtype)
+    if value is not None and (value.dtype == np.float16 or (is_half and value.dtype == np.float32)):
+        return np.asarray(value, np.float32).view(_Half)
+    return value
+
+
+def declared(value: Value) -> Value:
+    """A value in the type that the model gives it."""
+    if isinstance(value, _Items):
+        return _items(list(map(declared, value)), np.float16 if _stands_for_half(value) else value.dtype)
+    with np.errstate(over="ignore"):
+        return np.asarray(value, np.float16 if isinstance(value, _Half) else None)
+
+
+def _stands_for_half(value: Value) -> bool:
+    return any(isinstance(each, _Half) for each in (value if isinstance(value, list) else [value]))
+
+
+def _items(items: Iterable[Array], dtype: Any) -> _Items:
+    sequence = _Items(items)
+    sequence.dtype = np.dtype(dtype)
+    return sequence
+
+
+def _typed(result: Any, node: onnx.NodeProto, operands: Sequence[tuple[str, bool, np.dtype[Any]]]) -> Value:
+    """An empty sequence has the type of the node's first operand, or else the one that its attribute names."""
+    if result is None or node.op_type == "Optional":
+        raise Refused("An optional value cannot be handed from node to node.")
+    if not isinstance(result, list):
+        return np.asarray(result)
+    code = next((each.i for each in node.attribute if each.name == "dtype"), onnx.TensorProto.FLOAT)
+    return _items(
+        result, result[0].dtype if result else operands[0][2] if operands else helper.tensor_dtype_to_np_dtype(code)
+    )
+
+
+def _drawn(call: Call, operands: Sequence[Value]) -> list[Array]:
+    """What the library draws in the first run of a context. The numbers depend only on the name of the result."""
+    arrays = [None if x is None else np.asarray(x) for x in operands[: len(call.operands)]]
+    given = [None if x is None else Buffer("x", DType(x.dtype.name), x.shape) for x in arrays]
+    definition = make_call(call.op, given, call.options, [y.name for y in call.results]).definition
+    return evaluate(definition, dict(zip(definition.params, (x for x in arrays if x is not None))))

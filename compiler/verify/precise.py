@@ -1,0 +1,89 @@
+"""Makes one node of the oracle more accurate than onnxruntime's usual kernel, so that a right library is not blamed.
+
+- Long float32 sums drift there too, and some of its functions are good only to 1e-7 absolutely. They get float64.
+- Without VNNI, its products of uint8 and int8 saturate. They get both factors as uint8, which is exact.
+
+The result is rounded to the node's own type, so only the error within the node is gone.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from compiler.frontend.nodes import qualified
+from compiler.ir.dtypes import Array
+from compiler.verify.noise import names
+from compiler.verify.oracle import Refused
+
+Apply = Callable[[Sequence[Any]], Sequence[Any]]
+
+_IN_FLOAT64 = names("""
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Softmax LogSoftmax
+    LayerNormalization RMSNormalization LpNormalization DFT STFT Einsum Exp Log Sigmoid Tanh Sin Cos
+    com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization
+""")
+_LONGEST_FLOAT32_PRODUCT = 4096
+
+# For each product of bytes, the positions of its second factor and of that factor's zero point.
+_BYTE_PRODUCTS = {
+    "MatMulInteger": (1, 3),
+    "ConvInteger": (1, 3),
+    "QLinearMatMul": (3, 5),
+    "QLinearConv": (3, 5),
+    "com.microsoft.QLinearConv": (3, 5),
+    "com.microsoft.QGemm": (3, 5),
+    "com.microsoft.MatMulIntegerToFloat": (1, 5),
+    "com.microsoft.DynamicQuantizeMatMul": (1, 3),
+    "com.microsoft.QAttention": (1, 7),
+    "com.microsoft.DynamicQuantizeLSTM": (1, 9, 2, 11),
+}
+
+
+def precisely(node: onnx.NodeProto, operands: Sequence[Any], apply: Apply) -> Sequence[Any]:
+    op = qualified(node.domain, node.op_type)
+    if op in _BYTE_PRODUCTS and operands[0].dtype != np.int8:
+        return apply(_unsigned(operands, _BYTE_PRODUCTS[op]))
+    if not (operands and isinstance(x := operands[0], np.ndarray) and x.dtype == np.float32 and x.size):
+        return apply(operands)
+    if op in ("AveragePool", "GlobalAveragePool"):
+        return _pooled(x, apply)
+    if op in ("InstanceNormalization", "GroupNormalization"):
+        return [_normalised(node, *operands)]
+    if op in _IN_FLOAT64 or (op in ("MatMul", "Gemm") and x.shape[-1] > _LONGEST_FLOAT32_PRODUCT):
+        wide = [each.astype(np.float64) if each is not None and each.dtype == x.dtype else each for each in operands]
+        try:
+            return [y if y is None else y.astype(np.float32) for y in apply(wide)]
+        except Refused:
+            pass  # In some opsets there is no such kernel. Operands that are at fault are refused again below.
+    return apply(operands)
+
+
+def _unsigned(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    """Adding 128 to a factor and to its zero point leaves their difference as it is."""
+    changed: list[Any] = [*operands, *[None] * (max(positions) + 1 - len(operands))]
+    for factor, zero in zip(positions[::2], positions[1::2]):
+        if changed[factor].dtype == np.int8:
+            changed[zero] = np.array(0, np.int8) if changed[zero] is None else changed[zero]
+            for position in factor, zero:
+                changed[position] = np.asarray(changed[position].view(np.uint8) ^ 128)
+    return changed
+
+
+def _pooled(x: Array, apply: Apply) -> Sequence[Any]:
+    """The pools have no float64 kernel. They are linear, and a sum drifts only if its terms share a sign."""
+    centre = x.mean(tuple(range(2, x.ndim)), np.float64, keepdims=True).astype(np.float32)
+    (plain,), (ones,), (rest,) = apply([x]), apply([np.ones_like(x)]), apply([x - centre])
+    is_like_centre = np.abs(rest) < np.abs(plain)  # Elsewhere the centre is far off, and would only add an error.
+    return [np.where(is_like_centre, rest + centre * ones, plain)]
+
+
+def _normalised(node: onnx.NodeProto, x: Array, scale: Array, bias: Array) -> Array:
+    """These two have no float64 kernel either. The scale and the bias are by channel, or before opset 21 by group."""
+    options: dict[str, Any] = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    groups = x.reshape(len(x), int(options.get("num_groups") or x.shape[1]), -1).astype(np.float64)
+    groups -= groups.mean(-1, keepdims=True)
+    groups /= np.sqrt(np.square(groups).mean(-1, keepdims=True) + options.get("epsilon", 1e-5))
+    y: Array = groups.reshape(len(x), scale.size, -1) * scale[:, None] + bias[:, None]
+    return y.astype(np.float32).reshape(x.shape)

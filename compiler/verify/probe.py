@@ -1,0 +1,187 @@
+"""A library that also gives what its kernels store.
+
+It is the shipped library's own steps, with the very same kernels, and with a copy after each kernel whose result is a
+tensor of the model. All of those together can take many gigabytes. So two further inputs say which to copy in this run
+and where to, and they come back side by side in one **window** for each element type.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compiler.ir.builder import Builder
+from compiler.ir.devices import HOST, at
+from compiler.ir.dtypes import Array, DType
+from compiler.ir.expr import Buffer, index, maximum, select
+from compiler.ir.graph import Module, Origin, origins_of
+from compiler.ir.loops import LoopFunction
+from compiler.ir.queued import transfer_in
+from compiler.ir.sizes import Dim, Var, largest, value_at
+from compiler.ir.steps import Launch, Layout, Learn, Program, Step, Transfer, all_steps, learnt_by, writes
+from compiler.ir.types import Port, TensorType
+from compiler.placement.halves import TWIN
+from compiler.verify.cases import Case
+from compiler.verify.oracle import Tensors
+
+_WINDOW_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class Tap:
+    """After `step`, `buffer` holds the model's tensor `name`. Its type is `type`, or float32 for a float16 twin."""
+
+    name: str
+    type: TensorType
+    step: Step
+    buffer: Buffer
+    layout: Layout
+
+    def decoded(self, stored: Array, sizes: Mapping[Var, int]) -> Array:
+        shape = [value_at(extent, sizes) for extent in self.type.shape]
+        laid = [shape[axis] for axis in self.layout.order]
+        whole = stored.reshape(*laid[:-1], -1)[..., : laid[-1]] if laid and stored.size else stored.reshape(laid)
+        plain = whole.transpose(np.argsort(self.layout.order)) if laid else whole
+        return np.array(
+            plain.astype(np.int16) - self.layout.shift if self.layout.shift else plain, self.type.dtype.numpy, order="C"
+        )
+
+
+def taps_of(module: Module, programs: Sequence[Program]) -> list[Tap]:
+    """Those of the main graph's tensors that are stored whole. Of a float16 and its twin, the twin is taken."""
+    nodes = {
+        name.replace("~", "~~"): (name, node) for node in module.nodes if node.path is None for name in node.outputs
+    }
+    layouts = {name: layout for program in programs for name, layout in program.layouts.items()}
+    values = {y.name: y for y in module.main.producers}
+    found: dict[str, Tap] = {}
+    for step in (step for program in programs for step in program.steps):
+        for inner in (each for each in all_steps((step,)) if not transfer_in(each)):
+            for buffer in writes(inner):
+                if not (layout := layouts.get(buffer.name, Layout(buffer.name, ()))):
+                    continue
+                held = at(Buffer(layout.tensor, buffer.dtype, ()), HOST).name
+                key = held if held in values else held.removesuffix(TWIN)
+                if key not in nodes or key not in values:
+                    continue
+                (name, node), value = nodes[key], values[key]
+                kind = TensorType(DType.FLOAT32, value.shape) if key != held else value.type
+                tap = Tap(name, kind, step, buffer, replace(layout, order=layout.order or tuple(range(value.rank))))
+                if _supersedes(tap, found.get(name), node):
+                    found[name] = tap
+    return list(found.values())
+
+
+def _supersedes(tap: Tap, earlier: Tap | None, node: Origin) -> bool:
+    """Several kernels may fill one buffer in turn. But a backend may also reuse it for another node's result."""
+    if earlier is None or tap.type.dtype.bytes > earlier.type.dtype.bytes:
+        return True
+    return tap.buffer.name == earlier.buffer.name and node in (origins_of(tap.step) or (node,))
+
+
+class Probe:
+    """`module` and `programs` are what to link."""
+
+    def __init__(self, module: Module, programs: Sequence[Program]) -> None:
+        self.taps = taps_of(module, programs)
+        self._dims = module.signature.dims
+        self._learnt = learnt_by(tuple(step for program in programs for step in program.steps))
+        self._windows = {dtype: self._window(dtype) for dtype in dict.fromkeys(tap.buffer.dtype for tap in self.taps)}
+        self._starts = Buffer("~probe/starts", DType.INT64, (len(self.taps),))
+        self._lengths = Buffer("~probe/lengths", DType.INT64, (len(self._windows),))
+        self._sizes = Buffer("~probe/sizes", DType.INT64, (len(self._learnt),))
+        most = max((largest(x.size) for x in self._windows.values()), default=0)
+        self._start, self._count = Dim("~start", 0, most, 0), Dim("~count", 0, most, 0)
+        self._copiers = {dtype: self._copier(n, window) for n, (dtype, window) in enumerate(self._windows.items())}
+
+        lengths = [x.size for x in self._windows.values() if isinstance(x.size, Dim)]
+        first = Program(tuple(Learn(self._lengths[n], dim) for n, dim in enumerate(lengths)), {})
+        self.programs = [first, *map(self._tapped, programs), Program((self._size_report(),), {})]
+        inputs, outputs = (self._starts, self._lengths), (self._sizes, *self._windows.values())
+        old = module.signature
+        signature = replace(
+            old,
+            inputs=(*old.inputs, *(Port(x.name, x.type) for x in inputs)),
+            outputs=(*old.outputs, *(Port(y.name, y.type) for y in outputs)),
+            learnt=(*old.learnt, *lengths),
+        )
+        main = replace(module.main, inputs=module.main.inputs + inputs, outputs=module.main.outputs + outputs)
+        self.module = replace(module, signature=signature, main=main)
+
+    def observe(
+        self, run: Callable[[Tensors], Tensors], case: Case, taps: Sequence[Tap]
+    ) -> tuple[Tensors, Iterator[Array]]:
+        """The outputs, and the value of each of these taps in turn. Each `run` must start from a new context."""
+        outputs = run({**case.feeds, **self._request({}, {})})
+        sizes: dict[Var, int] = {dim: case.dims[dim.name] for dim in self._dims}
+        sizes.update(zip(self._learnt, outputs[self._sizes.name].tolist()))
+        counts = {tap.name: value_at(tap.buffer.size, sizes) for tap in taps}
+
+        def values() -> Iterator[Array]:
+            for batch in _batches(taps, counts):
+                starts: dict[str, int] = {}
+                ends = dict.fromkeys(self._windows, 0)
+                for tap in batch:
+                    starts[tap.name] = ends[tap.buffer.dtype]
+                    ends[tap.buffer.dtype] += counts[tap.name]
+                windows = run({**case.feeds, **self._request(starts, ends)})
+                for tap in batch:
+                    window = windows[self._windows[tap.buffer.dtype].name]
+                    yield tap.decoded(window[starts[tap.name] :][: counts[tap.name]], sizes)
+                del windows, window
+
+        return outputs, values()
+
+    def _request(self, starts: Mapping[str, int], lengths: Mapping[DType, int]) -> Tensors:
+        return {
+            self._starts.name: np.array([starts.get(tap.name, -1) for tap in self.taps], np.int64),
+            self._lengths.name: np.array([lengths.get(dtype, 0) for dtype in self._windows], np.int64),
+        }
+
+    def _window(self, dtype: DType) -> Buffer:
+        sizes = [math.prod(tap.buffer.type.max_shape) for tap in self.taps if tap.buffer.dtype == dtype]
+        room = max(*sizes, min(sum(sizes), _WINDOW_BYTES // dtype.bytes), 1)
+        return Buffer(f"~probe/{dtype}", dtype, (Dim(f"~{dtype}", 0, room, room),))
+
+    def _copier(self, number: int, window: Buffer) -> LoopFunction:
+        x, y, b = Buffer("x", window.dtype, (self._count,)), Buffer("y", window.dtype, window.shape), Builder()
+        with b.loop("i", self._count) as i:
+            b.store(y[self._start + i], x[i])
+        return LoopFunction(f"k{number}_probe", (y,), b.body)
+
+    def _size_report(self) -> Launch:
+        y, b = Buffer("y", DType.INT64, self._sizes.shape), Builder()
+        for position, dim in enumerate(self._learnt):
+            b.store(y[position], index(dim))
+        return Launch(LoopFunction("k0_probe_sizes", (y,), b.body), (self._sizes,))
+
+    def _tapped(self, program: Program) -> Program:
+        after: dict[Step, list[Step]] = {step: [step] for step in program.steps}
+        for number, tap in enumerate(self.taps):
+            if tap.step in after:
+                after[tap.step] += self._copy(tap, number, program.device)
+        return replace(program, steps=tuple(step for steps in after.values() for step in steps))
+
+    def _copy(self, tap: Tap, number: int, device: str) -> Iterator[Step]:
+        source, start = tap.buffer, self._starts[number]
+        if device != HOST:
+            source = Buffer(f"~probe/{number}", source.dtype, source.shape)
+            transfer = Transfer("probe", (tap.buffer,), (source,), device, HOST)
+            yield Launch(transfer, (tap.buffer, source), attrs={"device": device})
+        yield Learn(maximum(start, 0), self._start)
+        yield Learn(select(start >= 0, index(source.size), 0), self._count)
+        yield Launch(self._copiers[source.dtype], (source, self._windows[source.dtype]))
+
+
+def _batches(taps: Sequence[Tap], counts: Mapping[str, int]) -> Iterator[list[Tap]]:
+    batch: list[Tap] = []
+    taken = 0
+    for tap in taps:
+        size = counts[tap.name] * tap.buffer.dtype.bytes
+        if batch and taken + size > _WINDOW_BYTES:
+            yield batch
+            batch, taken = [], 0
+        batch.append(tap)
+        taken += size
+    yield from [batch] * bool(batch)

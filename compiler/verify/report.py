@@ -1,0 +1,158 @@
+"""verification.json, and the sentences in it that say what was checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from compiler.verify.facts import Arm, ModelFacts, Switch
+from compiler.verify.judge import Outcome
+from compiler.verify.subject import Subject
+
+DEPLOYED = "Run `selftest` where the bundle is deployed."
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What became of one level. A `doubt` is why its cases prove nothing, although none of them failed."""
+
+    subject: Subject
+    outcomes: Sequence[Outcome]
+    doubt: str | None = None
+
+    @property
+    def failure(self) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.status == "failed"), None)
+
+    @property
+    def passed(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.status == "passed"]
+
+    @property
+    def is_stand_in(self) -> bool:
+        return bool(self.subject.obstacle and self.subject.folder)
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.failure else "not_run" if self.subject.obstacle or self.doubt else "passed"
+
+
+def verdict(attempt: Attempt, *, is_seeded: bool) -> dict[str, Any]:
+    subject, has_run = attempt.subject, attempt.status != "not_run" and not attempt.subject.obstacle
+    stand_in = {"status": "failed" if attempt.failure else "not_run" if attempt.doubt else "passed"}
+    return {
+        "status": attempt.status,
+        "how": ("emulated" if subject.emulator else "native") if has_run else None,
+        "emulator": subject.emulator if has_run else None,
+        "reason": _reason(attempt, is_seeded),
+        "stand_in": {**stand_in, "arch": subject.target.attrs.arch} if attempt.is_stand_in else None,
+    }
+
+
+def _reason(attempt: Attempt, is_seeded: bool) -> str | None:
+    obstacle, failure = attempt.subject.obstacle, attempt.failure
+    if failure:
+        sizes = ", ".join(f"{name} = {size}" for name, size in failure.case.dims.items())
+        where = " in a build of the same C for the compiling machine" if obstacle else ""
+        heading = f"Case {failure.case.name!r}{f' ({sizes})' if sizes else ''} failed{where}."
+        return f"{heading} {failure.reason} {_advice(failure, is_seeded)}".strip()
+    if obstacle and attempt.is_stand_in and not attempt.doubt:
+        instead = "The shipped binary was never run. The same generated C passed when it was built for that machine."
+        return f"{obstacle} {instead} {DEPLOYED}"
+    return " ".join(filter(None, [obstacle, attempt.doubt, DEPLOYED if obstacle else None])) or None
+
+
+def _advice(failure: Outcome, is_seeded: bool) -> str:
+    samples = ["If the model is not meant for such inputs, give it real ones with `--samples`."] * is_seeded
+    elsewhere = ["To get round a faulty kernel, try another `target`, or pin its node to another backend."]
+    return " ".join(samples + elsewhere * bool(failure.findings.divergence))
+
+
+def summary(
+    attempt: Attempt, facts: ModelFacts, branches: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    """What was really checked, a sentence for each point."""
+    passed = attempt.passed
+    if not passed:
+        return []
+    lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed."]
+    if dims := {name: [each.case.dims[name] for each in passed] for name in passed[0].case.dims}:
+        lines.append(f"They have {', '.join(f'{name} from {min(own)} to {max(own)}' for name, own in dims.items())}.")
+    if refused := [each.case.name for each in attempt.outcomes if each.status == "oracle_refused"]:
+        lines.append(f"The original model does not take these: {_listed(refused)}.")
+    if measured := [each for each in passed if each.judged_by == "sensitivity"]:
+        lines.append(f"{len(measured)} needed a more precise oracle, or the model's own sensitivity to rounding.")
+    if by_kernels := [each for each in passed if each.judged_by == "kernels"]:
+        checked = _counted(max(each.findings.tensors for each in by_kernels), "stored tensor")
+        lines.append(
+            f"{len(by_kernels)} could not be judged by the outputs, and passed kernel by kernel, on {checked}."
+        )
+        if worst := max((share for each in by_kernels for share in each.sensitivities.values()), default=0):
+            lines.append(f"In those, rounding alone moves an output by up to {worst:.2g} of its largest value.")
+        if vague := max(each.findings.vague for each in by_kernels):
+            lines.append(f"In up to {vague} of the tensors, most values are too sensitive to be judged even so.")
+    if facts.draws:
+        lines.append(f"The oracle was given the library's own numbers for {_counted(len(facts.draws), 'random node')}.")
+    if left_out := [each["name"] for each in outputs if each["status"] == "not_compared"]:
+        lines.append(f"These outputs were not compared: {_listed(left_out)}.")
+    for state, text in (False, "No case reached"), (None, "It is not known whether a case reached"):
+        if named := [f"the {each['branch']} of {each['node']}" for each in branches if each["reached"] is state]:
+            lines.append(f"{text} {_listed(named)}.")
+    if branches and all(each["reached"] for each in branches):
+        lines.append(f"All {len(branches)} branches were run.")
+    return lines
+
+
+def branch_reports(switches: Sequence[Switch], reached: set[Arm] | None) -> list[dict[str, Any]]:
+    """`reached` is None if the oracle could not tell. It never can inside a function or a Scan."""
+    return [
+        {
+            "node": str(node := each.node),
+            "index": node.index,
+            "path": node.path,
+            "branch": arm,
+            "reached": None if reached is None or node.op != "If" else ((node.path, node.index), arm) in reached,
+        }
+        for each in switches
+        for arm in ("then_branch", "else_branch")
+    ]
+
+
+def case_report(outcome: Outcome, *, has_run: bool) -> dict[str, Any]:
+    """A stand-in's success is not claimed for the shipped library."""
+    status = outcome.status if has_run or outcome.status != "passed" else "not_run"
+    facts = {"status": status, "reason": outcome.reason, "judged_by": outcome.judged_by if status == "passed" else None}
+    return {"name": outcome.case.name, "dims": outcome.case.dims, **facts}
+
+
+def output_report(name: str, outcomes: Sequence[Outcome], facts: ModelFacts) -> dict[str, Any]:
+    """An output's worst errors over all the cases."""
+    head = {"name": name, "precision": facts.precisions.get(name, "float32")}
+    found = [outcome.outputs[name] for outcome in outcomes if name in outcome.outputs]
+    fault = next((comparison.fault for comparison in found if comparison.fault), None)
+    if not (fault or has_values(name, outcomes)):
+        random = (
+            "It depends on a random operator in a subgraph or a function." if name in facts.random_tensors else None
+        )
+        return {**head, "status": "not_compared", "reason": "It held no finite value in any case." if found else random}
+    return {
+        **head,
+        "status": "failed" if fault else "passed",
+        "reason": fault and f"It {fault}.",
+        "max_abs_error": max(comparison.error for comparison in found),
+        "max_scaled_error": max((each.error / each.peak for each in found if each.peak), default=0.0),
+        "sensitivity": max((each.sensitivities[name] for each in outcomes if name in each.sensitivities), default=None),
+    }
+
+
+def has_values(name: str, outcomes: Sequence[Outcome]) -> bool:
+    return any(name in each.outputs and each.outputs[name].finite for each in outcomes)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "; ".join(names[:_MOST_NAMED]) + (f"; and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")

@@ -1,0 +1,141 @@
+"""The library that is tried: the shipped one, or a stand-in where this machine cannot run that."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from compiler.bundle.levels import Level
+from compiler.bundle.load import load_model
+from compiler.bundle.runtime import Model
+from compiler.errors import BackendFailed, LimitExceeded
+from compiler.ir.graph import Module
+from compiler.ir.steps import Program
+from compiler.spec import Spec
+from compiler.target import Target, host_libc, level_name, probe_host, resolve_target
+from compiler.verify.emulation import CannotRun, runner_for, why_not_native
+from compiler.verify.in_child import ModelInChild, load_in_child
+from compiler.verify.oracle import Refusal, Tensors
+from compiler.verify.through_selftest import ModelServed, load_served
+
+Library = Model | ModelInChild | ModelServed
+
+_NO_RESOURCES, _NO_DEVICE = 6, 9  # As in kiln_types.h.
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What a bundle was made of, and how to make another in the same way."""
+
+    module: Module
+    programs: Mapping[Level, Sequence[Program]]
+    lower: Callable[[Module, Target], Sequence[Program]]
+    build: Callable[[Module, Sequence[Program], Target, Path], object]
+    """Links the programs, and builds their C for a target, which need not be the one that they were lowered for."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One level of a bundle, as it can be run here. `target` is what the bundle in `folder` was built for.
+
+    An `obstacle` is why the shipped library cannot run. `folder` is then that of a stand-in, or None."""
+
+    level: Level
+    folder: Path | None
+    target: Target
+    obstacle: str | None = None
+    emulator: str | None = None
+    hardware: Mapping[str, str] = field(default_factory=dict)
+
+    def results(self, feeds: Sequence[Tensors], names: Sequence[str], *, afresh: bool) -> Iterator[Tensors | Refusal]:
+        """With `afresh`, each run is the first of its context, and so draws the same random numbers."""
+        assert self.folder
+        for batch in [[each] for each in feeds] if afresh else [feeds]:
+            with load_for_trial(self.folder, self.target) as library:
+                yield from (_result(library, each, names) for each in batch)
+
+    def rebuilt(self, compiled: Compiled, module: Module, programs: Sequence[Program], scratch: Path) -> "Subject":
+        """Other programs, built and run as this library is."""
+        compiled.build(module, programs, self.target, folder := Path(mkdtemp(dir=scratch)))
+        return replace(self, folder=folder)
+
+
+def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, scratch: Path) -> Subject:
+    """Where the CPU is all that is lacking, the stand-in is the same generated C, built for this machine."""
+    try:
+        return _opened(Subject(level, out, level.target), spec)
+    except CannotRun as error:
+        absent = Subject(level, None, level.target, f"The machine that compiled the library cannot run it. {error}")
+    is_foreign = level.target.attrs.arch != (host := probe_host()).attrs.arch
+    if not (compiled and why_not_native(level.target)) or (is_foreign and _manifest(out).get("links")):
+        return absent
+    stand_in = replace(absent, target=host).rebuilt(compiled, compiled.module, compiled.programs[level], scratch)
+    try:
+        return _opened(stand_in, spec)
+    except CannotRun:
+        return absent  # A device is lacking too.
+
+
+def load_for_trial(bundle: Path, level: Target | None = None) -> AbstractContextManager[Library]:
+    """Loads the level here, unless it would open a driver or is not for this process. Raises `CannotRun`."""
+    manifest = _manifest(bundle)
+    name = level_name(level) if level and "levels" in manifest else None
+    level = level or resolve_target(manifest["target"])
+    runner = runner_for(level, manifest)
+    if runner.emulator or level.attrs.libc != host_libc():
+        return load_served(bundle, manifest, level, runner, name)
+    return load_in_child(bundle) if devices_of(bundle) else load_model(bundle, level=name)
+
+
+def devices_of(bundle: Path) -> list[dict[str, Any]]:
+    """What the manifest requires of each device that the bundle runs on."""
+    return list(_manifest(bundle)["requires"].get("devices", ()))
+
+
+def _manifest(bundle: Path) -> dict[str, Any]:
+    return dict(json.loads((bundle / "manifest.json").read_bytes()))
+
+
+def _result(library: Library, feeds: Tensors, names: Sequence[str]) -> Tensors | Refusal:
+    try:
+        return dict(zip(names, library.run(list(names), feeds)))
+    except ValueError as error:
+        return Refusal(f"The library refuses inputs that the oracle takes. {error}")
+    except RuntimeError as error:
+        return Refusal(f"The run failed. {error}")
+
+
+def _opened(subject: Subject, spec: Spec) -> Subject:
+    assert subject.folder
+    with _loaded(subject.folder, subject.target, spec) as library:
+        emulator = runner_for(subject.target, _manifest(subject.folder)).emulator
+        return replace(subject, emulator=emulator, hardware=library.get_devices())
+
+
+@contextmanager
+def _loaded(out: Path, target: Target, spec: Spec) -> Iterator[Library]:
+    with ExitStack() as stack:
+        try:
+            library = stack.enter_context(load_for_trial(out, target))
+        except (OSError, RuntimeError) as error:
+            raise _blame(error, out, spec) from None
+        yield library
+
+
+def _blame(error: Exception, out: Path, spec: Spec) -> Exception:
+    """What it means that the bundle does not load."""
+    kinds = list(dict.fromkeys(device["kind"] for device in devices_of(out)))
+    if kinds and getattr(error, "status", None) in (_NO_DEVICE, _NO_RESOURCES):
+        return CannotRun(str(error))
+    if getattr(error, "status", None) == _NO_RESOURCES:
+        advice = 'Narrow the ranges in `dims` and `bounds`, or set "verify": false.'
+        return LimitExceeded(f"The library is too large to verify here. {error} {advice}")
+    if kinds and isinstance(error, RuntimeError):
+        return BackendFailed(f"The bundle does not load on {' and '.join(kinds)} here. {error}", backend=kinds[0])
+    if carriers := [name for name in spec.backends if (out / "lib" / name).exists()]:
+        detail = f"The bundle, with the libraries of {' and '.join(carriers)}, does not load here. {error}"
+        return BackendFailed(detail, backend=carriers[0])
+    return error

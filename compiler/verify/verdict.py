@@ -1,0 +1,260 @@
+"""Proves a bundle against the original model, and leaves the evidence in it.
+
+    cases  >  the oracle's answers  >  the library's results  >  judge  >  verification.json, selftest
+
+Answers and results wait on disk, and only one of the oracle and the library is loaded at a time.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from compiler.bundle.levels import levels_of
+from compiler.errors import InvalidSamples, VerificationFailed
+from compiler.ir.types import Signature
+from compiler.spec import Spec
+from compiler.verify import report
+from compiler.verify.branches import explore, reached
+from compiler.verify.cases import Case, Inputs, Seeder, typical_of
+from compiler.verify.compare import Limits
+from compiler.verify.facts import Arm, ModelFacts, Precision
+from compiler.verify.forked import Crashed, in_fork
+from compiler.verify.judge import Judge, Outcome, is_telling
+from compiler.verify.nodewise import Nodewise, Run
+from compiler.verify.oracle import NoOracle, Refusal, Tensors, Testimony, consult
+from compiler.verify.report import Attempt
+from compiler.verify.selftest import Recording, Trial
+from compiler.verify.sizes import Sizes
+from compiler.verify.spool import Spool
+from compiler.verify.subject import Compiled, Subject, devices_of, subject_of
+
+FORMAT = 1
+
+DEFAULT_LIMITS = Limits(rtol=1e-3, atol=1e-4)
+
+# A spec that states only one of its two limits gets the other from here, by what the output passes through.
+_UNSTATED: Mapping[Precision, float] = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "quantised": 5e-2}
+
+
+def verify_bundle(
+    out: Path,
+    model: Path,
+    signature: Signature,
+    spec: Spec,
+    inputs: Inputs,
+    facts: ModelFacts,
+    compiled: Compiled | None = None,
+) -> dict[str, Any]:
+    """Writes verification.json and the self-test, also under `verify: false`, and returns the former.
+
+    On a mismatch it writes both files all the same, and raises `VerificationFailed`, with the `case` that failed and
+    the `node` where it went wrong.
+    """
+    with TemporaryDirectory(prefix="kiln-") as scratch:
+        found = _Verification(out, model, signature, spec, facts, compiled, Path(scratch)).run(inputs)
+    (out / "verification.json").write_text(json.dumps(found, indent=2) + "\n", encoding="utf-8")
+    if found["status"] == "failed":
+        case = next(case["name"] for case in found["cases"] if case["status"] == "failed")
+        raise VerificationFailed(found["reason"], case=case, node=found["node"])
+    return found
+
+
+@dataclass
+class _Verification:
+    out: Path
+    model: Path
+    signature: Signature
+    spec: Spec
+    facts: ModelFacts
+    compiled: Compiled | None
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        names = dict.fromkeys(port.name for port in self.signature.outputs)
+        self.compared = [name for name in names if name not in self.facts.random_tensors]
+        self.stated = self.spec.verify.model_dump(exclude_none=True) if self.spec.verify else {}
+        self.recording = Recording(self.signature, self.spec)
+
+    def run(self, inputs: Inputs) -> dict[str, Any]:
+        is_seeded, levels = isinstance(inputs, Mapping), levels_of(self.spec.host)
+        if doubt := self._why_not_at_all():
+            subjects = [Subject(level, None, level.target) for level in levels]
+        else:
+            subjects = [subject_of(self.out, level, self.spec, self.compiled, self.scratch) for level in levels]
+        cases = (
+            self._seeded(inputs, subjects[-1], is_thorough=not doubt) if isinstance(inputs, Mapping) else list(inputs)
+        )
+        testimony = None
+        if not doubt:
+            testimony, doubt = self._testimony(cases, is_seeded)
+
+        if testimony:
+            attempts = [self._attempt(subject, cases, testimony, is_seeded) for subject in subjects]
+        else:
+            attempts = [Attempt(subject, [Outcome(case, "not_run") for case in cases], doubt) for subject in subjects]
+            for case in cases:
+                self.recording.add(Trial(case, {}))
+        self.recording.write(self.out)
+        return self._report(attempts, testimony, is_seeded)
+
+    def _why_not_at_all(self) -> str | None:
+        if self.spec.verify is False:
+            return "The spec turns verification off."
+        if not self.compared:
+            return "Every output depends on a random operator in a subgraph or a function, so none can be compared."
+        return None
+
+    def _limits(self, precision: Precision) -> Limits:
+        unstated = _UNSTATED.get(precision) if self.stated else None
+        return replace(Limits(unstated, unstated) if unstated else DEFAULT_LIMITS, **self.stated)
+
+    # Cases
+
+    def _seeded(self, sizes: Mapping[str, Sizes], subject: Subject, *, is_thorough: bool) -> list[Case]:
+        def fits(case: Case) -> bool:
+            """The library is asked first, since the oracle knows no bounds and might take any amount of memory."""
+            if not (self.spec.bounds and subject.folder):
+                return True
+            (result,) = subject.results([case.feeds], self.compared[:1], afresh=True)
+            return not (isinstance(result, Refusal) and "see `bounds`" in result.reason)
+
+        seeder = Seeder(self.signature, self.facts, fits)
+        cases = seeder.at_sizes(sizes)
+        if not (cases and is_thorough):
+            return cases
+        typical, odd = typical_of(cases)[-1], [case for case in cases if case.name.endswith("odd")]
+        if self.facts.switches:
+            try:
+                found = in_fork(lambda: explore(Nodewise(self.model, self.facts), seeder, cases, self.compared))
+            except Crashed:
+                found = []  # The report then says that the branches are not known to have been reached.
+            cases += filter(fits, found)
+            typical = next((case for case in cases[::-1] if case.dims == typical.dims), typical)
+        return [*cases, *seeder.variations(typical, odd[-1] if odd else None)]
+
+    def _reached(self, cases: Sequence[Case]) -> set[Arm] | None:
+        def arms() -> list[set[Arm] | None]:
+            oracle = Nodewise(self.model, self.facts)
+            return [reached(oracle, case, self.compared) for case in cases]
+
+        try:
+            found = [each for each in in_fork(arms) if each is not None] if self.facts.switches and cases else []
+        except Crashed:
+            return None
+        return set[Arm]().union(*found) if found else None
+
+    # The oracle
+
+    def _testimony(self, cases: Sequence[Case], is_seeded: bool) -> tuple[Testimony | None, str | None]:
+        """What the oracle says, or else why it cannot be asked."""
+        if not cases:
+            return None, "No size that was tried gives every input a valid shape. Supply samples."
+
+        def by_nodes() -> Any:
+            oracle = Nodewise(self.model, self.facts)
+            return lambda names, feeds: list(oracle.outputs(feeds, names, Run(is_precise=False)).values())
+
+        feeds = [{**self.facts.constants, **case.feeds} for case in cases]
+        try:
+            testimony = consult(
+                self.model, feeds, self.compared, Spool(self.scratch), by_nodes if self.facts.draws else None
+            )
+        except NoOracle as error:
+            return None, str(error)
+        for case, answer in zip(cases, testimony.answers) if testimony.is_authoritative and not is_seeded else ():
+            if isinstance(answer, Refusal):
+                detail = f"The original model cannot run on {case.name}. Correct or remove it. {answer.reason}"
+                raise InvalidSamples(detail)
+        return testimony, None
+
+    # The library
+
+    def _attempt(self, subject: Subject, cases: Sequence[Case], testimony: Testimony, is_seeded: bool) -> Attempt:
+        limits = {name: self._limits(self.facts.precisions.get(name, "float32")) for name in self.compared}
+        telling = any(is_telling(answer) for answer in testimony.answers if not isinstance(answer, Refusal))
+        judge = Judge(self.model, self.facts, limits, bool(self.stated), telling, subject, self.compiled, self.scratch)
+        outcomes = list(self._outcomes(judge, cases, testimony))
+        return Attempt(subject, outcomes, self._doubt(outcomes, testimony, is_seeded, has_run=bool(subject.folder)))
+
+    def _outcomes(self, judge: Judge, cases: Sequence[Case], testimony: Testimony) -> Iterator[Outcome]:
+        """It stops at the first failure."""
+        subject = judge.subject
+        taken = [n for n, answer in enumerate(testimony.answers) if not isinstance(answer, Refusal)]
+        results: Spool[Tensors | Refusal] = Spool(self.scratch)
+        if subject.folder:
+            for result in subject.results(
+                [cases[n].feeds for n in taken], self.compared, afresh=bool(self.facts.draws)
+            ):
+                results.append(result)
+        has_failed = False
+        for position, (case, want) in enumerate(zip(cases, testimony.answers)):
+            if isinstance(want, Refusal):
+                yield Outcome(case, "oracle_refused", want.reason)
+                continue
+            is_recorded = self.recording.has_room_for(case, want)
+            if has_failed or not subject.folder:
+                if is_recorded and not has_failed:
+                    self.recording.add(Trial(case, judge.answers_elsewhere(case, want)))
+                yield Outcome(case, "not_run")
+                continue
+            outcome, answers = judge(case, results[taken.index(position)], want, is_recorded=is_recorded)
+            has_failed = outcome.status == "failed"
+            self.recording.add(Trial(case, answers), is_failure=has_failed)
+            yield outcome
+
+    def _doubt(
+        self, outcomes: Sequence[Outcome], testimony: Testimony, is_seeded: bool, *, has_run: bool
+    ) -> str | None:
+        refused = [each for each in outcomes if each.status == "oracle_refused"]
+        if len(refused) == len(outcomes):
+            return f"{testimony.oracle} refuses every input that was tried. Supply samples. {refused[0].reason}"
+        typical = [case.dims for case in typical_of([each.case for each in outcomes])]
+        if is_seeded and all(each.status == "oracle_refused" for each in outcomes if each.case.dims in typical):
+            return f"{testimony.oracle} refuses the typical case. Supply samples. {outcomes[0].reason}"
+        can_hold = [port.name for port in self.signature.outputs if port.type.max_bytes and port.name in self.compared]
+        if has_run and can_hold and not any(report.has_values(name, outcomes) for name in can_hold):
+            return "Every output that was compared is empty or not finite, so no value was. Supply other samples."
+        judged = [each.judged_by != "kernels" or each.findings.values for each in outcomes if each.status == "passed"]
+        if can_hold and judged and not any(judged):
+            return "On these inputs, rounding decides every value that the library stores. Supply other samples."
+        return None
+
+    # The report
+
+    def _report(self, attempts: Sequence[Attempt], testimony: Testimony | None, is_seeded: bool) -> dict[str, Any]:
+        order = "failed", "not_run", "passed"
+        worst = min(attempts, key=lambda each: (order.index(each.status), not each.subject.emulator))
+        verdicts = [report.verdict(attempt, is_seeded=is_seeded) for attempt in attempts]
+        verdict = dict(verdicts[attempts.index(worst)])
+        if verdict["reason"] and len(attempts) > 1 and testimony:
+            verdict["reason"] = f"Level {worst.subject.level.name}: {verdict['reason']}"
+        shipped = [x for each in attempts if each.failure or not each.subject.obstacle for x in each.outcomes]
+        outputs = [report.output_report(port.name, shipped, self.facts) for port in self.signature.outputs]
+        tried = [report.output_report(port.name, worst.outcomes, self.facts) for port in self.signature.outputs]
+        branches = report.branch_reports(self.facts.switches, self._reached([each.case for each in worst.passed]))
+        wrong = worst.failure and worst.failure.findings.divergence
+        found = {
+            "format": FORMAT,
+            **verdict,
+            "summary": report.summary(worst, self.facts, branches, tried) if not worst.failure else [],
+            "node": wrong
+            and {"index": wrong.node.index, "name": wrong.node.name, "op": wrong.node.op, "tensor": wrong.tensor},
+            "oracle": testimony and {"name": testimony.oracle, "version": testimony.version, "note": testimony.note},
+            "inputs": "seeded" if is_seeded else "samples",
+            "precision": self.facts.precision,
+            "tolerance": asdict(self._limits(self.facts.precision)),
+            "outputs": outputs,
+            "cases": [report.case_report(each, has_run=not worst.subject.obstacle) for each in worst.outcomes],
+            "branches": branches,
+        }
+        if len(attempts) > 1:
+            found["levels"] = [{"name": each.subject.level.name, **own} for each, own in zip(attempts, verdicts)]
+        if devices := devices_of(self.out):
+            hardware = worst.subject.hardware
+            found["devices"] = [
+                {"name": d["name"], "kind": d["kind"], "ran_on": hardware.get(d["name"])} for d in devices
+            ]
+        return found
