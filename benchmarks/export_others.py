@@ -190,23 +190,19 @@ def crnn(folder):
 
 
 def piper(folder):
-    """Text to speech, the published VITS file. Its samples set both noise scales to 0, so they have one answer.
-
-    The bound is on the frames of 256 audio samples, whose number the model predicts. The tolerance is wider than the
-    default because the model amplifies rounding: onnxruntime's optimisations alone move the audio by 5e-4 of its peak.
-    """
+    """Text to speech, the published VITS file. The bound is on the frames of 256 audio samples, which it predicts."""
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     shutil.copyfile(hf_hub_download("rhasspy/piper-voices", voice), folder / "model.onnx")
     table = json.loads(Path(hf_hub_download("rhasspy/piper-voices", f"{voice}.json")).read_bytes())["phoneme_id_map"]
 
     def speech(phonemes, slowness):
         ids = [id for symbol in "_".join(f"^{phonemes}$") for id in table[symbol]]
-        scales = np.array([0, slowness, 0], np.float32)
+        scales = np.array([0.667, slowness, 0.8], np.float32)
         return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
 
     save_samples(folder, speech("ðə bɛst ʃɛlz fɛl ɔf ðə ʃɛlf.", 1), speech("jɛs", 1), speech("həloʊ ðɛɹ!", 1.4))
     dims = {"batch_size": 1, "phonemes": between(3, 128, 59)}
-    return {"dims": dims, "bounds": {"/Range_output_0": 1024}, "verify": {"atol": 1e-3}}
+    return {"dims": dims, "bounds": {"/Range_output_0": 1024}}
 
 
 def t5_encoder_int8(folder):

@@ -3,17 +3,14 @@
     python -m benchmarks.others FOLDER [NAME ...]
 
 FOLDER is one that `export_others.py` wrote. The error is the largest of any output, as a share of that output's
-largest value. Two checks go beyond the compiler's own verification:
-
-- It leaves out what depends on a random operator. The samples here turn the noise off, so those outputs are compared.
-- A decoder generates tokens from its own past keys and values, and they must be the ones that onnxruntime generates.
+largest value. A decoder also generates tokens from its own past keys and values, and they must be onnxruntime's.
 """
 
 import argparse
 import json
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeAlias
@@ -28,7 +25,6 @@ from compiler.ir.dtypes import Array
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from compiler.target import probe_host
-from compiler.verify.compare import Limits, compare
 
 TOKENS = 20
 
@@ -48,14 +44,6 @@ def open_original(model: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-
-def errors_on(ours: Session, theirs: Session, names: list[str], feeds: Feeds, limits: Limits) -> Iterator[float]:
-    for name, got, want in zip(names, ours.run(names, feeds), theirs.run(names, feeds), strict=True):
-        comparison = compare(got, want, limits)
-        if comparison.fault:
-            raise VerificationFailed(f"With the noise off, output {name!r} {comparison.fault}.")
-        yield comparison.error / comparison.scale
 
 
 def greedy_tokens(decoder: Session, feeds: Feeds) -> list[int]:
@@ -89,21 +77,15 @@ def check(folder: Path, out: Path) -> str:
     notes = [f"{report['inputs']} inputs"]
     if refused := [case for case in report["cases"] if case["status"] == "oracle_refused"]:
         raise VerificationFailed(f"onnxruntime refuses the case {refused[0]['name']!r}. {refused[0]['reason']}")
-    if not samples.exists():
-        if report["status"] != "passed" or left_out:
-            raise VerificationFailed(report["reason"] or f"The outputs {left_out} were not compared. Supply samples.")
-    else:
-        theirs, cases = open_original(model), samples_in(samples)
+    if report["status"] != "passed" or left_out:
+        raise VerificationFailed(report["reason"] or f"The outputs {left_out} were not compared.")
+    first = samples_in(samples)[0] if samples.exists() else {}
+    if any(name.startswith("past.") for name in first):
         with load_model(out) as ours:
-            if left_out:
-                limits = Limits(**report["tolerance"])
-                errors += [error for feeds in cases for error in errors_on(ours, theirs, left_out, feeds, limits)]
-                notes.append("compared with the noise off")
-            if any(name.startswith("past.") for name in cases[0]):
-                got, want = greedy_tokens(ours, cases[0]), greedy_tokens(theirs, cases[0])
-                if got != want:
-                    raise VerificationFailed(f"It generates the tokens {got}, and onnxruntime {want}.")
-                notes.append(f"the same {TOKENS} greedy tokens")
+            got, want = greedy_tokens(ours, first), greedy_tokens(open_original(model), first)
+        if got != want:
+            raise VerificationFailed(f"It generates the tokens {got}, and onnxruntime {want}.")
+        notes.append(f"the same {TOKENS} greedy tokens")
     return f"passed  {max(errors):7.1e}  {seconds:5.1f} s  {', '.join(notes)}"
 
 

@@ -33,7 +33,7 @@ def times(bundles: Path, model: Path, feeds: Feeds, threads: int, rounds: int) -
         libraries = {plan: stack.enter_context(load_model(bundles / plan, threads)) for plan in PLANS}
         runs = {plan: partial(library.run, None, feeds) for plan, library in libraries.items()}
         for plan, run in runs.items():
-            check(run, original, DEFAULT_LIMITS["float32"], f"{model} on {plan}")
+            check(run, original, DEFAULT_LIMITS, f"{model} on {plan}")
         orders = islice(cycle(permutations(PLANS)), rounds)
         turns = [{plan: turn(runs[plan], TURN_SECONDS, TURN_SECONDS) for plan in order} for order in orders]
     return {plan: [each[plan] for each in turns] for plan in PLANS}

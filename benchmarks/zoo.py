@@ -11,6 +11,7 @@ from benchmarks.peers import Feeds
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from compiler.target import probe_host
+from compiler.verify.verdict import COARSE_LIMITS
 
 
 def compile_for_inputs(folder: Path, bundle: Path, **fields: object) -> Feeds:
@@ -22,7 +23,9 @@ def compile_for_inputs(folder: Path, bundle: Path, **fields: object) -> Feeds:
 
 
 def tolerance_of(bundle: Path) -> dict[str, float]:
-    return json.loads((bundle / "verification.json").read_bytes())["tolerance"]
+    """How near to a peer's results a verified library's must be, to show that the two are timed on the same work."""
+    report = json.loads((bundle / "verification.json").read_bytes())
+    return {name: max(limit, COARSE_LIMITS.get(report["precision"], 0)) for name, limit in report["tolerance"].items()}
 
 
 def arguments(

@@ -318,8 +318,13 @@ OUTER = "(float[n,1] a, float[n] b) => (float[] y) { all = Add(a, b) y = ReduceM
 )
 def test_a_model_that_is_too_large_to_verify(limit, text):
     with refused(limit, '"verify": false'):
-        verify(parse(text), dims=WIDE)
-    verify(parse(text), dims=WIDE, plan_only=True)
+        verify(parse(text), dims={"n": 2**16})
+    verify(parse(text), dims={"n": 2**16}, plan_only=True)
+
+
+@pytest.mark.parametrize("text", [SQUARE, OUTER])
+def test_a_range_that_is_too_large_is_verified_at_smaller_sizes(text):
+    verify(parse(text), dims={"n": WIDE["n"] | {"max": 2**15}}, require={"verified": "any"})
 
 
 def test_the_advice_for_it_works(tmp_path):

@@ -77,6 +77,7 @@ def event(job: Job) -> dict[str, object]:
         "status": job.status,
         "cached": job.cached,
         "error": job.error["code"] if job.error else None,
+        "verification": job.verification and {key: job.verification.get(key) for key in ("status", "how", "reason")},
         "labels": {label.key: label.value for label in job.labels},
     }
     return {"type": f"job.{job.status}", "timestamp": job.finished_at.isoformat(), "data": data}

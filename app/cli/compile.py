@@ -135,9 +135,8 @@ def _summary(out: Path, reports: dict[str, Any]) -> list[tuple[str, str]]:
         how = " under emulation," if verification["how"] == "emulated" else ""
         rows.append(("verification", f"passed{how} against {oracle}; worst error {worst:.1e} of the largest value"))
         rows += [("", "The device {name} was {ran_on}.".format_map(each)) for each in verification.get("devices", ())]
-        if refused := [case for case in verification["cases"] if case["status"] == "oracle_refused"]:
-            names = ", ".join(case["name"] for case in refused)
-            rows.append(("", f"The original model does not take these cases: {names}. See {VERIFICATION}."))
     elif verification:
         rows.append(("verification", f"not run. {verification['reason']}"))
+    if verification:
+        rows += [("", line) for line in verification.get("summary", ())]
     return rows

@@ -127,7 +127,7 @@ class KernelCheck:
                 floor = min(float(np.median(spread)), _VAGUE * peak / MARGIN / 2) if spread.size else 0
                 slack = MARGIN * np.maximum(spread, floor)
                 if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
-                    return None, _finite(got[slack <= _VAGUE * peak])
+                    return None, _finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])
         return None if is_shape_open else fault, 0
 
 

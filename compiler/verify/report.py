@@ -76,7 +76,8 @@ def summary(
     passed = attempt.passed
     if not passed:
         return []
-    lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed."]
+    where = " on the stand-in" if attempt.is_stand_in else ""
+    lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed{where}."]
     if dims := {name: [each.case.dims[name] for each in passed] for name in passed[0].case.dims}:
         lines.append(f"They have {', '.join(f'{name} from {min(own)} to {max(own)}' for name, own in dims.items())}.")
     if refused := [each.case.name for each in attempt.outcomes if each.status == "oracle_refused"]:
@@ -100,7 +101,7 @@ def summary(
         if named := [f"the {each['branch']} of {each['node']}" for each in branches if each["reached"] is state]:
             lines.append(f"{text} {_listed(named)}.")
     if branches and all(each["reached"] for each in branches):
-        lines.append(f"All {len(branches)} branches were run.")
+        lines.append("Both branches of every If were run.")
     return lines
 
 

@@ -36,7 +36,7 @@ FORMAT = 1
 DEFAULT_LIMITS = Limits(rtol=1e-3, atol=1e-4)
 
 # A spec that states only one of its two limits gets the other from here, by what the output passes through.
-_UNSTATED: Mapping[Precision, float] = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "quantised": 5e-2}
+COARSE_LIMITS: Mapping[Precision, float] = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "quantised": 5e-2}
 
 
 def verify_bundle(
@@ -108,7 +108,7 @@ class _Verification:
         return None
 
     def _limits(self, precision: Precision) -> Limits:
-        unstated = _UNSTATED.get(precision) if self.stated else None
+        unstated = COARSE_LIMITS.get(precision) if self.stated else None
         return replace(Limits(unstated, unstated) if unstated else DEFAULT_LIMITS, **self.stated)
 
     # Cases

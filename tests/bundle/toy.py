@@ -17,6 +17,8 @@ from compiler.ir.types import Port, Signature, TensorType
 from compiler.spec import parse_spec
 from compiler.target import probe_host
 from compiler.verify.facts import ModelFacts
+from compiler.verify.samples import read_samples
+from compiler.verify.sizes import trial_sizes
 from compiler.verify.verdict import verify_bundle
 
 TABLE = np.random.default_rng(0).standard_normal((10, 4), np.float32)
@@ -77,7 +79,8 @@ def model():
 def verify(out, proto=None, *, samples=None, facts=FACTS, **fields):
     path = out.with_suffix(".onnx")
     onnx.save(proto or model(), path)
-    return verify_bundle(out, path, SIGNATURE, spec(**fields), samples=samples, facts=facts)
+    inputs = read_samples(samples, SIGNATURE) if samples else trial_sizes(SIGNATURE, ())
+    return verify_bundle(out, path, SIGNATURE, spec(**fields), inputs, facts)
 
 
 def feeds(batch=2, length=5, seed=0):

@@ -4,15 +4,15 @@ import shutil
 
 import numpy as np
 import pytest
+from tests.bundle.test_divergence import failure
 
-from compiler.bundle import machine, served
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
 from compiler.ir.primitives import PRIMITIVES
 from compiler.target import PRESETS
+from compiler.verify import emulation, through_selftest
 from compiler.verify.emulation import CannotRun, Command, selftest_command
 from tests.bundle import toy
 from tests.bundle.programs import need, on_x86
-from tests.bundle.test_divergence import failure
 from tests.cross.bundles import emulator_for, report, selftest
 from tests.support.graphs import Graph, parse
 from tests.support.networks import classifier, convnet, transformer
@@ -106,7 +106,7 @@ def test_an_emulator_that_does_not_start_proves_nothing(arm_toy, tmp_path, monke
 
 def test_the_targets_glibc_need_not_be_installed(arm_toy, monkeypatch):
     emulator_for("aarch64")
-    for module in (machine, served):
+    for module in (emulation, through_selftest):
         monkeypatch.setattr(module, "glibc_root", lambda target: None)
     assert toy.verify(arm_toy, target="aarch64")["how"] == "emulated"
     with pytest.raises(CannotRun, match="libc6-arm64-cross"):
@@ -143,7 +143,7 @@ def test_a_damaged_library_is_refused_by_the_static_selftest(tmp_path):
 
 def test_an_x86_level_above_this_machines_is_emulated(monkeypatch, tmp_path):
     need("qemu-x86_64")
-    monkeypatch.setattr(machine, "host_features", lambda: PRESETS["x86-64-v2"].attrs.features)
+    monkeypatch.setattr(emulation, "host_features", lambda: PRESETS["x86-64-v2"].attrs.features)
     model, spec, _ = classifier()
     with bundle(model, **spec, target="x86-64-v3", verify={}) as out:
         found = report(out, "verification")
@@ -154,7 +154,7 @@ def test_an_x86_level_above_this_machines_is_emulated(monkeypatch, tmp_path):
 
 def test_what_qemu_cannot_emulate_is_not_claimed(monkeypatch):
     need("qemu-x86_64")
-    monkeypatch.setattr(machine, "host_features", lambda: PRESETS["x86-64-v3"].attrs.features)
+    monkeypatch.setattr(emulation, "host_features", lambda: PRESETS["x86-64-v3"].attrs.features)
     with bundle(RELU, target="x86-64-v4", verify={}) as out:
         found = report(out, "verification")
         with pytest.raises(CannotRun, match="avx512f"):

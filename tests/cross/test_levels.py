@@ -5,8 +5,8 @@ import re
 import zlib
 
 import pytest
+from tests.bundle.test_divergence import TEXT, erf_for_tanh
 
-from compiler.bundle import machine
 from compiler.bundle.load import load_model
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
 from compiler.ir.traverse import Rewriter
@@ -14,8 +14,8 @@ from compiler.lower import passes
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from compiler.target import PRESETS, host_features
+from compiler.verify import emulation
 from tests.bundle.programs import on_x86, run
-from tests.bundle.test_divergence import TEXT, erf_for_tanh
 from tests.cross.bundles import on_cpu, report
 from tests.support.graphs import normal, parse
 from tests.support.networks import classifier, convnet
@@ -79,7 +79,7 @@ def test_each_level_has_its_own_placement_which_names_the_kernels_that_run(out, 
 
 
 def verified_on(level, monkeypatch, **spec):
-    monkeypatch.setattr(machine, "host_features", lambda: PRESETS[level].attrs.features)
+    monkeypatch.setattr(emulation, "host_features", lambda: PRESETS[level].attrs.features)
     model, sizes, _ = classifier()
     with bundle(model, **sizes, **spec, verify={}) as folder:
         return report(folder, "verification")

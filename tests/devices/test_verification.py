@@ -13,10 +13,10 @@ from compiler.errors import BackendFailed, GateFailed
 from compiler.verify.in_child import load_in_child
 from compiler.verify.verdict import DEFAULT_LIMITS
 from tests.bundle.programs import run
-from tests.bundle.test_divergence import failure
 from tests.devices import lookup
 from tests.support.graphs import normal, parse
 from tests.support.running import bundle
+from tests.verify.test_divergence import failure
 from workers.guard import guarded
 
 COMPILING = """
@@ -100,9 +100,9 @@ def test_the_first_node_that_diverges_is_found_on_a_device(opencl, monkeypatch, 
 
 
 @pytest.mark.parametrize(("arch", "precision"), [("sm_90", "tf32"), ("sm_90", "bfloat16"), ("sm_75", "tf32")])
-def test_the_tolerance_widens_only_if_a_kernel_rounds(arch, precision):
+def test_the_precision_is_narrow_only_if_a_kernel_rounds(arch, precision):
     model = parse("(float[128, 128] x) => (float[128, 128] y) { y = MatMul(x, w) }", w=normal(128, 128))
     with bundle(model, devices={"gpu": {"kind": "cuda", "arch": arch}}, precision=precision) as out:
         report = lookup.report(out, "verification")
     used = "float32" if arch == "sm_75" else precision
-    assert (report["precision"], report["tolerance"]) == (used, asdict(DEFAULT_LIMITS[used]))
+    assert (report["precision"], report["tolerance"]) == (used, asdict(DEFAULT_LIMITS))

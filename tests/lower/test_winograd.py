@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from compiler.errors import GateFailed
+from compiler.errors import GateFailed, VerificationFailed
 from compiler.lower.cpu import winograd
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
 from tests.support.ranges import cases_at
-from tests.support.running import assert_right, bundle, compiled, placement_in
+from tests.support.running import assert_right, bundle, compiled, loaded, oracle, placement_in
 
 
 def filters(*shape):
@@ -54,11 +54,15 @@ def test_it_is_used_only_where_it_applies_and_pays():
     assert len(placement.nodes[0].kernels) > len(placement.nodes[1].kernels)
 
 
-def test_a_model_that_fails_verification_with_it_is_compiled_without(monkeypatch):
+def spoil_matrices(monkeypatch):
     a, g, b = winograd._matrices(4)
     monkeypatch.setattr(winograd.Convolution, "best_tile", lambda *_: 4)
     monkeypatch.setattr(winograd, "_matrices", lambda _: (a[::-1], g, b))
-    with bundle(layer().model(), verify={}) as out:
+
+
+def test_a_model_that_misses_the_specs_own_tolerance_with_it_is_compiled_without(monkeypatch):
+    spoil_matrices(monkeypatch)
+    with bundle(layer().model(), verify={"atol": 1e-5}) as out:
         assert json.loads((out / "verification.json").read_bytes())["status"] == "passed"
         assert transformed(placement_in(out)) == []
         assert "Winograd's convolution was tried for it, and given up. Case" in placement_in(out).nodes[0].reason
@@ -115,3 +119,25 @@ def test_what_a_slice_cuts_off_does_not_reach_the_last_tile():
     x[..., 7:] = np.nan
     graph.node("Conv", graph.node("Slice", graph.input(x), [0], [7], [2], keep=False), filters(16, 16, 3))
     assert "Conv" in transformed(assert_right(graph.model(), graph.feeds))
+
+
+@pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v4"])
+@pytest.mark.parametrize("tile", [2, 4])
+def test_an_outlier_reaches_only_the_windows_that_hold_it(tile, preset, monkeypatch):
+    monkeypatch.setattr(winograd.Convolution, "best_tile", lambda *_: tile)
+    graph, x, w = Graph(), normal(1, 20, 14, 15), filters(24, 20, 3, 3)
+    graph.node("Relu", graph.node("Conv", graph.input(x), w, normal(24), pads=[1] * 4, keep=False))
+    with bundle(graph.model(), target=runnable(preset).describe()) as out, loaded(out) as library:
+        assert "Conv" in transformed(placement_in(out))
+        for outlier in (np.nan, np.inf, 1e9, -9999, np.finfo(np.float32).min / 16):
+            for row, column in [(0, 0), (5, 6), (7, 8), (13, 14)]:
+                feeds = {"x0": x.copy()}
+                feeds["x0"][0, 3, row, column] = outlier
+                (want,) = oracle(graph.model(), feeds).values()
+                np.testing.assert_allclose(library.run(None, feeds)[0], want, rtol=1e-3, atol=1e-4)
+
+
+def test_a_wrong_transform_fails_default_verification(monkeypatch):
+    spoil_matrices(monkeypatch)
+    with pytest.raises(VerificationFailed, match="diverges is Conv"), bundle(layer().model(), verify={}):
+        pass

@@ -18,7 +18,10 @@ def test_a_signed_webhook_comes_again_until_it_is_taken_and_follows_no_redirect(
     for _, headers, body in requests:
         event = verifier.verify(body, headers)
         about = {"id": job["id"], "url": path, "status": "failed", "cached": False, "error": "invalid_model"}
-        assert (event["type"], event["data"]) == ("job.failed", about | {"labels": {"team": "søk"}})
+        assert (event["type"], event["data"]) == (
+            "job.failed",
+            about | {"verification": None, "labels": {"team": "søk"}},
+        )
     with pytest.raises(WebhookVerificationError):
         Webhook(server.http.post("/v1/webhook-secret").json()["secret"]).verify(body, headers)
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from tests.support.graphs import normal, parse
+from tests.support.quantised import codes
 
 
 class Network(NamedTuple):
@@ -76,4 +77,57 @@ def transformer():
     return Network(model, {"dims": dims}, [feeds(1, 1), feeds(2, 19), feeds(2, 70)])
 
 
+def switches():
+    """A flag, a mode and a length each pick a branch, one inside another."""
+    text = """(float[rows, 24] x, bool deep, int64 mode) => (float[rows, 24] y) {
+        y = If(deep) <then_branch = a () => (float[] p) {
+            is_seven = Equal(mode, seven)
+            p = If(is_seven) <then_branch = b () => (float[] q) { m = MatMul(x, w0)  q = Tanh(m) },
+                              else_branch = c () => (float[] r) { n = MatMul(x, w1)  r = Softmax(n) }>
+        }, else_branch = d () => (float[] s) {
+            count = Size(x)
+            is_special = Equal(count, special)
+            s = If(is_special) <then_branch = e () => (float[] t) { t = LayerNormalization(x, gain) },
+                                else_branch = f () => (float[] u) { v = Mul(x, gain)  u = LeakyRelu(v) }>
+        }>
+    }"""
+    weights = {"w0": normal(24, 24) / 5, "w1": normal(24, 24, seed=1) / 5, "gain": normal(24)}
+    model = parse(text, **weights, seven=np.int64(7), special=np.int64(24))
+    settings = [(5, True, 7), (9, True, 2), (1, False, 0), (30, False, 7)]
+    cases = [{"x": normal(n, 24), "deep": np.array(deep), "mode": np.array(mode)} for n, deep, mode in settings]
+    return Network(model, {"dims": {"rows": {"min": 1, "max": 40}}}, cases)
+
+
+def quantised():
+    """Two convolutions and a product in the QDQ form, with a quantised output."""
+    text = """(float[batch, 8, 14, 14] x) => (uint8[batch, 24] y) {
+        q0 = QuantizeLinear(x, step, zero)   d0 = DequantizeLinear(q0, step, zero)   k0 = DequantizeLinear(w0, fine)
+        c0 = Conv <pads = [1, 1, 1, 1]> (d0, k0, b0)   r0 = Relu(c0)
+        q1 = QuantizeLinear(r0, step, zero)  d1 = DequantizeLinear(q1, step, zero)   k1 = DequantizeLinear(w1, fine)
+        c1 = Conv(d1, k1)   r1 = HardSwish(c1)
+        q2 = QuantizeLinear(r1, step, zero)  d2 = DequantizeLinear(q2, step, zero)   k2 = DequantizeLinear(w2, fine)
+        top = GlobalMaxPool(d2)   flat = Flatten(top)   logits = MatMul(flat, k2)
+        y = QuantizeLinear(logits, step, zero)
+    }"""
+    weights = {"w0": codes(np.int8, 18, 8, 3, 3), "w1": codes(np.int8, 32, 18, 1, 1), "w2": codes(np.int8, 32, 24)}
+    model = parse(text, **weights, b0=normal(18), step=np.float32(0.04), fine=np.float32(0.002), zero=np.uint8(128))
+    return Network(model, {"dims": {"batch": {"min": 1, "max": 3}}}, [{"x": normal(n, 8, 14, 14)} for n in (1, 3)])
+
+
+def half_precision():
+    """A float16 block with a spelled-out norm, whose logits are masked with the lowest number."""
+    text = """(float16[rows, 40] x) => (float16[rows, 40] y) {
+        square = Mul(x, x)   mean = ReduceMean(square, last)   root = Sqrt(mean)   normal = Div(x, root)
+        up = MatMul(normal, w0)   gate = Sigmoid(up)   active = Mul(up, gate)   down = MatMul(active, w1)
+        logits = Add(down, x)
+        y = Where(allowed, logits, lowest)
+    }"""
+    weights = {"w0": normal(40, 64, dtype=np.float16) / 6, "w1": normal(64, 40, dtype=np.float16) / 8}
+    model = parse(text, **weights, last=[-1], allowed=np.arange(40) < 9, lowest=np.float16(-65504))
+    cases = [{"x": normal(n, 40, dtype=np.float16)} for n in (1, 17)]
+    return Network(model, {"dims": {"rows": {"min": 1, "max": 50}}}, cases)
+
+
 NETWORKS = [classifier, convnet, transformer]
+UNRULY = [switches, quantised, half_precision]
+"""Those that no fixed tolerance, or no single kind of input, can verify."""

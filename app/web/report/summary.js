@@ -7,7 +7,7 @@ import { chip } from "./places.js";
 
 export function verificationCard(verification) {
   if (!verification) return card("Verification", h("p.note", "There is none: it takes a built library."));
-  const { status, reason, how, oracle, inputs, tolerance, outputs = [], cases = [], devices = [] } = verification;
+  const { status, reason, how, oracle, inputs, tolerance, outputs = [], cases = [], devices = [], summary = [] } = verification;
   const against = oracle && status !== "not_run" && `${how}, against ${oracle.name} ${oracle.version}`;
   const checks = (rows, first, ...others) => {
     const result = { title: "Result", cell: (it) => [badge(it.status), it.reason && h("div.note", it.reason)] };
@@ -15,11 +15,13 @@ export function verificationCard(verification) {
   };
   const error = (value) => (typeof value === "number" ? value.toExponential(1) : (value ?? "–"));
   const sizes = (dims) => Object.entries(dims ?? {}).map(([name, size]) => `${name} = ${size}`).join(", ");
+  const judgedBy = { title: "Judged by", cell: (it) => it.judged_by ?? "–" };
   const [worst] = outputs.map((it) => it.max_scaled_error).filter(Number.isFinite).sort((a, b) => b - a);
   return card(
     "Verification",
     h("p.verdict", badge(status), against),
     [reason, oracle?.note].filter(Boolean).map((text) => h("p", text)),
+    summary.length > 0 && h("p.note", summary.join(" ")),
     against && [
       facts(
         ["Worst error", worst !== undefined && `${error(worst)} of an output's largest value`],
@@ -35,7 +37,7 @@ export function verificationCard(verification) {
           { title: "Output", cell: (it) => it.name },
           { title: "Largest error", isFigure: true, cell: (it) => error(it.max_abs_error) },
         ),
-        checks(cases, { title: "Case", cell: (it) => [it.name, h("div.note", sizes(it.dims))] }),
+        checks(cases, { title: "Case", cell: (it) => [it.name, h("div.note", sizes(it.dims))] }, judgedBy),
       ),
     ],
   );

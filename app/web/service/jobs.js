@@ -60,7 +60,9 @@ export function submittedAt(job) {
 function outcome(job) {
   if (!hasEnded(job)) return job.stage;
   if (job.status !== "succeeded") return job.error?.title;
-  return job.spec.plan_only ? "plan only" : job.verification?.status === "passed" ? "verified" : "not verified";
+  if (job.spec.plan_only) return "plan only";
+  if (job.verification?.status === "passed") return "verified";
+  return job.verification?.stand_in?.status === "passed" ? "not verified: only its C was checked" : "not verified";
 }
 
 const COLUMNS = [

@@ -7,8 +7,10 @@ from compiler.errors import InvalidSamples
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
-from compiler.verify.cases import seeded_cases
+from compiler.verify.cases import Seeder
+from compiler.verify.facts import ModelFacts
 from compiler.verify.samples import read_samples
+from compiler.verify.sizes import trial_sizes
 from tests.bundle import toy
 
 GOOD = toy.feeds()
@@ -16,6 +18,28 @@ GOOD = toy.feeds()
 
 def signature(*dims, **inputs):
     return Signature(tuple(Port(name, TensorType(*kind)) for name, kind in inputs.items()), (), dims)
+
+
+def seeded_cases(signature, index_limits):
+    return Seeder(signature, ModelFacts(index_limits=index_limits)).at_sizes(trial_sizes(signature, ()))
+
+
+def variations(signature, index_limits):
+    (typical,) = seeded_cases(signature, index_limits)
+    cases = Seeder(signature, ModelFacts(index_limits=index_limits)).variations(typical, None)
+    return {case.name: case for case in (typical, *cases)}
+
+
+def test_values_are_also_offset_and_large_but_settings_and_masks_stay():
+    floats = {"x": (9, 50), "mask": (9, 50), "speed": (1,)}
+    inputs = {name: (DType.FLOAT32, shape) for name, shape in floats.items()}
+    cases = variations(signature(**inputs, flag=(DType.BOOL, ()), lengths=(DType.INT64, (9,))), {})
+    typical, offset, large = (cases[name].feeds for name in ("typical", "offset values", "large values"))
+    assert (round(offset["x"].mean()), round(offset["x"].std()), round(large["x"].std(), -1)) == (180, 5, 100)
+    assert 0.75 <= typical["speed"] <= 1.25
+    np.testing.assert_equal([large["speed"], large["mask"]], [typical["speed"], typical["mask"]])
+    assert typical["flag"] and not cases["flags inverted"].feeds["flag"]
+    assert set(cases["full lengths"].feeds["lengths"]) == {50}
 
 
 def test_fixed_sizes_make_one_case_that_is_always_the_same():
@@ -40,10 +64,12 @@ def test_derived_sizes_follow_and_like_ranges_get_unlike_odd_sizes():
 def test_integers_are_valid_for_their_use():
     shape = (8, 64)
     kinds = {"ids": DType.INT64, "attention_mask": DType.INT64, "other": DType.INT32, "pixels": DType.UINT8}
-    plain, varied = seeded_cases(signature(**{name: (dtype, shape) for name, dtype in kinds.items()}), {"ids": 5})
+    plain, varied = variations(
+        signature(**{name: (dtype, shape) for name, dtype in kinds.items()}), {"ids": 5}
+    ).values()
     assert set(plain.feeds["ids"].flat) == {0, 1, 2, 3, 4}
     assert plain.feeds["attention_mask"][:, :32].all()
-    assert not plain.feeds["attention_mask"][:, -1].any()
+    assert plain.feeds["attention_mask"][:, -1].tolist() == [1] + [0] * 7
     assert set(plain.feeds["other"].flat) == {1}
     assert set(varied.feeds["other"].flat) == set(range(1, 10))
     assert varied.feeds["pixels"].min() > 0

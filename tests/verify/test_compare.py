@@ -8,10 +8,11 @@ from compiler.bundle.linked import Linked
 from compiler.ir.dtypes import DType
 from compiler.ir.types import Port, Signature, TensorType
 from compiler.verify.cases import Case
-from compiler.verify.compare import Limits, compare
-from compiler.verify.selftest import Trial, write_selftest
+from compiler.verify.compare import Expected, Limits, compare, match, scale_of
+from compiler.verify.selftest import Recording, Trial
 from tests.bundle import toy
 from tests.bundle.programs import run
+from tests.support.graphs import normal
 
 NAN, INF = np.nan, np.inf
 LIMITS = Limits(rtol=0.1, atol=0.01)
@@ -30,7 +31,7 @@ FLOAT_PAIRS = [
     ([111.5, 0], [100, 0], False),
     ([100, 0.9], [100, 0], True),
     ([100, -1.1], [100, 0], False),
-    ([0, 1e-7], [0, 0], False),
+    ([0, 2e-7], [0, 0], False),
     ([NAN, -INF], [NAN, -INF], True),
     ([NAN, 1], [1, 1], False),
     ([1, 1], [NAN, 1], False),
@@ -43,6 +44,7 @@ PAIRS = {
     DType.FLOAT32: FLOAT_PAIRS,
     DType.FLOAT64: FLOAT_PAIRS,
     DType.INT64: [([2**62, -1], [2**62, -1], True), ([2**62 + 1, 0], [2**62, 0], False)],
+    DType.UINT8: [([255, 0], [254, 1], True), ([255, 0], [0, 0], False), ([7, 0], [9, 0], False)],
     DType.BOOL: [([True, False], [True, False], True), ([True, True], [True, False], False)],
 }
 
@@ -55,8 +57,11 @@ def test_python_and_c_apply_the_same_rule(tmp_path, dtype):
     build_bundle(Linked(signature, sources, [], arena_bytes=0, scratch_bytes=0), toy.spec(), "0" * 64, tmp_path)
     for got, want, passes in PAIRS[dtype]:
         got, want = np.array(got, dtype.numpy), np.array(want, dtype.numpy)
-        assert (compare(got, want, LIMITS).fault is None) == passes, (got, want)
-        write_selftest(tmp_path, signature, toy.spec(), LIMITS, [Trial(Case("pair", {}, {"x": got}), {"y": want})])
+        expected = Expected.within(want, LIMITS, spread=1 if dtype == DType.UINT8 else 0)
+        assert (match(got, expected).fault is None) == passes, (got, want)
+        recording = Recording(signature, toy.spec())
+        recording.add(Trial(Case("pair", {}, {"x": got}), {"y": expected}))
+        recording.write(tmp_path)
         assert ("passed" if passes else "FAILED") in run(tmp_path / "selftest", status=0 if passes else 1)
 
 
@@ -72,4 +77,19 @@ def test_the_first_fault_and_the_largest_error_are_found_in_a_large_array():
     got[600, 7], got[999, 999] = 3, 9
     comparison = compare(got, want, LIMITS)
     assert comparison.fault == "has 2 wrong values among 1000000: at [600, 7] it is 3.0, and should be 1.0"
-    assert (comparison.error, comparison.scale) == (8, 1)
+    assert (comparison.error, comparison.peak) == (8, 1)
+
+
+@pytest.mark.parametrize("mask", [np.finfo(np.float32).min, -1e9, -1e4])
+@pytest.mark.parametrize("kept", [4, 500, 990])
+def test_a_mask_excuses_no_error_in_the_other_values(mask, kept):
+    logits = normal(1000) * 3
+    masked = logits + np.where(np.arange(1000) < kept, 0, mask).astype(np.float32)
+    assert np.abs(logits[:kept]).max() <= scale_of(masked) <= 2 * np.abs(logits[:kept]).max()
+    assert compare(np.where(np.arange(1000) < kept, 0, masked), masked, Limits(1e-3, 1e-4)).fault
+
+
+def test_the_scale_of_ordinary_values_is_their_largest():
+    for values in (normal(5000), np.maximum(normal(5000), 0), np.float32([0.5, 2, np.nan, -np.inf])):
+        assert scale_of(values) == np.abs(values[np.isfinite(values)]).max()
+    assert scale_of(np.zeros(3)) == scale_of(np.zeros(0)) == 0

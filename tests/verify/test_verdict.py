@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from compiler.bundle import machine, selftest
 from compiler.errors import InvalidSamples, VerificationFailed
+from compiler.verify import emulation, selftest
 from tests.bundle import toy
 from tests.bundle.programs import run
 
@@ -36,7 +36,9 @@ def test_a_right_library_passes_at_four_sizes(out):
     assert report["tolerance"] == {"rtol": 1e-3, "atol": 1e-4}
     assert statuses(report["outputs"]) == {"y": "passed", "positive": "passed"}
     sizes = {case["name"]: tuple(case["dims"].values()) for case in report["cases"] if case["status"] == "passed"}
-    assert sizes == {"typical": (2, 16), "smallest": (1, 0), "largest": (4, 64), "odd": (3, 23)}
+    stresses = {"offset values": (2, 16), "large values": (2, 16)}
+    assert sizes == {"typical": (2, 16), "smallest": (1, 0), "largest": (4, 64), "odd": (3, 23), **stresses}
+    assert report["summary"] == ["6 of 6 cases passed.", "They have batch from 1 to 4, length from 0 to 64."]
 
 
 @pytest.mark.parametrize(
@@ -58,16 +60,19 @@ def test_a_planted_fault_is_caught_here_and_by_the_selftest(tmp_path, edit, case
     assert "passed" not in run(out / "selftest", status=1)
 
 
-def test_the_tolerance_comes_from_the_spec_and_the_precision(tmp_path):
+def test_the_tolerance_comes_from_the_spec(tmp_path):
     out = toy.build(tmp_path / "bundle", toy.TABLE * np.float32(1.005))
     with pytest.raises(VerificationFailed):
         toy.verify(out)
-    assert "FAILED: 3 of 8 outputs are wrong" in run(out / "selftest", status=1)
+    assert "FAILED: 1 of 2 outputs are wrong" in run(out / "selftest", status=1)
     report = toy.verify(out, verify={"rtol": 0.01})
     assert report["tolerance"] == {"rtol": 0.01, "atol": 1e-4}
     assert report["outputs"][0]["max_scaled_error"] == pytest.approx(0.005, rel=0.01)
-    assert "passed: 8 of 8" in run(out / "selftest")
-    assert toy.verify(out, facts=replace(toy.FACTS, precision="float16"))["status"] == "passed"
+    assert "passed: 12 of 12" in run(out / "selftest")
+    halves = replace(toy.FACTS, precisions={"y": "float16"})
+    assert toy.verify(out, facts=halves, verify={"atol": 0})["tolerance"] == {"rtol": 0.01, "atol": 0}
+    with pytest.raises(VerificationFailed):
+        toy.verify(out, facts=halves)
 
 
 def test_samples_replace_the_seeded_inputs(out, tmp_path):
@@ -88,9 +93,9 @@ def test_a_sample_that_the_original_refuses_is_the_users_to_fix(out, tmp_path):
 
 def test_seeded_inputs_that_the_original_refuses_prove_nothing(out):
     report = toy.verify(out, facts=replace(toy.FACTS, index_limits={"ids": 1000}))
-    assert [case["status"] for case in report["cases"]] == ["oracle_refused", "passed", *["oracle_refused"] * 2]
+    assert [case["status"] for case in report["cases"]] == ["oracle_refused", "passed", *["oracle_refused"] * 4]
     assert (report["status"], report["how"]) == ("not_run", None)
-    assert "is empty" in report["reason"]
+    assert "refuses the typical case" in report["reason"]
 
     proto = toy.model()
     proto.graph.initializer[1].int64_data[0] = 7  # No case has seven elements for the Reshape.
@@ -99,12 +104,12 @@ def test_seeded_inputs_that_the_original_refuses_prove_nothing(out):
     assert "onnxruntime refuses every input that was tried" in report["reason"]
 
 
-def test_random_outputs_are_not_compared(tmp_path):
+def test_outputs_of_noise_that_cannot_be_shared_are_not_compared(tmp_path):
     out = toy.build(tmp_path / "bundle", -toy.TABLE)
-    report = toy.verify(out, facts=replace(toy.FACTS, random_outputs=frozenset({"y"})))
+    report = toy.verify(out, facts=replace(toy.FACTS, random_tensors=frozenset({"y"})))
     assert (report["status"], statuses(report["outputs"])) == ("passed", {"y": "not_compared", "positive": "passed"})
     assert "output 'y' is not compared" in run(out / "selftest")
-    assert toy.verify(out, facts=replace(toy.FACTS, random_outputs=frozenset({"y", "positive"})))["status"] == "not_run"
+    assert toy.verify(out, facts=replace(toy.FACTS, random_tensors=frozenset({"y", "positive"})))["status"] == "not_run"
 
 
 def test_inputs_that_the_spec_fixed_reach_the_oracle(out):
@@ -127,18 +132,18 @@ def test_without_an_oracle_nothing_is_claimed(out):
 
 
 def test_a_library_that_cannot_run_here_carries_the_answers_in_its_selftest(out, monkeypatch):
-    monkeypatch.setattr(machine, "host_features", tuple)
+    monkeypatch.setattr(emulation, "host_features", tuple)
     monkeypatch.setenv("PATH", "")
     report = toy.verify(out)
     assert (report["status"], report["how"]) == ("not_run", None)
     assert "Run `selftest` where the bundle is deployed" in report["reason"]
-    assert "passed: 8 of 8" in run(out / "selftest")
+    assert "passed: 12 of 12" in run(out / "selftest")
 
 
 def test_the_selftest_runs_from_any_folder_and_prints_latency(toy_bundle):
     printed = run(toy_bundle / "selftest", "--threads", "3", cwd="/", env={})
-    assert printed.count(" ms (median of ") == 4
-    assert printed.endswith("passed: 8 of 8 outputs match\n")
+    assert printed.count(" ms (median of ") == 6
+    assert printed.endswith("passed: 12 of 12 outputs match\n")
     assert "usage" in run(toy_bundle / "selftest", "--threads", "many", status=1)
 
 
@@ -146,7 +151,7 @@ def test_the_recording_stays_within_its_budget(out, monkeypatch):
     monkeypatch.setattr(selftest, "BUDGET_BYTES", 4000)
     toy.verify(out)
     cases = [line.split(",")[0] for line in run(out / "selftest").splitlines() if "batch" in line]
-    assert cases == ["typical", "smallest", "odd"]
+    assert cases == ["typical", "smallest", "odd", "large values"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from compiler.bundle import oracle
+from compiler.verify import oracle
 from compiler.verify.oracle import NoOracle, Refusal, consult
 
 X = np.array([[1, -2, 3]], np.float32)

@@ -54,21 +54,26 @@ def test_a_wrong_operator_is_found_inside_its_fused_kernel(monkeypatch, tmp_path
 def test_a_fault_that_needs_the_fusion_is_found_at_the_kernel_s_last_node(monkeypatch, tmp_path):
     error = failure(monkeypatch, tmp_path, lambda stage: len(stage.attrs["origins"]) > 1)
     assert error.data["node"]["name"] == "shift"
-    assert error.detail.endswith("It is right when it is not fused with the nodes before it.")
+    assert "It is right when it is not fused with the nodes before it." in error.detail
 
 
-def test_a_near_tie_is_named_as_the_likely_cause_of_a_wrong_integer(monkeypatch, tmp_path):
+def greater_after(monkeypatch, out, error):
+    """Tanh is 1 nearly everywhere, and is off by this much. The output says whether it is above 1 + error / 2."""
+
     def nudge(node):
-        return node + 1e-6 if isinstance(node, Apply) and node.op == "tanh" else node
+        return node + error if isinstance(node, Apply) and node.op == "tanh" else node
 
-    def plant(segment):
-        return segment.of([stage.rewritten(Rewriter(nudge)) for stage in segment.stages])
+    add_pass(monkeypatch, lambda segment: segment.of([stage.rewritten(Rewriter(nudge)) for stage in segment.stages]))
+    text = "(float[9] x) => (bool[9] y) { far = Mul(x, many) flat = Tanh(far) y = Greater(flat, one) }"
+    with saved(parse(text, many=np.float32(1e6), one=np.float32(1 + error / 2))) as path:
+        compile_model(path, spec_of(), out)
+    return json.loads((out / "verification.json").read_text())
 
-    add_pass(monkeypatch, plant)
-    model = parse(
-        "(float[9] x) => (bool[9] y) { far = Mul(x, many) flat = Tanh(far) y = Greater(flat, one) }",
-        many=np.float32(1e6),
-        one=np.float32(1),
-    )
-    with saved(model) as path, pytest.raises(VerificationFailed, match=r"diverges is Greater.*near tie"):
-        compile_model(path, spec_of(), tmp_path)
+
+def test_a_near_tie_may_fall_either_way(monkeypatch, tmp_path):
+    assert greater_after(monkeypatch, tmp_path, 2.4e-7)["status"] == "passed"
+
+
+def test_what_is_no_near_tie_may_not(monkeypatch, tmp_path):
+    with pytest.raises(VerificationFailed, match=r"diverges is Tanh.*`--samples`"):
+        greater_after(monkeypatch, tmp_path, 1e-3)

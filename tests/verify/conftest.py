@@ -1,0 +1,1 @@
+from tests.bundle.conftest import toy_bundle  # noqa: F401

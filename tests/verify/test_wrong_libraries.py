@@ -1,0 +1,95 @@
+"""Wrong libraries that a tolerance for the whole model would pass. `benchmarks/planted.py` tries hundreds more."""
+
+import numpy as np
+import pytest
+
+from compiler.bundle import build
+from compiler.errors import VerificationFailed
+from tests.bundle.programs import run
+from tests.support.graphs import normal, parse, with_functions
+from tests.support.networks import half_precision, quantised, switches
+from tests.support.planting import planted
+from tests.support.running import bundle
+from tests.verify.test_right_libraries import accumulated_phase, verdict
+
+
+def scale_weights(monkeypatch, factor, builds=99):
+    """In the first so many libraries that are built."""
+    write, done = build.write_weights, []
+
+    def scaled(sections, path):
+        digest = write(sections, path)
+        done.append(path)
+        if len(done) <= builds:
+            data = np.memmap(path, np.float32, offset=4096)
+            data *= factor
+            data.flush()
+        return digest
+
+    monkeypatch.setattr(build, "write_weights", scaled)
+
+
+def masked_logits():
+    text = "(float[4, 30] x) => (float[4, 50] y) { p = MatMul(x, w)  y = Where(allowed, p, lowest) }"
+    return parse(text, w=normal(30, 50), allowed=np.arange(50) % 10 == 0, lowest=np.finfo(np.float32).min)
+
+
+def test_masked_logits_do_not_excuse_weights_of_zero(monkeypatch):
+    scale_weights(monkeypatch, 0)
+    with pytest.raises(VerificationFailed):
+        verdict(masked_logits())
+
+
+def test_nor_do_they_in_the_selftest():
+    with bundle(masked_logits(), verify={}) as out:
+        (out / "weights.bin").write_bytes((data := (out / "weights.bin").read_bytes())[:4096].ljust(len(data), b"\0"))
+        assert "FAILED" in run(out / "selftest", status=1)
+
+
+def beside_a_quantiser():
+    text = "(float[4, 30] x) => (float[4, 50] y, uint8[4, 30] q) { y = MatMul(x, w)  q = QuantizeLinear(x, step) }"
+    return parse(text, w=normal(30, 50), step=np.float32(0.1))
+
+
+def named_like_a_quantiser():
+    graph = "(float[4, 30] x) => (float[4, 50] y) { y = my.NoQuantizeBlock(x, w) }"
+    return with_functions(graph, "NoQuantizeBlock (a, b) => (c) { c = MatMul(a, b) }", w=normal(30, 50))
+
+
+def test_an_outputs_precision_is_that_of_what_it_passes_through():
+    assert [each["precision"] for each in verdict(beside_a_quantiser())["outputs"]] == ["float32", "quantised"]
+    assert verdict(named_like_a_quantiser())["precision"] == "float32"
+
+
+@pytest.mark.parametrize("model", [beside_a_quantiser, named_like_a_quantiser])
+def test_a_quantiser_elsewhere_widens_nothing(monkeypatch, model):
+    scale_weights(monkeypatch, 1.005)
+    with pytest.raises(VerificationFailed, match="Output 'y' has"):
+        verdict(model())
+
+
+def test_a_fault_that_only_the_shipped_library_has_is_not_cleared_by_its_probe(monkeypatch):
+    scale_weights(monkeypatch, 1.005, builds=1)
+    with pytest.raises(VerificationFailed, match="Beside a second build of the same kernels"):
+        verdict(beside_a_quantiser())
+
+
+def test_a_small_fault_is_found_in_a_model_whose_outputs_say_nothing():
+    with planted("scaled term", 2), pytest.raises(VerificationFailed, match="The first node that diverges"):
+        verdict(accumulated_phase())
+
+
+def test_a_fault_that_leaves_the_class_as_it_is_is_found(monkeypatch):
+    scale_weights(monkeypatch, 1.005)
+    with pytest.raises(VerificationFailed, match="diverges is MatMul"):
+        verdict(parse("(float[2, 30] x) => (int64[] y) { p = MatMul(x, w)  y = ArgMax<axis = 1>(p) }", w=normal(30, 9)))
+
+
+@pytest.mark.parametrize(
+    ("network", "kind", "seed"),
+    [(switches, "wrong branch", 1), (quantised, "scaled term", 0), (half_precision, "scaled term", 0)],
+)
+def test_a_planted_fault_is_caught(network, kind, seed):
+    model, spec, _ = network()
+    with planted(kind, seed), pytest.raises(VerificationFailed):
+        verdict(model, **spec)
