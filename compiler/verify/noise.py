@@ -46,6 +46,7 @@ _FUNCTIONS = names("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Sigmoi
 _ABSOLUTE = names("""
     Celu Elu GRU Gelu LSTM LogSoftmax Mish RNN Selu Softplus Swish
     com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu
+    com.microsoft.DynamicQuantizeLSTM
 """)
 # These may give 0 for a result below the smallest normal number.
 _FLUSHING = names("Sigmoid Softmax")

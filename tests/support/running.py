@@ -19,7 +19,7 @@ from compiler.pipeline import compile_model
 from compiler.placement.halves import keep_float32
 from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
-from compiler.verify.compare import Limits, compare
+from compiler.verify.compare import Expected, Limits, largest_finite, match
 from compiler.verify.oracle import Refusal, consult
 from compiler.verify.subject import load_for_trial
 
@@ -85,8 +85,13 @@ def oracle(model, feeds):
 
 
 def assert_same(got, want, limits=TIGHT):
+    """Here `atol` is a share of the largest value, since a test's bins and sums may be 0 but for rounding."""
     assert list(got) == list(want)
-    faults = {name: fault for name in want if (fault := compare(got[name], np.asarray(want[name]), limits).fault)}
+    faults = {}
+    for name, values in ((name, np.asarray(values)) for name, values in want.items()):
+        spread = limits.atol * largest_finite(values) if values.dtype.kind == "f" else 0
+        if fault := match(got[name], Expected.within(values, Limits(limits.rtol, 0), spread)).fault:
+            faults[name] = fault
     assert not faults, faults
 
 
