@@ -57,14 +57,14 @@ def test_folded_sums_do_not_drift():
 
 
 def test_sums_of_any_length_keep_infinities():
-    graph, lengths = Graph(), (1, 33, 257, 9000)
-    x = graph.input(normal(3, 1), [3, "n"])
+    graph, lengths = Graph(), (1, 33, 257, 9000, 0)
+    x = graph.input(normal(5, 1), [5, "n"])
     graph.node("ReduceSum", x, [1])
     graph.node("MatMul", x, graph.node("Transpose", graph.node("Concat", x, x, axis=0, keep=False), keep=False))
-    cases = [{x: np.abs(normal(3, n)) + 1} for n in lengths]
+    cases = [{x: np.abs(normal(5, n)) + 1} for n in lengths]
     for feeds in cases:
-        feeds[x][1, 0] = np.inf
-    assert_right(graph.model(), *cases, dims={"n": {"min": 1, "max": 9000}})
+        feeds[x][1, :1] = np.inf
+    assert_right(graph.model(), *cases, dims={"n": {"min": 0, "max": 9000}})
 
 
 def test_a_normalisation_of_raw_pixels_is_nearer_to_the_truth_than_onnxruntime():

@@ -183,24 +183,40 @@ class Contraction:
     def _accumulate(self, tile: _Tile, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
         """Adds one slice of the reduction to the tile's sums, which begin at the row `held`."""
         s, runs, columns = self.s, self.runs, self.tiles.columns
-        with s.capture() as body:
-            for each in filter(None, (sums, carries)):
-                s.choose((same(tile.slice, 0), partial(self._clear, each, held * columns, rows * columns)))
-            if not runs:
-                self._multiply(tile, s.loops("k", self.slice_shape), sums, held, rows)
-            else:
-                # These accesses are unrolled, so that the C compiler keeps a run's sums in registers.
-                lanes = gcd(s.lanes(columns), columns)
-                places = [(i, j) for i in range(rows) for j in range(0, columns, lanes)]
-                with s.loops("run", runs.counts) as run:
+        if runs:  # A sum of no terms has no first run to set it.
+            s.choose((below(product(runs.counts), 1), partial(self._clear, sums, held * columns, rows * columns)))
+        with s.loops("run", runs.counts if runs else ()) as run:
+            is_first = same(tile.slice + sum(run), 0)
+            with s.capture() as body:
+                if runs:
                     own = s.allocate("partials", sums.dtype, [rows, columns])
-                    for at in places:
-                        s.store(own[at], broadcast(const(0, own.dtype), lanes))
+                    for place, lanes in self._vectors(own, 0, rows):
+                        s.store(place, broadcast(const(0, own.dtype), lanes))
                     self._multiply(tile, runs.steps(s, run), own, 0, rows)
-                    for i, j in places:
-                        carry = carries[held + i, j] if carries else None
-                        add_run(s, sums[held + i, j], carry, load_lanes(own[i, j], lanes))
-        s.add(*([Apart(f"tile_{rows}x{columns}", tuple(body))] if self.tiles.names.get(rows) in s.intrinsics else body))
+                    store = partial(self._store_run, own, sums, carries, held, rows)
+                    s.choose((is_first, partial(store, is_first=True)), (TRUE, partial(store, is_first=False)))
+                else:
+                    s.choose((is_first, partial(self._clear, sums, held * columns, rows * columns)))
+                    self._multiply(tile, s.loops("k", self.slice_shape), sums, held, rows)
+            is_tensorized = self.tiles.names.get(rows) in s.intrinsics
+            s.add(*([Apart(f"tile_{rows}x{columns}", tuple(body))] if is_tensorized else body))
+
+    def _vectors(self, buffer: Buffer, first_row: Size, rows: int) -> list[tuple[Load, int]]:
+        """Each vector of a tile, with its lanes. They are written out, so that a run's sums stay in registers."""
+        lanes = gcd(self.s.lanes(self.tiles.columns), self.tiles.columns)
+        return [(buffer[first_row + i, j], lanes) for i in range(rows) for j in range(0, self.tiles.columns, lanes)]
+
+    def _store_run(
+        self, own: Buffer, sums: Buffer, carries: Buffer | None, held: Size, rows: int, *, is_first: bool
+    ) -> None:
+        for (source, lanes), (total, _) in zip(self._vectors(own, 0, rows), self._vectors(sums, held, rows)):
+            carry = carries[total.indices] if carries else None
+            if not is_first:
+                add_run(self.s, total, carry, load_lanes(source, lanes))
+                continue
+            self.s.store(total, load_lanes(source, lanes))
+            if carry is not None:
+                self.s.store(carry, broadcast(const(0, own.dtype), lanes))
 
     def _multiply(self, tile: _Tile, loops: AbstractContextManager[Shape], sums: Buffer, held: Size, rows: int) -> None:
         """`sums += a * b` over the steps that `loops` goes through, by an intrinsic if one matches."""
