@@ -6,7 +6,7 @@ MODELS ?= $(ZOO)
 TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve test mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
-.PHONY: bench-faults bench-service
+.PHONY: bench-faults bench-service bench-functions bench-planted bench-published
 
 install: $(VENV)/.installed
 
@@ -53,6 +53,13 @@ build/others: | $(ZOO)
 	$(TORCH_PYTHON) benchmarks/export_others.py $@.partial
 	mv $@.partial $@
 
+# Optimum needs an older transformers than the zoo does.
+build/published:
+	$(PYTHON) -m venv build/optimum-env
+	build/optimum-env/bin/pip install --quiet torch==2.13.0 'optimum-onnx[onnxruntime]' accelerate
+	build/optimum-env/bin/python benchmarks/export_published.py $@.partial
+	mv $@.partial $@
+
 # Its one dependency beside numpy sends usage statistics, and is left out.
 $(VENV)/.openvino: $(VENV)/.installed
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps openvino
@@ -70,6 +77,15 @@ bench-ranged: install | $(ZOO)
 
 bench-others: install | build/others
 	$(VENV)/bin/python -m benchmarks.others build/others $(NAMES)
+
+bench-published: install | build/published
+	$(VENV)/bin/python -m benchmarks.published build/published $(NAMES)
+
+bench-planted: install | $(ZOO) build/published
+	$(VENV)/bin/python -m benchmarks.planted $(ZOO) build/published $(NAMES) $(ARGS)
+
+bench-functions: install
+	$(VENV)/bin/python -m benchmarks.functions $(ARGS)
 
 bench-policies: install | $(ZOO)
 	$(VENV)/bin/python -m benchmarks.policies $(ZOO) $(ARGS)
