@@ -28,7 +28,7 @@ from compiler.bundle.load import load_model
 from compiler.errors import VerificationFailed
 from compiler.pipeline import compile_model
 from compiler.verify.compare import distance, largest_finite
-from compiler.verify.judge import Judge
+from compiler.verify.inspection import Inspector
 from tests.support import networks
 from tests.support.graphs import normal
 from tests.support.planting import KINDS, Unsuitable, planted
@@ -136,7 +136,7 @@ def movement(right: list[np.ndarray] | None, found: list[np.ndarray] | None) -> 
 
 def campaign(subject: Subject, first: int) -> Counter[str]:
     counts: Counter[str] = Counter(models=1)
-    with TemporaryDirectory() as temporary, patch.object(Judge, "_opened", lambda _, case, found: (found, "")):
+    with TemporaryDirectory() as temporary, patch.object(Inspector, "_narrowed", lambda _, case, found: found):
         model = subject.model
         if not isinstance(model, Path):
             onnx.save(subject.model, model := Path(temporary, "model.onnx"))

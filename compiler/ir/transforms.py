@@ -31,11 +31,13 @@ class Shortcut(Derived):
     """The sum of `term` over `axes`, which `fast` gives too but for rounding.
 
     `fast` is a transform, which mixes the values of a whole tile. A schedule computes the plain sum in its place
-    wherever that has lost too many digits."""
+    wherever that has lost too many digits. It weighs the squares of its results by `weight`, so that a filter with
+    large weights does not hide what the others lose."""
 
     fast: Expr
     axes: tuple[Axis, ...]
     term: Expr
+    weight: Expr
 
     @property
     def plain(self) -> Reduce:
@@ -43,10 +45,10 @@ class Shortcut(Derived):
 
     @cached_property
     def variables(self) -> frozenset[Var]:
-        return self.fast.variables | self.plain.variables
+        return self.fast.variables | self.plain.variables | self.weight.variables
 
     def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Shortcut(expr(self.fast), self.axes, expr(self.term))
+        return Shortcut(expr(self.fast), self.axes, expr(self.term), expr(self.weight))
 
     def _spell(self) -> str:
         return f"shortcut({self.fast}, for {self.plain})"

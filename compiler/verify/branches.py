@@ -15,7 +15,7 @@ import numpy as np
 from compiler.ir.dtypes import Array
 from compiler.ir.sizes import Dim
 from compiler.verify.cases import Case, Seeder, is_small
-from compiler.verify.facts import Arm, Switch
+from compiler.verify.facts import BRANCHES, Arm, Switch
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import Refused
 from compiler.verify.sizes import is_valid
@@ -38,8 +38,12 @@ class _Change:
         return f"{name} {self.number:+g}" if self.is_shift else f"{name} = {self.number:g}"
 
 
-def arms_of(switches: Sequence[Switch]) -> list[Arm]:
-    return [((each.node.path, each.node.index), arm) for each in switches for arm in ("then_branch", "else_branch")]
+def unreached(switches: Sequence[Switch], seen: set[Arm]) -> set[Arm]:
+    """The Ifs within a function are known only from the runs that have met them."""
+    places = {(each.node.path, each.node.index): each.node.op for each in switches}
+    ifs = {(place, "") for place, op in places.items() if op == "If"}
+    ifs |= {(arm.place, arm.inside) for arm in seen if arm.place in places}
+    return {Arm(place, branch, inside) for place, inside in ifs for branch in BRANCHES} - seen
 
 
 def reached(oracle: Nodewise, case: Case, outputs: Sequence[str]) -> set[Arm] | None:
@@ -55,29 +59,30 @@ def reached(oracle: Nodewise, case: Case, outputs: Sequence[str]) -> set[Arm] | 
 def explore(oracle: Nodewise, seeder: Seeder, cases: Sequence[Case], outputs: Sequence[str]) -> list[Case]:
     """Further cases, for the branches that these leave out."""
     switches = seeder.facts.switches
-    missing = set(arms_of([each for each in switches if each.node.op == "If"]))
-    for base in cases:
-        missing -= reached(oracle, base, outputs) or set()
+    seen = set[Arm]().union(*(reached(oracle, base, outputs) or () for base in cases))
     changes = list(dict.fromkeys(change for each in switches for change in _changes(each, seeder)))
     parents: list[tuple[Case, tuple[_Change, ...]]] = [(case, ()) for case in cases]
     found: dict[str, Case] = {}
 
+    def is_open() -> bool:
+        return not seen or bool(unreached(switches, seen))
+
     def attempts() -> Iterator[tuple[Case, tuple[_Change, ...]]]:
-        while parents and missing:
+        while parents and is_open():
             base, made = parents.pop(0)
             fresh = (change for change in changes if all(change.subject != each.subject for each in made))
-            yield from ((base, (*made, change)) for change in fresh if missing)
+            yield from ((base, (*made, change)) for change in fresh if is_open())
 
     for base, made in islice(attempts(), _MOST_TRIES):
         case = _applied(base, made, seeder)
-        if case and missing & (arms := reached(oracle, case, outputs) or set()):
-            missing -= arms
+        if case and (arms := reached(oracle, case, outputs) or set()) - seen:
+            seen |= arms
             parents.insert(0, (base, made))
             found[case.name] = case
             for other in filter(None, (_applied(each, made, seeder) for each in cases if each is not base)):
                 is_new = other.dims != case.dims and len(found) < _MOST_SPREAD
                 if is_new and (more := reached(oracle, other, outputs)) is not None:
-                    missing -= more
+                    seen |= more
                     found[other.name] = other
     return list(found.values())
 

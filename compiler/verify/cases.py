@@ -76,7 +76,12 @@ class Seeder:
 
     def variations(self, typical: Case, odd: Case | None) -> list[Case]:
         """Further cases with other values. The oracle may refuse any of them, and the others stand without it."""
-        found = [*self._of_integers(typical, ""), *self._of_flags(typical), *self._stresses(typical)]
+        found = [
+            *self._of_integers(typical, ""),
+            *self._of_flags(typical),
+            *self._of_thresholds(typical),
+            *self._stresses(typical),
+        ]
         found += self._of_integers(odd, " at odd sizes") if odd else []
         return [case for case in found if self.fits(case)]
 
@@ -127,6 +132,15 @@ class Seeder:
         flags = [x.name for x in self.signature.inputs if x.type.dtype is DType.BOOL and is_small(x)]
         if flags:
             yield case.changed("flags inverted", {name: np.asarray(~case.feeds[name]) for name in flags})
+
+    def _of_thresholds(self, case: Case) -> Iterator[Case]:
+        """An input that decides an If is left to `branches`."""
+        decided = {name for switch in self.facts.switches for name in switch.inputs}
+        for name, number in self.facts.thresholds:
+            kind = DType(case.feeds[name].dtype.name)
+            is_new = name not in decided and (case.feeds[name] != number).any()
+            if is_new and kind.lowest < number < kind.highest and name not in self.facts.index_limits:
+                yield case.changed(f"{name} = {number:g}", {name: np.full_like(case.feeds[name], number)})
 
     def _stresses(self, case: Case) -> Iterator[Case]:
         ports = [x for x in self.signature.inputs if x.type.dtype.is_float and not (_is_mask(x) or self._is_setting(x))]

@@ -1,9 +1,9 @@
 """What verification needs to know of a graph: which inputs are valid, which take each branch, and what rounds."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from compiler.ir import sizes
 from compiler.ir.devices import HOST
@@ -22,20 +22,29 @@ Precision = Literal["float32", "tf32", "float16", "bfloat16", "quantised"]
 Place = tuple[str | None, int]
 """A node's subgraph, and its index there."""
 
-Arm = tuple[Place, str]
-"""An If, and the name of one of its two branches."""
+BRANCHES = ("then_branch", "else_branch")
 
 FEW = 8
 """An input with no more elements than this is likely a flag, a count, a rate or a shape."""
 
 _OPERAND_ROUNDING: Mapping[Precision, float] = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-8}
 _MOST_NUMBERS = 4
+# For each comparison, where to look on either side of its constant.
+_COMPARISONS = {"Equal": (0,), **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual"), (-1, 1))}
+
+
+class Arm(NamedTuple):
+    """One branch of an If. Where the If is in a function, `place` is the call's, and `inside` tells which If it is."""
+
+    place: Place
+    branch: str
+    inside: str = ""
 
 
 @dataclass(frozen=True)
 class Switch:
     """An If that the library decides in each run. Its condition depends on these inputs and sizes, and on these
-    numbers among others, the nearest first. The node is a function's call or a Scan where the If is inside one."""
+    numbers among others, the nearest first. The node is a function's call where the If is inside one."""
 
     node: Origin
     inputs: Sequence[str]
@@ -52,6 +61,10 @@ class ModelFacts:
     conditions: Sequence[Expr] = ()
     """What every run requires of the inputs' sizes, beyond their ranges."""
     switches: Sequence[Switch] = ()
+    thresholds: Sequence[tuple[str, float]] = ()
+    """Values for small inputs, at which a comparison with a constant changes its answer."""
+    size_outputs: frozenset[str] = frozenset()
+    """The outputs that depend on no input's data."""
     draws: Mapping[int, Call] = field(default_factory=dict)
     """By index, the random nodes whose numbers the oracle can be given."""
     random_tensors: frozenset[str] = frozenset()
@@ -70,7 +83,9 @@ def facts_of(module: Module, programs: Sequence[Program] = ()) -> ModelFacts:
     main, signature = module.main, module.signature
     limits, rounded = _index_limits(main), _rounded_nodes(programs)
     draws = {call.origins[0].index: call for call in main.calls if _can_share_draws(call)}
-    random, precisions = _random_values(main, set(draws.values())), _precisions(main, rounded)
+    random = _dependents(main, (), lambda call: call.definition.is_random and call not in draws.values())
+    precisions = _precisions(main, rounded)
+    data = _dependents(main, main.inputs, lambda call: call.definition.is_random)
     outputs = list(zip(signature.outputs, main.outputs))
     inner = (name for y in random for node in main.producers[y].origins for name in node.outputs)
     return ModelFacts(
@@ -78,6 +93,8 @@ def facts_of(module: Module, programs: Sequence[Program] = ()) -> ModelFacts:
         index_limits={port.name: limits[x] for port, x in zip(signature.inputs, main.inputs) if x in limits},
         conditions=size_conditions(module),
         switches=_switches(module),
+        thresholds=_thresholds(module),
+        size_outputs=frozenset(port.name for port, y in outputs if y not in data),
         draws=draws,
         random_tensors=frozenset([*inner, *(port.name for port, y in outputs if y in random)]),
         precisions={port.name: precisions[y] for port, y in outputs},
@@ -90,6 +107,14 @@ def size_conditions(module: Module) -> list[Expr]:
     return [each for each in dict.fromkeys(found) if each.variables <= set(module.signature.dims)]
 
 
+def _dependents(function: Function, sources: Iterable[Buffer], is_source: Callable[[Call], bool]) -> set[Buffer]:
+    found = set(sources)
+    for call in function.calls:
+        if is_source(call) or not found.isdisjoint(call.reads):
+            found.update(call.results)
+    return found
+
+
 # Random numbers
 
 
@@ -98,14 +123,6 @@ def _can_share_draws(call: Call) -> bool:
     if not (call.op in OPERATORS and call.definition.is_random and len(call.origins) == 1):
         return False
     return call.origins[0].path is None and not any(isinstance(x, sizes.Term) for x in call.options.values())
-
-
-def _random_values(function: Function, shared: set[Call]) -> set[Buffer]:
-    random: set[Buffer] = set()
-    for call in function.calls:
-        if (call.definition.is_random and call not in shared) or not random.isdisjoint(call.given):
-            random.update(call.results)
-    return random
 
 
 # Branches
@@ -118,8 +135,8 @@ def _switches(module: Module) -> list[Switch]:
     for stage in stages(whole.steps):
         for output in stage.outputs:
             writers[output].append(stage)
-    branches = {origins_of(x)[0]: x for x in all_steps(whole.steps) if isinstance(x, Branch) and origins_of(x)}
-    return [_switch(node, branch.value, module, whole, writers) for node, branch in branches.items()]
+    branches = (step for step in all_steps(whole.steps) if isinstance(step, Branch) and origins_of(step))
+    return [_switch(origins_of(branch)[0], branch.value, module, whole, writers) for branch in branches]
 
 
 def _switch(
@@ -146,6 +163,22 @@ def _switch(
     inputs = [port.name for port, x in zip(signature.inputs, module.main.inputs) if x in buffers]
     finite = [number for number in dict.fromkeys(numbers) if abs(number) < 1 << 62]
     return Switch(node, inputs, [dim for dim in signature.dims if dim in variables], finite[:_MOST_NUMBERS])
+
+
+def _thresholds(module: Module) -> list[tuple[str, float]]:
+    """It follows a small input through the calls that read nothing else, as a Cast or a Squeeze does."""
+    main, found = module.main, list[tuple[str, float]]()
+    ports = {x: port.name for port, x in zip(module.signature.inputs, main.inputs) if sizes.largest(x.size) <= FEW}
+    for call in main.calls:
+        varying = [x for x in call.reads if x not in main.constants]
+        if len(varying) != 1 or varying[0] not in ports:
+            continue
+        if call.op in _COMPARISONS:
+            numbers = [main.constants[x].item() for x in call.reads if x in main.constants and x.size == 1]
+            found += [(ports[varying[0]], number + step) for number in numbers for step in _COMPARISONS[call.op]]
+        elif call.op in OPERATORS and OPERATORS[call.op].moves_data:
+            ports |= dict.fromkeys(call.results, ports[varying[0]])
+    return list(dict.fromkeys(found))[:_MOST_NUMBERS]
 
 
 # Indices

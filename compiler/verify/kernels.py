@@ -13,7 +13,7 @@ other way, or a size that came out differently, is followed by the oracle too.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,14 +21,16 @@ from compiler.ir.dtypes import Array
 from compiler.ir.graph import Origin
 from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
 from compiler.verify.facts import ModelFacts
-from compiler.verify.nodewise import Node, Nodewise, Run, declared, held
+from compiler.verify.graphs import Node
+from compiler.verify.nodewise import Nodewise, Run, declared, held
 from compiler.verify.noise import MARGIN, Noise
-from compiler.verify.oracle import Refused, Tensors
+from compiler.verify.oracle import Refused, Tensors, Unrunnable
 
 KERNEL_LIMITS = Limits(rtol=1e-4, atol=5e-5)
 
 _ROUNDS = (2, 8, 32)  # After so many disturbed runs, the group is judged again.
 _MOST_SETTLED = 1 << 12  # Elements of a shape or an index that is worked out only once.
+_FEWEST_JUDGED = 0.1  # Of a tensor's elements. Fewer may have a narrow slack by chance.
 _VAGUE = 0.01  # A slack above this share of the largest value says little.
 
 
@@ -40,15 +42,19 @@ class Divergence:
     tensor: str
     fault: str
     inner: Sequence[str]
+    note: str = ""
+
+    def __str__(self) -> str:
+        found = f"{self.tensor!r} {self.fault.rstrip('.')}"
+        return f"The first node that diverges is {self.node}: {found}. {self.note}".strip()
 
 
-@dataclass
+@dataclass(frozen=True)
 class Findings:
-    """`tensors` counts those that were looked at, and `values` their finite elements that were held to a narrow slack.
-    In the `vague` ones among them, that was fewer than half."""
+    """`judged` has each tensor that matched, with the number of its finite elements that were held to a narrow slack.
+    That is 0 if they were only a few. In the `vague` tensors they were fewer than half."""
 
-    tensors: int = 0
-    values: int = 0
+    judged: Mapping[str, int] = field(default_factory=dict)
     vague: int = 0
     divergence: Divergence | None = None
 
@@ -68,7 +74,7 @@ class KernelCheck:
     def __call__(self, feeds: Tensors, names: Sequence[str], values: Iterator[Array], halves: set[str]) -> Findings:
         """`values` gives the library's tensor for each of `names`, which are in the oracle's order. Those in `halves`
         are float16 to the model."""
-        oracle, cuts, found = self._oracle, set(names), Findings()
+        oracle, cuts, judged, vague = self._oracle, set(names), dict[str, int](), 0
         reads = [{x for node in oracle.needed([name], cuts) for x in node.reads} for name in names]
         last_readers = {x: position for position, own in enumerate(reads) for x in own}
         known = {name: held(x) for name, x in feeds.items()}
@@ -76,40 +82,40 @@ class KernelCheck:
             if name not in self._facts.random_tensors:
                 nodes = oracle.needed([name], known)
                 try:
-                    fault, judged = self._judge(nodes, known, name, got)
+                    fault, count = self._judge(nodes, known, name, got)
+                except Unrunnable:
+                    raise
                 except Refused as refusal:
-                    fault, judged = f"cannot come from what the library gave its nodes. {refusal}", 0
+                    fault, count = f"cannot come from what the library gave its nodes. {refusal}", 0
                 if fault:
                     inner = [y for node in nodes for y in node.origin.outputs if y and y != name]
-                    node = oracle.nodes[oracle.position(name)].origin
-                    return replace(found, divergence=Divergence(node, name, fault, inner))
-                found.tensors, found.values = found.tensors + 1, found.values + judged
-                found.vague += 2 * judged < _finite(got)
+                    origin = nodes[-1].origin if nodes else Origin(-1, name, "The copy")
+                    return Findings(judged, vague, Divergence(origin, name, fault, inner))
+                judged[name] = count if count >= _FEWEST_JUDGED * _finite(got) else 0
+                vague += 2 * count < _finite(got)
             if last_readers.get(name, -1) > position:
                 known[name] = held(got, name in halves)
             for done in [x for x in reads[position] & cuts if last_readers[x] == position]:
                 known.pop(done, None)
-        return found
+        return Findings(judged, vague)
 
     def _judge(self, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array) -> tuple[str | None, int]:
-        """What is wrong with the tensor, and how many values were judged. Shapes that it finds go into `known`."""
+        """What is wrong with the tensor, and how many values were judged.
+
+        The shapes that the nodes work out go into `known`, or every later group would go back for them."""
 
         def computed(run: Run, others: Sequence[str] = ()) -> Mapping[str, Array]:
             values = self._oracle.compute(nodes, known, [name, *others], run)
             is_twin = got.dtype == np.float32  # The library holds float16 wide too, unless it is an output.
             return {**values, name: np.asarray(values[name]) if is_twin else declared(values[name])}
 
-        exact = Run()
         values = computed(
-            exact, [y for node in nodes for y in node.origin.outputs if y in self._of_sizes and y != name]
+            Run(), [y for node in nodes for y in node.origin.outputs if y in self._of_sizes and y != name]
         )
         want = values[name]
-        shapes = {y: x for y, x in values.items() if y != name and _is_shape(x)}
         fault = match(got, Expected.within(want, self._limits)).fault
-        if fault and exact.met_unspecified:
-            return None, 0
         if not fault or not match(got, Expected.within(computed(Run(is_precise=False))[name], self._limits)).fault:
-            known.update(shapes)
+            known.update((y, x) for y, x in values.items() if y != name and _is_shape(x))
             return None, _finite(got)
 
         spread, is_shape_open = np.zeros(want.shape), False
@@ -128,7 +134,7 @@ class KernelCheck:
                 slack = MARGIN * np.maximum(spread, floor)
                 if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
                     return None, _finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])
-        return None if is_shape_open else fault, 0
+        return None if is_shape_open else fault, 0  # Where a near tie decides the shape, no element can be compared.
 
 
 def _finite(values: Array) -> int:

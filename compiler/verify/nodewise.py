@@ -1,4 +1,5 @@
-"""The oracle, one node at a time. Each node is a model of its own to onnxruntime, and If and Loop are followed here.
+"""The oracle, one node at a time. Each node is a model of its own to onnxruntime. Control flow and functions are
+followed here.
 
 That is slower than one session, but lets verification do what a session cannot: start from any inner values, compute
 in float64, disturb each rounding, draw the library's random numbers, and see which branches are taken.
@@ -7,9 +8,10 @@ As in the library, a float16 value is held in float32 between nodes, and is roun
 """
 
 from collections import ChainMap
-from collections.abc import Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +20,17 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler.frontend.files import subgraphs
-from compiler.frontend.nodes import inner_path, needed_in_order, qualified, reads
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Call, Origin
+from compiler.ir.graph import Call
 from compiler.ops import make_call
-from compiler.verify.facts import Arm, ModelFacts, Place
-from compiler.verify.noise import Noise, is_unspecified
-from compiler.verify.oracle import Refused, Session, Tensors, open_node, summary
-from compiler.verify.precise import precisely
+from compiler.verify.facts import Arm, ModelFacts
+from compiler.verify.graphs import Graph, Node, Opsets, main_graph
+from compiler.verify.noise import Noise
+from compiler.verify.oracle import Refused, Session, Tensors, Unrunnable, open_node, summary
+from compiler.verify.precise import Apply, precisely
+from compiler.verify.unspecified import with_other_choices
 
 Value = Any
 """An array, or a list of them for a sequence."""
@@ -45,46 +48,14 @@ class _Items(list[Array]):
     dtype: np.dtype[Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    proto: onnx.NodeProto
-    origin: Origin
-    reads: Sequence[str]
-    bodies: Mapping[str, "_Graph"]
-
-    @property
-    def place(self) -> Place:
-        return self.origin.path, self.origin.index
-
-
-class _Graph:
-    """`nodes` are those that the outputs need, in an order in which they can run."""
-
-    def __init__(self, proto: onnx.GraphProto, path: str | None) -> None:
-        self.inputs, self.outputs = ([str(each.name) for each in side] for side in (proto.input, proto.output))
-        self.weights: dict[str, Any] = {each.name: each for each in proto.initializer}
-        self.weights |= {each.values.name: each for each in proto.sparse_initializer}
-        given = {name for node in proto.node for name in reads(node)}.union(self.outputs)
-        self.nodes = [_node(proto.node[n], n, path) for n in needed_in_order(proto.node, self.outputs, given)]
-
-
-def _node(proto: onnx.NodeProto, index: int, path: str | None) -> Node:
-    op = qualified(proto.domain, proto.op_type)
-    origin = Origin(index, proto.name, op, outputs=tuple(proto.output), path=path, inputs=tuple(proto.input))
-    bodies = {name: _Graph(body, inner_path(origin, name)) for name, body in subgraphs(proto)}
-    return Node(proto, origin, reads(proto), bodies)
-
-
 @dataclass
 class Run:
-    """How to compute, and what was seen meanwhile. A run that `is_precise` takes float64 where onnxruntime's float32
-    is known to be poor."""
+    """How to compute, and the branches that were taken. A run that `is_precise` takes float64 where onnxruntime's
+    float32 is known to be poor."""
 
     is_precise: bool = True
     noise: Noise | None = None
     arms: set[Arm] = field(default_factory=set)
-    met_unspecified: bool = False
-    """Whether a node got an operand for which ONNX names no result, as when a maximum gets a NaN."""
 
 
 class Nodewise:
@@ -93,7 +64,7 @@ class Nodewise:
     def __init__(self, model: Path, facts: ModelFacts) -> None:
         self._folder, self._constants, self._draws = model.absolute().parent, facts.constants, facts.draws
         self._proto = onnx.load(model, format="protobuf", load_external_data=False)
-        self._graph = _Graph(self._proto.graph, None)
+        self._graph = main_graph(self._proto)
         self._sessions: dict[Hashable, Session | Refused] = {}
         self.nodes, self.weights = self._graph.nodes, {*self._graph.weights, *facts.constants}
         self._positions = {name: n for n, node in enumerate(self.nodes) for name in node.origin.outputs if name}
@@ -138,36 +109,46 @@ class Nodewise:
     def _read(self, scope: Mapping[str, Any], name: str) -> Value:
         value = scope[name] if name else None
         if isinstance(value, onnx.SparseTensorProto):
-            return held(self._alone(helper.make_node("Constant", [], ["y"], sparse_value=value), {})[0])
+            return held(self._alone(helper.make_node("Constant", [], ["y"], sparse_value=value), (("", 13),), {})[0])
         return held(numpy_helper.to_array(value, str(self._folder))) if isinstance(value, onnx.TensorProto) else value
 
     def _results(self, node: Node, scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
         op, operands = node.origin.op, [self._read(scope, name) for name in node.origin.inputs]
+        if node.function:
+            return self._body(node.function, [*operands, *[None] * len(node.function.inputs)], ChainMap(), run)
         if op == "If":
-            arm = "then_branch" if operands[0].item() else "else_branch"
-            run.arms.add((node.place, arm))
-            return self._body(node.bodies[arm], [], scope, run)
-        if op == "Loop" and (results := self._loop(node, operands, scope, run)):
+            branch = "then_branch" if operands[0].item() else "else_branch"
+            run.arms.add(Arm(node.place, branch, node.inside))
+            return self._body(node.bodies[branch], [], scope, run)
+        if op in ("Loop", "Scan") and (
+            results := (self._loop if op == "Loop" else self._scan)(node, operands, scope, run)
+        ):
             return results
+        if node.bodies:
+            return list(
+                map(held, self._alone(node.proto, node.opsets, {x: declared(self._read(scope, x)) for x in node.reads}))
+            )
+        if op.startswith("Optional") or (op == "Identity" and operands[0] is None):
+            (value, *_) = *operands, None  # An optional value is its content, or None.
+            return [np.array(value is not None) if op == "OptionalHasElement" else value]
+        return self._computed(node, operands, run)
+
+    def _computed(self, node: Node, operands: list[Value], run: Run) -> Sequence[Value]:
+        op, noise = node.origin.op, run.noise
         if op == "CastLike" and isinstance(operands[1], _Half):
             operands[1] = declared(operands[1])
-        run.met_unspecified |= is_unspecified(node.proto, operands)
         is_half = op not in ("Cast", "CastLike") and any(map(_stands_for_half, operands))
-        if run.noise:
-            operands = run.noise.on_operands(op, node.place, operands)
+        apply: Apply = partial(self._apply, node)
         if node.origin.path is None and node.origin.index in self._draws:
-            results = _drawn(self._draws[node.origin.index], operands)
-        elif node.bodies or any(each.name == node.proto.op_type for each in self._proto.functions):
-            captured = {name: self._read(scope, name) for name in node.reads}
-            given = captured | {name: x for name, x in zip(node.origin.inputs, operands) if name}
-            results = self._alone(node.proto, {name: declared(x) for name, x in given.items()})
-        else:
-            apply = partial(self._apply, node.proto)
-            results = precisely(node.proto, operands, apply) if run.is_precise else apply(operands)
-        results = [held(y, is_half) for y in results]
-        return run.noise.on_results(op, node.place, results) if run.noise else results
+            apply = partial(_drawn, self._draws[node.origin.index])
+        elif run.is_precise:
+            apply = partial(precisely, node.proto, apply=apply)
+        if not noise:
+            return [held(y, is_half) for y in apply(operands)]
+        results = with_other_choices(op, noise.on_operands(op, node.place, operands), apply, is_upward=noise.is_upward)
+        return noise.on_results(op, node.place, [held(y, is_half) for y in results])
 
-    def _body(self, graph: _Graph, arguments: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> list[Value]:
+    def _body(self, graph: Graph, arguments: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> list[Value]:
         inner = scope.new_child(graph.weights | dict(zip(graph.inputs, arguments))).new_child()
         return self._through(graph.nodes, inner, graph.outputs, run)
 
@@ -179,25 +160,49 @@ class Nodewise:
             going, *results = self._body(node.bodies["body"], [np.array(len(trips)), going, *state], scope, run)
             state = results[: len(state)]
             trips.append(results[len(state) :])
-        return [*state, *(held(np.stack(each), _stands_for_half(each[0])) for each in zip(*trips))] if trips else []
+        return [*state, *map(_stacked, zip(*trips))] if trips else []
 
-    def _apply(self, proto: onnx.NodeProto, operands: Sequence[Value]) -> Sequence[Value]:
+    def _scan(self, node: Node, operands: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
+        """As `_loop`. It also leaves opset 8's form, which has a batch axis, to onnxruntime."""
+        if dict(node.opsets).get("", 0) < 9:
+            return []
+        options = {each.name: helper.get_attribute_value(each) for each in node.proto.attribute}
+
+        def settings(side: str) -> Iterator[tuple[int, int]]:
+            """Each scanned tensor's axis, and its step along that."""
+            axes, turns = (options.get(f"scan_{side}_{name}") or repeat(0) for name in ("axes", "directions"))
+            return ((axis, -1 if turn else 1) for axis, turn in zip(axes, turns))
+
+        count = len(operands) - options["num_scan_inputs"]
+        state, trips = list(operands[:count]), list[Sequence[Value]]()
+        scanned = [np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in zip(operands[count:], settings("input"))]
+        for trip in range(len(scanned[0])):
+            results = self._body(node.bodies["body"], [*state, *(x[trip, ...] for x in scanned)], scope, run)
+            state = results[:count]
+            trips.append(results[count:])
+        stacks = [_stacked(each[::step], axis) for each, (axis, step) in zip(zip(*trips), settings("output"))]
+        return [*state, *stacks] if trips else []
+
+    def _apply(self, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         """The node's tensors get names by position, so that nodes which are alike share a session."""
         inputs = ["" if x is None else f"x{n}" for n, x in enumerate(operands)]
-        outputs = [name and f"y{n}" for n, name in enumerate(proto.output)]
-        plain = helper.make_node(proto.op_type, inputs, outputs, domain=proto.domain)
-        plain.attribute.extend(proto.attribute)
-        return self._alone(plain, {name: x for name, x in zip(inputs, operands) if name})
+        outputs = [name and f"y{n}" for n, name in enumerate(node.proto.output)]
+        plain = helper.make_node(node.proto.op_type, inputs, outputs, domain=node.proto.domain)
+        # An unsorted TopK may give any order, and the library's is the sorted one.
+        plain.attribute.extend(
+            each for each in node.proto.attribute if (node.origin.op, each.name) != ("TopK", "sorted")
+        )
+        return self._alone(plain, node.opsets, {name: x for name, x in zip(inputs, operands) if name})
 
-    def _alone(self, node: onnx.NodeProto, feeds: MutableMapping[str, Value]) -> Sequence[Value]:
+    def _alone(self, node: onnx.NodeProto, opsets: Opsets, feeds: Mapping[str, Value]) -> Sequence[Value]:
         types = tuple((name, isinstance(x, list), x.dtype) for name, x in feeds.items())
-        key = node.SerializeToString(), types
+        key = node.SerializeToString(), opsets, types
         if (session := self._sessions.get(key)) is None:
-            session = self._open(node, types)
+            session = self._open(node, opsets, types)
             if node.op_type != "Constant" or node.ByteSize() < 1 << 12:  # A weight would be held a second time.
                 self._sessions[key] = session
         if isinstance(session, Refused):
-            raise Refused(*session.args)
+            raise Unrunnable(*session.args)
         try:
             plain: dict[str, Any] = {
                 name: list(map(np.asarray, x)) if isinstance(x, list) else np.asarray(x) for name, x in feeds.items()
@@ -209,7 +214,9 @@ class Nodewise:
             raise Refused(summary(error)) from None
         return [_typed(next(results), node, types) if name else None for name in node.output]
 
-    def _open(self, node: onnx.NodeProto, types: Sequence[tuple[str, bool, np.dtype[Any]]]) -> Session | Refused:
+    def _open(
+        self, node: onnx.NodeProto, opsets: Opsets, types: Sequence[tuple[str, bool, np.dtype[Any]]]
+    ) -> Session | Refused:
         def declaration(name: str, is_sequence: bool, dtype: np.dtype[Any]) -> onnx.ValueInfoProto:
             make = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
             return make(name, helper.np_dtype_to_tensor_dtype(dtype), None)
@@ -217,9 +224,9 @@ class Nodewise:
         inputs, outputs = [declaration(*each) for each in types], filter(None, node.output)
         graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
         model = helper.make_model(
-            graph, ir_version=max(self._proto.ir_version, 4), opset_imports=self._proto.opset_import
+            graph, ir_version=max(self._proto.ir_version, 4), opset_imports=list(starmap(helper.make_opsetid, opsets))
         )
-        if node.domain or subgraphs(node):
+        if subgraphs(node):
             model.functions.extend(self._proto.functions)
         try:
             return open_node(model, self._folder, is_heavy=node.op_type in _HEAVY)
@@ -250,6 +257,11 @@ def _stands_for_half(value: Value) -> bool:
     return any(isinstance(each, _Half) for each in (value if isinstance(value, list) else [value]))
 
 
+def _stacked(items: Sequence[Array], axis: int = 0) -> Array:
+    stack: Array = held(np.stack(items, axis), _stands_for_half(items[0]))
+    return stack
+
+
 def _items(items: Iterable[Array], dtype: Any) -> _Items:
     sequence = _Items(items)
     sequence.dtype = np.dtype(dtype)
@@ -258,8 +270,6 @@ def _items(items: Iterable[Array], dtype: Any) -> _Items:
 
 def _typed(result: Any, node: onnx.NodeProto, operands: Sequence[tuple[str, bool, np.dtype[Any]]]) -> Value:
     """An empty sequence has the type of the node's first operand, or else the one that its attribute names."""
-    if result is None or node.op_type == "Optional":
-        raise Refused("An optional value cannot be handed from node to node.")
     if not isinstance(result, list):
         return np.asarray(result)
     code = next((each.i for each in node.attribute if each.name == "dtype"), onnx.TensorProto.FLOAT)

@@ -35,7 +35,11 @@ class NoOracle(Exception):
 
 
 class Refused(Exception):
-    """A node does not take its operands, or cannot be run alone."""
+    """A node does not take its operands."""
+
+
+class Unrunnable(Refused):
+    """A node cannot be run alone, whatever its operands."""
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,11 @@ import onnx
 
 from compiler.frontend.nodes import qualified
 from compiler.ir.dtypes import Array
-from compiler.verify.noise import names
+from compiler.verify.families import IN_FLOAT64
 from compiler.verify.oracle import Refused
 
 Apply = Callable[[Sequence[Any]], Sequence[Any]]
 
-_IN_FLOAT64 = names("""
-    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Softmax LogSoftmax
-    LayerNormalization RMSNormalization LpNormalization DFT STFT Einsum Exp Log Sigmoid Tanh Sin Cos
-    com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization
-""")
 _LONGEST_FLOAT32_PRODUCT = 4096
 
 # For each product of bytes, the positions of its second factor and of that factor's zero point.
@@ -51,7 +46,7 @@ def precisely(node: onnx.NodeProto, operands: Sequence[Any], apply: Apply) -> Se
         return _pooled(x, apply)
     if op in ("InstanceNormalization", "GroupNormalization"):
         return [_normalised(node, *operands)]
-    if op in _IN_FLOAT64 or (op in ("MatMul", "Gemm") and x.shape[-1] > _LONGEST_FLOAT32_PRODUCT):
+    if op in IN_FLOAT64 or (op in ("MatMul", "Gemm") and x.shape[-1] > _LONGEST_FLOAT32_PRODUCT):
         wide = [each.astype(np.float64) if each is not None and each.dtype == x.dtype else each for each in operands]
         try:
             return [y if y is None else y.astype(np.float32) for y in apply(wide)]

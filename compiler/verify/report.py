@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compiler.verify.facts import Arm, ModelFacts, Switch
+from compiler.verify.branches import unreached
+from compiler.verify.facts import BRANCHES, Arm, ModelFacts, Switch
 from compiler.verify.judge import Outcome
 from compiler.verify.subject import Subject
 
@@ -85,14 +86,16 @@ def summary(
     if measured := [each for each in passed if each.judged_by == "sensitivity"]:
         lines.append(f"{len(measured)} needed a more precise oracle, or the model's own sensitivity to rounding.")
     if by_kernels := [each for each in passed if each.judged_by == "kernels"]:
-        checked = _counted(max(each.findings.tensors for each in by_kernels), "stored tensor")
+        checked = _counted(max(len(each.findings.judged) for each in by_kernels), "stored tensor")
         lines.append(
             f"{len(by_kernels)} could not be judged by the outputs, and passed kernel by kernel, on {checked}."
         )
         if worst := max((share for each in by_kernels for share in each.sensitivities.values()), default=0):
             lines.append(f"In those, rounding alone moves an output by up to {worst:.2g} of its largest value.")
         if vague := max(each.findings.vague for each in by_kernels):
-            lines.append(f"In up to {vague} of the tensors, most values are too sensitive to be judged even so.")
+            lines.append(
+                f"In up to {vague} of the tensors, most values are too sensitive, or left open by ONNX, to be judged."
+            )
     if facts.draws:
         lines.append(f"The oracle was given the library's own numbers for {_counted(len(facts.draws), 'random node')}.")
     if left_out := [each["name"] for each in outputs if each["status"] == "not_compared"]:
@@ -105,18 +108,22 @@ def summary(
     return lines
 
 
-def branch_reports(switches: Sequence[Switch], reached: set[Arm] | None) -> list[dict[str, Any]]:
-    """`reached` is None if the oracle could not tell. It never can inside a function or a Scan."""
+def branch_reports(switches: Sequence[Switch], seen: set[Arm] | None) -> list[dict[str, Any]]:
+    """`seen` is None if the oracle could not tell. The Ifs within a function are reported together, as its call."""
+    missing = {(arm.place, arm.branch) for arm in unreached(switches, seen or set())}
+    met = {arm.place for arm in seen or ()}
     return [
         {
-            "node": str(node := each.node),
+            "node": str(node),
             "index": node.index,
             "path": node.path,
-            "branch": arm,
-            "reached": None if reached is None or node.op != "If" else ((node.path, node.index), arm) in reached,
+            "branch": branch,
+            "reached": None
+            if seen is None
+            else (place := (node.path, node.index)) in met and (place, branch) not in missing,
         }
-        for each in switches
-        for arm in ("then_branch", "else_branch")
+        for node in dict.fromkeys(each.node for each in switches)
+        for branch in BRANCHES
     ]
 
 
@@ -136,7 +143,11 @@ def output_report(name: str, outcomes: Sequence[Outcome], facts: ModelFacts) -> 
         random = (
             "It depends on a random operator in a subgraph or a function." if name in facts.random_tensors else None
         )
-        return {**head, "status": "not_compared", "reason": "It held no finite value in any case." if found else random}
+        return {
+            **head,
+            "status": "not_compared",
+            "reason": "No case gave it a finite value that could be judged." if found else random,
+        }
     return {
         **head,
         "status": "failed" if fault else "passed",

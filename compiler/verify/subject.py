@@ -14,6 +14,7 @@ from compiler.bundle.runtime import Model
 from compiler.errors import BackendFailed, LimitExceeded
 from compiler.ir.graph import Module
 from compiler.ir.steps import Program
+from compiler.ir.types import Signature
 from compiler.spec import Spec
 from compiler.target import Target, host_libc, level_name, probe_host, resolve_target
 from compiler.verify.emulation import CannotRun, runner_for, why_not_native
@@ -50,12 +51,12 @@ class Subject:
     emulator: str | None = None
     hardware: Mapping[str, str] = field(default_factory=dict)
 
-    def results(self, feeds: Sequence[Tensors], names: Sequence[str], *, afresh: bool) -> Iterator[Tensors | Refusal]:
+    def results(self, feeds: Sequence[Tensors], signature: Signature, *, afresh: bool) -> Iterator[Tensors | Refusal]:
         """With `afresh`, each run is the first of its context, and so draws the same random numbers."""
         assert self.folder
         for batch in [[each] for each in feeds] if afresh else [feeds]:
             with load_for_trial(self.folder, self.target) as library:
-                yield from (_result(library, each, names) for each in batch)
+                yield from (_result(library, each, signature) for each in batch)
 
     def rebuilt(self, compiled: Compiled, module: Module, programs: Sequence[Program], scratch: Path) -> "Subject":
         """Other programs, built and run as this library is."""
@@ -99,13 +100,18 @@ def _manifest(bundle: Path) -> dict[str, Any]:
     return dict(json.loads((bundle / "manifest.json").read_bytes()))
 
 
-def _result(library: Library, feeds: Tensors, names: Sequence[str]) -> Tensors | Refusal:
+def _result(library: Library, feeds: Tensors, signature: Signature) -> Tensors | Refusal:
     try:
-        return dict(zip(names, library.run(list(names), feeds)))
+        results = list(zip(signature.outputs, library.run(None, feeds), strict=True))
     except ValueError as error:
         return Refusal(f"The library refuses inputs that the oracle takes. {error}")
     except RuntimeError as error:
         return Refusal(f"The run failed. {error}")
+    by_name = {port.name: values for port, values in results}
+    for port, values in results:
+        if values is not by_name[port.name] and values.tobytes() != by_name[port.name].tobytes():
+            return Refusal(f"Output {port.name!r} is listed twice, and its two copies differ.")
+    return by_name
 
 
 def _opened(subject: Subject, spec: Spec) -> Subject:

@@ -22,7 +22,9 @@ from compiler.verify.cases import Case, Inputs, Seeder, typical_of
 from compiler.verify.compare import Limits
 from compiler.verify.facts import Arm, ModelFacts, Precision
 from compiler.verify.forked import Crashed, in_fork
-from compiler.verify.judge import Judge, Outcome, is_telling
+from compiler.verify.inspection import Inspector
+from compiler.verify.judge import Judge, Outcome, reveals_faults
+from compiler.verify.kernels import KERNEL_LIMITS
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import NoOracle, Refusal, Tensors, Testimony, consult
 from compiler.verify.report import Attempt
@@ -73,8 +75,8 @@ class _Verification:
     scratch: Path
 
     def __post_init__(self) -> None:
-        names = dict.fromkeys(port.name for port in self.signature.outputs)
-        self.compared = [name for name in names if name not in self.facts.random_tensors]
+        self.outputs = list(dict.fromkeys(port.name for port in self.signature.outputs))
+        self.compared = [name for name in self.outputs if name not in self.facts.random_tensors]
         self.stated = self.spec.verify.model_dump(exclude_none=True) if self.spec.verify else {}
         self.recording = Recording(self.signature, self.spec)
 
@@ -118,7 +120,7 @@ class _Verification:
             """The library is asked first, since the oracle knows no bounds and might take any amount of memory."""
             if not (self.spec.bounds and subject.folder):
                 return True
-            (result,) = subject.results([case.feeds], self.compared[:1], afresh=True)
+            (result,) = subject.results([case.feeds], self.signature, afresh=True)
             return not (isinstance(result, Refusal) and "see `bounds`" in result.reason)
 
         seeder = Seeder(self.signature, self.facts, fits)
@@ -128,7 +130,7 @@ class _Verification:
         typical, odd = typical_of(cases)[-1], [case for case in cases if case.name.endswith("odd")]
         if self.facts.switches:
             try:
-                found = in_fork(lambda: explore(Nodewise(self.model, self.facts), seeder, cases, self.compared))
+                found = in_fork(lambda: explore(Nodewise(self.model, self.facts), seeder, cases, self.outputs))
             except Crashed:
                 found = []  # The report then says that the branches are not known to have been reached.
             cases += filter(fits, found)
@@ -138,7 +140,7 @@ class _Verification:
     def _reached(self, cases: Sequence[Case]) -> set[Arm] | None:
         def arms() -> list[set[Arm] | None]:
             oracle = Nodewise(self.model, self.facts)
-            return [reached(oracle, case, self.compared) for case in cases]
+            return [reached(oracle, case, self.outputs) for case in cases]
 
         try:
             found = [each for each in in_fork(arms) if each is not None] if self.facts.switches and cases else []
@@ -174,19 +176,22 @@ class _Verification:
 
     def _attempt(self, subject: Subject, cases: Sequence[Case], testimony: Testimony, is_seeded: bool) -> Attempt:
         limits = {name: self._limits(self.facts.precisions.get(name, "float32")) for name in self.compared}
-        telling = any(is_telling(answer) for answer in testimony.answers if not isinstance(answer, Refusal))
-        judge = Judge(self.model, self.facts, limits, bool(self.stated), telling, subject, self.compiled, self.scratch)
+        reveal = any(reveals_faults(answer) for answer in testimony.answers if not isinstance(answer, Refusal))
+        # A spec that lets the outputs be less accurate lets the kernels be so too.
+        loosest = max([KERNEL_LIMITS, *(limits.values() if self.stated else ())], key=lambda each: each.atol)
+        inspector = Inspector(self.model, self.facts, loosest, subject, self.compiled, self.scratch)
+        judge = Judge(self.model, self.facts, limits, bool(self.stated), reveal, inspector)
         outcomes = list(self._outcomes(judge, cases, testimony))
         return Attempt(subject, outcomes, self._doubt(outcomes, testimony, is_seeded, has_run=bool(subject.folder)))
 
     def _outcomes(self, judge: Judge, cases: Sequence[Case], testimony: Testimony) -> Iterator[Outcome]:
         """It stops at the first failure."""
-        subject = judge.subject
+        subject = judge.inspector.subject
         taken = [n for n, answer in enumerate(testimony.answers) if not isinstance(answer, Refusal)]
         results: Spool[Tensors | Refusal] = Spool(self.scratch)
         if subject.folder:
             for result in subject.results(
-                [cases[n].feeds for n in taken], self.compared, afresh=bool(self.facts.draws)
+                [cases[n].feeds for n in taken], self.signature, afresh=bool(self.facts.draws)
             ):
                 results.append(result)
         has_failed = False
@@ -214,12 +219,11 @@ class _Verification:
         typical = [case.dims for case in typical_of([each.case for each in outcomes])]
         if is_seeded and all(each.status == "oracle_refused" for each in outcomes if each.case.dims in typical):
             return f"{testimony.oracle} refuses the typical case. Supply samples. {outcomes[0].reason}"
-        can_hold = [port.name for port in self.signature.outputs if port.type.max_bytes and port.name in self.compared]
-        if has_run and can_hold and not any(report.has_values(name, outcomes) for name in can_hold):
-            return "Every output that was compared is empty or not finite, so no value was. Supply other samples."
-        judged = [each.judged_by != "kernels" or each.findings.values for each in outcomes if each.status == "passed"]
-        if can_hold and judged and not any(judged):
-            return "On these inputs, rounding decides every value that the library stores. Supply other samples."
+        can_hold = [port.name for port in self.signature.outputs if port.type.max_bytes]
+        of_data = [name for name in can_hold if name not in self.facts.size_outputs] or can_hold
+        if has_run and of_data and not any(report.has_values(name, outcomes) for name in of_data):
+            why = "Every output of the model's data is empty, not finite, random, or decided by rounding"
+            return f"{why}, so no value was compared. Supply other samples."
         return None
 
     # The report

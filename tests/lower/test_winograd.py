@@ -126,15 +126,17 @@ def test_what_a_slice_cuts_off_does_not_reach_the_last_tile():
 def test_an_outlier_reaches_only_the_windows_that_hold_it(tile, preset, monkeypatch):
     monkeypatch.setattr(winograd.Convolution, "best_tile", lambda *_: tile)
     graph, x, w = Graph(), normal(1, 20, 14, 15), filters(24, 20, 3, 3)
+    w[0] *= 5000  # A loud filter that does not see the outlier must not hide what it does to the others.
+    w[0, 3] = 0
     graph.node("Relu", graph.node("Conv", graph.input(x), w, normal(24), pads=[1] * 4, keep=False))
     with bundle(graph.model(), target=runnable(preset).describe()) as out, loaded(out) as library:
         assert "Conv" in transformed(placement_in(out))
-        for outlier in (np.nan, np.inf, 1e9, -9999, np.finfo(np.float32).min / 16):
+        for outlier in (np.nan, np.inf, 1e9, -999_999, -9999, np.finfo(np.float32).min / 16):
             for row, column in [(0, 0), (5, 6), (7, 8), (13, 14)]:
                 feeds = {"x0": x.copy()}
                 feeds["x0"][0, 3, row, column] = outlier
                 (want,) = oracle(graph.model(), feeds).values()
-                np.testing.assert_allclose(library.run(None, feeds)[0], want, rtol=1e-3, atol=1e-4)
+                np.testing.assert_allclose(library.run(None, feeds)[0][:, 1:], want[:, 1:], rtol=1e-3, atol=1e-4)
 
 
 def test_a_wrong_transform_fails_default_verification(monkeypatch):

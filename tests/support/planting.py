@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 from compiler import pipeline
 from compiler.ir import loops, sizes
-from compiler.ir.expr import Apply, Buffer, Load, Select, const, same, select
+from compiler.ir.expr import Apply, Load, Select, const, same, select
 from compiler.ir.loops import Assign, Declare, LoopFunction, Store
-from compiler.ir.steps import Branch, Launch, all_steps, with_blocks
+from compiler.ir.steps import Branch, Launch, all_steps, launches, with_blocks
 from compiler.ir.traverse import Rewriter, walk
 from compiler.ir.vector import VectorLoad, broadcast
 
@@ -89,9 +89,14 @@ def faulty_step(step, kind, chance):
     if isinstance(step, Branch):
         arm = chance.choice([step.then, step.otherwise])
         return replace(step, then=arm, otherwise=arm)
-    kernel = replace(IN_KERNELS[kind](step.kernel, chance), name=f"{step.kernel.name}_faulty")
-    args: dict[Buffer, Buffer] = dict(zip(step.kernel.params, step.args))
-    return replace(step, kernel=kernel, args=tuple(args[param] for param in kernel.params))
+    return with_kernel(step, IN_KERNELS[kind](step.kernel, chance))
+
+
+def with_kernel(launch, kernel):
+    args = dict(zip(launch.kernel.params, launch.args))
+    return replace(
+        launch, kernel=replace(kernel, name=f"{kernel.name}_faulty"), args=tuple(map(args.get, kernel.params))
+    )
 
 
 def with_fault(programs, kind, seed):
@@ -114,8 +119,29 @@ def with_fault(programs, kind, seed):
     raise Unsuitable(kind)
 
 
-@contextmanager
 def planted(kind, seed):
+    return _changing(lambda programs: with_fault(programs, kind, seed))
+
+
+def filling(position, number):
+    """The launch at this position, among those of a model of one region, stores the number everywhere."""
+
+    def change(programs):
+        (program,) = programs
+        old = launches(program.steps)[position]
+
+        class Filling(Rewriter):
+            def stored(self, value, dtype):
+                return broadcast(const(number, dtype), value.lanes)
+
+        new = with_kernel(old, replace(old.kernel, body=loops.rewrite(old.kernel.body, Filling())))
+        return [replace(program, steps=tuple(new if step is old else step for step in program.steps))]
+
+    return _changing(change)
+
+
+@contextmanager
+def _changing(change):
     """The library of a compile within has the fault. What verification lowers again, to name the node, has none."""
     lower, is_planted = pipeline.lower, []
 
@@ -124,7 +150,7 @@ def planted(kind, seed):
         if is_planted:
             return programs
         is_planted.append(True)
-        return {level: with_fault(own, kind, seed) for level, own in programs.items()}
+        return {level: change(own) for level, own in programs.items()}
 
     with patch.object(pipeline, "lower", faulty):
         yield

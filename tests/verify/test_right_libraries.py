@@ -53,7 +53,7 @@ def test_the_phase_of_silence_may_be_anything():
         ratio = Div(im, re)  phase = Atan(ratio) }"""
     report = verdict(parse(text, shape=[1, 20, 1], n=20, step=5, zero=0, one=1))
     assert report["status"] == "passed"
-    assert "too sensitive to be judged even so" in " ".join(report["summary"])
+    assert "most values are too sensitive" in " ".join(report["summary"])
 
 
 def test_a_map_that_is_nearly_zero_is_held_against_a_precise_oracle():
@@ -190,3 +190,47 @@ def test_c_that_cannot_run_here_is_built_for_this_machine(avx2_machine, target):
     assert {case["status"] for case in report["cases"]} == {"not_run"}
     with planted("scaled term", 0), pytest.raises(VerificationFailed, match="in a build of the same C"):
         verdict(product(), target=target)
+
+
+# What the oracle must follow by itself
+
+
+def test_a_float16_scan_keeps_float32_from_trip_to_trip():
+    text = """(float16[16] first, float16[16, 200] x) => (float16[16] last, float16[16, 200] sums) {
+        last, sums = Scan(first, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],
+            scan_input_directions = [1], scan_output_directions = [1],
+            body = g (float16[16] s, float16[16] item) => (float16[16] t, float16[16] u) {
+                t = Add(s, item)  u = Identity(t) }> }"""
+    assert judged(verdict(parse(text)))["typical"] == "sensitivity"
+
+
+def test_quantisers_inside_a_function_may_fall_either_way():
+    body = """f (a, b) => (y) {
+        p = MatMul(a, b)  q, s, z = DynamicQuantizeLinear(p)  d = DequantizeLinear(q, s, z)  m = MatMul(d, b)
+        t = Tanh(m)  r, u, v = DynamicQuantizeLinear(t)  e = DequantizeLinear(r, u, v)  y = MatMul(e, b) }"""
+    model = with_functions("(float[128, 256] x) => (float[] y) { y = my.f(x, w) }", body, w=normal(256, 256) / 16)
+    assert verdict(model)["status"] == "passed"
+
+
+def test_an_if_inside_a_function_is_explored():
+    body = """f (a, sr) => (y) { rate = Constant<value = int64 {16000}>()  high = Equal(sr, rate)
+        y = If(high) <then_branch = t () => (float[] p) { p = Neg(a) },
+                      else_branch = e () => (float[] q) { q = Abs(a) }> }"""
+    report = verdict(with_functions("(float[20] x, int64 sr) => (float[] y) { y = my.f(x, sr) }", body))
+    assert [each["reached"] for each in report["branches"]] == [True, True]
+
+
+def test_a_rate_that_only_a_where_looks_at_is_tried_too():
+    text = "(float[20] x, int64 sr) => (float[20] y) { high = Equal(sr, rate)  n = Neg(x)  y = Where(high, n, x) }"
+    assert judged(verdict(parse(text, rate=16000)))["sr = 16000"] == "outputs"
+
+
+def test_optional_values_and_an_unsorted_choice():
+    text = """(float[9, 20] x) => (int64[] y, int64[] where) { o = Optional(x)  g = OptionalGetElement(o)
+        y = ArgMax(g)  top, where = TopK<sorted = 0>(x, k) }"""
+    assert verdict(parse(text, k=[7]))["status"] == "passed"
+
+
+def test_a_shape_alone_proves_nothing_of_the_data():
+    text = "(float[n] x) => (float[n] y, int64[1] s) { zero = Sub(x, x)  y = Div(zero, zero)  s = Shape(x) }"
+    assert verdict(parse(text), dims={"n": {"min": 1, "max": 9}})["status"] == "not_run"

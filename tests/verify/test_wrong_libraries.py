@@ -8,7 +8,7 @@ from compiler.errors import VerificationFailed
 from tests.bundle.programs import run
 from tests.support.graphs import normal, parse, with_functions
 from tests.support.networks import half_precision, quantised, switches
-from tests.support.planting import planted
+from tests.support.planting import filling, planted
 from tests.support.running import bundle
 from tests.verify.test_right_libraries import accumulated_phase, verdict
 
@@ -93,3 +93,20 @@ def test_a_planted_fault_is_caught(network, kind, seed):
     model, spec, _ = network()
     with planted(kind, seed), pytest.raises(VerificationFailed):
         verdict(model, **spec)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "nodes", "position"),
+    [
+        ("float[] y", "y = Conv(x, w)", -1),  # Its last kernel only copies the result into the output's layout.
+        ("uint8[] y", "c = Conv(x, w)  m = Mul(c, gain)  y = Cast<to = 2>(m)", -1),
+        ("float[] y", "c = Conv(x, w)  l = Log(c)  y = MaxPool<kernel_shape = [1, 2]>(l)", -1),
+        ("float[] x, float[] x", "", 0),
+        ("float[] y, float[] y", "y = Conv(x, w)", -1),
+    ],
+)
+def test_a_kernel_that_stores_nonsense_is_not_excused(outputs, nodes, position):
+    model = parse(f"(float[1, 16, 8, 8] x) => ({outputs}) {{ {nodes} }}", w=normal(16, 16, 3, 3), gain=np.float32(9))
+    assert verdict(model)["status"] == "passed"
+    with filling(position, 7), pytest.raises(VerificationFailed):
+        verdict(model)

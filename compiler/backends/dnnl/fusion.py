@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from compiler.backends.dnnl.elementwise import ACTIVATIONS, REPAIRED, applied, fills
 from compiler.backends.dnnl.layouts import Layout, extent
 from compiler.backends.dnnl.lowering import RULES, Lowering, demand, rule
-from compiler.backends.dnnl.primitive import Addition, Eltwise, PostOp, Primitive, Tensor, scaling
+from compiler.backends.dnnl.primitive import Addition, Eltwise, PostOp, Primitive, Tensor
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.pattern import OneOf, Op, Pattern, Value
@@ -78,7 +78,7 @@ def fused(
     for step in (*first, *_followers(call)):
         if isinstance(step, Eltwise):
             settings |= step.settings
-            if step[:3] != scaling(1)[:3]:
+            if not step.only_clamps:
                 post_ops.append(step)
         elif not post_ops and "BIAS" not in inputs and _is_per_channel(step, product, into.channel):
             inputs["BIAS"] = Tensor(region.read(step), into.bias_dims)

@@ -42,6 +42,10 @@ class Eltwise(NamedTuple):
     bounds: tuple[float, float] | None = None
 
     @property
+    def only_clamps(self) -> bool:
+        return self._replace(bounds=None) == scaling(1)
+
+    @property
     def settings(self) -> dict[str, Setting]:
         return {"clamps": "true", "low": self.bounds[0], "high": self.bounds[1]} if self.bounds else {}
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, Load, Reduce, as_expr, below, cast, guard
+from compiler.ir.expr import Buffer, Expr, Load, Reduce, as_expr, below, cast, guard, maximum
 from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Axis, Size, Var, ceil_divide, typical
@@ -38,6 +38,7 @@ _TAPS = 3
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _FEWEST_CHANNELS = 16
 _TRANSFORM_FLOPS = 40  # What one transformed element costs, in the FLOPs of a product that takes as long.
+_LEAST_NORM = 2.0**-40  # Squared. It keeps the reciprocal finite for a filter that training has switched off.
 _MOST_TIME = 0.8  # Of the plain convolution's, for the larger weights to be worth it.
 
 
@@ -149,19 +150,21 @@ def _stages(
 
     holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
     total = transformed(a, [axis.index % m for axis in conv.windows], substitute(p, holding | dict(zip(points, steps))))
-    value = replace(compute.value, compute.reduction, _shortcut(total, conv, pad))
+    norms, weight = defined("norms", [f], 1 / maximum(Reduce("add", compute.summed, conv.w * conv.w), _LEAST_NORM))
+    constants.derive(norms)
+    value = replace(compute.value, compute.reduction, _shortcut(total, conv, pad, weight))
     third = stage.computing(Compute(compute.target, compute.axes, value))
     name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(_TAPS)] * len(tiles))})"
     for each, innermost in (first, c), (second, f), (third, f):
         yield each.with_attr("innermost", innermost.name).with_attr("algorithm", name)
 
 
-def _shortcut(fast: Expr, conv: Convolution, pad: Compute | None) -> Shortcut:
+def _shortcut(fast: Expr, conv: Convolution, pad: Compute | None, weight: Expr) -> Shortcut:
     """The plain sum tests for the border itself, as the first transform will, so the padded image is never stored."""
     old = conv.compute.summed
     axes = tuple(Axis(f"direct{n}", axis.extent) for n, axis in enumerate(old))
     x = pad.at(conv.x.indices) if pad else conv.x
-    return Shortcut(fast, axes, substitute(x * conv.w, dict(zip(old, axes))))
+    return Shortcut(fast, axes, substitute(x * conv.w, dict(zip(old, axes))), weight)
 
 
 def _transformed_weights(conv: Convolution, g: Matrix, points: Sequence[Axis], constants: Constants) -> Expr:

@@ -60,34 +60,34 @@ def transform(s: Scheduler, compute: Compute) -> str:
 
 
 class _Gauge:
-    """The sums of squares by which a tile is judged. The operands take turns on two, to hide the latency of adding."""
+    """The two weighted sums of squares by which a tile is judged."""
 
     def __init__(self, s: Scheduler, lanes: int) -> None:
         self._s, self._lanes = s, lanes
-        self._operands = [s.local("operands", self._number(0)) for _ in range(2)]
-        self._turns = cycle(self._operands)
-        self._results = s.local("results", self._number(0))
-        self._smallest = s.local("smallest", self._number(inf))
+        self._operands, self._results = (s.local(name, self._number(0)) for name in ("operands", "results"))
+
+    def begin_vector(self) -> None:
+        """The operands take turns on two sums, to hide the latency of adding."""
+        self._squares = [self._s.local("squares", self._number(0)) for _ in range(2)]
+        self._turns, self._smallest = cycle(self._squares), self._s.local("smallest", self._number(inf))
 
     def add_operand(self, value: Expr) -> None:
-        self._add_square(next(self._turns), value)
+        self._add_product(next(self._turns), value, value)
 
     def add_result(self, value: Expr) -> None:
         self._s.assign(self._smallest, select(abs(value) < self._smallest, abs(value), self._smallest))
 
-    def end_vector(self) -> None:
-        self._add_square(self._results, self._smallest)
-        self._s.assign(self._smallest, self._number(inf))
+    def end_vector(self, weight: Expr) -> None:
+        self._add_product(self._operands, self._squares[0] + self._squares[1], weight)
+        self._add_product(self._results, self._smallest * self._smallest, weight)
 
     def is_accurate(self, operand_count: int) -> Expr:
         """It does not hold if a sum is NaN, or if the operands' sum is infinite."""
-        margin = (
-            self._results * self._number(_MOST_CANCELLED**2 * operand_count) - self._operands[0] - self._operands[1]
-        )
+        margin = self._results * self._number(_MOST_CANCELLED**2 * operand_count) - self._operands
         return (Fold("add", margin) if self._lanes > 1 else margin) >= 0
 
-    def _add_square(self, total: Local, value: Expr) -> None:
-        self._s.assign(total, total + value * value)
+    def _add_product(self, total: Local, a: Expr, b: Expr) -> None:
+        self._s.assign(total, total + a * b)
 
     def _number(self, value: float) -> Expr:
         return broadcast(const(value, DType.FLOAT32), self._lanes)
@@ -112,7 +112,10 @@ def _tile(s: Scheduler, compute: Compute, spans: Spans, lane: Axis, gauge: _Gaug
     entries, element = find(compute.value, Entry), compute.reduction.body
     while isinstance(element, Apply) and element.args[0] in entries:
         element = element.args[1]
-    result = find(compute.value, Shortcut)[0] if gauge else compute.reduction
+    shortcuts = find(compute.value, Shortcut)
+    result = shortcuts[0] if shortcuts else compute.reduction
+    if gauge:
+        gauge.begin_vector()
 
     @cache
     def held(value: Expr) -> Expr:
@@ -144,7 +147,9 @@ def _tile(s: Scheduler, compute: Compute, spans: Spans, lane: Axis, gauge: _Gaug
             if gauge:
                 gauge.add_result(total)
     if gauge:
-        gauge.end_vector()
+        gauge.end_vector(
+            vectorize(substitute(shortcuts[0].weight, {a: first for a, (first, _) in spans.items()}), lane)
+        )
 
 
 def _plain_tile(s: Scheduler, compute: Compute, shortcut: Shortcut, spans: Spans, inner: Axis) -> None:

@@ -52,7 +52,7 @@ static bool over(const problem *p, int role, bool (*part)(const problem *, dnnl_
     static void (*_Atomic parallel)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
     if (!parallel) parallel = dlsym(dlopen("libgomp.so.1", RTLD_NOW), "GOMP_parallel");
     pass it = {.part = part, .p = p, .count = count_of(in_role(p, role))};
-    if (it.count > CHUNK) parallel(take_chunks, &it, 0, 0);
+    if (parallel && it.count > CHUNK) parallel(take_chunks, &it, 0, 0);
     else take_chunks(&it);
     return it.found;
 }

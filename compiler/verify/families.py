@@ -1,0 +1,45 @@
+"""ONNX's operators, grouped by how they round. The oracle sees the model's own nodes, so it goes by their names."""
+
+import numpy as np
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+CHOOSING = _names("""
+    ArgMax ArgMin GlobalMaxPool Hardmax Max MaxPool MaxRoiPool Min NonMaxSuppression ReduceMax ReduceMin TopK Unique
+""")
+EXACT = CHOOSING | _names("""
+    Abs Cast CastLike Ceil CenterCropPad Clip Compress Concat ConcatFromSequence Constant ConstantOfShape DepthToSpace
+    Dropout Equal Expand EyeLike Flatten Floor Gather GatherElements GatherND Greater GreaterOrEqual Identity IsInf
+    IsNaN Less LessOrEqual MaxUnpool Neg NonZero OneHot Pad Relu Reshape ReverseSequence Round SequenceAt
+    SequenceConstruct SequenceInsert Shape Sign Size Slice SpaceToDepth Split SplitToSequence Squeeze TensorScatter
+    ThresholdedRelu Tile Transpose Trilu Unsqueeze Where
+""")
+# A whole number that these give is taken for exact. It is often a size or an index, which must not move.
+ARITHMETIC = _names("Add CumSum Div Mod Mul Pow Range Reciprocal ReduceProd Sqrt Sub Sum")
+FUNCTIONS = _names("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Sigmoid Sin Sinh Tan Tanh")
+# These are computed as a difference of numbers near 1, here or in onnxruntime, so their error is absolute.
+ABSOLUTE = _names("""
+    Celu Elu GRU Gelu LSTM LogSoftmax Mish RNN Selu Softplus Swish
+    com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu
+    com.microsoft.DynamicQuantizeLSTM
+""")
+# These may give 0 for a result below the smallest normal number.
+FLUSHING = _names("Sigmoid Softmax")
+# These work out coordinates in float32, whose last place is this share of a pixel in a large image.
+SAMPLING = dict.fromkeys(("DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample"), 2.0**-14)
+# The error of a bin is in proportion to the largest of its frame, even where the bin is exactly 0 for any real signal.
+TRANSFORMS = ("DFT", "STFT")
+QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft.QuantizeLinear")
+# onnxruntime's float32 drifts in these, or is good only absolutely.
+IN_FLOAT64 = _names("""
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Softmax LogSoftmax
+    LayerNormalization RMSNormalization LpNormalization DFT STFT Einsum Exp Log Sigmoid Tanh Sin Cos
+    com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization
+""")
+
+
+def is_float(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"

@@ -1,0 +1,109 @@
+"""Builds a library's probe, runs the check of its kernels on it, and finds the node that is at fault."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from compiler.errors import KilnError
+from compiler.ir.dtypes import Array, DType, convert
+from compiler.ir.graph import Module
+from compiler.ir.steps import Program
+from compiler.ir.types import Port
+from compiler.verify.cases import Case
+from compiler.verify.compare import Limits, compare
+from compiler.verify.emulation import CannotRun
+from compiler.verify.facts import ModelFacts
+from compiler.verify.forked import Crashed, in_fork
+from compiler.verify.kernels import Divergence, Findings, KernelCheck
+from compiler.verify.nodewise import Nodewise
+from compiler.verify.oracle import Refusal, Refused, Tensors
+from compiler.verify.probe import Probe
+from compiler.verify.subject import Compiled, Subject
+
+CANNOT_CHECK = (CannotRun, Crashed, KilnError, Refused, RuntimeError)
+"""What the check raises if the probe cannot be built or run, or the oracle cannot take a node alone."""
+
+_Built = tuple[Probe, Subject]
+
+
+class Unlike(Exception):
+    """The shipped library and its probe disagree. They have the same kernels, so the fault lies between those."""
+
+
+@dataclass
+class Inspector:
+    """A library that is not `compiled` here has no probe, and only its outputs to show."""
+
+    model: Path
+    facts: ModelFacts
+    limits: Limits
+    subject: Subject
+    compiled: Compiled | None
+    scratch: Path
+
+    def check(self, case: Case, shipped: Tensors) -> Findings:
+        """`shipped` are the outputs of the library itself. The check ends at them, and not at the probe's."""
+        findings = self._check(case, shipped, self._probe)
+        return (
+            replace(findings, divergence=self._narrowed(case, findings.divergence)) if findings.divergence else findings
+        )
+
+    @cached_property
+    def _probe(self) -> _Built | None:
+        if not self.compiled:
+            return None
+        return self._built(self.compiled.module, self.compiled.programs[self.subject.level])
+
+    def _built(self, module: Module, programs: Sequence[Program]) -> _Built:
+        assert self.compiled
+        probe = Probe(module, programs)
+        return probe, self.subject.rebuilt(self.compiled, probe.module, probe.programs, self.scratch)
+
+    def _check(self, case: Case, shipped: Tensors, built: _Built | None) -> Findings:
+        values = built[0].module.main.producers if built else ()
+        halves = {value.name for value in values if value.dtype == DType.FLOAT16}
+
+        def check() -> Findings:
+            oracle = Nodewise(self.model, self.facts)
+            taps = {tap.name: tap for tap in built[0].taps if oracle.position(tap.name) >= 0} if built else {}
+            names = sorted(dict.fromkeys([*taps, *shipped]), key=oracle.position)
+            stored: Iterator[Array] = iter(())
+            if built:
+                outputs, stored = built[0].observe(partial(_run, *built), case, [taps[x] for x in names if x in taps])
+                for name, got in shipped.items():
+                    if fault := compare(got, outputs[name], self.limits).fault:
+                        raise Unlike(f"Beside a second build of the same kernels, output {name!r} {fault}.")
+            seen = (self._seen(next(stored), shipped.get(x)) if x in taps else shipped[x] for x in names)
+            return KernelCheck(oracle, self.facts, self.limits)(case.feeds, names, seen, halves)
+
+        return in_fork(check)
+
+    def _seen(self, stored: Array, output: Array | None) -> Array:
+        """An output may be a copy of what was stored. If that copy went wrong, it is the output that is judged."""
+        if output is None or not compare(output, convert(stored, DType(output.dtype.name)), self.limits).fault:
+            return stored
+        return output
+
+    def _narrowed(self, case: Case, found: Divergence) -> Divergence:
+        """Looks inside the kernel, by a build in which its inner tensors are outputs, and so are not fused away."""
+        wanted = {*found.inner, found.tensor}
+        values = tuple(y for y in self.compiled.module.main.producers if y.name in wanted) if self.compiled else ()
+        if not (self.compiled and values[1:]):
+            return found
+        module = self.compiled.module
+        signature = replace(module.signature, outputs=tuple(Port(y.name, y.type) for y in values))
+        variant = replace(module, signature=signature, main=replace(module.main, outputs=values))
+        try:
+            built = self._built(variant, self.compiled.lower(variant, self.subject.level.target))
+            inner = self._check(case, {}, built).divergence
+        except CANNOT_CHECK as error:
+            return replace(found, note=f"The search within its kernel failed: {error}")
+        return inner or replace(found, note="It is right when it is not fused with the nodes before it.")
+
+
+def _run(probe: Probe, subject: Subject, feeds: Tensors) -> Tensors:
+    (result,) = subject.results([feeds], probe.module.signature, afresh=True)
+    if isinstance(result, Refusal):
+        raise RuntimeError(result.reason)
+    return result

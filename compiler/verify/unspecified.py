@@ -1,0 +1,38 @@
+"""Where ONNX names no result, onnxruntime's is only one of the right ones. A run with noise takes another.
+
+That is so for a choice among values of which one is NaN, and for an integer that is made of a float which it cannot
+hold. Only the elements that depend on such a value move, so only they are excused.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler.ir.dtypes import DType, convert
+from compiler.verify.families import CHOOSING, QUANTISERS, is_float
+from compiler.verify.precise import Apply
+
+
+def with_other_choices(op: str, operands: Sequence[Any], apply: Apply, *, is_upward: bool) -> Sequence[Any]:
+    """The node's results. `is_upward` picks one of two ways to settle what is open."""
+    if (op in CHOOSING or op in QUANTISERS) and any(is_float(x) and np.isnan(x).any() for x in operands):
+        highs, lows = (apply([_filled(x, end) if is_float(x) else x for x in operands]) for end in (np.inf, -np.inf))
+        return [
+            np.where(high == low, high, np.nan)
+            if is_float(high) and high.shape == low.shape
+            else high
+            if is_upward
+            else low
+            for high, low in zip(highs, lows)
+        ]
+    results = apply(operands)
+    if op in ("Cast", "CastLike") and is_float(x := operands[0]) and (y := results[0]).dtype.kind in "iu":
+        kind = np.iinfo(y.dtype)
+        other = convert(np.asarray(x), DType(y.dtype.name)) if is_upward else kind.max
+        return [np.where((x > kind.min - 1.0) & (x < kind.max + 1.0), y, other).astype(y.dtype)]
+    return results
+
+
+def _filled(x: Any, value: float) -> Any:
+    return np.where(np.isnan(x), x.dtype.type(value), x)
