@@ -24,7 +24,7 @@ from benchmarks.card import NoCard, first_card
 from benchmarks.peers import onnxruntime
 from benchmarks.per_kernel import timed_kernels
 from benchmarks.turns import median_ratio, turn
-from benchmarks.zoo import compile_for_inputs, tolerance_of, zoo_arguments
+from benchmarks.zoo import compile_for_inputs, zoo_arguments
 from compiler.bundle.load import load_model
 from compiler.errors import KilnError
 from compiler.target import probe_host
@@ -32,9 +32,6 @@ from compiler.verify.compare import Limits, compare
 
 PRECISIONS = ["float32", "tf32"]
 SAME_MODEL = Limits(rtol=0, atol=0.1)  # Rounding stays far within this, and other weights do not.
-
-# Its weights are untrained, and it amplifies rounding. With operands rounded to TF32, PyTorch's output moves by 1% too.
-TOLERANCES = {("mobilenetv2", "tf32"): {"rtol": 0.05, "atol": 0.05}}
 
 
 @contextmanager
@@ -70,9 +67,7 @@ def measure(folder: Path, device: dict[str, Any], precision: str, args: argparse
         bundle, output = Path(temporary, "bundle"), Path(temporary, "pytorch.npy")
         bundle.mkdir()
         fields = {"devices": {"gpu": device}, "precision": precision, "require": {"verified": "native"}}
-        tolerance = TOLERANCES.get((folder.name, precision), {})
-        feeds = compile_for_inputs(folder, bundle, target=probe_host().describe(), verify=tolerance, **fields)
-        atol = tolerance_of(bundle)["atol"]
+        feeds = compile_for_inputs(folder, bundle, target=probe_host().describe(), **fields)
         want = onnxruntime(folder / "model.onnx", feeds, 0)()[0]
         with load_model(bundle) as library, pytorch(folder, output, precision, args) as (rival, their_turn):
             rounds = [(turn(lambda: library.run(None, feeds)), their_turn()) for _ in range(args.rounds)]
@@ -80,7 +75,7 @@ def measure(folder: Path, device: dict[str, Any], precision: str, args: argparse
             ours, theirs = statistics.median(our_times), statistics.median(their_times)
             our_error = error_of("the bundle", library.run(None, feeds)[0], want)
             their_error = error_of("PyTorch", np.load(output), want)
-            print(f"  {ours * 1e3:10.3f} ms, error {our_error:.0e}   Tensorkiln, verified with an atol of {atol:g}")
+            print(f"  {ours * 1e3:10.3f} ms, error {our_error:.0e}   Tensorkiln, verified")
             print(f"  {theirs * 1e3:10.3f} ms, error {their_error:.0e}   {rival}")
             print(f"  {median_ratio(their_times, our_times):10.2f}x")
             for kernel in sorted(timed_kernels(library, bundle, feeds), key=lambda k: -k.seconds)[: args.kernels]:

@@ -32,6 +32,7 @@ Step = Literal["outputs", "sensitivity", "kernels"]
 Answers = Mapping[str, Expected]
 """What is expected of each output. One of which nothing can be expected is left out."""
 
+_MOST_UNPROMPTED = 16  # Cases whose kernels are checked although their outputs match.
 _FEW_RUNS, _MANY_RUNS = 2, 16  # With noise. Many are needed to meet a near tie.
 
 
@@ -65,6 +66,7 @@ class Judge:
     is_stated: bool
     outputs_reveal: bool
     inspector: Inspector
+    _inspections: int = 0
     _is_too_sensitive: bool = False
     """Whether an ordinary case has shown that the second step cannot decide for this model."""
 
@@ -77,7 +79,7 @@ class Judge:
             return Outcome(case, "failed", got.reason), answers
         outcome = _compared(case, got, answers, "outputs")
         missed = [name for name, comparison in outcome.outputs.items() if comparison.fault]
-        if not missed and self.outputs_reveal:
+        if not missed and (self.outputs_reveal or self._inspections >= _MOST_UNPROMPTED):
             subject = self.inspector.subject
             runs_elsewhere = is_recorded and (subject.obstacle or subject.hardware)
             return outcome, self.answers_elsewhere(case, want) if runs_elsewhere else answers
@@ -93,6 +95,7 @@ class Judge:
                 return outcome, answers
             self._is_too_sensitive |= not (is_narrow or case.is_stress)
 
+        self._inspections += 1
         outcome = self._by_kernels(outcome, got, sensitivity)
         return outcome, _admitting(got, answers) if outcome.judged_by == "kernels" else answers
 

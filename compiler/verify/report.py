@@ -1,16 +1,20 @@
 """verification.json, and the sentences in it that say what was checked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from compiler.ir.types import Signature
 from compiler.verify.branches import unreached
+from compiler.verify.compare import Limits
 from compiler.verify.facts import BRANCHES, Arm, ModelFacts, Switch
 from compiler.verify.judge import Outcome
+from compiler.verify.oracle import Testimony
 from compiler.verify.subject import Subject
 
-DEPLOYED = "Run `selftest` where the bundle is deployed."
+FORMAT = 1
 
+_DEPLOYED = "Run `selftest` where the bundle is deployed."
 _MOST_NAMED = 3
 
 
@@ -39,7 +43,64 @@ class Attempt:
         return "failed" if self.failure else "not_run" if self.subject.obstacle or self.doubt else "passed"
 
 
-def verdict(attempt: Attempt, *, is_seeded: bool) -> dict[str, Any]:
+def worst_of(attempts: Sequence[Attempt]) -> Attempt:
+    order = "failed", "not_run", "passed"
+    return min(attempts, key=lambda each: (order.index(each.status), not each.subject.emulator))
+
+
+@dataclass(frozen=True)
+class Report:
+    """`seen` are the branches that the worst level's passing cases took, or None if the oracle could not tell."""
+
+    attempts: Sequence[Attempt]
+    signature: Signature
+    facts: ModelFacts
+    testimony: Testimony | None
+    tolerance: Limits
+    seen: set[Arm] | None
+    is_seeded: bool
+
+    def fields(self, devices: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """A bundle has the result of its worst level. `devices` are as in its manifest."""
+        attempts, oracle, worst = self.attempts, self.testimony, worst_of(self.attempts)
+        verdict = _verdict(worst, self.is_seeded)
+        if verdict["reason"] and len(attempts) > 1 and oracle:
+            verdict["reason"] = f"Level {worst.subject.level.name}: {verdict['reason']}"
+        shipped = [x for each in attempts if each.failure or not each.subject.obstacle for x in each.outcomes]
+        branches = _branches(self.facts.switches, self.seen)
+        found = {
+            "format": FORMAT,
+            **verdict,
+            "summary": [] if worst.failure else _summary(worst, self.facts, branches, self._outputs(worst.outcomes)),
+            "node": _node(worst.failure),
+            "oracle": oracle and {"name": oracle.oracle, "version": oracle.version, "note": oracle.note},
+            "inputs": "seeded" if self.is_seeded else "samples",
+            "precision": self.facts.precision,
+            "tolerance": asdict(self.tolerance),
+            "outputs": self._outputs(shipped),
+            "cases": [_case(each, has_run=not worst.subject.obstacle) for each in worst.outcomes],
+            "branches": branches,
+        }
+        if len(attempts) > 1:
+            found["levels"] = [{"name": x.subject.level.name, **_verdict(x, self.is_seeded)} for x in attempts]
+        if devices:
+            ran_on = worst.subject.hardware
+            found["devices"] = [
+                {"name": x["name"], "kind": x["kind"], "ran_on": ran_on.get(x["name"])} for x in devices
+            ]
+        return found
+
+    def _outputs(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+        return [_output(port.name, outcomes, self.facts) for port in self.signature.outputs]
+
+
+def _node(failure: Outcome | None) -> dict[str, Any] | None:
+    if not (failure and (found := failure.findings.divergence)):
+        return None
+    return {"index": found.node.index, "name": found.node.name, "op": found.node.op, "tensor": found.tensor}
+
+
+def _verdict(attempt: Attempt, is_seeded: bool) -> dict[str, Any]:
     subject, has_run = attempt.subject, attempt.status != "not_run" and not attempt.subject.obstacle
     stand_in = {"status": "failed" if attempt.failure else "not_run" if attempt.doubt else "passed"}
     return {
@@ -60,8 +121,8 @@ def _reason(attempt: Attempt, is_seeded: bool) -> str | None:
         return f"{heading} {failure.reason} {_advice(failure, is_seeded)}".strip()
     if obstacle and attempt.is_stand_in and not attempt.doubt:
         instead = "The shipped binary was never run. The same generated C passed when it was built for that machine."
-        return f"{obstacle} {instead} {DEPLOYED}"
-    return " ".join(filter(None, [obstacle, attempt.doubt, DEPLOYED if obstacle else None])) or None
+        return f"{obstacle} {instead} {_DEPLOYED}"
+    return " ".join(filter(None, [obstacle, attempt.doubt, _DEPLOYED if obstacle else None])) or None
 
 
 def _advice(failure: Outcome, is_seeded: bool) -> str:
@@ -70,7 +131,7 @@ def _advice(failure: Outcome, is_seeded: bool) -> str:
     return " ".join(samples + elsewhere * bool(failure.findings.divergence))
 
 
-def summary(
+def _summary(
     attempt: Attempt, facts: ModelFacts, branches: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]
 ) -> list[str]:
     """What was really checked, a sentence for each point."""
@@ -108,8 +169,8 @@ def summary(
     return lines
 
 
-def branch_reports(switches: Sequence[Switch], seen: set[Arm] | None) -> list[dict[str, Any]]:
-    """`seen` is None if the oracle could not tell. The Ifs within a function are reported together, as its call."""
+def _branches(switches: Sequence[Switch], seen: set[Arm] | None) -> list[dict[str, Any]]:
+    """The Ifs within a function are reported together, as its call."""
     missing = {(arm.place, arm.branch) for arm in unreached(switches, seen or set())}
     met = {arm.place for arm in seen or ()}
     return [
@@ -127,14 +188,14 @@ def branch_reports(switches: Sequence[Switch], seen: set[Arm] | None) -> list[di
     ]
 
 
-def case_report(outcome: Outcome, *, has_run: bool) -> dict[str, Any]:
+def _case(outcome: Outcome, *, has_run: bool) -> dict[str, Any]:
     """A stand-in's success is not claimed for the shipped library."""
     status = outcome.status if has_run or outcome.status != "passed" else "not_run"
     facts = {"status": status, "reason": outcome.reason, "judged_by": outcome.judged_by if status == "passed" else None}
     return {"name": outcome.case.name, "dims": outcome.case.dims, **facts}
 
 
-def output_report(name: str, outcomes: Sequence[Outcome], facts: ModelFacts) -> dict[str, Any]:
+def _output(name: str, outcomes: Sequence[Outcome], facts: ModelFacts) -> dict[str, Any]:
     """An output's worst errors over all the cases."""
     head = {"name": name, "precision": facts.precisions.get(name, "float32")}
     found = [outcome.outputs[name] for outcome in outcomes if name in outcome.outputs]

@@ -7,7 +7,7 @@ Answers and results wait on disk, and only one of the oracle and the library is 
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +16,6 @@ from compiler.bundle.levels import levels_of
 from compiler.errors import InvalidSamples, VerificationFailed
 from compiler.ir.types import Signature
 from compiler.spec import Spec
-from compiler.verify import report
 from compiler.verify.branches import explore, reached
 from compiler.verify.cases import Case, Inputs, Seeder, typical_of
 from compiler.verify.compare import Limits
@@ -26,14 +25,12 @@ from compiler.verify.inspection import Inspector
 from compiler.verify.judge import Judge, Outcome, reveals_faults
 from compiler.verify.kernels import KERNEL_LIMITS
 from compiler.verify.nodewise import Nodewise, Run
-from compiler.verify.oracle import NoOracle, Refusal, Tensors, Testimony, consult
-from compiler.verify.report import Attempt
+from compiler.verify.oracle import NoOracle, Refusal, Testimony, consult
+from compiler.verify.report import Attempt, Report, has_values, worst_of
 from compiler.verify.selftest import Recording, Trial
 from compiler.verify.sizes import Sizes
 from compiler.verify.spool import Spool
 from compiler.verify.subject import Compiled, Subject, devices_of, subject_of
-
-FORMAT = 1
 
 DEFAULT_LIMITS = Limits(rtol=1e-3, atol=1e-4)
 
@@ -86,9 +83,7 @@ class _Verification:
             subjects = [Subject(level, None, level.target) for level in levels]
         else:
             subjects = [subject_of(self.out, level, self.spec, self.compiled, self.scratch) for level in levels]
-        cases = (
-            self._seeded(inputs, subjects[-1], is_thorough=not doubt) if isinstance(inputs, Mapping) else list(inputs)
-        )
+        cases = self._seeded(inputs, subjects[-1], is_thorough=not doubt) if isinstance(inputs, Mapping) else inputs
         testimony = None
         if not doubt:
             testimony, doubt = self._testimony(cases, is_seeded)
@@ -100,7 +95,11 @@ class _Verification:
             for case in cases:
                 self.recording.add(Trial(case, {}))
         self.recording.write(self.out)
-        return self._report(attempts, testimony, is_seeded)
+        seen = self._reached([each.case for each in worst_of(attempts).passed])
+        tolerance = self._limits(self.facts.precision)
+        return Report(attempts, self.signature, self.facts, testimony, tolerance, seen, is_seeded).fields(
+            devices_of(self.out)
+        )
 
     def _why_not_at_all(self) -> str | None:
         if self.spec.verify is False:
@@ -134,6 +133,7 @@ class _Verification:
             except Crashed:
                 found = []  # The report then says that the branches are not known to have been reached.
             cases += filter(fits, found)
+            # The typical case itself may take a branch that the model refuses at these sizes.
             typical = next((case for case in cases[::-1] if case.dims == typical.dims), typical)
         return [*cases, *seeder.variations(typical, odd[-1] if odd else None)]
 
@@ -188,12 +188,8 @@ class _Verification:
         """It stops at the first failure."""
         subject = judge.inspector.subject
         taken = [n for n, answer in enumerate(testimony.answers) if not isinstance(answer, Refusal)]
-        results: Spool[Tensors | Refusal] = Spool(self.scratch)
-        if subject.folder:
-            for result in subject.results(
-                [cases[n].feeds for n in taken], self.signature, afresh=bool(self.facts.draws)
-            ):
-                results.append(result)
+        runs = subject.results([cases[n].feeds for n in taken], self.signature, afresh=bool(self.facts.draws))
+        results = Spool(self.scratch, runs if subject.folder else ())
         has_failed = False
         for position, (case, want) in enumerate(zip(cases, testimony.answers)):
             if isinstance(want, Refusal):
@@ -221,44 +217,7 @@ class _Verification:
             return f"{testimony.oracle} refuses the typical case. Supply samples. {outcomes[0].reason}"
         can_hold = [port.name for port in self.signature.outputs if port.type.max_bytes]
         of_data = [name for name in can_hold if name not in self.facts.size_outputs] or can_hold
-        if has_run and of_data and not any(report.has_values(name, outcomes) for name in of_data):
+        if has_run and of_data and not any(has_values(name, outcomes) for name in of_data):
             why = "Every output of the model's data is empty, not finite, random, or decided by rounding"
             return f"{why}, so no value was compared. Supply other samples."
         return None
-
-    # The report
-
-    def _report(self, attempts: Sequence[Attempt], testimony: Testimony | None, is_seeded: bool) -> dict[str, Any]:
-        order = "failed", "not_run", "passed"
-        worst = min(attempts, key=lambda each: (order.index(each.status), not each.subject.emulator))
-        verdicts = [report.verdict(attempt, is_seeded=is_seeded) for attempt in attempts]
-        verdict = dict(verdicts[attempts.index(worst)])
-        if verdict["reason"] and len(attempts) > 1 and testimony:
-            verdict["reason"] = f"Level {worst.subject.level.name}: {verdict['reason']}"
-        shipped = [x for each in attempts if each.failure or not each.subject.obstacle for x in each.outcomes]
-        outputs = [report.output_report(port.name, shipped, self.facts) for port in self.signature.outputs]
-        tried = [report.output_report(port.name, worst.outcomes, self.facts) for port in self.signature.outputs]
-        branches = report.branch_reports(self.facts.switches, self._reached([each.case for each in worst.passed]))
-        wrong = worst.failure and worst.failure.findings.divergence
-        found = {
-            "format": FORMAT,
-            **verdict,
-            "summary": report.summary(worst, self.facts, branches, tried) if not worst.failure else [],
-            "node": wrong
-            and {"index": wrong.node.index, "name": wrong.node.name, "op": wrong.node.op, "tensor": wrong.tensor},
-            "oracle": testimony and {"name": testimony.oracle, "version": testimony.version, "note": testimony.note},
-            "inputs": "seeded" if is_seeded else "samples",
-            "precision": self.facts.precision,
-            "tolerance": asdict(self._limits(self.facts.precision)),
-            "outputs": outputs,
-            "cases": [report.case_report(each, has_run=not worst.subject.obstacle) for each in worst.outcomes],
-            "branches": branches,
-        }
-        if len(attempts) > 1:
-            found["levels"] = [{"name": each.subject.level.name, **own} for each, own in zip(attempts, verdicts)]
-        if devices := devices_of(self.out):
-            hardware = worst.subject.hardware
-            found["devices"] = [
-                {"name": d["name"], "kind": d["kind"], "ran_on": hardware.get(d["name"])} for d in devices
-            ]
-        return found
