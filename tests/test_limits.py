@@ -328,7 +328,7 @@ def test_a_range_that_is_too_large_is_verified_at_smaller_sizes(text):
 
 
 def test_the_advice_for_it_works(tmp_path):
-    with bundle(parse(SQUARE), dims={"n": WIDE["n"] | {"max": 2**17}}) as out:
+    with bundle(parse(SQUARE), dims={"n": 2**17}) as out:
         assert (out / "selftest.bin").stat().st_size < 1000
     np.savez(tmp_path / "samples.npz", a=normal(3, 1), b=normal(3))
     with saved(parse(OUTER)) as path:

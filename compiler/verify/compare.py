@@ -88,12 +88,15 @@ def distance(a: Array, b: Array) -> Array:
         apart = np.abs(a.astype(np.float64) - b)
     if a.dtype.kind != "f":
         return np.asarray(np.maximum(apart, a != b))  # Two large integers may round to one float.
+    if not np.isnan(apart).any():
+        return np.asarray(apart)
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(apart), np.inf, apart))
 
 
 def largest_finite(values: Array) -> float:
     magnitudes = np.abs(values if values.dtype.kind == "f" else values.astype(np.float64))
-    return float(np.max(magnitudes, initial=0.0, where=np.isfinite(magnitudes)))
+    largest = float(np.max(magnitudes, initial=0.0))
+    return largest if np.isfinite(largest) else float(np.max(magnitudes, initial=0.0, where=np.isfinite(magnitudes)))
 
 
 def scale_of(values: Array) -> float:

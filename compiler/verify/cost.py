@@ -17,23 +17,32 @@ from compiler.verify.sizes import Sizes, trial_sizes
 
 _MODEST_BYTES = 1 << 27
 _MODEST_STEPS = 1 << 35
+# A model that is costly even at its least sizes may take these multiples of that cost.
+_BYTES_OVER_LEAST, _STEPS_OVER_LEAST = 2, 6
 _STEPS_PER_WEIGHT = 128  # A large model may take this many rows, which is enough for several tiles and tasks.
 
 
 def modest_sizes(module: Module) -> dict[str, Sizes]:
     """The sizes of the seeded cases, by name."""
     main, signature = module.main, module.signature
-    steps = max(_MODEST_STEPS, _STEPS_PER_WEIGHT * sum(math.prod(x.type.max_shape) for x in main.constants))
 
     @cache
-    def load(items: tuple[tuple[Var, int], ...]) -> float:
+    def trial(items: tuple[tuple[Var, int], ...]) -> _Trial:
         """A size that depends on data is taken to fill as much of its range as the inputs do of theirs."""
         share = math.prod(max(size, 1) / max(dim.bounds[1], 1) for dim, size in items)
         learnt: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.learnt}
-        trial = _Trial(main, {**learnt, **dict(items)})
-        return max((trial.port_bytes + trial.inner_bytes) / _MODEST_BYTES, trial.steps / steps)
+        return _Trial(main, {**learnt, **dict(items)})
 
-    return trial_sizes(signature, size_conditions(module), lambda at: load(tuple(at.items())))
+    def load(at: Sizes) -> float:
+        if not at:
+            return 0
+        found, least = trial(tuple(at.items())), trial(tuple((dim, max(dim.low, 1)) for dim in signature.dims))
+        most_bytes = max(_MODEST_BYTES, _BYTES_OVER_LEAST * least.bytes)
+        most_steps = max(_MODEST_STEPS, _STEPS_OVER_LEAST * least.steps, _STEPS_PER_WEIGHT * weights)
+        return max(found.bytes / most_bytes, found.steps / most_steps)
+
+    weights = sum(math.prod(x.type.max_shape) for x in main.constants)
+    return trial_sizes(signature, size_conditions(module), load)
 
 
 def require_verifiable(module: Module, inputs: Inputs) -> None:
@@ -78,3 +87,4 @@ class _Trial:
             temporary, steps = work(call.definition)
             self.inner_bytes, self.steps = max(self.inner_bytes, held + temporary), self.steps + steps
             held -= sum(live.pop(x, 0) for x in call.reads if main.consumers[x][-1] is call)
+        self.bytes = self.port_bytes + self.inner_bytes

@@ -69,10 +69,7 @@ def halved(sizes: Sizes, dims: Sequence[Dim]) -> Sizes | None:
 
 
 def _shrunk(sizes: Sizes, dims: Sequence[Dim], load: Load) -> Sizes:
-    """A model that is costly even at its least may still take twice that cost."""
     while load(sizes) > 1 and (smaller := halved(sizes, dims)):
-        if load(sizes) < 2 * load({**sizes, **{dim: min(sizes[dim], max(dim.low, 1)) for dim in dims}}):
-            break
         sizes = smaller
     return sizes
 

@@ -1,5 +1,6 @@
 """What `kiln probe` finds, and what a bundle says on a CPU that is not enough for it."""
 
+import os
 import platform
 import re
 import sys
@@ -72,7 +73,8 @@ def test_an_x86_cpu_that_lacks_a_feature_is_told_which(tmp_path):
     assert "This CPU lacks fma, which" in on_cpu("max,-fma", out / "selftest", status=1)
     assert "can run" in on_cpu("max", out / "selftest", "--check-cpu")
     script = "import model; model.Model()"
-    assert f"RuntimeError: {lacking}" in on_cpu("Nehalem", sys.executable, "-Bc", script, cwd=out, status=1)
+    env = {**os.environ, "OPENBLAS_CORETYPE": "Nehalem"}  # numpy's BLAS may otherwise pick code that the CPU lacks.
+    assert f"RuntimeError: {lacking}" in on_cpu("Nehalem", sys.executable, "-Bc", script, cwd=out, env=env, status=1)
 
 
 def test_an_arm_cpu_that_lacks_a_feature_is_told_which(tmp_path):

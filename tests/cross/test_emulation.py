@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from tests.bundle.test_divergence import failure
 
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
 from compiler.ir.primitives import PRIMITIVES
@@ -17,6 +16,7 @@ from tests.cross.bundles import emulator_for, report, selftest
 from tests.support.graphs import Graph, parse
 from tests.support.networks import classifier, convnet, transformer
 from tests.support.running import assert_same, bundle, imported, interpret, loaded, placement_in
+from tests.verify.test_divergence import failure
 
 pytestmark = on_x86
 
@@ -93,7 +93,7 @@ def test_without_the_emulator_nothing_is_claimed(arm_toy, monkeypatch):
             selftest_command(arm_toy)
     assert (found["status"], found["how"]) == ("not_run", None)
     assert "qemu-user" in found["reason"]
-    assert "passed: 8 of 8" in selftest(arm_toy)
+    assert "passed: 12 of 12" in selftest(arm_toy)
 
 
 def test_an_emulator_that_does_not_start_proves_nothing(arm_toy, tmp_path, monkeypatch):
@@ -115,7 +115,7 @@ def test_the_targets_glibc_need_not_be_installed(arm_toy, monkeypatch):
 
 def test_the_static_selftest_has_every_function_that_a_kernel_calls():
     graph = Graph()
-    unary = [name.capitalize() for name, each in PRIMITIVES.items() if each.cost in (16, 40) and name[-1] not in "1p"]
+    unary = [name.capitalize() for name, each in PRIMITIVES.items() if each.cost in (16, 40) and name.isalpha()]
     for dtype in (np.float32, np.float64):
         small, large = (graph.input(np.linspace(start, start + 0.8, 5, dtype=dtype)) for start in (0.1, 1.1))
         for op in (*unary, "Exp", "Softplus", "Elu", "Floor", "Ceil", "Round", "Sqrt"):

@@ -5,7 +5,6 @@ import re
 import zlib
 
 import pytest
-from tests.bundle.test_divergence import TEXT, erf_for_tanh
 
 from compiler.bundle.load import load_model
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
@@ -20,6 +19,7 @@ from tests.cross.bundles import on_cpu, report
 from tests.support.graphs import normal, parse
 from tests.support.networks import classifier, convnet
 from tests.support.running import assert_same, bundle, oracle, saved, spec_of
+from tests.verify.test_divergence import TEXT, erf_for_tanh
 
 pytestmark = on_x86
 
@@ -38,7 +38,7 @@ def out():
 def test_an_older_cpu_takes_another_level_and_is_right(out, cpu, level):
     printed = on_cpu(cpu, out / "selftest")
     assert f"level {level}\n" in printed
-    assert printed.endswith("passed: 2 of 2 outputs match\n")
+    assert printed.endswith("passed: 4 of 4 outputs match\n")
 
 
 def test_this_cpu_takes_the_best_that_it_can_run_or_the_one_that_is_named(out):

@@ -70,7 +70,7 @@ def test_a_shared_library_of_two_levels(tmp_path, tool, compiler):
     for cpu, level in {"Nehalem": "v2", "Haswell": "v3"}.items():
         printed = on_cpu(cpu, out / "selftest")
         assert f"level x86-64-{level}" in printed
-        assert "passed: 3 of 3" in printed
+        assert "passed: 5 of 5" in printed
 
 
 @pytest.mark.parametrize(("tool", "compiler"), [("cmake", "gcc"), ("cmake", "clang"), ("make", "gcc")])
@@ -101,7 +101,7 @@ def test_cmake_builds_a_library_with_a_backend_and_a_device(tmp_path):
     shutil.move(tmp_path / "build/libmodel.so", out)
     printed = run(out / "selftest")
     assert "device 0 is" in printed
-    assert "passed: 1 of 1" in printed
+    assert "passed: 3 of 3" in printed
 
 
 def test_the_makefile_builds_webassembly_with_a_compiler_for_wasi(tmp_path):
@@ -111,4 +111,4 @@ def test_the_makefile_builds_webassembly_with_a_compiler_for_wasi(tmp_path):
     compiler = f"CC={sys.executable} -m ziglang cc -target wasm32-wasi"
     run("make", "-C", out / "src", compiler, "CFLAGS=-O2 -g0", "LDFLAGS=-s", env=os.environ | cache)
     shutil.move(out / "src/model.wasm", out)
-    assert "passed: 1 of 1" in selftest(out)
+    assert "passed: 3 of 3" in selftest(out)

@@ -22,7 +22,7 @@ from compiler.frontend.files import subgraphs
 from compiler.frontend.schemas import formal_input, schema_of
 from compiler.ir.dtypes import DTYPE_OF_CODE
 from compiler.ops import OPERATORS
-from compiler.verify.compare import Limits, compare
+from compiler.verify.compare import Limits
 from tests.support import running
 
 BATCH = 120
@@ -154,7 +154,7 @@ def _judge(case, first, later):
         if case.chances:
             fault = _misdrawn(np.stack([run[name] for run in (first, *later)]), want, *case.chances[position])
         else:
-            fault = compare(first[name], want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS).fault
+            fault = running.fault_of(first[name], want, FLOAT16_LIMITS if want.dtype == np.float16 else LIMITS)
         if fault:
             return Outcome("wrong", f"{name!r} {fault}")
     return Outcome("passed")

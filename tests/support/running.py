@@ -84,14 +84,15 @@ def oracle(model, feeds):
     return answer
 
 
-def assert_same(got, want, limits=TIGHT):
+def fault_of(got, want, limits):
     """Here `atol` is a share of the largest value, since a test's bins and sums may be 0 but for rounding."""
+    spread = limits.atol * largest_finite(want) if want.dtype.kind == "f" else 0
+    return match(got, Expected.within(want, Limits(limits.rtol, 0), spread)).fault
+
+
+def assert_same(got, want, limits=TIGHT):
     assert list(got) == list(want)
-    faults = {}
-    for name, values in ((name, np.asarray(values)) for name, values in want.items()):
-        spread = limits.atol * largest_finite(values) if values.dtype.kind == "f" else 0
-        if fault := match(got[name], Expected.within(values, Limits(limits.rtol, 0), spread)).fault:
-            faults[name] = fault
+    faults = {name: fault for name in want if (fault := fault_of(got[name], np.asarray(want[name]), limits))}
     assert not faults, faults
 
 
