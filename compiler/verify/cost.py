@@ -18,7 +18,7 @@ from compiler.verify.sizes import Sizes, trial_sizes
 _MODEST_BYTES = 1 << 27
 _MODEST_STEPS = 1 << 35
 # A model that is costly even at its least sizes may take these multiples of that cost.
-_BYTES_OVER_LEAST, _STEPS_OVER_LEAST = 2, 6
+_BYTES_OVER_LEAST, _STEPS_OVER_LEAST = 2, 3
 _STEPS_PER_WEIGHT = 128  # A large model may take this many rows, which is enough for several tiles and tasks.
 
 

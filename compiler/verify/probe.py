@@ -1,7 +1,7 @@
 """A library that also gives what its kernels store.
 
 It is the shipped library's own steps, with the very same kernels, and with a copy after each kernel whose result is a
-tensor of the model. All of those together can take many gigabytes. So two further inputs say which to copy in this run
+tensor of the model. All of those together can take many gigabytes. So further inputs say which to copy in this run
 and where to, and they come back side by side in one **window** for each element type.
 """
 
@@ -25,7 +25,8 @@ from compiler.placement.halves import TWIN
 from compiler.verify.cases import Case
 from compiler.verify.oracle import Tensors
 
-_WINDOW_BYTES = 1 << 28
+# Each window costs a run of the model. The weights are held beside it, so a model with few gets a larger one.
+_MOST_WINDOW_BYTES, _LEAST_WINDOW_BYTES = 768 << 20, 192 << 20
 
 
 @dataclass(frozen=True)
@@ -87,24 +88,26 @@ class Probe:
         self.taps = taps_of(module, programs)
         self._dims = module.signature.dims
         self._learnt = learnt_by(tuple(step for program in programs for step in program.steps))
+        weights = sum(x.type.max_bytes for x in module.main.constants)
+        self._window_bytes = max(_MOST_WINDOW_BYTES - weights, _LEAST_WINDOW_BYTES)
         self._windows = {dtype: self._window(dtype) for dtype in dict.fromkeys(tap.buffer.dtype for tap in self.taps)}
         self._starts = Buffer("~probe/starts", DType.INT64, (len(self.taps),))
-        self._lengths = Buffer("~probe/lengths", DType.INT64, (len(self._windows),))
+        # An input without elements gives each window its length, through its shape.
+        self._lengths = {key: Buffer(f"{y.name}/length", DType.BOOL, (0, y.size)) for key, y in self._windows.items()}
         self._sizes = Buffer("~probe/sizes", DType.INT64, (len(self._learnt),))
         most = max((largest(x.size) for x in self._windows.values()), default=0)
         self._start, self._count = Dim("~start", 0, most, 0), Dim("~count", 0, most, 0)
         self._copiers = {dtype: self._copier(n, window) for n, (dtype, window) in enumerate(self._windows.items())}
 
         lengths = [x.size for x in self._windows.values() if isinstance(x.size, Dim)]
-        first = Program(tuple(Learn(self._lengths[n], dim) for n, dim in enumerate(lengths)), {})
-        self.programs = [first, *map(self._tapped, programs), Program((self._size_report(),), {})]
-        inputs, outputs = (self._starts, self._lengths), (self._sizes, *self._windows.values())
+        self.programs = [*map(self._tapped, programs), Program((self._size_report(),), {})]
+        inputs, outputs = (self._starts, *self._lengths.values()), (self._sizes, *self._windows.values())
         old = module.signature
         signature = replace(
             old,
             inputs=(*old.inputs, *(Port(x.name, x.type) for x in inputs)),
             outputs=(*old.outputs, *(Port(y.name, y.type) for y in outputs)),
-            learnt=(*old.learnt, *lengths),
+            dims=(*old.dims, *lengths),
         )
         main = replace(module.main, inputs=module.main.inputs + inputs, outputs=module.main.outputs + outputs)
         self.module = replace(module, signature=signature, main=main)
@@ -119,7 +122,7 @@ class Probe:
         counts = {tap.name: value_at(tap.buffer.size, sizes) for tap in taps}
 
         def values() -> Iterator[Array]:
-            for batch in _batches(taps, counts):
+            for batch in _batches(taps, counts, self._window_bytes):
                 starts: dict[str, int] = {}
                 ends = dict.fromkeys(self._windows, 0)
                 for tap in batch:
@@ -136,12 +139,12 @@ class Probe:
     def _request(self, starts: Mapping[str, int], lengths: Mapping[DType, int]) -> Tensors:
         return {
             self._starts.name: np.array([starts.get(tap.name, -1) for tap in self.taps], np.int64),
-            self._lengths.name: np.array([lengths.get(dtype, 0) for dtype in self._windows], np.int64),
+            **{x.name: np.empty((0, lengths.get(dtype, 0)), bool) for dtype, x in self._lengths.items()},
         }
 
     def _window(self, dtype: DType) -> Buffer:
         sizes = [math.prod(tap.buffer.type.max_shape) for tap in self.taps if tap.buffer.dtype == dtype]
-        room = max(*sizes, min(sum(sizes), _WINDOW_BYTES // dtype.bytes), 1)
+        room = max(*sizes, min(sum(sizes), self._window_bytes // dtype.bytes), 1)
         return Buffer(f"~probe/{dtype}", dtype, (Dim(f"~{dtype}", 0, room, room),))
 
     def _copier(self, number: int, window: Buffer) -> LoopFunction:
@@ -174,12 +177,12 @@ class Probe:
         yield Launch(self._copiers[source.dtype], (source, self._windows[source.dtype]))
 
 
-def _batches(taps: Sequence[Tap], counts: Mapping[str, int]) -> Iterator[list[Tap]]:
+def _batches(taps: Sequence[Tap], counts: Mapping[str, int], most_bytes: int) -> Iterator[list[Tap]]:
     batch: list[Tap] = []
     taken = 0
     for tap in taps:
         size = counts[tap.name] * tap.buffer.dtype.bytes
-        if batch and taken + size > _WINDOW_BYTES:
+        if batch and taken + size > most_bytes:
             yield batch
             batch, taken = [], 0
         batch.append(tap)

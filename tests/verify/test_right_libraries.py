@@ -34,7 +34,8 @@ def accumulated_phase():
 
 
 def test_a_long_phase_is_judged_kernel_by_kernel(monkeypatch):
-    monkeypatch.setattr(probe, "_WINDOW_BYTES", 2000)  # So that the stored tensors come in several runs.
+    for limit in ("_MOST_WINDOW_BYTES", "_LEAST_WINDOW_BYTES"):  # So that the stored tensors come in several runs.
+        monkeypatch.setattr(probe, limit, 2000)
     report = verdict(accumulated_phase())
     assert (report["status"], judged(report)["typical"]) == ("passed", "kernels")
     assert report["outputs"][0]["sensitivity"] > 0.01
