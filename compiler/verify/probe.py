@@ -26,7 +26,7 @@ from compiler.verify.cases import Case
 from compiler.verify.oracle import Tensors
 
 # Each window costs a run of the model. The weights are held beside it, so a model with few gets a larger one.
-_MOST_WINDOW_BYTES, _LEAST_WINDOW_BYTES = 768 << 20, 192 << 20
+_MOST_WINDOW_BYTES, _LEAST_WINDOW_BYTES = 576 << 20, 192 << 20
 
 
 @dataclass(frozen=True)
