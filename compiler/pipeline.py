@@ -21,7 +21,7 @@ from compiler.bundle.link import link, number_kernels
 from compiler.bundle.manifest import memory_bytes
 from compiler.errors import GateFailed, VerificationFailed
 from compiler.frontend import import_model
-from compiler.ir.graph import Fate, Module, origins_of
+from compiler.ir.graph import Fate, Module, Origin, origins_of
 from compiler.ir.steps import Launch, Program, launches
 from compiler.ir.verify import verify
 from compiler.placement import (
@@ -82,11 +82,9 @@ def compile_model(
         job.finish(module, decisions, programs, inputs, out)
     except (GateFailed, VerificationFailed) as error:
         # Winograd's convolution takes more memory, and rounds a little more. A spec that forbids that does without.
-        transformed = [
-            node for step in _launches(programs) if "algorithm" in step.kernel.attrs for node in origins_of(step)
-        ]
-        is_strict = isinstance(error, VerificationFailed) and spec.verify and spec.verify.model_dump(exclude_none=True)
-        if not transformed or not (is_strict or error.data.get("gate") == "max_memory_bytes"):
+        transformed = _transformed_nodes(programs)
+        is_too_inexact = isinstance(error, VerificationFailed) and spec.stated_tolerance
+        if not (transformed and (is_too_inexact or error.data.get("gate") == "max_memory_bytes")):
             raise
         log.warning("Compiling again without Winograd's convolution. %s", error.detail)
         fate = Fate("placed", f"Winograd's convolution was tried for it, and given up. {error.detail}")
@@ -179,6 +177,11 @@ def lower(decisions: Mapping[Level, Decision], spec: Spec, is_direct: bool = Fal
 
 def _launches(programs: Mapping[Level, Sequence[Program]]) -> list[Launch]:
     return [launch for own in programs.values() for program in own for launch in launches(program.steps)]
+
+
+def _transformed_nodes(programs: Mapping[Level, Sequence[Program]]) -> list[Origin]:
+    """The nodes of the kernels that are steps of Winograd's convolution."""
+    return [node for step in _launches(programs) if "algorithm" in step.kernel.attrs for node in origins_of(step)]
 
 
 def _write_placements(

@@ -207,6 +207,11 @@ class Spec(_Strict):
         return {} if given is True else given
 
     @property
+    def stated_tolerance(self) -> dict[str, float]:
+        """Those of `rtol` and `atol` that are given."""
+        return self.verify.model_dump(exclude_none=True) if self.verify else {}
+
+    @property
     def host(self) -> Target:
         """The CPU that runs the library."""
         return resolve_target(self.target)

@@ -237,10 +237,10 @@ def _rounded_nodes(programs: Sequence[Program]) -> dict[Origin, Precision]:
 def _precisions(function: Function, rounded: Mapping[Origin, Precision]) -> dict[Buffer, Precision]:
     found: dict[Buffer, Precision] = {}
     of_definition = {each: _own_precision(each) for each in {call.definition for call in function.calls}}
+    nested = [node for node in rounded if node.path]
     for call in function.calls:
-        inside = (
-            precision for node, precision in rounded.items() if any(x is node or x.encloses(node) for x in call.origins)
-        )
+        nodes = [*call.origins, *(node for node in nested if any(each.encloses(node) for each in call.origins))]
+        inside = (rounded[node] for node in nodes if node in rounded)
         before = (found[x] for x in call.reads if x in found)
         found |= dict.fromkeys(call.results, _coarsest([of_definition[call.definition], *inside, *before]))
     return found

@@ -134,7 +134,8 @@ class KernelCheck:
                 slack = MARGIN * np.maximum(spread, floor)
                 if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
                     return None, _finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])
-        return None if is_shape_open else fault, 0  # Where a near tie decides the shape, no element can be compared.
+        # Where a near tie has decided the shape, no element can be compared.
+        return None if is_shape_open and got.shape != want.shape else fault, 0
 
 
 def _finite(values: Array) -> int:

@@ -74,7 +74,7 @@ class _Verification:
     def __post_init__(self) -> None:
         self.outputs = list(dict.fromkeys(port.name for port in self.signature.outputs))
         self.compared = [name for name in self.outputs if name not in self.facts.random_tensors]
-        self.stated = self.spec.verify.model_dump(exclude_none=True) if self.spec.verify else {}
+        self.stated = self.spec.stated_tolerance
         self.recording = Recording(self.signature, self.spec)
 
     def run(self, inputs: Inputs) -> dict[str, Any]:

@@ -46,6 +46,15 @@ def test_compile_finds_external_data_and_lays_flags_over_the_spec(compile, tmp_p
     assert_computes(tmp_path / "out", model, rows_of(9))
 
 
+def test_the_summary_says_that_only_the_c_of_a_library_was_checked(dense, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # So there is no emulator.
+    done = kiln("compile", dense, "--target", "aarch64", "--out", "out", cwd=tmp_path)
+    said = " ".join(done.stdout.split())
+    assert done.returncode == 0, done.stderr
+    assert "verification not run." in said and "The shipped binary was never run." in said
+    assert "3 of 3 cases passed on the stand-in." in said
+
+
 def test_a_missed_gate_leaves_only_reports(compile, dense, tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps({"target": "host", "require": {"min_offload": 1}}))
     assert "min_offload" in failed(compile(dense, "--spec", "spec.json", "--json"), 3, "gate_failed")

@@ -43,7 +43,7 @@ def press(page, name):
 def test_a_node_shows_its_reason_refusals_and_code_and_its_name_stays_text(page, show, bundle):
     show(bundle)
     expect(page.get_by_role("heading", level=1)).to_have_text("<b>bundle")
-    expect(card(page, "Verification")).to_contain_text("passed")
+    expect(card(page, "Verification")).to_contain_text("3 of 3 cases passed.")
     expect(box(page, "/b/first")).to_contain_text("fast")
 
     box(page, HOSTILE).click()

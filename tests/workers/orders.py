@@ -37,7 +37,9 @@ def submit(service, model=None, *, tenant="tenant", spec=None, key=None, **field
     )
 
 
-def finish(service, lease, library=b"library", error=None):
+def finish(service, lease, library=b"library", error=None, verification=None):
     files, file = service.files(lease.job.tenant), io.BytesIO(library)
     files.add({measure(file): file}, is_upload=False)
-    return lease.finish(Outcome(error and error.problem(), None, {"libmodel.so": measure(file)}), files.ledger, {})
+    return lease.finish(
+        Outcome(error and error.problem(), verification, {"libmodel.so": measure(file)}), files.ledger, {}
+    )

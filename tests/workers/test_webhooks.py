@@ -73,6 +73,16 @@ def test_every_kind_of_ending_is_told_once(service, jobs):
     assert told == sorted([*succeeded, (cancelled, "job.cancelled"), (lost, "job.failed")])
 
 
+def test_it_says_when_a_library_was_never_run(service):
+    verdict = {"status": "not_run", "how": None, "reason": "The shipped binary was never run."}
+    with receiving(lambda number: 200) as (host, requests):
+        submit(service, webhook=f"http://{host}")
+        finish(service, claim(service), verification={**verdict, "cases": []})
+        deliver_due(service.deliveries, LOOPBACK)
+    (event,) = (json.loads(body) for *_, body in requests)
+    assert (event["type"], event["data"]["verification"]) == ("job.succeeded", verdict)
+
+
 def test_the_pauses_grow_until_it_is_given_up(service, jobs):
     pauses = []
     with receiving(lambda number: None if number % 2 else 500) as (host, requests):
