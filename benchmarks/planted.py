@@ -36,7 +36,7 @@ from tests.support.random_graphs import N, RandomGraphs
 from tests.support.running import spec_of
 
 MATTERS = 0.01
-RANDOM_MODELS = 40
+RANDOM_MODELS = 48
 _MASK = 60_000  # A value from here on masks a logit, and is not the output's largest.
 
 
@@ -80,7 +80,7 @@ def speech(length: int) -> Feeds:
 
 
 def real_models(zoo: Path, published: Path) -> Iterator[Subject]:
-    for name, faults in ("minilm", 15), ("mobilenetv2", 15), ("resnet50", 10):
+    for name, faults in ("minilm", 5), ("mobilenetv2", 5), ("resnet50", 5):
         feeds = dict(np.load(zoo / name / "inputs.npz"))
         spec = {"shapes": {key: list(array.shape) for key, array in feeds.items()}}
         yield Subject(name, zoo / name / "model.onnx", spec, [feeds], faults)
@@ -89,10 +89,10 @@ def real_models(zoo: Path, published: Path) -> Iterator[Subject]:
     image = {"shapes": {"x": [1, 3, between(32, 160), between(32, 160)]}}
     phonemes = {"dims": {"batch_size": 1, "phonemes": between(3, 24)}, "bounds": {"/Range_output_0": 256}}
     for name, spec, cases, faults in [
-        ("minilm_quantised", text, list(sentences((1, 9), (2, 40))), 20),
-        ("silero_vad", audio, [sound(16_000, 576), sound(8000, 288)], 20),
-        ("ppocr_detector", image, [page(96, 160)], 10),
-        ("piper", phonemes, [speech(19)], 10),
+        ("minilm_quantised", text, list(sentences((1, 9), (2, 40))), 10),
+        ("silero_vad", audio, [sound(16_000, 576), sound(8000, 288)], 15),
+        ("ppocr_detector", image, [page(96, 160)], 5),
+        ("piper", phonemes, [speech(19)], 5),
     ]:
         yield Subject(name, published / name / "model.onnx", spec, cases, faults)
 

@@ -94,9 +94,7 @@ def faulty_step(step, kind, chance):
 
 def with_kernel(launch, kernel):
     args = dict(zip(launch.kernel.params, launch.args))
-    return replace(
-        launch, kernel=replace(kernel, name=f"{kernel.name}_faulty"), args=tuple(map(args.get, kernel.params))
-    )
+    return replace(launch, kernel=replace(kernel, name="k99999_faulty"), args=tuple(map(args.get, kernel.params)))
 
 
 def with_fault(programs, kind, seed):
