@@ -53,7 +53,7 @@ def test_the_bundle_has_a_loader_in_place_of_python(out):
         "libraries": None,
     }
     assert "passed: 12 of 12" in run(out / "selftest")
-    assert selftest(out, "--time").count(" ms (median of ") == 4
+    assert selftest(out, "--time").count(" ms (median of ") == 6
     assert "has one thread" in selftest(out, "--threads", "2", status=1)
 
 
