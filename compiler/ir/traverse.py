@@ -39,7 +39,7 @@ def cost(expr: Expr) -> int:
     nodes = list(walk(expr))
     once = sum(PRIMITIVES[node.op].cost for node in nodes if isinstance(node, Apply))
     loops = [node for node in nodes if isinstance(node, Reduce)]
-    return once + sum(sizes.typical(sizes.product(a.extent for a in r.axes)) * (1 + cost(r.body)) for r in loops)
+    return once + sum(sizes.typical(sizes.product(r.shape)) * (1 + cost(r.body)) for r in loops)
 
 
 class Rewriter:

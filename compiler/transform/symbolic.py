@@ -31,7 +31,7 @@ from compiler.ir.graph import Call
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.steps import Require
-from compiler.ir.traverse import Rewriter, find, substitute, walk
+from compiler.ir.traverse import Rewriter, find, term_at, walk
 
 MOST_ELEMENTS = 64
 _MOST_NODES = 64
@@ -56,8 +56,8 @@ def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | No
 
     def resolve(node: Expr) -> Expr:
         if isinstance(node, Reduce):
-            places = points(tuple(axis.extent for axis in node.axes))
-            values = (rewriter.expr(substitute(node.body, dict(zip(node.axes, at)))) for at in places)
+            places = points(node.shape)
+            values = (rewriter.expr(term_at(node, at)) for at in places)
             return reduce(lambda a, b: apply(node.op, a, b), values)
         if isinstance(node, Load) and isinstance(at := node.offset, int) and 0 <= at < sizes.largest(node.buffer.size):
             if node.buffer in definition.constants:

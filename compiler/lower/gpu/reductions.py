@@ -20,7 +20,7 @@ def reduction(s: GpuScheduler, compute: Compute) -> str:
     compute = with_packed_constants(s, compute, along)
     total, results = compute.reduction, product(compute.shape)
     assert total is not None
-    steps = product(axis.extent for axis in total.axes)
+    steps = product(total.shape)
     teams = choose_teams(s, results, steps, is_interleaved=not along)
     threads = max(typical(results) * teams.size, teams.threads)
     parts = min(BUSY_THREADS // threads, typical(steps) // (teams.size * _STEPS_IN_A_PART))
