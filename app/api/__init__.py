@@ -5,7 +5,7 @@ import threading
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.api import catalogue, files, health, jobs, openapi, page, problems, results, webhooks
+from app.api import catalogue, files, health, jobs, me, openapi, page, problems, results, webhooks
 from app.api.access import LocalOnly, identify
 from app.api.access_log import AccessLog
 from app.api.waiting import Waiting
@@ -31,7 +31,7 @@ def create_app(service: Service, closing: threading.Event) -> FastAPI:
     app.add_middleware(AccessLog)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(identify)])
-    for routes in (jobs, results, files, webhooks, catalogue):
+    for routes in (jobs, results, files, webhooks, catalogue, me):
         v1.include_router(routes.router)
     app.include_router(v1)
     app.include_router(health.router)

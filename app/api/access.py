@@ -16,9 +16,10 @@ from workers.errors import Forbidden
 from workers.records import OUTAGES, Caller, Tokens
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="From `kiln token create`, once any exists.")
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 
 
-def identify(request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]) -> Caller:
+def identify(request: Request, given: Credentials) -> Caller:
     caller: Caller = request.app.state.service.tokens.identify(given.credentials if given else None)
     request.state.tenant = caller.tenant
     return caller

@@ -109,6 +109,7 @@ OPERATIONS = {
     "list_ops": Example(
         "$URL/v1/ops", {"ops": [{"domain": "", "name": "GridSample", "since": 16, "how": "definition"}]}
     ),
+    "get_me": Example("$URL/v1/me", {"tenant": "search", "token": "ci", "operator": False}),
     "check_alive": Example("$URL/healthz", {"status": "ok"}),
     "check_ready": Example("$URL/readyz", {"status": "ok"}),
     "get_metrics": Example("$URL/metrics", '# TYPE kiln_queue_depth gauge\nkiln_queue_depth{tenant="default"} 0.0\n'),

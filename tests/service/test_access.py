@@ -72,8 +72,10 @@ def test_no_route_shows_or_changes_anything_of_another_tenant(setup, dense):
 def test_a_token_closes_the_service_and_revoking_it_does_not_open_it(setup):
     api = setup.api()
     job = api.submit()
+    assert api.get("/v1/me") == {"tenant": "default", "token": None, "operator": True}
     secret = setup.kiln("token", "create", "--name", "ci").stdout.strip()
     holder = api.using(secret)
+    assert holder.get("/v1/me") == {"tenant": "default", "token": "ci", "operator": False}
     assert holder.get(job)["status"] == "queued", "Jobs from before tokens are the default tenant's."
     assert holder.http.get(job, headers={"host": "kiln.invalid", "origin": "https://kiln.invalid"}).status_code == 200
 
