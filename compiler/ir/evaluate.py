@@ -62,8 +62,14 @@ def evaluate_stage(stage: LoopFunction, operands: Mapping[Buffer, Array]) -> lis
     return evaluate(Definition(stage.inputs, stage.outputs, (stage,)), {b: operands[b] for b in stage.inputs})
 
 
+def evaluate_at(value: Expr, variables: Mapping[Var, Array]) -> Array:
+    """A value that reads no memory, at many points at once. Each array has a variable's value at every point."""
+    with np.errstate(all="ignore"):
+        return np.asarray(_Grid(_Machine({}, dict(variables), Budget()), {}).value(value))
+
+
 class _Machine:
-    def __init__(self, memory: dict[Buffer, Array], numbers: dict[Var, int], budget: Budget) -> None:
+    def __init__(self, memory: dict[Buffer, Array], numbers: dict[Var, Any], budget: Budget) -> None:
         self.memory = memory
         self.numbers = numbers
         self.locals: dict[Expr, Any] = {}

@@ -81,6 +81,7 @@ class Seeder:
             *self._of_flags(typical),
             *self._of_thresholds(typical),
             *self._stresses(typical),
+            *self._of_settings(typical),
         ]
         found += self._of_integers(odd, " at odd sizes") if odd else []
         return [case for case in found if self.fits(case)]
@@ -141,6 +142,15 @@ class Seeder:
             is_new = name not in decided and (case.feeds[name] != number).any()
             if is_new and kind.lowest < number < kind.highest and name not in self.facts.index_limits:
                 yield case.changed(f"{name} = {number:g}", {name: np.full_like(case.feeds[name], number)})
+
+    def _of_settings(self, case: Case) -> Iterator[Case]:
+        """A few floats may be data after all. Values that are all near 1 would then hide faults, as behind a Max."""
+        random = np.random.default_rng(_VARIED_SEED)
+        ports = [x for x in self.signature.inputs if self._is_setting(x) and not _is_mask(x)]
+        if feeds := {
+            x.name: random.standard_normal(case.feeds[x.name].shape).astype(x.type.dtype.numpy) for x in ports
+        }:
+            yield replace(case.changed("varied settings", feeds), is_stress=True)
 
     def _stresses(self, case: Case) -> Iterator[Case]:
         ports = [x for x in self.signature.inputs if x.type.dtype.is_float and not (_is_mask(x) or self._is_setting(x))]

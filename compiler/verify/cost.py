@@ -13,7 +13,7 @@ from compiler.ir.sizes import Size, Var, least_at
 from compiler.ir.steps import Definition, stages
 from compiler.verify.cases import Inputs, input_bytes, sizes_of
 from compiler.verify.facts import size_conditions
-from compiler.verify.sizes import Sizes, trial_sizes
+from compiler.verify.sizes import Cost, Sizes, trial_sizes
 
 _MODEST_BYTES = 1 << 27
 _MODEST_STEPS = 1 << 35
@@ -24,6 +24,10 @@ _STEPS_PER_WEIGHT = 128  # A large model may take this many rows, which is enoug
 
 def modest_sizes(module: Module) -> dict[str, Sizes]:
     """The sizes of the seeded cases, by name."""
+    return trial_sizes(module.signature, size_conditions(module), cost_of_sizes(module))
+
+
+def cost_of_sizes(module: Module) -> Cost:
     main, signature = module.main, module.signature
 
     @cache
@@ -33,7 +37,7 @@ def modest_sizes(module: Module) -> dict[str, Sizes]:
         learnt: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.learnt}
         return _Trial(main, {**learnt, **dict(items)})
 
-    def load(at: Sizes) -> float:
+    def cost(at: Sizes) -> float:
         if not at:
             return 0
         found, least = trial(tuple(at.items())), trial(tuple((dim, max(dim.low, 1)) for dim in signature.dims))
@@ -42,7 +46,7 @@ def modest_sizes(module: Module) -> dict[str, Sizes]:
         return max(found.bytes / most_bytes, found.steps / most_steps)
 
     weights = sum(math.prod(x.type.max_shape) for x in main.constants)
-    return trial_sizes(signature, size_conditions(module), load)
+    return cost
 
 
 def require_verifiable(module: Module, inputs: Inputs) -> None:

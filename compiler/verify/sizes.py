@@ -13,7 +13,7 @@ from compiler.ir.types import Port, Signature
 
 Sizes = Mapping[Var, int]
 
-Load = Callable[[Sizes], float]
+Cost = Callable[[Sizes], float]
 """What a case of these sizes costs, as a share of what one may."""
 
 TYPICAL = ("typical", "near typical")
@@ -22,7 +22,7 @@ _REACH = 256
 _MOST_ALONE = 4  # Dimensions that each get a case at their own largest.
 
 
-def trial_sizes(signature: Signature, conditions: Sequence[Expr], load: Load = lambda _: 0) -> dict[str, Sizes]:
+def trial_sizes(signature: Signature, conditions: Sequence[Expr], cost: Cost = lambda _: 0) -> dict[str, Sizes]:
     """The typical, smallest, largest and an odd size, by name, as far as they differ and give every input a shape.
 
     A choice that costs too much is shrunk. A dimension that is then never at its largest gets a case for itself.
@@ -32,16 +32,16 @@ def trial_sizes(signature: Signature, conditions: Sequence[Expr], load: Load = l
     """
     dims = signature.dims
     highest: Sizes = {dim: dim.high for dim in dims}
-    largest = _shrunk(highest, dims, load)
+    largest = _shrunk(highest, dims, cost)
     choices: dict[str, Sizes] = {
-        "typical": _shrunk({dim: dim.typical for dim in dims}, dims, load),
+        "typical": _shrunk({dim: dim.typical for dim in dims}, dims, cost),
         "smallest": {dim: dim.low for dim in dims},
         "largest" if largest == highest else "large": largest,
         "odd": {dim: _odd_size(dim, largest[dim], position) for position, dim in enumerate(dims)},
     }
     for dim in [dim for dim in dims if largest[dim] < dim.high][:_MOST_ALONE]:
         others = [each for each in dims if each is not dim]
-        alone = _shrunk(_shrunk({**largest, dim: dim.high}, others, load), [dim], load)
+        alone = _shrunk(_shrunk({**largest, dim: dim.high}, others, cost), [dim], cost)
         choices[f"{'largest' if alone[dim] == dim.high else 'large'} {dim.name}"] = alone
 
     found: dict[str, Sizes] = {}
@@ -68,8 +68,8 @@ def halved(sizes: Sizes, dims: Sequence[Dim]) -> Sizes | None:
     return {**sizes, dim: max(sizes[dim] // 2, dim.low, 1)}
 
 
-def _shrunk(sizes: Sizes, dims: Sequence[Dim], load: Load) -> Sizes:
-    while load(sizes) > 1 and (smaller := halved(sizes, dims)):
+def _shrunk(sizes: Sizes, dims: Sequence[Dim], cost: Cost) -> Sizes:
+    while cost(sizes) > 1 and (smaller := halved(sizes, dims)):
         sizes = smaller
     return sizes
 

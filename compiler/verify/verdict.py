@@ -17,8 +17,9 @@ from compiler.errors import InvalidSamples, VerificationFailed
 from compiler.ir.types import Signature
 from compiler.spec import Spec
 from compiler.verify.branches import explore, reached
-from compiler.verify.cases import Case, Inputs, Seeder, typical_of
+from compiler.verify.cases import Case, Inputs, Seeder, sizes_of, typical_of
 from compiler.verify.compare import Limits
+from compiler.verify.cost import cost_of_sizes
 from compiler.verify.facts import Arm, ModelFacts, Precision
 from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.inspection import Inspector
@@ -26,6 +27,7 @@ from compiler.verify.judge import Judge, Outcome, reveals_faults
 from compiler.verify.kernels import KERNEL_LIMITS
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import NoOracle, Refusal, Testimony, consult
+from compiler.verify.paths import sizes_for_paths
 from compiler.verify.report import Attempt, Report, has_values, worst_of
 from compiler.verify.selftest import Recording, Trial
 from compiler.verify.sizes import Sizes
@@ -135,7 +137,18 @@ class _Verification:
             cases += filter(fits, found)
             # The typical case itself may take a branch that the model refuses at these sizes.
             typical = next((case for case in cases[::-1] if case.dims == typical.dims), typical)
-        return [*cases, *seeder.variations(typical, odd[-1] if odd else None)]
+        cases += seeder.variations(typical, odd[-1] if odd else None)
+        return [*cases, *filter(fits, self._for_paths(seeder, cases))]
+
+    def _for_paths(self, seeder: Seeder, cases: Sequence[Case]) -> Iterator[Case]:
+        """Cases for the code that a kernel has for sizes which none of `cases` has."""
+        if self.compiled:
+            programs = [program for own in self.compiled.programs.values() for program in own]
+            seeded = {case.name: sizes_of(case, self.signature) for case in cases}
+            cost = cost_of_sizes(self.compiled.module)
+            found = sizes_for_paths(programs, self.signature, self.facts.conditions, seeded, cost)
+            for seed, (name, sizes) in enumerate(found.items(), len(cases)):
+                yield seeder.case(name, sizes, seed)
 
     def _reached(self, cases: Sequence[Case]) -> set[Arm] | None:
         def arms() -> list[set[Arm] | None]:

@@ -108,7 +108,7 @@ NOISY = """(float[40] x, float[1] scale) => (float[40] y) {
 def test_the_oracle_gets_the_librarys_own_noise(spec):
     report = verdict(parse(NOISY), **spec)
     assert (report["status"], report["outputs"][0]["status"]) == ("passed", "passed")
-    assert report["selftest"] == "passed: 3 of 3 outputs match"
+    assert report["selftest"] == "passed: {0} of {0} outputs match".format(len(report["cases"]))
 
 
 def test_a_fault_after_noise_is_caught():

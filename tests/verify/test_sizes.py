@@ -1,11 +1,17 @@
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
+from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import same
-from compiler.ir.sizes import Dim
+from compiler.ir.expr import Buffer, non_negative, same
+from compiler.ir.loops import LoopFunction
+from compiler.ir.sizes import Dim, ceil_divide
+from compiler.ir.steps import Launch
 from compiler.ir.types import Port, Signature, TensorType
+from compiler.verify.paths import sizes_for_paths
 from compiler.verify.sizes import trial_sizes
 from tests.support.graphs import parse
 from tests.support.running import bundle
@@ -45,3 +51,19 @@ def test_a_model_that_takes_one_size_of_its_range_is_verified_at_that_size():
         report = json.loads((out / "verification.json").read_text())
     assert report["status"] == "passed"
     assert [case["dims"] for case in report["cases"] if case["status"] == "passed"] == [{"t": 10}] * 3
+
+
+def test_sizes_are_added_for_each_remainder_that_a_kernel_has_code_for():
+    rows = Dim("rows", 1, 100, 100)
+    y, b = Buffer("y", DType.FLOAT32, (rows,)), Builder()
+    with b.loop("tile", ceil_divide(rows, 4)) as tile:
+        b.choose(*[(non_negative(rows - 4 * tile - n), partial(b.store, y[4 * tile], n)) for n in (4, 3, 2, 1)])
+    programs = [SimpleNamespace(steps=(Launch(LoopFunction("tiles", (y,), b.body), (y,)),))]
+    seeded = {"typical": {rows: 100}, "smallest": {rows: 1}}
+
+    def added(conditions=(), cost=lambda at: 0):
+        return {name: at[rows] for name, at in sizes_for_paths(programs, image(rows), conditions, seeded, cost).items()}
+
+    assert added() == {"smallest, rows = 2": 2, "smallest, rows = 3": 3}
+    assert list(added(conditions=[same(rows % 5, 0)]).values()) == [10, 15]
+    assert list(added(cost=lambda at: 0.6).values()) == [2]

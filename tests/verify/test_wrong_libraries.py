@@ -7,7 +7,7 @@ from compiler.bundle import build
 from compiler.errors import VerificationFailed
 from tests.bundle.programs import run
 from tests.support.graphs import normal, parse, with_functions
-from tests.support.networks import half_precision, quantised, switches
+from tests.support.networks import classifier, half_precision, quantised, switches
 from tests.support.planting import filling, planted
 from tests.support.running import bundle
 from tests.verify.test_right_libraries import accumulated_phase, verdict
@@ -110,3 +110,19 @@ def test_a_kernel_that_stores_nonsense_is_not_excused(outputs, nodes, position):
     assert verdict(model)["status"] == "passed"
     with filling(position, 7), pytest.raises(VerificationFailed):
         verdict(model)
+
+
+def test_a_fault_in_the_code_for_one_remainder_is_found():
+    """It is in the tile of 7 rows, which none of the typical, smallest and odd sizes leaves over."""
+    model, spec, _ = classifier()
+    with planted("shifted index", 7), pytest.raises(VerificationFailed) as raised:
+        verdict(model, **spec)
+    assert raised.value.data["case"].startswith("smallest, rows = ")
+
+
+def test_a_fault_that_values_near_1_hide_is_found(monkeypatch):
+    text = "(float[40] x, float[4] few) => (float[40] y, float[4] z) { y = Relu(x)  p = Mul(few, w)  z = Max(p, few) }"
+    scale_weights(monkeypatch, 1.5)
+    with pytest.raises(VerificationFailed) as raised:
+        verdict(parse(text, w=-np.float32([1, 2, 3, 4])))
+    assert raised.value.data["case"] == "varied settings"

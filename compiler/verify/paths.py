@@ -1,0 +1,134 @@
+"""Finds sizes that take the paths through the kernels which the seeded sizes leave out.
+
+A schedule writes code of its own for what a tile leaves over: a product whose rows vary has a loop nest for each
+remainder. Which of those run depends on the sizes alone, so it can be worked out without running anything. Each kernel
+is traced at many candidate sizes at once, with every loop at its first and its last step, where remainders lie.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.ir.dtypes import Array
+from compiler.ir.evaluate import evaluate_at
+from compiler.ir.expr import Expr, Load, Local, index
+from compiler.ir.loops import Apart, Block, For, If, Let, LoopFunction, Threads, While, statements
+from compiler.ir.sizes import Var
+from compiler.ir.steps import Program, launches
+from compiler.ir.traverse import find
+from compiler.ir.types import Signature
+
+from compiler.verify.sizes import Cost, Sizes, is_valid
+
+_REACH = 512  # A dimension's candidates lie within this distance of its least size.
+_CANDIDATES = 24  # This many sizes are tried for a dimension, which is more than any tile has rows.
+_MOST_CASES = 16
+
+
+def sizes_for_paths(
+    programs: Sequence[Program],
+    signature: Signature,
+    conditions: Sequence[Expr],
+    seeded: Mapping[str, Sizes],
+    cost: Cost,
+) -> dict[str, Sizes]:
+    """Further sizes by name, each of which takes a path that none before it does. Together they cost one case."""
+    kernels = dict.fromkeys(launch.kernel for program in programs for launch in launches(program.steps))
+    varying = [kernel for kernel in kernels if isinstance(kernel, LoopFunction) and kernel.dims]
+    candidates = sorted(_candidates(signature, conditions, seeded), key=lambda each: math.prod(each[1].values()))
+    if not (varying and candidates):
+        return {}
+    points = _Points.of([*seeded.values(), *(sizes for _, sizes in candidates)])
+    taken_by = np.array([row for kernel in varying for row in _trace(kernel.body, points)])
+
+    untaken, budget = ~taken_by[:, : len(seeded)].any(axis=1), 1.0
+    found: dict[str, Sizes] = {}
+    for (name, sizes), takes in zip(candidates, taken_by.T[len(seeded) :]):
+        if (takes & untaken).any():
+            if (budget := budget - cost(sizes)) < 0 or len(found) == _MOST_CASES:
+                break
+            found[name] = sizes
+            untaken &= ~takes
+    return found
+
+
+def _candidates(
+    signature: Signature, conditions: Sequence[Expr], seeded: Mapping[str, Sizes]
+) -> Iterator[tuple[str, Sizes]]:
+    """The smallest and the odd case, with one dimension at each of its first few sizes that the model takes."""
+    bases = {name: sizes for name, sizes in seeded.items() if name.endswith(("smallest", "odd"))}
+    for name, base in bases.items():
+        for dim in signature.dims:
+            line = [{**base, dim: size} for size in range(dim.low, min(dim.high, dim.low + _REACH) + 1)]
+            points = _Points.of(line)
+            for condition in filter(points.decide, conditions):
+                points = points.where(points.value(condition))
+            for sizes in (line[number] for number in points.owners[:_CANDIDATES]):
+                if is_valid(signature, sizes):
+                    yield f"{name}, {dim.name} = {sizes[dim]}", sizes
+
+
+@dataclass(frozen=True)
+class _Points:
+    """The states in which a statement is reached. Each has a value for every variable that is known there, and belongs
+    to one of `count` choices of sizes, whose number is in `owners`."""
+
+    values: Mapping[Var, Array]
+    owners: Array
+    count: int
+
+    @classmethod
+    def of(cls, choices: Sequence[Sizes]) -> "_Points":
+        values = {dim: np.array([sizes[dim] for sizes in choices]) for dim in choices[0]}
+        return cls(values, np.arange(len(choices)), len(choices))
+
+    def decide(self, value: Expr) -> bool:
+        """Whether the value is known at these points, which it is not if it depends on data."""
+        return value.variables <= self.values.keys() and not (find(value, Load) or find(value, Local))
+
+    def value(self, value: Expr) -> Array:
+        return np.broadcast_to(evaluate_at(value, self.values), self.owners.shape)
+
+    def where(self, selection: Array) -> "_Points":
+        return _Points({var: x[selection] for var, x in self.values.items()}, self.owners[selection], self.count)
+
+    def binding(self, var: Var, values: Array) -> "_Points":
+        return _Points({**self.values, var: values}, self.owners, self.count)
+
+
+def _trace(block: Block, points: _Points) -> Iterator[Array]:
+    """For the block and each block inside it, which choices of sizes reach it."""
+    yield np.bincount(points.owners, minlength=points.count) > 0
+    for stmt in block if points.owners.size else ():
+        match stmt:
+            case Let(axis, size) if points.decide(index(size)):
+                points = points.binding(axis, points.value(index(size)))
+            case For(axis, body) | Threads(axis, body) if points.decide(index(axis.extent)):
+                last = points.value(index(axis.extent)) - 1
+                firsts, lasts = np.flatnonzero(last >= 0), np.flatnonzero((last > 0) & (axis in _steering(body)))
+                steps = np.concatenate([np.zeros_like(firsts), last[lasts]])
+                yield from _trace(body, points.where(np.concatenate([firsts, lasts])).binding(axis, steps))
+            case If(condition, then, otherwise) if points.decide(condition):
+                holds = points.value(condition)
+                yield from _trace(then, points.where(holds))
+                yield from _trace(otherwise, points.where(~holds)) if otherwise else ()
+            case If(_, then, otherwise):
+                yield from _trace(then + otherwise, points)
+            case For(_, body) | Threads(_, body) | While(_, body) | Apart(_, body):
+                yield from _trace(body, points)
+
+
+def _steering(block: Block) -> set[Var]:
+    """The variables that may decide which of the block's statements run."""
+    found: set[Var] = set()
+    for stmt in statements(block):
+        match stmt:
+            case For(axis):
+                found |= index(axis.extent).variables
+            case Let(_, size):
+                found |= index(size).variables
+            case If(condition):
+                found |= condition.variables
+    return found
