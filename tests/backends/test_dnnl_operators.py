@@ -234,6 +234,7 @@ def test_nan_and_the_ends_of_the_range_give_what_native_gives():
         for op in ("Relu", "HardSigmoid", "Exp", "Sigmoid", "Tanh", "Elu", "LeakyRelu", "Abs"):
             graph.node(op, x)
         graph.node("Clip", x, np.float32(-1), np.float32(6))
+    graph.node("PRelu", graph.input(np.stack([odd, odd], 1)), floats(0, 0.5))
     graph.node("Gelu", graph.input(floats(LARGEST, INF, NAN, 1)))
     for op in ("Max", "Min"):
         graph.node(op, graph.input(floats([NAN, 1, 2], [3, 4, 5])), floats(1, NAN, 3))

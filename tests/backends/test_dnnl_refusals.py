@@ -22,6 +22,7 @@ REFUSALS = [
     ("Erf", [[3]], {}, "op", "Erf"),
     ("Log", [[3]], {}, "accuracy", "1e-40"),
     ("Softplus", [[3]], {}, "accuracy", "negative"),
+    ("LeakyRelu", [[3]], {"alpha": 0.0}, "accuracy", "minus infinity"),
     ("GlobalAveragePool", [[1, 2, 512, 512]], {}, "accuracy", "262144"),
     ("MatMul", [[2, 9000], [9000, 2]], {}, "accuracy", "9000 terms"),
     ("Softmax", [[2, 9000]], {}, "accuracy", "9000 terms"),

@@ -61,7 +61,9 @@ def _clamping(low: float, high: float = math.inf) -> Eltwise:
 
 
 def _leaky(slope: float) -> Eltwise:
-    return Eltwise("relu", slope) if slope else _clamping(0)
+    reason = "its slope is 0, and oneDNN would then give 0 for minus infinity, where the product is NaN"
+    demand(slope != 0, "accuracy", reason)
+    return Eltwise("relu", slope)
 
 
 def mapped(function: Eltwise, x: Buffer, y: Buffer) -> Primitive:
