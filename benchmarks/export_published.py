@@ -7,12 +7,15 @@ A spec has only sizes: no target, tolerance or samples.
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported.
 
 from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import quantize_dynamic

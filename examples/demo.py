@@ -5,6 +5,7 @@
 
 import io
 import json
+import os
 import runpy
 import shutil
 import subprocess
@@ -16,6 +17,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported.
 
 import httpx
 import numpy as np
