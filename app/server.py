@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from app.api import create_app
+from app.api.prefix import checked_prefix
 from workers.errors import InvalidSettings
 from workers.service import Service
 
@@ -17,12 +18,12 @@ _GRACE_SECONDS = 10
 
 
 @contextmanager
-def serving(service: Service, host: str, port: int) -> Iterator[str]:
+def serving(service: Service, host: str, port: int, root_path: str = "") -> Iterator[str]:
     """Answers requests until the end of the block, and gives the URL. Port 0 takes any free one."""
     # Uploads wait in nameless temporary files. The system's folder for those is often small, or held in memory.
     tempfile.tempdir = str(service.settings.data)
     closing = threading.Event()
-    app = create_app(service, closing)
+    app = create_app(service, closing, checked_prefix(root_path, "--root-path"))
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS)
     server = uvicorn.Server(config)
     with _listen(host, port, loopback_only=not service.tokens.are_required()) as listener:

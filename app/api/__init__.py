@@ -8,12 +8,13 @@ from fastapi_offline import FastAPIOffline
 from app.api import catalogue, files, health, jobs, me, openapi, page, problems, results, webhooks
 from app.api.access import LocalOnly, identify
 from app.api.access_log import AccessLog
+from app.api.prefix import UnderPrefix
 from app.api.waiting import Waiting
 from compiler import __version__
 from workers.service import Service
 
 
-def create_app(service: Service, closing: threading.Event) -> FastAPI:
+def create_app(service: Service, closing: threading.Event, prefix: str = "") -> FastAPI:
     """Once `closing` is set, requests that wait for a job are answered at once."""
     app: FastAPI = FastAPIOffline(
         title="Tensorkiln",
@@ -27,6 +28,7 @@ def create_app(service: Service, closing: threading.Event) -> FastAPI:
     )
     app.state.service = service
     app.state.waiting = Waiting(service.database, closing)
+    app.add_middleware(UnderPrefix, default=prefix)
     app.add_middleware(LocalOnly, tokens=service.tokens)
     app.add_middleware(AccessLog)
 

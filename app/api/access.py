@@ -1,5 +1,7 @@
-"""Who is calling. With tokens, the token says; without, only programs on this machine may call at all."""
+"""Who is calling. With tokens, the token says. Without, only the programs of the service's own user may call."""
 
+import logging
+import os
 import re
 from contextlib import suppress
 from ipaddress import ip_address
@@ -11,12 +13,17 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.api import problems
+from app.api import peers, problems
 from workers.errors import Forbidden
 from workers.records import OUTAGES, Caller, Tokens
 
+log = logging.getLogger(__name__)
+
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="From `kiln token create`, once any exists.")
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+
+_PROXY_HEADER = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip")
+_NEEDS_A_TOKEN = "Such a request needs a token, and the service has none yet. Make one with `kiln token create`."
 
 
 def identify(request: Request, given: Credentials) -> Caller:
@@ -26,32 +33,51 @@ def identify(request: Request, given: Credentials) -> Caller:
 
 
 class LocalOnly:
-    """Loopback alone does not keep out a web page in the operator's browser. Such a page can post a form here, which
-    shows in `Origin`, or have its own name resolve to this machine, which shows in `Host`."""
+    """Until there is a token, this refuses the two ways in which a stranger reaches a port on loopback.
+
+    A web page in the operator's browser can post a form here, which shows in `Origin`, or have its own name resolve to
+    this machine, which shows in `Host`.
+
+    A proxy on this machine can pass on anybody's request. Most proxies add a header that says so, but nginx adds none
+    unless it is told to, and rewrites `Host`. Before version 1.29.7 it stands out by speaking HTTP/1.0. Since then its
+    requests look like a local program's, and the only sign left is that a proxy runs as a user of its own.
+    """
 
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app = app
         self._tokens = tokens
+        self._knows_users = peers.are_known()
+        if not (self._knows_users or tokens.are_required()):
+            log.warning(
+                "This kernel does not say which user is calling. Until there is a token, the service answers every "
+                "user of this machine, and any proxy that does not announce itself."
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
-        if scope["type"] == "http" and (foreign := _foreign(Headers(scope=scope))):
+        if scope["type"] == "http" and (sign := self._sign_of_a_stranger(scope)):
             try:
                 if not await run_in_threadpool(self._tokens.are_required):
-                    detail = f"{foreign}. Without tokens, the service answers only itself; see `kiln token create`."
-                    answer = problems.respond(Forbidden(detail))
+                    answer = problems.respond(Forbidden(f"{sign}. {_NEEDS_A_TOKEN}"))
             except OUTAGES as error:
                 answer = await problems.outage(Request(scope), error)
         await answer(scope, receive, send)
 
-
-def _foreign(headers: Headers) -> str | None:
-    host = headers.get("host", "").lower()
-    if not _is_loopback(re.sub(r":[0-9]+$", "", host)):
-        return f"The request is for the host {host!r}, which is not a loopback address or `localhost`"
-    if (origin := headers.get("origin")) is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-        return f"The request comes from a page of {origin!r}"
-    return None
+    def _sign_of_a_stranger(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
+        if added := next(filter(_PROXY_HEADER.fullmatch, headers), None):
+            return f"The request has the header {added!r}, so it came through a proxy"
+        if scope["http_version"] == "1.0":
+            return "The request is in HTTP/1.0, as those that come through a proxy are"
+        # uvicorn replaces the client's address only for `X-Forwarded-For`, so from here on it is the socket's own.
+        if self._knows_users and peers.user_of(scope["client"], scope["server"]) not in (os.geteuid(), 0):
+            return "The request comes from another user than the one who runs the service, such as a proxy's"
+        host = headers.get("host", "").lower()
+        if not _is_loopback(re.sub(r":[0-9]+$", "", host)):
+            return f"The request is for the host {host!r}, which is not a loopback address or `localhost`"
+        if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
+            return f"The request comes from a page of {headers['origin']!r}"
+        return None
 
 
 def _is_loopback(name: str) -> bool:

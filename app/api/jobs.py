@@ -12,6 +12,7 @@ from app import schemas
 from app.api import form, order
 from app.api.body import Body
 from app.api.dependencies import TenantJobs, TheService
+from app.api.prefix import Prefix
 from app.api.problems import UnsupportedMediaType
 from app.api.views import describe, describe_all, job_url
 from workers.service import Service, Submission
@@ -36,14 +37,19 @@ class Listing(BaseModel):
 
 @router.post("", status_code=202)
 async def submit_job(
-    request: Request, response: Response, service: TheService, jobs: TenantJobs, idempotency_key: IdempotencyKey = None
+    request: Request,
+    response: Response,
+    service: TheService,
+    jobs: TenantJobs,
+    prefix: Prefix,
+    idempotency_key: IdempotencyKey = None,
 ) -> schemas.Job:
     """Queues a compile. A fault in the model itself is not refused here: it fails the job."""
     async with _submission(request, service, jobs.tenant, idempotency_key) as submission:
         job = await run_in_threadpool(service.submit, jobs.tenant, submission, idempotency_key)
     request.state.job = job.id
-    response.headers["Location"] = job_url(job)
-    return await run_in_threadpool(describe, jobs, job)
+    response.headers["Location"] = job_url(job, prefix)
+    return await run_in_threadpool(describe, jobs, job, prefix)
 
 
 @asynccontextmanager
@@ -67,10 +73,10 @@ async def _submission(request: Request, service: Service, tenant: str, key: str 
 
 
 @router.get("")
-def list_jobs(jobs: TenantJobs, listing: Annotated[Listing, Query()]) -> schemas.JobPage:
+def list_jobs(jobs: TenantJobs, prefix: Prefix, listing: Annotated[Listing, Query()]) -> schemas.JobPage:
     """Jobs, newest first."""
     found, next_cursor = jobs.page(listing.limit, cursor=listing.cursor, status=listing.status, labels=listing.label)
-    return schemas.JobPage(jobs=describe_all(jobs, found), next_cursor=next_cursor)
+    return schemas.JobPage(jobs=describe_all(jobs, found, prefix), next_cursor=next_cursor)
 
 
 @router.get("/{id}")
@@ -78,6 +84,7 @@ async def get_job(
     id: str,
     request: Request,
     jobs: TenantJobs,
+    prefix: Prefix,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to hold the answer until the job ends.")] = 0,
 ) -> schemas.Job:
     """The job as it stands."""
@@ -85,13 +92,13 @@ async def get_job(
     if wait and not job.status.ended:
         await request.app.state.waiting.until_ended(id, wait, request)
         job = await run_in_threadpool(jobs.get, id)
-    return await run_in_threadpool(describe, jobs, job)
+    return await run_in_threadpool(describe, jobs, job, prefix)
 
 
 @router.post("/{id}/cancel")
-def cancel_job(id: str, jobs: TenantJobs) -> schemas.Job:
+def cancel_job(id: str, jobs: TenantJobs, prefix: Prefix) -> schemas.Job:
     """Stops a job that is queued or running."""
-    return describe(jobs, jobs.cancel(id))
+    return describe(jobs, jobs.cancel(id), prefix)
 
 
 @router.delete("/{id}", status_code=204)

@@ -1,17 +1,19 @@
 """The web page. It is open to everyone, since it holds no data: it asks the API like any other client."""
 
 from fastapi import APIRouter
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, HTMLResponse
 
 from app import web
+from app.api.prefix import Prefix
 from workers.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
 
 _POLICY = (
     "default-src 'none'",
+    "base-uri 'self'",
     *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
-    *(f"{directive} 'none'" for directive in ("base-uri", "form-action", "frame-ancestors", "trusted-types")),
+    *(f"{directive} 'none'" for directive in ("form-action", "frame-ancestors", "trusted-types")),
     "require-trusted-types-for 'script'",  # The browser itself then refuses to read any string as markup.
 )
 _HEADERS = {
@@ -24,8 +26,11 @@ _ASSETS = {path.relative_to(web.ROOT).as_posix(): path for path in web.ROOT.rglo
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-async def get_page() -> FileResponse:
-    return FileResponse(web.ROOT / "index.html", media_type="text/html", headers=_HEADERS)
+def get_page(prefix: Prefix) -> HTMLResponse:
+    page = (web.ROOT / "index.html").read_text(encoding="utf-8")
+    if prefix:  # The page's URLs are relative, so at `/kiln` with no last slash they would lead out of the prefix.
+        page = page.replace("<head>", f'<head><base href="{prefix}/">', 1)
+    return HTMLResponse(page, headers=_HEADERS)
 
 
 @router.api_route("/web/{name:path}", methods=["GET", "HEAD"])

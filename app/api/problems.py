@@ -84,7 +84,7 @@ async def _not_routed(request: Request, error: HTTPException) -> Response:
     path = request.scope["path"]
     if error.status_code == STATUS[MethodNotAllowed]:
         return respond(MethodNotAllowed(f"{path!r} does not take {request.method}."), error.headers)
-    return respond(NotFound(f"There is no route {path!r}. They are listed at /docs."))
+    return respond(NotFound(f"There is no route {path!r}. They are listed at {request.scope['root_path']}/docs."))
 
 
 async def _hung_up(request: Request, error: ClientDisconnect) -> Response:

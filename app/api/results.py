@@ -11,6 +11,7 @@ from app import schemas
 from app.api import views
 from app.api.dependencies import TenantFiles, TenantJobs, TheJob
 from app.api.download import RESPONSES, download
+from app.api.prefix import Prefix
 from compiler.errors import did_you_mean
 from compiler.spec import Placement
 from workers.archive import MANIFEST, PLACEMENT
@@ -27,12 +28,13 @@ MAX_INLINE_BYTES = 32 << 20
 def get_result(
     job: TheJob,
     store: TenantFiles,
+    prefix: Prefix,
     inline: Annotated[bool, Query(description="Adds the files' contents, smallest first, up to 32 MiB.")] = False,
 ) -> schemas.Result:
     """The manifest, placement and files of a job that succeeded."""
     if job.status is not Status.SUCCEEDED:
         raise _lacks(job, "result")
-    artifacts = [schemas.InlineArtifact(**artifact.model_dump()) for artifact in views.artifacts(job)]
+    artifacts = [schemas.InlineArtifact(**artifact.model_dump()) for artifact in views.artifacts(job, prefix)]
     if inline:
         room = MAX_INLINE_BYTES
         for artifact in sorted(artifacts, key=lambda artifact: artifact.size):
@@ -82,5 +84,5 @@ def _lacks(job: Job, what: str) -> NoResult:
     elif job.status is Status.CANCELLED:
         why = "it was cancelled."
     else:
-        why = f"it is still {job.status}. Wait for it with GET {views.job_url(job)}?wait=60."
+        why = f"it is still {job.status}. To wait for it, GET the job with `?wait=60`."
     return NoResult(f"Job {job.id} has no {what}: {why}", job_status=job.status)

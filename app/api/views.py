@@ -7,24 +7,25 @@ from app import schemas
 from workers.records import Job, Jobs, Role
 
 
-def job_url(job: Job) -> str:
-    return f"/v1/jobs/{job.id}"
+def job_url(job: Job, prefix: str) -> str:
+    return f"{prefix}/v1/jobs/{job.id}"
 
 
-def artifacts(job: Job) -> list[schemas.Artifact]:
+def artifacts(job: Job, prefix: str) -> list[schemas.Artifact]:
+    folder = f"{job_url(job, prefix)}/artifacts"
     return [
-        schemas.Artifact(name=name, size=file.size, sha256=file.sha256, url=f"{job_url(job)}/artifacts/{quote(name)}")
+        schemas.Artifact(name=name, size=file.size, sha256=file.sha256, url=f"{folder}/{quote(name)}")
         for name, file in job.files_of(Role.ARTIFACT).items()
     ]
 
 
-def describe(owner: Jobs, job: Job) -> schemas.Job:
-    return describe_all(owner, [job])[0]
+def describe(owner: Jobs, job: Job, prefix: str) -> schemas.Job:
+    return describe_all(owner, [job], prefix)[0]
 
 
-def describe_all(owner: Jobs, jobs: Sequence[Job]) -> list[schemas.Job]:
+def describe_all(owner: Jobs, jobs: Sequence[Job], prefix: str) -> list[schemas.Job]:
     obstacles = owner.obstacles(jobs)
-    return [_describe(job, obstacles.get(job.id)) for job in jobs]
+    return [_describe(job, obstacles.get(job.id), prefix) for job in jobs]
 
 
 def _uploads(job: Job) -> schemas.Uploads:
@@ -33,7 +34,7 @@ def _uploads(job: Job) -> schemas.Uploads:
     return schemas.Uploads(model=single[Role.MODEL], data=data, samples=single.get(Role.SAMPLES))
 
 
-def _describe(job: Job, waiting_for: str | None) -> schemas.Job:
+def _describe(job: Job, waiting_for: str | None, prefix: str) -> schemas.Job:
     return schemas.Job(
         id=job.id,
         status=job.status,
@@ -51,5 +52,5 @@ def _describe(job: Job, waiting_for: str | None) -> schemas.Job:
         webhook=schemas.Webhook.model_validate(job.webhook, from_attributes=True) if job.webhook else None,
         error=schemas.Problem(**job.error) if job.error else None,
         verification=job.verification,
-        artifacts=artifacts(job),
+        artifacts=artifacts(job, prefix),
     )

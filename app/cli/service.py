@@ -22,6 +22,9 @@ Data = Annotated[
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    root_path: Annotated[
+        str, typer.Option(metavar="PATH", envvar="KILN_ROOT_PATH", help="The prefix under which a proxy serves it.")
+    ] = "",
     data: Data = None,
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Run the API alone.")] = False,
 ) -> None:
@@ -31,7 +34,7 @@ def serve(
 
     with reporting_errors():
         service = _open_service(data)
-        with serving(service, host, port) as url:
+        with serving(service, host, port, root_path) as url:
             print(f"Tensorkiln is serving at {url}", flush=True)
             while no_worker:
                 signal.pause()

@@ -32,7 +32,7 @@ _PASSING = (429, 502, 503, 504)
 # An answer to HEAD holds no problem, and neither does a proxy's.
 _BARE_STATUSES = {
     401: ("unauthorized", "Set KILN_TOKEN to a token of that service, as `kiln token create` prints it."),
-    403: ("forbidden", "A service without tokens must be addressed by its loopback name."),
+    403: ("forbidden", "Through a proxy, or as another user, you need a token. Make one with `kiln token create`."),
     413: ("limit_exceeded", "A proxy in front of the service may limit the size of uploads."),
     **dict.fromkeys(_PASSING, ("unavailable", "Try again later.")),
 }

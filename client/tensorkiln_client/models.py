@@ -40,7 +40,7 @@ class Artifact(BaseModel):
     name: str
     size: int
     sha256: str
-    url: str = Field(description="A path on this service.")
+    url: str = Field(description="A path on this service, with its proxy's prefix if it has one.")
 
 
 class Uploads(BaseModel):

@@ -129,6 +129,11 @@ def test_quotas_are_each_tenants_own_and_checked_before_the_body(setup):
         ({"host": "localhost:8000", "origin": "http://localhost:3000"}, 403),
         ({"origin": "https://kiln.invalid"}, 403),
         ({"origin": "null"}, 403),
+        ({"x-forwarded-for": "127.0.0.1"}, 403),
+        ({"x-forwarded-proto": "https"}, 403),
+        ({"forwarded": "for=192.0.2.1"}, 403),
+        ({"via": "1.1 proxy"}, 403),
+        ({"x-real-ip": "192.0.2.1"}, 403),
     ],
 )
 def test_without_tokens_only_this_machine_is_answered(api, headers, status):
