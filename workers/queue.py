@@ -1,10 +1,13 @@
 """The Celery queue. Its one message says "there is work" and names no job, so it may be lost or repeated."""
 
 import logging
+import ssl
 from collections.abc import Callable
+from pathlib import Path
 
 from celery import Celery
 from kombu.transport.sqlalchemy import Transport as SqlTransport
+from redis import SSLConnection
 from sqlalchemy import NullPool, delete
 
 from workers.errors import InvalidSettings
@@ -36,6 +39,8 @@ class Queue:
             # A busy worker leaves the message to an idle one.
             self._celery.conf.worker_disable_prefetch = True
             self._celery.conf.broker_transport_options = {"socket_connect_timeout": 2, "socket_timeout": 5}
+            if url.startswith("rediss://"):
+                self._verify_certificates()
         elif url.startswith("sqla+sqlite://"):
             # Celery acknowledges here only between two-second polls, so any limit would hold messages back.
             self._celery.conf.worker_prefetch_multiplier = 0
@@ -43,6 +48,20 @@ class Queue:
             self._celery.conf.broker_transport_options = {"poolclass": NullPool}
         else:
             raise InvalidSettings("KILN_BROKER_URL must begin with redis://, rediss:// or sqla+sqlite://.")
+
+    def _verify_certificates(self) -> None:
+        """Celery accepts any certificate if it is given no TLS options at all. Options in the URL's query replace the
+        one given here, and then redis-py's defaults apply, which check both the chain and the host's name."""
+        self._celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+        try:
+            options = SSLConnection(**self._celery.connection_for_write().ssl)  # This does not connect.
+            for file in filter(None, [options.ca_certs, options.certfile, options.keyfile]):
+                Path(file).open("rb").close()
+        except (KeyError, TypeError, ValueError, OSError) as error:
+            raise InvalidSettings(
+                f"KILN_BROKER_URL has an option that cannot be used: {error}. To name a private CA, end it with "
+                "`?ssl_ca_certs=/path/to/ca.pem`."
+            ) from None
 
     def wake(self) -> None:
         """Wakes a worker. If the broker is down, the job is still safe in its row, where a sweep finds it."""
