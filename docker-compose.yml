@@ -1,9 +1,17 @@
 # The scaled-out service: the API, two workers, PostgreSQL, Redis and an S3 server. See docs/service.md.
 #
+#     for name in POSTGRES REDIS S3; do echo "${name}_PASSWORD=$(openssl rand -hex 24)"; done >>.env
+#     chmod 600 .env
+#     docker compose run --build --rm first-token
 #     docker compose up --build --detach
-#     docker compose logs first-token
 #
-# Only the API is published. Set the three passwords, in the environment or in .env, before the first start.
+# Only the API is published. The service's other settings go in .env too.
+
+# Compose stops here if a password is missing.
+x-passwords:
+  - ${POSTGRES_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}
+  - ${REDIS_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}
+  - ${S3_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}
 
 x-kiln: &kiln
   build: .
@@ -11,26 +19,29 @@ x-kiln: &kiln
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  environment:
-    KILN_DATABASE_URL: postgresql://kiln:${POSTGRES_PASSWORD:-kiln}@postgres:5432/kiln
-    KILN_BROKER_URL: redis://:${REDIS_PASSWORD:-kiln}@redis:6379/0
+  env_file: [{ path: .env, required: false }]
+  environment: # These override .env. To use other stores, change them here.
+    KILN_DATABASE_URL: postgresql://kiln:${POSTGRES_PASSWORD}@postgres:5432/kiln
+    KILN_BROKER_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
     KILN_FILES_URL: s3://kiln/files
     AWS_ENDPOINT: http://s3:8333
     AWS_ALLOW_HTTP: "true"
     AWS_ACCESS_KEY_ID: kiln
-    AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:-kiln}
-    KILN_WEBHOOK_HOSTS: ${KILN_WEBHOOK_HOSTS:-}
+    AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD}
 
 x-servers: &servers
   postgres: { condition: service_healthy }
   redis: { condition: service_healthy }
-  s3: { condition: service_healthy }
+  s3-relay: { condition: service_healthy }
 
 services:
-  # The API listens beyond loopback only once there is a token. This makes one, once, and prints it.
+  # The API listens beyond loopback only once there is a token. This makes one, once, and prints it on the terminal of
+  # `docker compose run`. The profile keeps it out of `up`, and no log keeps what it prints.
   first-token:
     <<: *kiln
     command: [token, create, --first, --operator, --name, first]
+    profiles: [setup]
+    logging: { driver: none }
     restart: "no"
     depends_on: *servers
 
@@ -38,9 +49,7 @@ services:
     <<: *kiln
     command: [serve, --no-worker, --host, 0.0.0.0]
     ports: ["127.0.0.1:8000:8000"] # Put a proxy with TLS in front of it.
-    depends_on:
-      <<: *servers
-      first-token: { condition: service_completed_successfully }
+    depends_on: *servers
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 10s
@@ -63,7 +72,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: kiln
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-kiln}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
     volumes: ["records:/var/lib/postgresql/data"]
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --port=5432, --username=kiln]
@@ -72,38 +81,56 @@ services:
   redis:
     image: redis:7-alpine
     # A lost message loses no job, so nothing here needs to last.
-    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:-kiln}"]
+    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD}"]
     restart: unless-stopped
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:-kiln}
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
     healthcheck:
       test: [CMD, redis-cli, -e, -p, "6379", ping]
       interval: 5s
 
   s3:
     image: chrislusf/seaweedfs:4.18
-    # Its other ports ask for no password, and so stay on the container's loopback. The first write makes the bucket.
-    command:
+    # Only its S3 port asks for a password, and it cannot open that without also opening a gRPC port on which anybody
+    # may add a key. So it has no network, and s3-relay passes requests on to its socket.
+    network_mode: none
+    command: # The first write makes the bucket.
       - server
       - -dir=/data
       - -s3
-      - -s3.ip.bind=0.0.0.0
+      - -s3.localSocket=/data/s3.sock
       - -s3.port.iceberg=0
       - -ip=127.0.0.1
       - -ip.bind=127.0.0.1
       - -master.peers=none
       - -master.telemetry=false
+      - -master.volumePreallocate=false # The image turns this on, and each of many volumes then takes 1 GiB at once.
       - -master.volumeSizeLimitMB=1024
       - -volume.max=0
     restart: unless-stopped
     environment:
       AWS_ACCESS_KEY_ID: kiln
-      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:-kiln}
+      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD}
     volumes: ["files:/data"]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
       interval: 5s
       start_period: 30s
+
+  s3-relay:
+    image: alpine/socat:1.8.0.3
+    command: ["-b", "65536", "TCP-LISTEN:8333,fork,reuseaddr,nodelay,backlog=1024", "UNIX-CONNECT:/data/s3.sock"]
+    init: true
+    restart: unless-stopped
+    cap_drop: [ALL]
+    cap_add: [DAC_OVERRIDE] # The socket belongs to SeaweedFS's user.
+    networks: { default: { aliases: [s3] } }
+    volumes: ["files:/data:ro"]
+    depends_on:
+      s3: { condition: service_healthy }
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+      interval: 5s
 
 volumes:
   records:
