@@ -12,17 +12,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import tenacity
 
-from compiler.errors import CompilerBug, LimitExceeded
+from compiler.errors import CompilerBug, DiskFull, LimitExceeded
 from workers.archive import ARCHIVE, MANIFEST, VERIFICATION, names_in, pack, reports_in
 from workers.errors import WorkerLost
 from workers.events import Events
 from workers.guard import guarded
 from workers.isolation import child_environment
+from workers.policy import policy_for
 from workers.records import OUTAGES, Lease, Outcome, Role
 from workers.service import Service
 from workers.store import is_out_of_space, measure
@@ -105,6 +107,7 @@ class Attempt:
     def _lay_out(self) -> Path:
         job, workspace = self._lease.job, self._workspace
         workspace.out.mkdir(parents=True)
+        workspace.temporary.mkdir()
         workspace.events.touch()
         workspace.spec.write_text(json.dumps(job.spec))
         model = workspace.model(list(job.files_of(Role.DATA)))
@@ -118,13 +121,14 @@ class Attempt:
     def _compile(self, model: Path) -> dict[str, Any] | None:
         """Returns the problem, if there is one."""
         settings, workspace = self._service.settings, self._workspace
+        policy = json.dumps(asdict(policy_for(self._lease.job.tenant, settings)))
         child = guarded(
             # -P: a folder named `workers` or `compiler` where the service was started must not be imported.
-            [sys.executable, "-P", "-m", "workers.child", str(workspace.root), str(model)],
+            [sys.executable, "-P", "-m", "workers.child", str(workspace.root), str(model), policy],
             seconds=settings.time_limit_seconds,
             memory_bytes=settings.memory_limit_bytes,
             output=workspace.output,
-            env=child_environment(settings.pass_env) | {"TMPDIR": str(workspace.root)},
+            env=child_environment(settings.pass_env),
         )
         try:
             with child as process:
@@ -147,6 +151,8 @@ class Attempt:
         problem = self._events.problem
         if code != 0 and problem is None:
             raise self._crash(code)
+        if problem and problem["code"] == DiskFull.code:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if problem and problem["code"] == CompilerBug.code:
             self._blame_the_disk(problem["detail"])
         return problem

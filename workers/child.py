@@ -1,6 +1,6 @@
 """The guarded child: the only process of the service that parses a model, or runs code made from one.
 
-`python -m workers.child WORKSPACE MODEL` compiles, and appends these to the workspace's events:
+`python -m workers.child WORKSPACE MODEL POLICY` confines itself, compiles, and appends these to the workspace's events:
 
     {"stage": "lower", "progress": 0.4, "at": 812.5}      by the monotonic clock
     {"level": "INFO", "message": "..."}
@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from compiler.errors import CompilerBug
-from compiler.spec import parse_spec, read_json
 from workers.errors import as_kiln_error
+from workers.sandbox import Policy, confine
 from workers.workspace import Workspace
 
 log = logging.getLogger("compiler")
@@ -49,13 +49,16 @@ def _to_json(value: Any) -> str:
     return json.dumps(value, default=str, ensure_ascii=False)
 
 
-def main(workspace: Workspace, model: Path) -> None:
+def main(workspace: Workspace, model: Path, policy: Policy) -> None:
     faulthandler.enable()
     reporter = Reporter(workspace)
     log.addHandler(reporter)
     log.setLevel(logging.INFO)
     try:
-        from compiler.pipeline import compile_model  # Importing can run out of memory too.
+        confine(workspace, policy)
+        # These imports start threads, so they follow the confinement. They can run out of memory too.
+        from compiler.pipeline import compile_model
+        from compiler.spec import parse_spec, read_json
 
         spec = parse_spec(read_json(workspace.spec.read_bytes()))
         samples = workspace.samples if workspace.samples.exists() else None
@@ -68,4 +71,4 @@ def main(workspace: Workspace, model: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Workspace(Path(sys.argv[1])), Path(sys.argv[2]))
+    main(Workspace(Path(sys.argv[1])), Path(sys.argv[2]), Policy(**json.loads(sys.argv[3])))

@@ -30,6 +30,11 @@ class Workspace:
         return self.root / "out"
 
     @property
+    def temporary(self) -> Path:
+        """The child's TMPDIR. The worker reads nothing from it."""
+        return self.root / "tmp"
+
+    @property
     def events(self) -> Path:
         """What the child reports, one JSON object a line."""
         return self.root / "events.jsonl"

@@ -1,0 +1,81 @@
+"""Confines the process that parses a model and runs code made from it, together with all that it starts.
+
+Landlock limits it to its job's folder, its tenant's compiler cache and the installed software. A seccomp filter takes
+away the network. The process confines itself, so nothing here may import a library that starts threads: only the
+calling thread, and the threads and processes that it starts afterwards, are confined.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers.sandbox import landlock, privileges, seccomp, software
+from workers.sandbox.landlock import Access
+from workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`private` are the service's own stores, which stay out of reach even if they lie among the software."""
+
+    cache: str
+    private: Sequence[str]
+    has_network: bool = False
+
+
+def shortfall() -> str | None:
+    """Why a compile on this machine is not wholly confined, or None if it is."""
+    if not seccomp.is_available():
+        return "The kernel or the container has no seccomp filters for this processor, so a compile is not confined."
+    if not landlock.is_available():
+        return (
+            "The kernel or the container has no Landlock of Linux 5.19 or later, so a compile can read all that the "
+            "service can, including other tenants' files."
+        )
+    return None
+
+
+def confine(workspace: Workspace, policy: Policy) -> None:
+    """Applies as much as the kernel has. The worker reports any `shortfall`."""
+    private, cache = [Path(each).resolve() for each in policy.private], Path(policy.cache)
+    readable = software.installed(private) + _link_source_folders(workspace, private)
+    with suppress(OSError):  # The toolchain says what to do about that, if the compile gets as far as needing it.
+        cache.mkdir(parents=True, exist_ok=True)
+    # Drivers keep the kernels that they have built, and those are part of a tenant's model.
+    caches = dict.fromkeys(["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], str(cache / "drivers"))
+    os.environ.update(caches, KILN_CACHE_DIR=str(cache), TMPDIR=str(workspace.temporary))
+
+    if not seccomp.is_available():
+        return
+    privileges.drop()
+    seccomp.restrict(has_network=policy.has_network)
+    if landlock.is_available():
+        landlock.restrict(
+            [
+                *((path, Access.READ) for path in [*readable, workspace.root]),
+                *((path, Access.READ | Access.WRITE_FILE) for path in [*software.devices(), workspace.events]),
+                # The worker reads this folder with its own rights, so nothing in it may lead elsewhere.
+                (workspace.out, Access.READ | Access.WRITE),
+                *((path, Access.READ | Access.WRITE | Access.LINK) for path in (workspace.temporary, cache)),
+            ]
+        )
+
+
+def _link_source_folders(workspace: Workspace, private: Sequence[Path]) -> list[Path]:
+    """Puts a folder of links in the place of each source folder on Python's path, and returns what they lead to.
+
+    A checkout may hold the service's data and an `.env` beside its packages. Python must list a folder to import from
+    it, and Landlock can allow that only for a whole tree."""
+    targets, stand_ins = list[Path](), dict[str, str]()
+    for number, folder in enumerate(software.source_folders()):
+        (links := workspace.root / f"python{number}").mkdir()
+        for child in software.importable_in(Path(folder)):
+            (links / child.name).symlink_to(child)
+            targets += software.apart_from(private, child)
+        stand_ins[folder] = str(links)
+    sys.path[:] = [stand_ins.get(entry, entry) for entry in sys.path]
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    return targets
