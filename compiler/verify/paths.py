@@ -17,7 +17,7 @@ from compiler.ir.expr import Expr, Load, Local, index
 from compiler.ir.loops import Apart, Block, For, If, Let, LoopFunction, Threads, While, statements
 from compiler.ir.sizes import Var
 from compiler.ir.steps import Program, launches
-from compiler.ir.traverse import find
+from compiler.ir.traverse import walk
 from compiler.ir.types import Signature
 
 from compiler.verify.sizes import Cost, Sizes, is_valid
@@ -86,7 +86,7 @@ class _Points:
 
     def decide(self, value: Expr) -> bool:
         """Whether the value is known at these points, which it is not if it depends on data."""
-        return value.variables <= self.values.keys() and not (find(value, Load) or find(value, Local))
+        return value.variables <= self.values.keys() and not any(isinstance(x, Load | Local) for x in walk(value))
 
     def value(self, value: Expr) -> Array:
         return np.broadcast_to(evaluate_at(value, self.values), self.owners.shape)

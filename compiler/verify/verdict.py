@@ -96,12 +96,11 @@ class _Verification:
             attempts = [Attempt(subject, [Outcome(case, "not_run") for case in cases], doubt) for subject in subjects]
             for case in cases:
                 self.recording.add(Trial(case, {}))
-        self.recording.write(self.out)
+        files = self.recording.write(self.out)
         seen = self._reached([each.case for each in worst_of(attempts).passed])
         tolerance = self._limits(self.facts.precision)
-        return Report(attempts, self.signature, self.facts, testimony, tolerance, seen, is_seeded).fields(
-            devices_of(self.out)
-        )
+        report = Report(attempts, self.signature, self.facts, testimony, tolerance, seen, is_seeded)
+        return report.fields(devices_of(self.out)) | {"files": files}
 
     def _why_not_at_all(self) -> str | None:
         if self.spec.verify is False:

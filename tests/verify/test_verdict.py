@@ -157,7 +157,7 @@ def test_the_recording_stays_within_its_budget(out, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "damage", "words"),
     [
-        ("weights.bin", lambda data: data[:4096].ljust(len(data), b"\0"), "FAILED"),
+        ("weights.bin", lambda data: data[:4096].ljust(len(data), b"\0"), "checksum"),
         ("weights.bin", lambda data: data[:-1], "truncated"),
         ("selftest.bin", lambda data: data[:-1], "truncated"),
         ("selftest.bin", lambda data: data[::-1], "not the recording"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compiler.bundle import build
+from compiler.bundle import build, weights
 from compiler.errors import VerificationFailed
 from tests.bundle.programs import run
 from tests.support.graphs import normal, parse, with_functions
@@ -15,18 +15,13 @@ from tests.verify.test_right_libraries import accumulated_phase, verdict
 
 def scale_weights(monkeypatch, factor, builds=99):
     """In the first so many libraries that are built."""
-    write, done = build.write_weights, []
+    write, chunks, done = build.write_weights, weights.dense_chunks, []
 
-    def scaled(sections, path):
-        digest = write(sections, path)
-        done.append(path)
-        if len(done) <= builds:
-            data = np.memmap(path, np.float32, offset=4096)
-            data *= factor
-            data.flush()
-        return digest
+    def scaled_chunks(array):
+        return chunks(array * np.float32(factor) if array.dtype == np.float32 and len(done) <= builds else array)
 
-    monkeypatch.setattr(build, "write_weights", scaled)
+    monkeypatch.setattr(weights, "dense_chunks", scaled_chunks)
+    monkeypatch.setattr(build, "write_weights", lambda *arguments: done.append(1) or write(*arguments))
 
 
 def masked_logits():
@@ -40,10 +35,12 @@ def test_masked_logits_do_not_excuse_weights_of_zero(monkeypatch):
         verdict(masked_logits())
 
 
-def test_nor_do_they_in_the_selftest():
-    with bundle(masked_logits(), verify={}) as out:
-        (out / "weights.bin").write_bytes((data := (out / "weights.bin").read_bytes())[:4096].ljust(len(data), b"\0"))
-        assert "FAILED" in run(out / "selftest", status=1)
+def test_nor_do_they_in_the_selftest(monkeypatch):
+    with bundle(masked_logits(), verify={}) as right:
+        scale_weights(monkeypatch, 0)
+        with bundle(masked_logits()) as wrong:
+            (wrong / "selftest.bin").write_bytes((right / "selftest.bin").read_bytes())
+            assert "FAILED" in run(wrong / "selftest", status=1)
 
 
 def beside_a_quantiser():
