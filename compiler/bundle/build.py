@@ -23,7 +23,7 @@ MAX_WASM_BYTES = (2 << 30) - (1 << 20)  # Its allocator may take twice a context
 
 # These are the same in every library, and so are compiled once. Only exports.c knows the name and the weights.
 _SHARED_SOURCES = (
-    *("api.c", "cpu.c", "cpu_count.c", "error.c", "pool.c"),
+    *("api.c", "checksum.c", "cpu.c", "cpu_count.c", "error.c", "pool.c"),
     *("profile.c", "routines.c", "tensors.c", "weights.c"),
 )
 _FORK_GUARD = "fork_guard.c", "libkiln_fork_guard.so.1"
@@ -42,6 +42,9 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
     (out / f"{spec.name}.h").write_text(texts.public_header(spec.name, spec.host, linked), encoding="utf-8")
     for name in ("model.mjs",) if spec.host.is_wasm else ("model.py", "__init__.py"):
         shutil.copyfile(RUNTIME / name, out / name)
+    selftest = toolchain.selftest_program(spec.host, is_static=spec.host.attrs.libc == "musl")
+    shutil.copyfile(selftest, out / "selftest")
+    (out / "selftest").chmod(0o755)
     write_manifest(linked, spec, model_sha256, out)
 
 
@@ -92,8 +95,8 @@ def _write_binaries(linked: Linked, spec: Spec, out: Path) -> None:
         model = background.submit(_compile_model, linked, target, src, objects)
         sections = {level.section: each.weights for level, each in zip(levels_of(target), linked.levels, strict=True)}
         sections |= {device.name: device.weights for device in linked.devices}
-        digest = write_weights(sections, out / "weights.bin")
-        header = texts.build_header(spec.name, target, digest, linked)
+        fingerprint = write_weights(sections, out / "weights.bin")
+        header = texts.build_header(spec.name, target, fingerprint, linked)
         (src / "kiln_build.h").write_text(header, encoding="utf-8")
         exports = toolchain.compile_baseline(src / "runtime/exports.c", target, objects / "exports.rt.o", headers=src)
         shared = [toolchain.runtime_object(name, target) for name in _shared_sources(linked)]

@@ -70,6 +70,7 @@ def _describe(lines: Lines, device: LinkedDevice, symbols: Mapping[str, str]) ->
     lines.add(f".driver = &kiln_{device.kind}_driver,")
     lines.add(f".index = {device.backend.target.attrs.index},")
     lines.add(f".needs_float64 = {int(device.needs_float64)},")
+    lines.add(f".refuses_cpu = {int(device.backend.target.refuses_cpu)},")
     lines.add(f".weights_bytes = {section_bytes(device.weights)},")
     lines.add(f".arena_bytes = {device.arena_bytes},")
     lines.add(f".image_count = {len(symbols)},")

@@ -17,7 +17,7 @@ FORMAT = 1
 ABI_VERSION = 1
 
 # The manifest cannot hold its own digest, and evidence may differ between two builds of one request.
-_UNLISTED = {"manifest.json", "verification.json", "selftest", "selftest.bin"}
+_UNLISTED = {"manifest.json", "verification.json", "selftest.bin"}
 
 
 def memory_bytes(linked: Linked) -> int:
@@ -62,7 +62,7 @@ def _device_needs(device: LinkedDevice) -> dict[str, Any]:
     given = device.backend.target.describe()
     return {
         "name": device.name,
-        **{key: given[key] for key in ("kind", "index", "arch") if key in given},
+        **{key: given[key] for key in ("kind", "index", "arch", "allow_cpu") if key in given},
         "threads": max((kernel.threads for kernel in device.kernels.values()), default=0),
         "float64": device.needs_float64,
     }
@@ -94,11 +94,11 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "dims": {dim.name: Range.of(dim).model_dump() for dim in signature.dims},
         "memory": _memory_report(max(linked.levels, key=_level_bytes)),
         **({"levels": list(map(_level_report, levels_of(target), linked.levels))} if target.higher else {}),
-        "files": {name: _describe_file(out / name) for name in files if name not in _UNLISTED},
+        "files": {name: describe_file(out / name) for name in files if name not in _UNLISTED},
     }
     (out / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
-def _describe_file(path: Path) -> dict[str, Any]:
+def describe_file(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         return {"size": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

@@ -7,11 +7,12 @@ from string import Template
 from compiler.bundle.levels import Level, levels_of
 from compiler.bundle.linked import Linked
 from compiler.bundle.toolchain import RUNTIME, library_file
+from compiler.bundle.weights import Fingerprint
 from compiler.codegen.text import c_comment, c_string
 from compiler.ir.types import Port, Signature
 from compiler.target import Target
 
-_MAPS = "Maps the bundle's weights.bin, read-only."
+_MAPS = "Maps the bundle's weights.bin, read-only, and checks its contents."
 _IN_MEMORY = (
     "In place of a path, takes the whole of weights.bin in memory, aligned to 64 bytes, and goes on using it.\n  "
 )
@@ -45,13 +46,17 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
     )
 
 
-def build_header(name: str, target: Target, weights_digest: bytes, linked: Linked) -> str:
+def build_header(name: str, target: Target, weights: Fingerprint, linked: Linked) -> str:
+    sections = (
+        f"{{{c_string(section)}, UINT64_C({checksum:#018x})}}" for section, checksum in weights.checksums.items()
+    )
     return fill(
         "kiln_build.h",
         name=name,
         levels=" \\\n    ".join(map(_level_entry, levels_of(target))),
         has_levels=int(bool(target.higher)),
-        digest=", ".join(f"{byte:#04x}" for byte in weights_digest),
+        digest=", ".join(f"{byte:#04x}" for byte in weights.digest),
+        sections=", ".join(sections),
         team="&kiln_openmp_team" if linked.uses_openmp else "NULL",
         uses_devices=int(bool(linked.devices)),
     )

@@ -5,15 +5,17 @@
     sections  each on a page boundary
 
 A section is one packing of the weights, and a library finds its own by name. The digest is the SHA-256 of each
-section's entry and contents in turn.
+section's entry and contents in turn. The library also holds each section's XXH64, which it checks when it loads.
 """
 
 import hashlib
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from compiler.bundle.linked import Weight
 from compiler.errors import CompilerBug
@@ -28,14 +30,23 @@ _ALIGNMENT = 64
 _CHUNK_BYTES = 4 << 20
 
 
+@dataclass(frozen=True)
+class Fingerprint:
+    """What a library knows its file by. The `checksums` are by section."""
+
+    digest: bytes
+    checksums: Mapping[str, int]
+
+
 def section_bytes(weights: Sequence[Weight]) -> int:
     end = max((weight.offset + weight.bytes for weight in weights), default=0)
     return end + -end % _ALIGNMENT
 
 
-def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> bytes:
-    """Holds one weight in memory at a time. Returns the digest by which a library knows its file."""
+def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> Fingerprint:
+    """Holds one weight in memory at a time."""
     digest, table = hashlib.sha256(), []
+    checksums = {name: xxhash.xxh64() for name in sections}
     with path.open("wb") as file:
         file.write(bytes(_HEADER.size + len(sections) * _ENTRY.size))
         for name, weights in sections.items():
@@ -44,11 +55,12 @@ def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> bytes
             digest.update(table[-1])
             for chunk in _section(weights):
                 digest.update(chunk)
+                checksums[name].update(chunk)
                 file.write(chunk)
         header = _HEADER.pack(b"KILNWGTS", FORMAT, len(table), file.tell(), digest.digest())
         file.seek(0)
         file.writelines([header, *table])
-    return digest.digest()
+    return Fingerprint(digest.digest(), {name: each.intdigest() for name, each in checksums.items()})
 
 
 def dense_chunks(array: Array) -> Iterator[bytes]:

@@ -29,6 +29,8 @@ class GpuAttrs(BaseModel):
 class OpenClAttrs(GpuAttrs):
     """The schema of the `opencl` kind."""
 
+    allow_cpu: bool = Field(default=True, description="Whether a CPU that has an OpenCL driver may serve as it.")
+
 
 class CudaAttrs(GpuAttrs):
     """The schema of the `cuda` kind."""
@@ -55,6 +57,10 @@ class GpuTarget:
         """What selects schedules and intrinsics, most specific first. `sm_80` stands for it and all that follow."""
         has_sm_80 = isinstance(self.attrs, CudaAttrs) and self.attrs.capability >= 80
         return (*["sm_80"] * has_sm_80, self.kind, "gpu")
+
+    @property
+    def refuses_cpu(self) -> bool:
+        return isinstance(self.attrs, OpenClAttrs) and not self.attrs.allow_cpu
 
     def describe(self) -> dict[str, Any]:
         """The explicit form of this device in a spec."""

@@ -24,9 +24,13 @@ class ModelInChild:
     def __init__(self, process: subprocess.Popen[bytes], printed: IO[bytes]) -> None:
         self._process, self._printed = process, printed
         self._devices: dict[str, str] = self._reply()
+        self._device_types: dict[str, str] = self._reply()
 
     def get_devices(self) -> dict[str, str]:
         return self._devices
+
+    def get_device_types(self) -> dict[str, str]:
+        return self._device_types
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         assert self._process.stdin
@@ -48,7 +52,8 @@ class ModelInChild:
 
 @contextmanager
 def load_in_child(bundle: Path) -> Iterator[ModelInChild]:
-    with child([sys.executable, "-P", __file__, str(bundle / "model.py")]) as (process, printed):
+    quiet = "-Wignore::RuntimeWarning"  # The warning that a device is a CPU would pass for the cause of a crash.
+    with child([sys.executable, "-P", quiet, __file__, str(bundle / "model.py")]) as (process, printed):
         yield ModelInChild(process, printed)
 
 
@@ -88,6 +93,7 @@ def _serve(model_py: str) -> None:
         _send(error, replies)
         return
     _send(model.get_devices(), replies)
+    _send(model.get_device_types(), replies)
     while True:  # Until it is killed, or the pipe closes.
         request = pickle.load(sys.stdin.buffer)
         try:

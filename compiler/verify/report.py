@@ -84,14 +84,15 @@ class Report:
         if len(attempts) > 1:
             found["levels"] = [{"name": x.subject.level.name, **_verdict(x, self.is_seeded)} for x in attempts]
         if devices:
-            ran_on = worst.subject.hardware
-            found["devices"] = [
-                {"name": x["name"], "kind": x["kind"], "ran_on": ran_on.get(x["name"])} for x in devices
-            ]
+            found["devices"] = [_device(each["name"], each["kind"], worst.subject) for each in devices]
         return found
 
     def _outputs(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
         return [_output(port.name, outcomes, self.facts) for port in self.signature.outputs]
+
+
+def _device(name: str, kind: str, subject: Subject) -> dict[str, Any]:
+    return {"name": name, "kind": kind, "ran_on": subject.hardware.get(name), "type": subject.hardware_types.get(name)}
 
 
 def _node(failure: Outcome | None) -> dict[str, Any] | None:
@@ -142,6 +143,10 @@ def _summary(
     lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed{where}."]
     if dims := {name: [each.case.dims[name] for each in passed] for name in passed[0].case.dims}:
         lines.append(f"They have {', '.join(f'{name} from {min(own)} to {max(own)}' for name, own in dims.items())}.")
+    for name in (name for name, kind in attempt.subject.hardware_types.items() if kind == "cpu"):
+        lines.append(
+            f"The device {name} was a CPU, so no GPU or accelerator ran the nodes that count as offloaded to it."
+        )
     if refused := [each.case.name for each in attempt.outcomes if each.status == "oracle_refused"]:
         lines.append(f"The original model does not take these: {_listed(refused)}.")
     if measured := [each for each in passed if each.judged_by == "sensitivity"]:

@@ -1,12 +1,12 @@
-"""Writes `selftest` and its recording. `runtime/selftest.c` is the program, and describes the format."""
+"""Writes the recording that `selftest` runs. `runtime/selftest.c` is the program, and describes the format."""
 
-import shutil
 import struct
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from compiler.bundle.toolchain import selftest_program
+from compiler.bundle.manifest import describe_file
 from compiler.bundle.weights import dense_chunks
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import Signature
@@ -54,16 +54,16 @@ class Recording:
         elif self.has_room_for(trial.case, {y: each.values for y, each in trial.expected.items()}):
             self._trials[name] = trial
 
-    def write(self, out: Path) -> None:
-        signature, host = self._signature, self._spec.host
+    def write(self, out: Path) -> dict[str, Any]:
+        """Returns the file's size and digest by its name. The manifest cannot list them, since answers may vary."""
+        signature = self._signature
         with (out / "selftest.bin").open("wb") as file:
             file.write(
                 recorded_head(self._spec.name, signature.inputs, signature.outputs) + _numbers(len(self._trials))
             )
             for trial in self._trials.values():
                 file.writelines(_trial(trial, signature))
-        shutil.copyfile(selftest_program(host, is_static=host.attrs.libc == "musl"), out / "selftest")
-        (out / "selftest").chmod(0o755)
+        return {"selftest.bin": describe_file(out / "selftest.bin")}
 
 
 def recorded_head(name: str, inputs: Sized, outputs: Sized) -> bytes:

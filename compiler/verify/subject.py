@@ -50,6 +50,7 @@ class Subject:
     obstacle: str | None = None
     emulator: str | None = None
     hardware: Mapping[str, str] = field(default_factory=dict)
+    hardware_types: Mapping[str, str] = field(default_factory=dict)
 
     def results(self, feeds: Sequence[Tensors], signature: Signature, *, afresh: bool) -> Iterator[Tensors | Refusal]:
         """With `afresh`, each run is the first of its context, and so draws the same random numbers."""
@@ -118,7 +119,9 @@ def _opened(subject: Subject, spec: Spec) -> Subject:
     assert subject.folder
     with _loaded(subject.folder, subject.target, spec) as library:
         emulator = runner_for(subject.target, _manifest(subject.folder)).emulator
-        return replace(subject, emulator=emulator, hardware=library.get_devices())
+        return replace(
+            subject, emulator=emulator, hardware=library.get_devices(), hardware_types=library.get_device_types()
+        )
 
 
 @contextmanager

@@ -40,6 +40,9 @@ class ModelServed:
     def get_devices(self) -> dict[str, str]:
         return {}
 
+    def get_device_types(self) -> dict[str, str]:
+        return {}
+
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Array]:
         tensors = (part for name in self._inputs for part in recorded_tensor(np.asarray(feeds[name])))
         status, message = self._ask([b"R", *tensors])

@@ -140,3 +140,18 @@ def test_a_context_refuses_a_second_call_while_it_is_in_one(tmp_path):
         {start} if (kiln_compute(context, 0, 0, 0, 0) == KILN_BUSY) kiln_fail(frame, "busy", "nested");"""
     shared = "kiln_context *context;", "extern kiln_context *context;"
     assert run_the_manuals_example(toy.build(tmp_path, edit=(start, nested)), 1, shared) == "nested: busy\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "is_refused"),
+    [
+        ("NULL", True),
+        ("&(kiln_load_options){sizeof(kiln_load_options), .skip_checksum = 1}", False),
+        ("&(kiln_load_options){sizeof(size_t), 1}", True),  # An older program's struct ends after its size.
+    ],
+)
+def test_damaged_weights_load_only_if_the_checksum_is_skipped(bundle, tmp_path, options, is_refused):
+    weights = shutil.copytree(bundle, tmp_path / "copy") / "weights.bin"
+    weights.write_bytes(weights.read_bytes().replace(toy.TABLE.tobytes(), (-toy.TABLE).tobytes()))
+    printed = run_the_manuals_example(weights.parent, int(is_refused), ('.bin", NULL', f'.bin", {options}'))
+    assert "does not match its checksum" in printed if is_refused else printed == f"{-toy.TABLE[4, 0]:g}\n"

@@ -1,13 +1,18 @@
+import re
 import shutil
 import struct
 import tracemalloc
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 
 from compiler.bundle import build
 from compiler.bundle.linked import Weight
 from compiler.bundle.load import load_model
+from compiler.bundle.runtime import Model
 from compiler.bundle.weights import dense_chunks, write_weights
 from compiler.errors import CompilerBug
 from tests.bundle import toy
@@ -19,12 +24,13 @@ def weight(offset, array):
 
 def test_the_file_is_laid_out_as_documented(tmp_path):
     first, second = np.arange(6, dtype=np.int16).reshape(2, 3).T, np.array(1.5)
-    digest = write_weights({"wide": [weight(64, second), weight(0, first)], "none": []}, tmp_path / "weights.bin")
+    known = write_weights({"wide": [weight(64, second), weight(0, first)], "none": []}, tmp_path / "weights.bin")
     data = (tmp_path / "weights.bin").read_bytes()
-    assert struct.unpack_from("<8sIIQ32s", data) == (b"KILNWGTS", 1, 2, len(data), digest)
+    assert struct.unpack_from("<8sIIQ32s", data) == (b"KILNWGTS", 1, 2, len(data), known.digest)
     table = [(name.rstrip(b"\0"), *place) for name, *place in struct.iter_unpack("<32sQQ", data[56:152])]
     assert table == [(b"wide", 4096, 128), (b"none", 8192, 0)]
     assert data[4096:4224] == struct.pack("<6h52xd56x", 0, 3, 1, 4, 2, 5, 1.5)
+    assert known.checksums == {"wide": xxhash.xxh64_intdigest(data[4096:4224]), "none": xxhash.xxh64_intdigest(b"")}
 
 
 def test_a_library_finds_its_own_packing_among_others(tmp_path, monkeypatch):
@@ -83,6 +89,9 @@ def patched(offset, new):
         (patched(24, bytes(32)), "from another build"),
         (patched(56, b"gpu"), "no whole section 'cpu'"),
         (patched(88, struct.pack("<Q", 1 << 40)), "no whole section 'cpu'"),
+        (patched(88, struct.pack("<Q", 4096 - 64)), "does not match its checksum"),
+        (patched(96, struct.pack("<Q", 320 - 1)), "does not match its checksum"),
+        *((patched(4096 + 128 + at, b"\7"), "section 'cpu' does not match its checksum") for at in (0, 9, 18, 31)),
     ],
 )
 def test_a_damaged_file_is_refused_at_load(toy_bundle, tmp_path, damage, words):
@@ -90,3 +99,24 @@ def test_a_damaged_file_is_refused_at_load(toy_bundle, tmp_path, damage, words):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(RuntimeError, match=words):
         load_model(path.parent)
+
+
+def test_the_checksum_can_be_skipped(toy_bundle, tmp_path):
+    path = shutil.copytree(toy_bundle, tmp_path / "bundle") / "weights.bin"
+    path.write_bytes(patched(4096 + 128, (-toy.TABLE).tobytes())(path.read_bytes()))
+    toy.assert_right(Model(path.parent, skip_checksum=True), toy.feeds(), -toy.TABLE)
+
+
+def test_large_weights_are_checked_to_their_end_and_do_not_stay_in_memory(tmp_path):
+    large = np.arange(9_000_001, dtype=np.int32)
+    linked = replace(toy.linked(), weights=[weight(128, toy.TABLE), weight(320, large)])
+    build.build_bundle(linked, toy.spec(), "0" * 64, tmp_path)
+    path = tmp_path / "weights.bin"
+    with load_model(tmp_path):
+        mapping = re.search(
+            rf"{re.escape(str(path))}\n.*?^Rss: +(\d+) kB", Path("/proc/self/smaps").read_text(), re.S | re.M
+        )
+        assert int(mapping[1]) * 1024 < large.nbytes / 4
+    path.write_bytes(path.read_bytes()[:-1] + b"\1")
+    with pytest.raises(RuntimeError, match="does not match its checksum"):
+        load_model(tmp_path)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import zlib
 
 import pytest
@@ -56,6 +57,14 @@ def test_a_level_that_is_not_there_or_cannot_run_is_refused(out):
     assert "no level 'v3'" in run(out / "selftest", "--level", "v3", status=1)
     assert "This CPU lacks avx, avx2," in on_cpu("Nehalem", out / "selftest", "--level", V3, status=1)
     assert "This CPU lacks popcnt, sse4.1, sse4.2," in on_cpu("core2duo", out / "selftest", status=1)
+
+
+def test_a_level_checks_its_own_weights(out, tmp_path):
+    weights = shutil.copytree(out, tmp_path / "copy") / "weights.bin"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\7")  # The lowest level's section is the last.
+    with pytest.raises(RuntimeError, match=r"section 'cpu\.2' does not match its checksum"):
+        load_model(weights.parent, level=V2)
+    assert "passed" in on_cpu("Haswell", weights.parent / "selftest")
 
 
 def test_each_level_has_its_own_placement_which_names_the_kernels_that_run(out, tmp_path):

@@ -42,6 +42,7 @@ def test_the_bundle_has_a_loader_in_place_of_python(out):
         "model.wasm",
         "model.mjs",
         "model.h",
+        "selftest",
         "weights.bin",
     }
     assert manifest["requires"] | {"libraries": None} == {
@@ -83,7 +84,7 @@ def test_bad_input_says_what_is_wrong_and_the_model_goes_on(out):
 @pytest.mark.parametrize(
     ("name", "damage", "words"),
     [
-        ("weights.bin", lambda data: data[:4096].ljust(len(data), b"\0"), "FAILED"),
+        ("weights.bin", lambda data: data[:4096].ljust(len(data), b"\0"), "does not match its checksum"),
         ("weights.bin", lambda data: data[:-1], "truncated"),
         ("weights.bin", lambda data: data[:24] + bytes(32) + data[56:], "from another build"),
         ("selftest.bin", lambda data: data[:-1], "truncated"),
@@ -94,6 +95,22 @@ def test_the_selftest_fails_on_a_damaged_bundle(out, tmp_path, name, damage, wor
     copy = shutil.copytree(out, tmp_path / "copy")
     (copy / name).write_bytes(damage((copy / name).read_bytes()))
     assert words in selftest(copy, status=1)
+
+
+def test_the_selftest_fails_on_a_library_with_other_weights(out, tmp_path):
+    other = toy.build(tmp_path / "other", -toy.TABLE, target="wasm32")
+    shutil.copyfile(out / "selftest.bin", other / "selftest.bin")
+    assert "FAILED" in selftest(other, status=1)
+
+
+def test_the_checksum_can_be_skipped(out, tmp_path):
+    weights = shutil.copytree(out, tmp_path / "copy") / "weights.bin"
+    weights.write_bytes(weights.read_bytes().replace(toy.TABLE.tobytes(), (-toy.TABLE).tobytes()))
+    script = (
+        RUN.replace("load()", "load(undefined, { skipChecksum: true })")
+        + "console.log(model.run({ ids, x }).y.data[0])"
+    )
+    assert float(run("node", "--input-type=module", "-e", script, cwd=weights.parent)) == -toy.TABLE[4, 0]
 
 
 def test_it_runs_in_a_browser(out):

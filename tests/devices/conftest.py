@@ -9,6 +9,10 @@ from tests.support.emulator import ARCH, Emulator
 CUDA = ["emulated_cuda", pytest.param("real_cuda", marks=pytest.mark.gpu)]
 
 
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore:The device .* is a CPU:RuntimeWarning")  # That is what PoCL is.
+
+
 @pytest.fixture(params=["opencl", *CUDA])
 def device(request):
     """The fields of a spec that put a model on a device, for each kind that can run here."""

@@ -5,10 +5,12 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from compiler.bundle.toolchain import RUNTIME
+from compiler.errors import GateFailed
 from compiler.verify.in_child import load_in_child
 from tests.bundle.programs import lacking, need, run
 from tests.devices import lookup
@@ -24,7 +26,8 @@ TYPE, MAX_WORK_GROUP_SIZE, MAX_MEM_ALLOC_SIZE, LOCAL_MEM_SIZE, DOUBLE_FP_CONFIG 
 
 # It prints the files and mappings that are open after each of several loads, or why one failed.
 LOADING = """
-import os, runpy, sys
+import os, runpy, sys, warnings
+warnings.simplefilter("ignore", RuntimeWarning)
 Model = runpy.run_path(sys.argv[1] + "/model.py")["Model"]
 for _ in range(int(sys.argv[2])):
     try:
@@ -203,3 +206,32 @@ def test_a_missing_driver_is_a_status_with_a_message(tmp_path):
     (tmp_path / "libOpenCL.so.1").write_text("This is no library.")
     printed = run(sys.executable, "-c", LOADING, out, "1", env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)})
     assert printed.startswith(f"{NO_DEVICE} Device 'gpu': OpenCL cannot be loaded: ")
+
+
+def test_a_spec_can_insist_on_a_gpu_or_an_accelerator(tmp_path):
+    real = {"devices": {"gpu": {"kind": "opencl", "allow_cpu": False}}}
+    out = lookup.built(**real)
+    status, message = refusal(out, pretend=(TYPE, 1 << 1))
+    assert status == NO_DEVICE and "is a CPU, and the spec has allow_cpu set to false" in message
+    assert lookup.report(out, "manifest")["requires"]["devices"][0]["allow_cpu"] is False
+    for bit, kind in (2, "gpu"), (3, "accelerator"):
+        with logged(out, pretend=(TYPE, 1 << bit)) as (model, _):
+            assert model.get_device_types() == {"gpu": kind}
+
+    with mock.patch.dict(os.environ, Log(tmp_path, pretend=(TYPE, 1 << 1)).env):
+        (gated := tmp_path / "gated").mkdir()
+        with pytest.raises(GateFailed, match="is a CPU"):
+            lookup.compile_into(gated, **real, require={"min_offload": 0.5, "verified": "any"})
+
+
+@pytest.mark.parametrize(("bit", "kind"), [(1, "cpu"), (2, "gpu")])
+def test_a_cpu_is_called_one_at_load_and_in_the_reports(tmp_path, bit, kind):
+    (out := tmp_path / "bundle").mkdir()
+    with mock.patch.dict(os.environ, Log(tmp_path, pretend=(TYPE, 1 << bit)).env):
+        report = lookup.report(lookup.compile_into(out, **OPENCL, require={"min_offload": 0.5}), "verification")
+        loading = run(sys.executable, "-c", "from bundle import Model; Model()", cwd=tmp_path)
+        selftest = run(out / "selftest", "--profile", tmp_path / "times.json")
+    explained = run(Path(sys.executable).with_name("kiln"), "explain", out, "--profile", tmp_path / "times.json")
+    assert report["devices"][0]["type"] == kind
+    for said in (" ".join(report["summary"]), loading, selftest, explained):
+        assert (" a CPU, " in said) == (kind == "cpu"), said

@@ -298,3 +298,10 @@ def test_weights_without_the_device_s_section_are_refused(opencl, tmp_path):
     weights.write_bytes(weights.read_bytes().replace(b"gpu\0", b"tpu\0", 1))
     with pytest.raises(RuntimeError, match="no whole section 'gpu'"):
         load_model(bundle)
+
+
+def test_damage_to_the_device_s_weights_is_refused(device, tmp_path):
+    weights = shutil.copytree(lookup.built(**device), tmp_path / "bundle") / "weights.bin"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\7")
+    with pytest.raises(RuntimeError, match="section 'gpu' does not match its checksum"):
+        load_model(weights.parent)

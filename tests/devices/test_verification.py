@@ -32,9 +32,10 @@ print(lookup.report(out, "verification")["status"], "libOpenCL" in Path("/proc/s
 def test_the_report_and_the_selftest_name_the_device_that_ran(device, tmp_path):
     report = lookup.report(lookup.compile_into(tmp_path, **device), "verification")
     with load_model(tmp_path) as model:
-        name = model.get_devices()["gpu"]
-    assert name
-    assert report["devices"] == [{"name": "gpu", "kind": device["devices"]["gpu"]["kind"], "ran_on": name}]
+        name, found = model.get_devices()["gpu"], model.get_device_types()["gpu"]
+    kind = device["devices"]["gpu"]["kind"]
+    assert name and (found == "gpu" or kind == "opencl")
+    assert report["devices"] == [{"name": "gpu", "kind": kind, "ran_on": name, "type": found}]
     assert (report["status"], report["precision"]) == ("passed", "float32")
     printed = run(tmp_path / "selftest").splitlines()
     assert printed[0] == f"device 0 is {name}"
@@ -57,6 +58,7 @@ def test_without_the_device_the_selftest_proves_the_bundle_elsewhere(opencl, tmp
         assert "OpenCL finds no device" in run(out / "selftest", status=1)
     report = lookup.report(out, "verification")
     assert (report["status"], report["how"], report["devices"][0]["ran_on"]) == ("not_run", None, None)
+    assert report["devices"][0]["type"] is None
     assert "OpenCL finds no device" in report["reason"]
     assert "`selftest`" in report["reason"]
     cases = len(report["cases"])
@@ -85,6 +87,7 @@ def test_a_driver_that_ends_its_process_is_an_error_with_its_last_words(tmp_path
         "import os\n"
         "class Model:\n"
         "    def get_devices(self): return {}\n"
+        "    get_device_types = get_devices\n"
         "    def run(self, names, feeds): print('out of luck', flush=True); os._exit(7)\n"
     )
     with load_in_child(tmp_path) as model:

@@ -19,6 +19,7 @@ class Measurement:
     runs: int
     seconds: float
     devices: list[str]
+    device_types: list[str]
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def backends_of(placement: Placement, profile: Profile | None = None) -> list[Ba
 
 def _measurement(profile: Profile) -> Measurement:
     seconds = sum(it.seconds for it in profile.kernels)
-    return Measurement(profile.case, profile.threads, profile.runs, seconds, profile.devices)
+    return Measurement(profile.case, profile.threads, profile.runs, seconds, profile.devices, profile.device_types)
 
 
 def _regions(placement: Placement, profile: Profile | None) -> Iterator[Region]:

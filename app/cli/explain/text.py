@@ -1,6 +1,7 @@
 """An explanation, for people."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from app.cli.explain.explanation import Cost, Explanation, Fallback, Measurement, Region
 from app.cli.figures import counted, percent, place, time
@@ -58,7 +59,10 @@ def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
         yield f"Typical sizes: {', '.join(typical)}."
     if explanation.measured:
         yield _measurement(explanation.measured)
-        yield from (f"A device's times are those of {name}." for name in explanation.measured.devices)
+        for name, kind in zip_longest(explanation.measured.devices, explanation.measured.device_types):
+            if kind == "cpu":
+                yield "A device was a CPU, so its times say nothing of a GPU's."
+            yield f"A device's times are those of {name}."
 
 
 def _measurement(measured: Measurement) -> str:

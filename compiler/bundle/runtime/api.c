@@ -47,11 +47,12 @@ static kiln_status check_handle(const char *what, const void *handle) {
     return KILN_OK;
 }
 
-/* A caller with a newer header may pass a longer struct, if it leaves the fields that are unknown here at zero. */
-static kiln_status check_options(const void *options, size_t known) {
+/* A caller with a newer header may pass a longer struct, if it leaves the fields that are unknown here at zero. One
+   with an older header may pass a shorter one, of `least` bytes or more. */
+static kiln_status check_options(const void *options, size_t least, size_t known) {
     if (!options) return KILN_OK;
     size_t size = *(const size_t *)options;
-    if (size < known || size > 4096)
+    if (size < least || size > 4096)
         return kiln_refuse(KILN_BAD_ARGUMENT, "The options' size is %zu. Set it to the sizeof of the struct.", size);
     for (size_t i = known; i < size; i++)
         if (((const char *)options)[i])
@@ -64,12 +65,13 @@ kiln_status kiln_open_model(const char *weights_path, const char *level_name, co
     if (!model) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the model is NULL.");
     *model = NULL;
     if (!weights_path) return kiln_refuse(KILN_BAD_ARGUMENT, "The path of the weights is NULL.");
-    KILN_TRY(check_options(options, sizeof *options));
+    KILN_TRY(check_options(options, sizeof options->size, sizeof *options));
+    bool skips_checksum = options && options->size >= sizeof *options && options->skip_checksum;
     const kiln_level *level;
     KILN_TRY(kiln_choose_among_levels(level_name, &level));
     if (kiln_this_build.team) KILN_TRY(kiln_this_build.team->open());
     kiln_weights weights;
-    KILN_TRY(kiln_weights_map(weights_path, level->weights_section, &weights));
+    KILN_TRY(kiln_weights_map(weights_path, level->weights_section, skips_checksum, &weights));
     if (!(*model = calloc(1, sizeof **model + (size_t)level->program->slot_count * sizeof(kiln_slot)))) {
         kiln_weights_unmap(&weights);
         return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for the model.");
@@ -88,9 +90,9 @@ const char *kiln_level_taken(const kiln_model *model) {
     return check_handle("model", model) == KILN_OK ? model->level->name : NULL;
 }
 
-const char *kiln_name_hardware(const kiln_model *model, size_t device) {
-    if (check_handle("model", model) != KILN_OK || !model->fleet) return NULL;
-    return kiln_this_build.offload->name(model->fleet, device);
+kiln_identity kiln_identify_hardware(const kiln_model *model, size_t device) {
+    if (check_handle("model", model) != KILN_OK || !model->fleet) return (kiln_identity){NULL, NULL};
+    return kiln_this_build.offload->identify(model->fleet, device);
 }
 
 void kiln_close_model(kiln_model *model) {
@@ -124,7 +126,7 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     if (!context) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the context is NULL.");
     *context = NULL;
     KILN_TRY(check_handle("model", model));
-    KILN_TRY(check_options(options, sizeof *options));
+    KILN_TRY(check_options(options, sizeof *options, sizeof *options));
     size_t threads = options && options->threads ? options->threads : kiln_usable_cpus();
     if (threads > KILN_MAX_THREADS)
         return kiln_refuse(KILN_BAD_ARGUMENT, "%zu threads were asked for; the most is %d.", threads, KILN_MAX_THREADS);

@@ -227,7 +227,7 @@ static kiln_status open_card(const kiln_device *device, kiln_hardware **hardware
     return status;
 }
 
-static const char *name_of(const kiln_hardware *card) { return card->name; }
+static kiln_identity identify(const kiln_hardware *card) { return (kiln_identity){card->name, "gpu"}; }
 
 /* Memory. */
 
@@ -359,7 +359,7 @@ const kiln_driver kiln_cuda_driver = {
     .kind = "cuda",
     .open = open_card,
     .close = close_card,
-    .name = name_of,
+    .identify = identify,
     .allocate = allocate,
     .release = release,
     .open_queue = open_queue,

@@ -107,9 +107,9 @@ static kiln_status open_fleet(const char *path, const kiln_weights *weights, kil
     return status;
 }
 
-static const char *name(const kiln_fleet *fleet, size_t device) {
-    if (device >= (size_t)program->device_count || is_forked(fleet)) return NULL;
-    return program->devices[device].driver->name(fleet->members[device].hardware);
+static kiln_identity identify(const kiln_fleet *fleet, size_t device) {
+    if (device >= (size_t)program->device_count || is_forked(fleet)) return (kiln_identity){NULL, NULL};
+    return program->devices[device].driver->identify(fleet->members[device].hardware);
 }
 
 /* Contexts */
@@ -308,4 +308,6 @@ static kiln_status finish(kiln_frame *frame) {
     return streams->failure == KILN_OK ? KILN_OK : kiln_refuse(streams->failure, "%s", streams->message);
 }
 
-const kiln_offload kiln_device_offload = {open_fleet, close_fleet, name, open_streams, close_streams, begin, finish};
+const kiln_offload kiln_device_offload = {
+    open_fleet, close_fleet, identify, open_streams, close_streams, begin, finish,
+};

@@ -13,6 +13,7 @@ KILN_LEVELS(DECLARE)
 const kiln_build kiln_this_build = {
     .levels = (const kiln_level[]){KILN_LEVELS(LEVEL){0}},
     .weights_digest = {KILN_WEIGHTS_DIGEST},
+    .sections = (const kiln_section[]){KILN_SECTIONS, {0}},
     .team = KILN_TEAM,
 #if KILN_USES_DEVICES
     .offload = &kiln_device_offload,
@@ -62,7 +63,11 @@ PUBLIC kiln_status KILN_NAMED(profile_stop)(kiln_context *context, kiln_profile 
 
 #if KILN_USES_DEVICES
 PUBLIC const char *KILN_NAMED(device_name)(const kiln_model *model, size_t device) {
-    return kiln_name_hardware(model, device);
+    return kiln_identify_hardware(model, device).name;
+}
+
+PUBLIC const char *KILN_NAMED(device_type)(const kiln_model *model, size_t device) {
+    return kiln_identify_hardware(model, device).type;
 }
 #endif
 

@@ -27,6 +27,7 @@ typedef struct kiln_device {
     const struct kiln_driver *driver;
     int32_t index; /* Among the machine's devices of this driver. */
     bool needs_float64;
+    bool refuses_cpu; /* Whether it must be a GPU or an accelerator. */
     int32_t image_count, kernel_count; /* There may be no kernels. */
     const kiln_image *images;          /* Each holds all the kernels. The first that the device takes is used. */
     const kiln_device_kernel *kernels;
@@ -50,8 +51,8 @@ typedef struct kiln_driver {
     /* Loads the driver's library, which is never unloaded, and then the device's image and kernels. */
     kiln_status (*open)(const kiln_device *device, kiln_hardware **hardware);
     void (*close)(kiln_hardware *hardware);
-    /* What the driver calls it. The text lasts as long as the hardware is open. */
-    const char *(*name)(const kiln_hardware *hardware);
+    /* What the driver says that it is. The texts last as long as the hardware is open. */
+    kiln_identity (*identify)(const kiln_hardware *hardware);
 
     /* `bytes` is above 0. Unless `contents` is NULL, all of them have been uploaded from it on return. */
     kiln_status (*allocate)(kiln_hardware *hardware, uint64_t bytes, const void *contents, kiln_memory *memory);

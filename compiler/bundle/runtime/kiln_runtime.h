@@ -41,10 +41,15 @@ typedef struct kiln_fleet kiln_fleet;     /* A model's devices, with their kerne
 typedef struct kiln_streams kiln_streams; /* A context's queue and arena on each of them. */
 struct kiln_weights;
 
+/* What a device turned out to be. The type is "gpu", "accelerator" or "cpu". Both are NULL if there is no device. */
+typedef struct kiln_identity {
+    const char *name, *type;
+} kiln_identity;
+
 typedef struct kiln_offload {
     kiln_status (*open_fleet)(const char *weights_path, const struct kiln_weights *weights, kiln_fleet **fleet);
     void (*close_fleet)(kiln_fleet *fleet);
-    const char *(*name)(const kiln_fleet *fleet, size_t device);
+    kiln_identity (*identify)(const kiln_fleet *fleet, size_t device);
     kiln_status (*open_streams)(const kiln_fleet *fleet, kiln_streams **streams);
     void (*close_streams)(kiln_streams *streams);
     /* These surround each run. After `finish`, whatever it returns, no device touches the host's memory. */
@@ -64,11 +69,18 @@ typedef struct kiln_level {
     const char *const *cpu_features; /* Ends with NULL. */
 } kiln_level;
 
+/* What a section of weights.bin must hash to. */
+typedef struct kiln_section {
+    const char *name;
+    uint64_t checksum;
+} kiln_section;
+
 typedef struct kiln_build {
     const kiln_level *levels; /* The best first. One without a program ends them. */
     unsigned char weights_digest[KILN_DIGEST_BYTES];
-    const kiln_team *team;       /* NULL if the pool starts its own threads. */
-    const kiln_offload *offload; /* NULL if no step runs on a device. */
+    const kiln_section *sections; /* One without a name ends them. */
+    const kiln_team *team;        /* NULL if the pool starts its own threads. */
+    const kiln_offload *offload;  /* NULL if no step runs on a device. */
 } kiln_build;
 
 extern const kiln_build kiln_this_build;
@@ -90,16 +102,28 @@ kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level)
 size_t kiln_cpu_quota(const char *membership, const char *mount);
 size_t kiln_usable_cpus(void);
 
+/* checksum.c */
+
+typedef struct kiln_checksum {
+    uint64_t lanes[4], bytes;
+} kiln_checksum;
+
+kiln_checksum kiln_checksum_begin(void);
+/* `bytes` is a multiple of 32, as the size of every section is. */
+void kiln_checksum_add(kiln_checksum *sum, const char *data, size_t bytes);
+uint64_t kiln_checksum_end(const kiln_checksum *sum);
+
 /* weights.c */
 
 typedef struct kiln_weights {
     void *file;
     size_t file_bytes;
     const char *section;
+    bool skips_checksum;
 } kiln_weights;
 
-kiln_status kiln_weights_map(const char *path, const char *section, kiln_weights *weights);
-/* Finds a section that holds at least `bytes`. */
+kiln_status kiln_weights_map(const char *path, const char *section, bool skips_checksum, kiln_weights *weights);
+/* Finds a section that holds at least `bytes`, and checks its contents. */
 kiln_status kiln_weights_find(const char *path, const kiln_weights *weights, const char *name, uint64_t bytes,
                               const char **contents);
 kiln_status kiln_weights_unchanged(const kiln_weights *weights);
@@ -153,7 +177,7 @@ kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_
                          size_t output_count);
 kiln_status kiln_start_timing(kiln_context *context);
 kiln_status kiln_stop_timing(kiln_context *context, kiln_profile *profile);
-const char *kiln_name_hardware(const kiln_model *model, size_t device);
+kiln_identity kiln_identify_hardware(const kiln_model *model, size_t device);
 void kiln_close_context(kiln_context *context);
 void kiln_close_model(kiln_model *model);
 

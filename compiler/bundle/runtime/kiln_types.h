@@ -12,7 +12,7 @@ enum {
     KILN_BAD_ARGUMENT = 1, /* A null pointer, a bad option, or a handle of another library. */
     KILN_BAD_TENSOR = 2,   /* The wrong number of tensors, or a wrong dtype, shape, capacity or address. */
     KILN_BAD_DATA = 3,     /* Values that the model cannot take, such as an index out of bounds. */
-    KILN_BAD_WEIGHTS = 4,  /* The weights file is unreadable, truncated, or from another build. */
+    KILN_BAD_WEIGHTS = 4,  /* The weights file is unreadable, damaged, or from another build. */
     KILN_BAD_CPU = 5,      /* This CPU lacks a feature that the library was built for. */
     KILN_NO_RESOURCES = 6, /* Memory or threads were refused. */
     KILN_BUSY = 7          /* The context is in another call. */
@@ -48,6 +48,7 @@ typedef struct kiln_tensor {
 /* Zero a struct of options and set `size` to its sizeof. Zero is the default of every other field. */
 typedef struct kiln_load_options {
     size_t size;
+    size_t skip_checksum; /* If it is not 0, loading does not read the weights, and so does not notice damage. */
 } kiln_load_options;
 
 typedef struct kiln_context_options {

@@ -8,6 +8,7 @@ const ABI_VERSION = 1;
 const PAGE_BYTES = 65536;
 const CALLERS_FAULTS = [1, 2, 3]; // KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
 const NO_RESOURCES = 6;
+const LOAD_OPTIONS_BYTES = 8;
 
 /** For each dtype, its number in the C API and the array that holds it. A float16 is given by its bits. */
 export const DTYPES = {
@@ -28,8 +29,9 @@ export const DTYPES = {
 // Where the fields of a kiln_tensor lie, and its size.
 const TENSOR = { data: 0, dtype: 4, rank: 8, shape: 16, capacity: 144, bytes: 152 };
 
-/** Loads the bundle at `folder`, a URL. By default it is the one that holds this file. */
-export async function load(folder = new URL(".", import.meta.url)) {
+/** Loads the bundle at `folder`, a URL. By default it is the one that holds this file.
+ *  With `skipChecksum`, damage to the weights goes unnoticed. */
+export async function load(folder = new URL(".", import.meta.url), { skipChecksum = false } = {}) {
   const base = new URL(folder, globalThis.location?.href ?? import.meta.url);
   if (!base.pathname.endsWith("/")) base.pathname += "/";
   const manifest = JSON.parse(new TextDecoder().decode(await read(new URL("manifest.json", base))));
@@ -42,7 +44,7 @@ export async function load(folder = new URL(".", import.meta.url)) {
   if (weights.length !== size) {
     throw new Error(`weights.bin is truncated or from another build: it has ${weights.length} bytes, not ${size}.`);
   }
-  return new Model(manifest, await instantiate(code, manifest), weights);
+  return new Model(manifest, await instantiate(code, manifest), weights, skipChecksum);
 }
 
 async function read(url) {
@@ -71,13 +73,14 @@ const count = (shape) => shape.reduce((a, b) => a * b, 1);
 class Model {
   #name; #exports; #context; #inputs; #outputs;
 
-  constructor(manifest, exports, weights) {
+  constructor(manifest, exports, weights, skipChecksum) {
     [this.inputs, this.outputs, this.#name, this.#exports] = [manifest.inputs, manifest.outputs, manifest.name, exports];
     const version = this.#call("abi_version");
     if (version !== ABI_VERSION) throw new Error(`The library has ABI version ${version}. Use its own model.mjs.`);
-    const [place, handle] = this.#reserve([weights.length, 4]);
+    const [place, options, handle] = this.#reserve([weights.length, LOAD_OPTIONS_BYTES, 4]);
+    new Uint32Array(exports.memory.buffer, options).set([LOAD_OPTIONS_BYTES, skipChecksum ? 1 : 0]);
     new Uint8Array(exports.memory.buffer).set(weights, place);
-    this.#check(this.#call("load", place, 0, handle));
+    this.#check(this.#call("load", place, options, handle));
     this.#check(this.#call("context_create", this.#view().getUint32(handle, true), 0, handle));
     this.#context = this.#view().getUint32(handle, true);
     [this.#inputs, this.#outputs] = [this.#makeRoom(this.inputs), this.#makeRoom(this.outputs)];

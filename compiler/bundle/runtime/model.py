@@ -9,6 +9,7 @@ import json
 import math
 import operator
 import os
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,11 +57,16 @@ class Model:
 
     A run uses `threads` threads, by default one for each CPU that the process may use. Runs may overlap: each takes
     a context of its own, and the contexts are kept for later runs. A bundle of several x86 levels takes the best that
-    this CPU can run, unless `level` names one.
+    this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None = None, threads: int | None = None, level: str | None = None
+        self,
+        path: str | os.PathLike[str] | None = None,
+        threads: int | None = None,
+        level: str | None = None,
+        *,
+        skip_checksum: bool = False,
     ) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
@@ -76,12 +82,16 @@ class Model:
         levels = [each["name"] for each in manifest.get("levels", ())]
         if level is not None and level not in levels:
             raise ValueError(f"The bundle has no level {level!r}. Its levels are {levels}.")
-        library = _Library(folder, manifest, level)
+        library = _Library(folder, manifest, level, skip_checksum)
         self._level = library.level_name() if levels else None
-        wanted = manifest["requires"].get("devices", ())
-        self._devices = {device["name"]: library.device_name(number) for number, device in enumerate(wanted)}
+        devices = [device["name"] for device in manifest["requires"].get("devices", ())]
+        self._devices = library.ask_of_each("device_name", devices)
+        self._device_types = library.ask_of_each("device_type", devices)
         # There is no lock for a fork to strand: a list's pop and append are atomic, and a run holds what it uses.
         self._open: tuple[_Library, list[_Context]] | None = library, [self._new_context(library)]
+        for name in (name for name, kind in self._device_types.items() if kind == "cpu"):
+            fact = f"The device {name!r} is a CPU, and not a GPU or an accelerator: {self._devices[name]}."
+            warnings.warn(f'{fact} Compile with "allow_cpu": false to refuse one.', RuntimeWarning, stacklevel=2)
 
     def get_inputs(self) -> list[TensorInfo]:
         return [port.info() for port in self._inputs]
@@ -92,6 +102,10 @@ class Model:
     def get_devices(self) -> dict[str, str]:
         """For each device that the bundle runs on beside the CPU, the driver's own name for it."""
         return dict(self._devices)
+
+    def get_device_types(self) -> dict[str, str]:
+        """For each of those devices, whether it is a "gpu", an "accelerator" or a "cpu"."""
+        return dict(self._device_types)
 
     def get_level(self) -> str | None:
         """The x86 level that it runs on, if the bundle has several."""
@@ -108,8 +122,9 @@ class Model:
         """Runs once, and then `runs` times with each kernel timed. The times and counts are those of an average run."""
         if operator.index(runs) < 1:
             raise ValueError(f"runs is {runs}; it must be at least 1.")
+        devices = {"devices": list(self._devices.values()), "device_types": list(self._device_types.values())}
         with self._context() as context:
-            return context.profile(self._arrange(feeds), runs) | {"devices": list(self.get_devices().values())}
+            return context.profile(self._arrange(feeds), runs) | devices
 
     def close(self) -> None:
         """Frees the threads, the memory and the library, as soon as the runs in progress have ended."""
@@ -197,6 +212,10 @@ class _Tensor(ctypes.Structure):
     )
 
 
+class _LoadOptions(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("skip_checksum", ctypes.c_size_t))
+
+
 class _ContextOptions(ctypes.Structure):
     _fields_ = (("size", ctypes.c_size_t), ("threads", ctypes.c_size_t))
 
@@ -217,7 +236,7 @@ class _Profile(ctypes.Structure):
 class _Library:
     """The shared library with its weights. Both are released when the last reference to this goes."""
 
-    def __init__(self, folder: Path, manifest: Mapping[str, Any], level: str | None) -> None:
+    def __init__(self, folder: Path, manifest: Mapping[str, Any], level: str | None, skip_checksum: bool) -> None:
         for path in manifest.get("links", ()):
             _load_for_good(folder / path)
         self._name, function = manifest["name"], self.function
@@ -233,7 +252,8 @@ class _Library:
         self.model = pointer()
         texts = [bytes(folder / "weights.bin"), *([level.encode()] if level else [])]
         load = function("load_level" if level else "load", status, *[ctypes.c_char_p] * len(texts), pointer, pointer)
-        self.check(load(*texts, None, ctypes.byref(self.model)))
+        options = _LoadOptions(ctypes.sizeof(_LoadOptions), bool(skip_checksum))
+        self.check(load(*texts, ctypes.byref(options), ctypes.byref(self.model)))
         _free_with(self, function("free", None, pointer), self.model, needs=self._code)
 
     def function(self, suffix: str, result: Any, *parameters: Any) -> Any:
@@ -242,9 +262,13 @@ class _Library:
     def level_name(self) -> str:
         return str(self.function("level_name", ctypes.c_char_p, ctypes.c_void_p)(self.model), "ascii")
 
-    def device_name(self, number: int) -> str:
-        name = self.function("device_name", ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
-        return str(name(self.model, number), errors="replace")
+    def ask_of_each(self, suffix: str, devices: Sequence[str]) -> dict[str, str]:
+        """What a function says of each device. It is empty if the library has no such function."""
+        try:
+            ask = self.function(suffix, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+        except AttributeError:
+            return {}
+        return {name: str(ask(self.model, number), errors="replace") for number, name in enumerate(devices)}
 
     def check(self, status: int) -> None:
         if status:

@@ -27,6 +27,7 @@ struct kiln_hardware {
     const kiln_device *wanted;
     void *platform, *device, *context, *program;
     char name[512];
+    uint64_t type;
 };
 
 /* A kernel object holds its arguments, so no two threads can share one. */
@@ -77,7 +78,8 @@ static kiln_status find_device(kiln_hardware *hardware) {
         for (uint32_t p = 0; p < platform_count && p < MOST_PLATFORMS; p++) {
             if (cl->clGetDeviceIDs(platforms[p], ANY_TYPE, MOST_DEVICES, devices, &count) != CL_SUCCESS) continue;
             for (uint32_t d = 0; d < count && d < MOST_DEVICES; d++) {
-                bool is_cpu = !(property(hardware, devices[d], CL_DEVICE_TYPE) & NOT_CPUS);
+                hardware->type = property(hardware, devices[d], CL_DEVICE_TYPE);
+                bool is_cpu = !(hardware->type & NOT_CPUS);
                 if (is_cpu != cpus || seen++ != hardware->wanted->index) continue;
                 hardware->platform = platforms[p];
                 hardware->device = devices[d];
@@ -122,6 +124,9 @@ static kiln_status check_threads(const kiln_hardware *hardware, const kiln_devic
 
 static kiln_status check_device(const kiln_hardware *hardware) {
     const kiln_device *wanted = hardware->wanted;
+    if (wanted->refuses_cpu && !(hardware->type & NOT_CPUS))
+        return kiln_refuse(KILN_NO_DEVICE, "%s is a CPU, and the spec has allow_cpu set to false. Install the driver "
+                                           "of a GPU or an accelerator.", hardware->name);
     if (wanted->needs_float64 && !property(hardware, hardware->device, CL_DEVICE_DOUBLE_FP_CONFIG))
         return kiln_refuse(KILN_NO_DEVICE, "%s lacks float64. Compile with the device's float64 set to false.",
                            hardware->name);
@@ -216,7 +221,10 @@ static kiln_status open_hardware(const kiln_device *device, kiln_hardware **hard
     return status;
 }
 
-static const char *name(const kiln_hardware *hardware) { return hardware->name; }
+static kiln_identity identify(const kiln_hardware *hardware) {
+    const char *type = hardware->type & CL_DEVICE_TYPE_GPU ? "gpu" : hardware->type & NOT_CPUS ? "accelerator" : "cpu";
+    return (kiln_identity){hardware->name, type};
+}
 
 /* Memory */
 
@@ -317,7 +325,7 @@ const kiln_driver kiln_opencl_driver = {
     .kind = "opencl",
     .open = open_hardware,
     .close = close_hardware,
-    .name = name,
+    .identify = identify,
     .allocate = allocate,
     .release = release,
     .open_queue = open_queue,

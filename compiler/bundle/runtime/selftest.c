@@ -49,7 +49,8 @@ static struct {
     const char *(*last_error)(void);
     void (*context_free)(kiln_context *);
     void (*free)(kiln_model *);
-    const char *(*device_name)(const kiln_model *, size_t); /* NULL if the library uses no device. */
+    /* These are NULL if the library uses no device. */
+    const char *(*device_name)(const kiln_model *, size_t), *(*device_type)(const kiln_model *, size_t);
     /* These are NULL unless it has several levels. */
     kiln_status (*load_level)(const char *, const char *, const kiln_load_options *, kiln_model **);
     const char *(*level_name)(const kiln_model *);
@@ -120,6 +121,7 @@ static void open_library(const char *name) {
     api.context_free = find(library, name, "context_free");
     api.free = find(library, name, "free");
     api.device_name = look_up(library, name, "device_name");
+    api.device_type = look_up(library, name, "device_type");
     api.load_level = look_up(library, name, "load_level");
     api.level_name = look_up(library, name, "level_name");
 }
@@ -258,18 +260,24 @@ static void write_placement_crc(const kiln_model *model, FILE *file) {
     fprintf(file, ", \"placement_crc32\": %" PRIu32, ~crc);
 }
 
+static void write_devices(const kiln_model *model, const char *key, const char *(*ask)(const kiln_model *, size_t),
+                          FILE *file) {
+    fprintf(file, ", \"%s\": [", key);
+    for (size_t i = 0; ask && ask(model, i); i++) {
+        fputs(i ? ", " : "", file);
+        write_text(file, ask(model, i));
+    }
+    fputc(']', file);
+}
+
 static void write_profile(const kiln_model *model, const char *case_name, const kiln_profile *profile) {
     FILE *file = fopen(asked.profile, "w");
     if (!file) die("'%s' cannot be written: %s.", asked.profile, strerror(errno));
     fputs("{\"case\": ", file);
     write_text(file, case_name);
     write_placement_crc(model, file);
-    fputs(", \"devices\": [", file);
-    for (size_t i = 0; api.device_name && api.device_name(model, i); i++) {
-        fputs(i ? ", " : "", file);
-        write_text(file, api.device_name(model, i));
-    }
-    fputc(']', file);
+    write_devices(model, "devices", api.device_name, file);
+    write_devices(model, "device_types", api.device_type, file);
     fprintf(file, ", \"threads\": %zu, \"runs\": %" PRIu64 ", \"kernels\": [", asked.threads, profile->runs);
     for (size_t i = 0; i < profile->count; i++) {
         const kiln_timing *timing = &profile->timings[i];
@@ -390,8 +398,10 @@ static int run_recording(size_t input_count, size_t output_count) {
     kiln_context *context;
     require(start(&model, &context));
     if (api.level_name) printf("level %s\n", api.level_name(model));
-    for (size_t i = 0; api.device_name && api.device_name(model, i); i++)
+    for (size_t i = 0; api.device_name && api.device_name(model, i); i++) {
         printf("device %zu is %s\n", i, api.device_name(model, i));
+        if (strcmp(api.device_type(model, i), "cpu") == 0) printf("  it is a CPU, and not a GPU or an accelerator\n");
+    }
     if (is_emulated()) printf("under emulation, so nothing is timed\n");
     tally total = {0};
     for (uint64_t cases = read_number(); cases > 0; cases--) {

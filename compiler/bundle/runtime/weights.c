@@ -16,6 +16,7 @@
 
 #define MAGIC "KILNWGTS"
 #define FORMAT 1
+#define PIECE_BYTES ((size_t)4 << 20)
 
 /* One packing of the weights. */
 typedef struct section {
@@ -27,7 +28,7 @@ typedef struct header {
     char magic[8];
     uint32_t format, section_count;
     uint64_t file_bytes;
-    unsigned char digest[KILN_DIGEST_BYTES]; /* Of the sections. The library holds a copy, so nothing is hashed. */
+    unsigned char digest[KILN_DIGEST_BYTES]; /* It names the build. The library holds a copy to compare it with. */
     section sections[];
 } header;
 
@@ -52,6 +53,28 @@ static kiln_status check_header(const char *path, const kiln_weights *weights) {
     return KILN_OK;
 }
 
+/* Each piece leaves the process's memory once it is hashed, since a run may need only a few rows of a large table. */
+static uint64_t checksum_of(const char *contents, size_t bytes) {
+    kiln_checksum sum = kiln_checksum_begin();
+    for (size_t done = 0, piece; done < bytes; done += piece) {
+        piece = bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES;
+        kiln_checksum_add(&sum, contents + done, piece);
+#ifndef __wasm__
+        size_t into_page = (uintptr_t)(contents + done) % (size_t)sysconf(_SC_PAGESIZE);
+        madvise((void *)(contents + done - into_page), into_page + piece, MADV_DONTNEED);
+#endif
+    }
+    return kiln_checksum_end(&sum);
+}
+
+static kiln_status check_contents(const char *path, const char *name, const char *contents, size_t bytes) {
+    const kiln_section *known = kiln_this_build.sections;
+    while (known->name && strcmp(known->name, name) != 0) known++;
+    if (checksum_of(contents, bytes) == known->checksum) return KILN_OK;
+    return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is damaged: section '%s' does not match its checksum. Copy it again.",
+                       path, name);
+}
+
 kiln_status kiln_weights_find(const char *path, const kiln_weights *weights, const char *name, uint64_t bytes,
                               const char **contents) {
     const header *head = weights->file;
@@ -61,7 +84,7 @@ kiln_status kiln_weights_find(const char *path, const kiln_weights *weights, con
         if (strncmp(s->name, name, sizeof s->name) != 0) continue;
         if (s->offset % KILN_ALIGNMENT != 0 || s->offset > end || s->bytes > end - s->offset || s->bytes < bytes) break;
         *contents = (const char *)head + s->offset;
-        return KILN_OK;
+        return weights->skips_checksum ? KILN_OK : check_contents(path, name, *contents, (size_t)s->bytes);
     }
     return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is damaged: it has no whole section '%s'.", path, name);
 }
@@ -80,10 +103,10 @@ static kiln_status open_section(const char *path, const char *name, kiln_weights
 #ifdef __wasm__
 
 /* There are no files. The caller has put the contents in memory, and gives their address in place of a path. */
-kiln_status kiln_weights_map(const char *contents, const char *name, kiln_weights *weights) {
+kiln_status kiln_weights_map(const char *contents, const char *name, bool skips_checksum, kiln_weights *weights) {
     if ((uintptr_t)contents % KILN_ALIGNMENT)
         return kiln_refuse(KILN_BAD_ARGUMENT, "The weights are not aligned to %d bytes.", KILN_ALIGNMENT);
-    *weights = (kiln_weights){(void *)contents, (size_t)((const header *)contents)->file_bytes, NULL};
+    *weights = (kiln_weights){(void *)contents, (size_t)((const header *)contents)->file_bytes, NULL, skips_checksum};
     return open_section("weights.bin", name, weights);
 }
 
@@ -106,7 +129,8 @@ static kiln_status map_file(const char *path, int descriptor, kiln_weights *weig
     return KILN_OK;
 }
 
-kiln_status kiln_weights_map(const char *path, const char *name, kiln_weights *weights) {
+kiln_status kiln_weights_map(const char *path, const char *name, bool skips_checksum, kiln_weights *weights) {
+    weights->skips_checksum = skips_checksum;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' cannot be opened: %s.", path, strerror(errno));
     kiln_status status = map_file(path, descriptor, weights);

@@ -2,3 +2,6 @@
 @{devices}
 const char *@{name}_device_name(const kiln_model *model, size_t device);
 
+/* What the device is: "gpu", "accelerator" or "cpu". An OpenCL driver may offer the machine's own CPU as a device. */
+const char *@{name}_device_type(const kiln_model *model, size_t device);
+

@@ -3,5 +3,6 @@
 #define KILN_LEVELS(LEVEL) @{levels}
 #define KILN_HAS_LEVELS @{has_levels}
 #define KILN_WEIGHTS_DIGEST @{digest}
+#define KILN_SECTIONS @{sections}
 #define KILN_TEAM @{team}
 #define KILN_USES_DEVICES @{uses_devices}
