@@ -1,8 +1,12 @@
 """What can go wrong. A `KilnError` is the user's to fix; a `CompilerBug` is ours."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, ClassVar
+
+# What the system says of a disk, or a quota, that is full.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class KilnError(Exception):
@@ -75,6 +79,11 @@ class BackendFailed(KilnError):
 class LimitExceeded(KilnError):
     code = "limit_exceeded"
     title = "A limit was exceeded"
+
+
+class DiskFull(KilnError):
+    code = "disk_full"
+    title = "A disk is full"
 
 
 class CompilerBug(KilnError):

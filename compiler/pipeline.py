@@ -16,11 +16,14 @@ from pathlib import Path
 from compiler.backends import devices_of, in_priority_order
 from compiler.backends.installed import register_installed_intrinsics
 from compiler.bundle.build import build_bundle
+from compiler.bundle.disks import reporting_a_full_disk
 from compiler.bundle.levels import Level, levels_of
 from compiler.bundle.link import link, number_kernels
 from compiler.bundle.manifest import memory_bytes
+from compiler.bundle.toolchain import working_folders
 from compiler.errors import GateFailed, VerificationFailed
 from compiler.frontend import import_model
+from compiler.frontend.files import without_links
 from compiler.ir.graph import Fate, Module, Origin, origins_of
 from compiler.ir.steps import Launch, Program, launches
 from compiler.ir.verify import verify
@@ -54,6 +57,11 @@ def compile_model(
     model: Path, spec: Spec, out: Path, *, samples: Path | None = None, progress: Progress = lambda stage, done: None
 ) -> None:
     """Writes the bundle into the empty folder `out`. A failure leaves the reports that were reached."""
+    with reporting_a_full_disk({"The output folder": out, **working_folders()}):
+        _compile(model, spec, out, samples, progress)
+
+
+def _compile(model: Path, spec: Spec, out: Path, samples: Path | None, progress: Progress) -> None:
     progress("import", 0.0)
     on_host, libraries = in_priority_order(spec.backends, spec.host)  # Like bad samples, a bad one is refused early.
     devices = devices_of(spec)
@@ -126,7 +134,8 @@ class _Job:
         self.progress("verify", 0.9 if self.is_direct else 0.8)
         facts = facts_of(module, [program for own in programs.values() for program in own])
         compiled = Compiled(module, programs, self._lower_for, self._build_for)
-        report = verify_bundle(out, self.model, module.signature, self.spec, inputs, facts, compiled)
+        with without_links(self.model, module.attrs["locations"] if self.spec.verify else ()) as model:
+            report = verify_bundle(out, model, module.signature, self.spec, inputs, facts, compiled)
         log.info("Verification: %s. %s", report["status"], " ".join(report["summary"]))
         gates.check_verification(self.spec.require, report)
 

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from compiler.errors import GateFailed, InvalidSpec, KilnError, VerificationFailed
+from compiler.errors import DiskFull, GateFailed, InvalidSpec, KilnError, VerificationFailed
 from tensorkiln_client import ClientError
 from workers.errors import InvalidRequest, InvalidSettings, Unavailable
 
@@ -28,6 +28,7 @@ _EXIT_CODES = {
     VerificationFailed.code: 3,
     GateFailed.code: 3,
     Unavailable.code: 4,
+    DiskFull.code: 4,
     "too_many_jobs": 4,
     "storage_full": 4,
 }

@@ -4,6 +4,7 @@ The cache folder holds only what all models share: the runtime's objects, and wh
 cache of generated code goes to a folder that is deleted after each call.
 """
 
+import errno
 import hashlib
 import os
 import shutil
@@ -18,7 +19,8 @@ from tempfile import TemporaryDirectory
 
 import ziglang  # type: ignore[import-untyped]
 
-from compiler.errors import CompilerBug, KilnError
+from compiler.bundle.disks import is_full
+from compiler.errors import NO_ROOM, CompilerBug, KilnError
 from compiler.target import Target
 from compiler.target.kinds import x86_level
 
@@ -191,18 +193,33 @@ def _runtime_digest() -> str:
     return hashlib.sha256(repr((version("ziglang"), files)).encode()).hexdigest()
 
 
-def _cache_folder(part: str) -> Path:
+def working_folders() -> dict[str, Path]:
+    """Where a build writes, apart from its output."""
+    return {"TMPDIR": Path(os.environ.get("TMPDIR") or "/tmp"), "KILN_CACHE_DIR": cache_root()}
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("KILN_CACHE_DIR"):
+        return Path(chosen)
     try:
-        if chosen := os.environ.get("KILN_CACHE_DIR"):
-            folder = Path(chosen, part)
-        else:
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensorkiln", part)
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensorkiln")
+    except RuntimeError as error:
+        raise _no_cache(error) from None
+
+
+def _cache_folder(part: str) -> Path:
+    folder = cache_root() / part
+    try:
         folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError) as error:
-        raise KilnError(
-            f"The C compiler's cache cannot be created: {error}. Set KILN_CACHE_DIR to a writable folder."
-        ) from None
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
+        raise _no_cache(error) from None
     return folder.absolute()
+
+
+def _no_cache(error: Exception) -> KilnError:
+    return KilnError(f"The C compiler's cache cannot be created: {error}. Set KILN_CACHE_DIR to a writable folder.")
 
 
 def _usable_cpus() -> int:
@@ -229,6 +246,8 @@ def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}) -
             encoding="utf-8",
             errors="replace",
         )
+        if done.returncode and is_full(Path(local)):  # Once this folder is removed, nothing will show that it was.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), local)
         if done.returncode:
             raise CompilerBug(f"The C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")
         shutil.move(Path(local, output.name), output)

@@ -1,9 +1,14 @@
-"""The files that hold a model's external data. None outside the model's folder is ever opened."""
+"""The files that hold a model's external data.
+
+A model could name any file, whose bytes would then end up in a bundle. So a file is opened only if it really lies in
+the model's folder, or, as in a download cache, where the links to the model itself lead.
+"""
 
 import math
 import mmap
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -14,6 +19,8 @@ from compiler.errors import InvalidModel, MissingData
 from compiler.ir.dtypes import Array, DType
 from compiler.limits import WEIGHT_BYTES, Tally
 
+_SHARED_STORE_MARK = "blobs/.huggingface-shared-blobs"
+
 
 class DataFiles:
     """Each file is mapped once, however many tensors it holds, and each tensor is a read-only view of it.
@@ -22,9 +29,9 @@ class DataFiles:
     """
 
     def __init__(self, model: Path) -> None:
-        self._folder = Path(os.path.realpath(model.parent))
+        self.stored_bytes = model.stat().st_size  # This also refuses links that go round in a circle.
+        self._folder, self._allowed = Path(os.path.realpath(model.parent)), _folders_of(model)
         self._mapped: dict[Path, mmap.mmap | bytes] = {}
-        self.stored_bytes = model.stat().st_size
         self.weights = Tally(WEIGHT_BYTES)
 
     def locations(self, model: onnx.ModelProto) -> list[str]:
@@ -34,7 +41,8 @@ class DataFiles:
             self._path(location)
         return list(found)
 
-    def require(self, model: onnx.ModelProto) -> None:
+    def require(self, model: onnx.ModelProto) -> list[str]:
+        """Returns the `locations`, once it is sure that each has a file."""
         paths = {location: self._path(location) for location in self.locations(model)}
         if missing := [location for location, path in paths.items() if not os.path.isfile(path)]:  # noqa: PTH113
             raise MissingData(
@@ -44,6 +52,7 @@ class DataFiles:
             )
         self.stored_bytes += sum(path.stat().st_size for path in set(paths.values()))
         self.weights = Tally(WEIGHT_BYTES.given(self.stored_bytes))
+        return list(paths)
 
     def view(self, tensor: onnx.TensorProto, dtype: DType) -> Array:
         entries, count = _entries(tensor), math.prod(tensor.dims)
@@ -62,6 +71,16 @@ class DataFiles:
                 locations=[location],
             )
         return np.frombuffer(data, dtype.numpy, count, offset).reshape(tuple(tensor.dims))
+
+    def are_plain(self, locations: Iterable[str]) -> bool:
+        """Whether no symbolic link leads to any of these files, and none has a second name."""
+        paths = {self._folder / location: self._path(location) for location in locations}
+        return all(named == real and real.stat().st_nlink == 1 for named, real in paths.items())
+
+    def copy(self, locations: Iterable[str], folder: Path) -> None:
+        for location in set(map(PurePosixPath, locations)):
+            (folder / location).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._path(str(location)), folder / location)
 
     def _map(self, location: str) -> mmap.mmap | bytes:
         path = self._path(location)
@@ -82,12 +101,25 @@ class DataFiles:
                 "Save the model again with a plain file name as the location."
             )
         path = Path(os.path.realpath(self._folder / written))
-        if not path.is_relative_to(self._folder):
+        if not any(map(path.is_relative_to, self._allowed)):
             raise InvalidModel(
-                f"The external data's location {location!r} is a link that leads out of the model's folder. "
-                "Put a copy of the file there instead."
+                f"The external data's location {location!r} is a link that leads out of the model's folder, and not "
+                "to where the model's own file lies. Put a copy of the file there instead."
             )
         return path
+
+
+def _folders_of(model: Path) -> list[Path]:
+    """The folder of the model, and that of each link on the way to its real file.
+
+    Hugging Face's cache links a snapshot's files into the repository's `blobs/`. It may link those on into a store that
+    all repositories share, and spreads them over subfolders there. So such a store counts as a whole."""
+    folders = [Path(os.path.realpath(model.parent))]
+    while (model := folders[-1] / model.name).is_symlink():
+        model = folders[-1] / model.readlink()
+        folders.append(Path(os.path.realpath(model.parent)))
+    marks = [above / _SHARED_STORE_MARK for above in folders[-1].parents] if folders[1:] else []
+    return [*folders, *(mark.parent for mark in marks if mark.is_file())]
 
 
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:

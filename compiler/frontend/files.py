@@ -1,7 +1,11 @@
 """Reads a model's file, and the tensors in it or beside it."""
 
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -69,6 +73,21 @@ def external_locations(path: Path) -> list[str]:
     """The files that hold the model's external data, relative to its folder."""
     model = read_model(path)  # It tells of a file that is not there.
     return DataFiles(path).locations(model)
+
+
+@contextmanager
+def without_links(path: Path, locations: Sequence[str]) -> Iterator[Path]:
+    """The model as the oracles take it: itself, or a temporary copy if its external data is reached through links.
+
+    onnx refuses data that has a symbolic or a hard link. onnxruntime takes some links, but only with the model's path.
+    """
+    files = DataFiles(path)
+    if files.are_plain(locations):
+        yield path
+        return
+    with TemporaryDirectory(prefix="kiln-") as folder:
+        files.copy(locations, Path(folder))
+        yield shutil.copyfile(path, Path(folder, path.name))
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:

@@ -27,12 +27,13 @@ _MOST_LISTED = 20
 
 
 def import_model(path: Path, spec: Spec) -> Module:
-    """The module's attribute `fixed_inputs` holds the spec's `constants` as arrays, and `pins` each node's pin."""
+    """The module's attribute `fixed_inputs` holds the spec's `constants` as arrays, `pins` each node's pin, and
+    `locations` the files of its external data."""
     proto, files = read_model(path), DataFiles(path)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
     expansion = Expansion(functions)
     expansion.foresee(proto.graph.node)
-    files.require(proto)
+    locations = files.require(proto)
     opsets = opset_versions(proto.opset_import)
     origins = tuple(all_origins(proto.graph))
     tensors = {name: None for origin in origins for name in origin.outputs}
@@ -75,9 +76,8 @@ def import_model(path: Path, spec: Spec) -> Module:
     learnt = tuple(dim for call in main.calls for dim in call.definition.learns)
     signature = Signature(inputs.ports, ports, inputs.dims, learnt)
     fates = dict.fromkeys(origins, UNUSED) | graph.fates
-    return Module(
-        signature, with_pins(main, pins), origins, fates, attrs={"fixed_inputs": inputs.constants, "pins": pins}
-    )
+    attrs = {"fixed_inputs": inputs.constants, "pins": pins, "locations": locations}
+    return Module(signature, with_pins(main, pins), origins, fates, attrs=attrs)
 
 
 def _tensor(name: str, value: Value) -> Buffer:

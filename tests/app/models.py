@@ -1,5 +1,9 @@
 """Small models for tests of the service, and the check that a bundle computes one."""
 
+import os
+from itertools import pairwise
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -34,6 +38,24 @@ def dense(path, rows=4, *, location=None):
     external = {"save_as_external_data": True, "location": location, "size_threshold": 0} if location else {}
     onnx.save(_model(nodes, rows, 24, weights), path, **external)
     return path
+
+
+def cached(model, cache, *, shared=()):
+    """Moves the model's folder into a Hugging Face cache. The files in `shared` go on to the cache's shared store."""
+    repository, paths = cache / "models--org--net", sorted(filter(Path.is_file, model.parent.rglob("*")))
+    for number, path in enumerate(paths):
+        name = path.relative_to(model.parent).as_posix()
+        chain = [repository / "snapshots/rev/onnx" / name, repository / f"blobs/etag{number}"]
+        if name in shared:
+            chain.append(cache / f"blobs/{number:02}/hash{number}")
+        for each in chain:
+            each.parent.mkdir(parents=True, exist_ok=True)
+        for link, target in pairwise(chain):
+            link.symlink_to(os.path.relpath(target, link.parent))
+        path.rename(chain[-1])
+    if shared:
+        (cache / "blobs/.huggingface-shared-blobs").write_text("1\n")
+    return repository / "snapshots/rev/onnx" / model.name
 
 
 def relocated(path, location):

@@ -1,5 +1,6 @@
 """Weights that lie beside the model."""
 
+import json
 import os
 import tracemalloc
 from pathlib import Path
@@ -12,6 +13,7 @@ from compiler.bundle.load import load_model
 from compiler.errors import InvalidModel, MissingData
 from compiler.frontend import external_locations, import_model
 from compiler.pipeline import compile_model, load
+from tests.app.models import cached
 from tests.support.graphs import Graph, normal, parse
 from tests.support.running import interpret, spec_of
 
@@ -95,6 +97,44 @@ def test_links_that_stay_inside_are_followed(folder, tmp_path):
     (tmp_path / "shortcut").symlink_to(folder)
     adding(folder, location="alias.bin")
     np.testing.assert_array_equal(weight_in(tmp_path / "shortcut/model.onnx"), W)
+
+
+@pytest.mark.parametrize("shared", [(), ("model.onnx", "w.bin"), ("model.onnx",), ("w.bin",)])
+def test_a_hugging_face_cache_is_followed_but_not_out_of_it(folder, tmp_path, shared):
+    W.tofile(folder / "w.bin")
+    model = cached(adding(folder, location="w.bin"), tmp_path / "hub", shared=shared)
+    np.testing.assert_array_equal(weight_in(model), W)
+
+    W.tofile(tmp_path / "hub/token")
+    blob = model.with_name("w.bin").resolve()
+    for elsewhere in ("outside.bin", "hub/token"):
+        blob.unlink()
+        blob.symlink_to(tmp_path / elsewhere)
+        with pytest.raises(InvalidModel, match="a link that leads out"):
+            weight_in(model)
+
+
+@pytest.mark.parametrize("link", ["cache", "shared cache", "symbolic", "hard"])
+def test_every_oracle_reads_data_that_lies_behind_a_link(folder, tmp_path, link):
+    """The spec's shape makes onnxruntime take an edited model, and the If is explored a node at a time."""
+    model = parse("""(float[4] x, bool c) => (float[4] y) {
+        y = If(c) <then_branch = a () => (float[4] p) { p = Add(x, w) },
+                   else_branch = b () => (float[4] q) { q = Mul(x, w) }> }""")
+    model.graph.initializer.append(external("w", [4], location="w.bin"))
+    path = write(folder, model)
+    W.tofile(folder / "real.bin")
+    if link == "hard":
+        (folder / "w.bin").hardlink_to(folder / "real.bin")
+    elif link == "symbolic":
+        (folder / "w.bin").symlink_to("real.bin")
+    else:
+        (folder / "real.bin").rename(folder / "w.bin")
+        path = cached(path, tmp_path / "hub", shared=("model.onnx", "w.bin") if "shared" in link else ())
+    (tmp_path / "out").mkdir()
+    compile_model(path, spec_of(shapes={"x": [1]}), tmp_path / "out")
+    report = json.loads((tmp_path / "out/verification.json").read_bytes())
+    assert (report["status"], report["oracle"]["name"]) == ("passed", "onnxruntime")
+    assert [branch["reached"] for branch in report["branches"]] == [True, True]
 
 
 def test_what_is_no_regular_file_is_missing(folder):

@@ -1,0 +1,46 @@
+"""Recognises a full disk. Python, the C compiler and the devices' drivers each report one in their own way."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from compiler.errors import NO_ROOM, BackendFailed, CompilerBug, DiskFull, KilnError
+
+# The C library's words for it, and zig's.
+_WORDS = (*map(os.strerror, NO_ROOM), "NoSpaceLeft", "DiskQuota")
+_LEAST_FREE_BYTES = 1 << 20
+
+
+def is_full(folder: Path) -> bool:
+    return _free_bytes(folder) < _LEAST_FREE_BYTES
+
+
+@contextmanager
+def reporting_a_full_disk(folders: Mapping[str, Path]) -> Iterator[None]:
+    """Raises `DiskFull` in place of a failure that one has caused. `folders` has where the work writes, by role.
+
+    A program that runs out of room may crash or blame something else. So a failure that has no better explanation
+    counts too, if one of the folders is full."""
+    try:
+        yield
+    except Exception as error:
+        is_explained = isinstance(error, KilnError) and not isinstance(error, BackendFailed | CompilerBug)
+        if is_explained or not (_mentions_no_room(error) or any(map(is_full, folders.values()))):
+            raise
+        places = [
+            f"{role}, {str(path)!r}, has {_free_bytes(path) / 1e6:,.1f} MB free." for role, path in folders.items()
+        ]
+        head = "The compile ran out of disk space or quota. Make room in the folder that lacks it, or choose another."
+        raise DiskFull("\n".join([head, *places])) from error
+
+
+def _mentions_no_room(error: BaseException | None) -> bool:
+    return error is not None and (any(words in str(error) for words in _WORDS) or _mentions_no_room(error.__context__))
+
+
+def _free_bytes(folder: Path) -> int:
+    """A folder that could not be made is on the disk of the nearest one above it."""
+    folder = folder.absolute()
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.isdir(each))).free  # noqa: PTH112
