@@ -1,13 +1,16 @@
-"""What `kiln run` and `kiln verify` read of a bundle's folder."""
+"""What the commands that run a bundle read and check in its folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
 
+from app.cli.replacement import JOURNAL
 from app.cli.source import parse, read_file
 from compiler.spec import Range, TensorReport
+from tensorkiln_client import ClientError, check_bundle
 from workers.archive import MANIFEST, PLACEMENT
 from workers.errors import InvalidRequest
 
@@ -20,23 +23,54 @@ class _Format(BaseModel):
 
 
 class Manifest(BaseModel):
+    name: str
     target: dict[str, Any]
+    links: list[str] = []
+    files: dict[str, Any]
     inputs: list[TensorReport]
     outputs: list[TensorReport]
     dims: dict[str, Range]
 
 
-def check_is_bundle(folder: Path) -> None:
+def checked_manifest(folder: Path) -> Manifest:
+    """The manifest of a bundle whose files match it."""
+    _check_is_bundle(folder)
+    check_bundle(folder)
+    manifest = _read_manifest(folder)
+    _check_no_strays(folder, manifest)
+    return manifest
+
+
+def damaged(faults: Mapping[str, str]) -> ClientError:
+    """`faults` says of each file what is wrong with it."""
+    lines = [f"{name!r} {fault}." for name, fault in faults.items()]
+    return ClientError.of("damaged_bundle", "\n".join(lines), files=list(faults))
+
+
+def _check_is_bundle(folder: Path) -> None:
     name = repr(str(folder))
     if not folder.is_dir():
         raise InvalidRequest(f"{name} is not a folder. Name the one that `kiln compile` wrote, or unpack bundle.tar.")
+    if not (folder / MANIFEST).exists() and (folder / JOURNAL).exists():
+        raise InvalidRequest(
+            f"A compile is replacing the bundle in {name}, or was killed while it did. "
+            "The next compile into that folder first puts the old bundle back."
+        )
     if not (folder / MANIFEST).exists():
         plan = ", but only a placement, as after `plan_only` or a missed gate" if (folder / PLACEMENT).exists() else ""
         raise InvalidRequest(f"{name} holds no bundle: it has no {MANIFEST}{plan}.")
 
 
-def read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> Manifest:
     content, what = read_file(folder / MANIFEST), f"The manifest in {str(folder)!r}"
     if (version := parse(_Format, content, what).format) > 1:
         raise InvalidRequest(f"{what} has format {version}; this release reads format 1. Upgrade Tensorkiln.")
     return parse(Manifest, content, what)
+
+
+def _check_no_strays(folder: Path, manifest: Manifest) -> None:
+    """The loader searches the folders of the `links` before the system's, so it could take any library in them."""
+    searched = {Path(link).parent for link in manifest.links if link in manifest.files}
+    found = {path.relative_to(folder).as_posix() for each in searched for path in (folder / each).rglob("*.so*")}
+    if strays := sorted(found.difference(manifest.files)):
+        raise damaged(dict.fromkeys(strays, "is not in the manifest, and lies where the library would load it"))

@@ -11,11 +11,12 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.destination import delivering
+from app.cli.destination import Delivery, delivering
 from app.cli.explain.explanation import backends_of
 from app.cli.figures import percent, place
 from app.cli.output import AsJson, OnProgress, print_json, print_table, reporting_errors, showing_progress
 from app.cli.remote import compile_remotely
+from app.cli.secrets import shed_secrets
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
 from compiler.spec import Placement, Spec, parse_spec, read_json
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def compile(
+    context: typer.Context,
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The ONNX file, with any external data beside it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets the bundle.")],
     target: Annotated[
@@ -43,6 +45,8 @@ def compile(
     verbose: Annotated[bool, typer.Option("--verbose", help="Print the compiler's log on stderr.")] = False,
 ) -> None:
     """Compile a model into a bundle."""
+    if server is None:
+        shed_secrets(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled pipeline cleans up as Ctrl-C does.
     logging.basicConfig(format="%(message)s")
     for name in ("app", "compiler"):
@@ -53,7 +57,8 @@ def compile(
             _check_readable(what, path)
         labels = _labels(label or (), server)
         resolved = _resolve_spec(spec, target, dim or (), default_target="host" if server is None else None)
-        with delivering(out) as folder, showing_progress() as progress:
+        with delivering(out) as delivery, showing_progress() as progress:
+            folder = delivery.folder
             if server is None:
                 job = None
                 _compile_here(model, resolved, folder, samples, progress)
@@ -62,11 +67,16 @@ def compile(
             reports = {name: _read_report(folder / name) for name in (MANIFEST, PLACEMENT, VERIFICATION)}
 
     if as_json:
-        origin = {"out": str(out), "job": job and job.id, "cached": job and job.cached}
+        origin = {
+            "out": str(out),
+            "reports": str(delivery.reports),
+            "job": job and job.id,
+            "cached": job and job.cached,
+        }
         print_json(origin | {Path(name).stem: report for name, report in reports.items()})
     else:
         rows = [("job", f"{job.id} (cached)" if job.cached else job.id)] if job else []
-        print_table(rows + _summary(out, reports))
+        print_table(rows + _summary(delivery, reports))
 
 
 def _labels(given: Sequence[str], server: str | None) -> dict[str, str]:
@@ -118,9 +128,11 @@ def _read_report(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.exists() else None
 
 
-def _summary(out: Path, reports: dict[str, Any]) -> list[tuple[str, str]]:
+def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str]]:
     manifest, placement, verification = reports[MANIFEST], reports[PLACEMENT], reports[VERIFICATION]
-    rows = [("bundle", str(out)) if manifest else ("plan", str(out / PLACEMENT))]
+    rows = [("bundle", str(delivery.out)) if manifest else ("plan", str(delivery.reports / PLACEMENT))]
+    if delivery.kept_bundle:
+        rows.append(("", delivery.kept_bundle))
     for side in ("input", "output"):
         for port in placement[f"{side}s"]:
             rows.append((side, f"{port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"))

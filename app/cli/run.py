@@ -1,6 +1,7 @@
 """`kiln run`."""
 
 import time
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,15 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from app.cli.bundles import Folder, Manifest, Threads, check_is_bundle, read_manifest
-from app.cli.output import AsJson, print_json, print_table, reporting_errors
-from compiler.errors import BackendFailed, InvalidSamples
+from app.cli.bundles import Folder, Manifest, Threads, checked_manifest
+from app.cli.output import AsJson, note, print_json, print_table, reporting_errors
+from app.cli.secrets import shed_secrets
+from compiler.errors import NO_ROOM, BackendFailed, DiskFull, InvalidSamples
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
 from compiler.spec import duration
 from compiler.target import host_libc, resolve_target
-from tensorkiln_client import check_bundle
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class _Result:
 
 
 def run(
+    context: typer.Context,
     folder: Folder,
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE", help="An .npz with keys INPUT, or N/INPUT for several cases.")
@@ -65,10 +67,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a bundle on this machine, and time it."""
+    shed_secrets(context)
     with reporting_errors(as_json):
-        check_is_bundle(folder)
-        check_bundle(folder)
-        manifest = read_manifest(folder)
+        manifest = checked_manifest(folder)
         with _load(folder, manifest, threads) as model:
             cases = _read_cases(inputs, manifest)
             if save and inputs and save.exists() and save.samefile(inputs):
@@ -96,9 +97,13 @@ def _load(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
         obstacle = f"The library is for {target.attrs.libc}, and this Python runs on {host_libc()}."
         raise InvalidRequest(f"{refusal} {obstacle} Try `kiln verify`, which runs its self-test.")
     try:
-        return load_model(folder, threads)
+        with warnings.catch_warnings(record=True) as caught:
+            model = load_model(folder, threads)
     except (OSError, RuntimeError) as error:
         raise InvalidRequest(f"{refusal} {error}") from None
+    for warning in caught:
+        note(f"warning: {warning.message}")
+    return model
 
 
 def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
@@ -160,4 +165,5 @@ def _save(path: Path, results: Sequence[_Result]) -> None:
                         np.save(member, array)
             staged.replace(path)
     except OSError as error:
-        raise InvalidRequest(f"The outputs cannot be put in {str(path)!r}: {error.strerror}.") from None
+        kind = DiskFull if error.errno in NO_ROOM else InvalidRequest
+        raise kind(f"The outputs cannot be put in {str(path)!r}: {error.strerror}.") from None

@@ -8,31 +8,36 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.bundles import Folder, Threads, check_is_bundle, read_manifest
+from app.cli.bundles import Folder, Threads, checked_manifest
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
+from app.cli.secrets import shed_secrets
+from app.cli.selftest import PROGRAM, RECORDING, check_selftest
 from compiler.errors import VerificationFailed
-from tensorkiln_client import check_bundle
 from workers.errors import InvalidRequest
 
 _LATENCY = re.compile(r"^  latency .*\n", re.MULTILINE)
 
 
 def verify(
+    context: typer.Context,
     folder: Folder,
     digests_only: Annotated[bool, typer.Option("--digests-only", help="Run none of the bundle's code.")] = False,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a bundle's files against its manifest, and run its self-test."""
+    if not digests_only:
+        shed_secrets(context)
     with reporting_errors(as_json):
-        check_is_bundle(folder)
-        files = check_bundle(folder)
-        read_manifest(folder)
+        manifest = checked_manifest(folder)
+        check_selftest(folder, manifest)
         selftest = None if digests_only else _run_selftest(folder, threads)
     if as_json:
-        print_json({"files": files, "selftest": selftest})
+        print_json({"files": list(manifest.files), "selftest": selftest})
         return
-    rows = [("digests", f"{len(files)} files match the manifest")]
+    rows = [("digests", f"{len(manifest.files)} files match the manifest")]
+    if PROGRAM not in manifest.files:
+        rows.append(("", f"{PROGRAM} is that of an earlier release, which kept no digest of {RECORDING}"))
     if selftest:
         where = f"under {selftest['emulator']}" if selftest["emulator"] else "on this machine"
         rows += [("selftest", f"ran {where}"), *(("", line) for line in selftest["output"].splitlines())]
@@ -42,8 +47,6 @@ def verify(
 def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
     from compiler.verify.emulation import CannotRun, selftest_command
 
-    if absent := [name for name in ("selftest", "selftest.bin") if not (folder / name).is_file()]:
-        raise VerificationFailed(f"The bundle {str(folder)!r} has lost its {absent[0]}.")
     try:
         command = selftest_command(folder)
         words = [*command.words, *(("--threads", str(threads)) if threads else ())]
@@ -62,7 +65,7 @@ def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
             "emulator": command.emulator,
             "output": output,
         }
-    if done.returncode > 0 and not output and "selftest.bin" not in said:  # It did not get as far as a case.
+    if done.returncode > 0 and not output and RECORDING not in said:  # It did not get as far as a case.
         raise _not_here(said or f"It ended with status {done.returncode}.")
     crash = signal.strsignal(-done.returncode) if done.returncode < 0 else ""
     raise VerificationFailed("\n".join(filter(None, ["The bundle fails its self-test.", output.strip(), said, crash])))

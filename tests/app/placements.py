@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli import kiln
+from compiler.bundle.manifest import describe_file
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from tests.app.models import HOST
@@ -51,6 +52,15 @@ def as_last_release(report):
     older = {part: [{k: v for k, v in it.items() if k not in newer[part]} for it in report[part]] for part in newer}
     summary = {key: report["summary"][key] for key in ("offload", "flops", "placed", "folded", "removed")}
     return report | older | {"summary": summary}
+
+
+def rewrite(bundle, name, edit):
+    """Changes a file of a bundle and its digest, as the bundle's maker could."""
+    (bundle / name).write_bytes(edit((bundle / name).read_bytes()))
+    listing = bundle / ("verification.json" if name == "selftest.bin" else "manifest.json")
+    fields = json.loads(listing.read_bytes())
+    fields["files"][name] = describe_file(bundle / name)
+    listing.write_text(json.dumps(fields))
 
 
 def run(*arguments, status=0):

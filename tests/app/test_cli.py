@@ -13,6 +13,7 @@ from compiler.target import PRESETS, resolve_target
 from tests.app import models
 from tests.app.harness import Daemon, kiln, until
 from tests.app.models import HOST, assert_computes, rows_of
+from tests.bundle.test_build import contents
 from workers.archive import names_in
 
 
@@ -46,6 +47,18 @@ def test_compile_finds_external_data_and_lays_flags_over_the_spec(compile, tmp_p
     assert_computes(tmp_path / "out", model, rows_of(9))
 
 
+def test_a_model_in_a_hugging_face_cache_compiles(compile, tmp_path):
+    model = models.cached(models.dense(tmp_path / "export/model.onnx", location="model.onnx_data"), tmp_path / "hub")
+    done = compile(model, "--target", "host")
+    assert "passed against onnxruntime" in done.stdout, done.stderr
+    assert_computes(tmp_path / "out", model)
+
+    blob = model.with_name("model.onnx_data").resolve()
+    blob.symlink_to(blob.rename(tmp_path / "secret"))
+    done = compile(model, "--target", "host", "--json")
+    assert "leads out" in failed(done, 1, "invalid_model") and "Submitted" not in done.stderr
+
+
 def test_the_summary_says_that_only_the_c_of_a_library_was_checked(dense, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")  # So there is no emulator.
     done = kiln("compile", dense, "--target", "aarch64", "--out", "out", cwd=tmp_path)
@@ -60,6 +73,17 @@ def test_a_missed_gate_leaves_only_reports(compile, dense, tmp_path):
     assert "min_offload" in failed(compile(dense, "--spec", "spec.json", "--json"), 3, "gate_failed")
     assert "placement.json" in names_in(tmp_path / "out")
     assert set(names_in(tmp_path / "out")) <= {"placement.json", "verification.json"}
+
+
+def test_a_missed_gate_and_a_plan_leave_the_bundle_alone(compile, dense, tmp_path):
+    assert compile(dense, "--target", "host").returncode == 0
+    bundle, reports = contents(tmp_path / "out"), "reports are in 'out/kiln-reports'"
+    for spec, exit_code in ({"require": {"min_offload": 1}}, 3), ({"plan_only": True}, 0):
+        (tmp_path / "spec.json").write_text(json.dumps({"target": "aarch64"} | spec))
+        done = compile(dense, "--spec", "spec.json", *["--json"] * bool(exit_code))
+        assert done.returncode == exit_code and reports in done.stdout, done.stderr
+        found = contents(tmp_path / "out")
+        assert json.loads(found.pop("kiln-reports/placement.json"))["nodes"] and found == bundle
 
 
 def test_a_bad_model_fails_and_leaves_nothing(compile, tmp_path):

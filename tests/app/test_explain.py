@@ -13,7 +13,7 @@ import pytest
 from compiler.bundle.load import load_model
 from tests.app.harness import kiln
 from tests.app.models import HOST
-from tests.app.placements import answer, as_last_release, compiled, parsed, report_in, run, written
+from tests.app.placements import answer, as_last_release, compiled, parsed, report_in, rewrite, run, written
 from tests.support.backends import Priced, install
 
 LAYERS = """
@@ -171,13 +171,10 @@ def test_a_profile_of_another_compile_is_refused(bundle, plan, profile, tmp_path
 def test_what_cannot_be_timed_says_why(bundle, plan, tmp_path):
     assert "no library" in refusal(plan, "--time")
     copy = shutil.copytree(bundle, tmp_path / "copy")
-    recording = (copy / "selftest.bin").read_bytes()
-    (copy / "selftest.bin").write_bytes(recording[:-4] + np.float32(99).tobytes())
+    rewrite(copy, "selftest.bin", lambda recording: recording[:-4] + np.float32(99).tobytes())
     assert answer("explain", copy, "--time", status=3)["code"] == "verification_failed"
-    (copy / "weights.bin").unlink()
-    assert "weights.bin" in refusal(copy, "--time")
-    (copy / "selftest").write_text("#!/bin/sh\necho 'selftest: The usage is: selftest [--threads N]' >&2; exit 1")
-    assert "Compile it again" in refusal(copy, "--time")
+    rewrite(copy, "weights.bin", lambda weights: weights[:-1])
+    assert "weights.bin' is truncated" in refusal(copy, "--time")
     (copy / "selftest").chmod(0o644)
     assert "Permission denied" in refusal(copy, "--time")
     written(copy / "manifest.json", {"requires": {"arch": "riscv64"}})

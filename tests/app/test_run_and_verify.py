@@ -14,6 +14,7 @@ from compiler.spec import parse_spec
 from tests.app import models
 from tests.app.harness import lacking
 from tests.app.models import HOST, rows_of
+from tests.app.placements import rewrite
 
 ROWS = {"rows": {"min": 1, "max": 9}}
 
@@ -109,9 +110,12 @@ def test_every_damaged_file_is_named_and_none_is_run(bundle, command):
 @pytest.mark.parametrize(
     ("harm", "exit_code", "hint"),
     [
-        (lambda bundle: flip(bundle / "selftest.bin", -1), 3, "wrong values"),
-        (lambda bundle: (bundle / "selftest.bin").write_bytes(b"KILNTEST"), 3, "truncated"),
-        (lambda bundle: (bundle / "selftest").unlink(), 3, "lost its selftest"),
+        (lambda bundle: rewrite(bundle, "selftest.bin", lambda data: data[:-1] + b"\x7f"), 3, "wrong values"),
+        (lambda bundle: rewrite(bundle, "selftest.bin", lambda data: data[:40]), 3, "truncated"),
+        (lambda bundle: (bundle / "selftest").unlink(), 3, "'selftest' cannot be read"),
+        (lambda bundle: (bundle / "selftest.bin").unlink(), 3, "'selftest.bin' is missing"),
+        (lambda bundle: (bundle / "verification.json").unlink(), 3, "'verification.json' cannot be read"),
+        (lambda bundle: (bundle / "verification.json").write_text("{}"), 3, "no digest of selftest.bin"),
         (lambda bundle: (bundle / "manifest.json").write_text("{"), 3, "manifest.json"),
         (lambda bundle: (bundle / "selftest").chmod(0o644), 2, "chmod +x"),
         (lambda bundle: (bundle / "manifest.json").unlink(), 2, "only a placement"),

@@ -1,5 +1,6 @@
 """`kiln explain`."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from app.cli.explain.nodes import nodes_matching, print_nodes
 from app.cli.explain.profile import read_profile, take_profile
 from app.cli.explain.text import print_explanation
 from app.cli.output import AsJson, print_json, reporting_errors
+from app.cli.secrets import shed_secrets
 from app.cli.source import Server, open_source
 from compiler.spec import Placement
 from tensorkiln_client import DEFAULT_URL
@@ -19,6 +21,7 @@ from workers.errors import InvalidRequest
 
 
 def explain(
+    context: typer.Context,
     what: Annotated[str, typer.Argument(metavar="DIR|JOB", help="A folder, a placement.json, or a job's id.")],
     everything: Annotated[bool, typer.Option("--all", help="Show every row, uncut, and not one screen.")] = False,
     node: Annotated[
@@ -36,6 +39,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show where a model's nodes were placed, and why."""
+    if time and os.path.lexists(what):  # Anything else is a job, which is fetched with the token and cannot be timed.
+        shed_secrets(context)
     with reporting_errors(as_json):
         if (node is not None) + time + (profile is not None) > 1:
             raise InvalidRequest("Give only one of --node, --time and --profile.")

@@ -9,6 +9,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from app.cli.bundles import checked_manifest
+from app.cli.selftest import PROGRAM, check_selftest
 from app.cli.source import Source, parse, read_file
 from compiler.errors import VerificationFailed
 from workers.archive import MANIFEST
@@ -27,11 +29,12 @@ class Timing(BaseModel):
 
 
 class Profile(BaseModel):
-    """An average run. `Model.profile` gives only the first three fields."""
+    """An average run. `Model.profile` gives only the first four fields."""
 
     runs: int
     kernels: list[Timing]
     devices: list[str] = []
+    device_types: list[str] = []
     case: str | None = None
     threads: int | None = None
     placement_crc32: int | None = None
@@ -74,8 +77,6 @@ def take_profile(source: Source, threads: int) -> Profile:
             raise InvalidRequest(f"{str(selftest)!r} cannot be run: {error.strerror}.") from None
         if done.returncode == 0:
             return read_profile(path, source)
-    if "The usage is" in done.stderr:
-        raise InvalidRequest(f"{str(selftest)!r} is from a release that could not time kernels. Compile it again.")
     if "\nFAILED" in done.stdout:
         raise VerificationFailed(f"The bundle fails its selftest, so its times are not shown.\n{done.stdout.strip()}")
     why = done.stderr.strip().removeprefix("selftest: ") or f"Its selftest ended with status {done.returncode}."
@@ -92,4 +93,5 @@ def _selftest(source: Source) -> Path:
     arch = parse(_Manifest, read_file(manifest), f"The manifest in {folder}").requires.arch
     if arch != platform.machine():  # An emulator might run it, and the times would mean nothing.
         raise InvalidRequest(f"The bundle {folder} is for {arch}; this machine is {platform.machine()}. {_ELSEWHERE}")
-    return source.folder / "selftest"
+    check_selftest(source.folder, checked_manifest(source.folder))
+    return source.folder / PROGRAM
