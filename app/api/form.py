@@ -11,8 +11,8 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from app.api.body import Body
 from app.api.order import MAX_FILES, MAX_SPEC_BYTES, Labels, where_it_belongs
-from app.specs import merge_spec
-from compiler.errors import InvalidSpec, LimitExceeded
+from app.specs import looks_like_a_file, merge_spec
+from compiler.errors import InvalidSpec, KilnError, LimitExceeded
 from compiler.spec import Spec, parse_spec, read_json
 from workers.errors import InvalidRequest
 from workers.service import Submission
@@ -107,14 +107,23 @@ def _too_long(name: str) -> LimitExceeded:
     return LimitExceeded(f"The field {name!r} is over {MAX_SPEC_BYTES >> 20} MiB. Is it the right file?")
 
 
+def _check_is_content(name: str, text: bytes | None, error: type[KilnError]) -> None:
+    if text and looks_like_a_file(text.decode(errors="replace")):
+        raise error(
+            f"The field {name!r} has a file's name, where its content belongs. With curl, write `-F {name}=@FILE`."
+        )
+
+
 def _spec(spec: bytes | None, target: bytes | None) -> Spec:
     if spec is None and target is None:
         raise InvalidSpec(f"The form has neither `target` nor `spec`. Name a target, as with `{EXAMPLE}`.")
+    _check_is_content("spec", spec, InvalidSpec)
     fields = {} if spec is None else read_json(spec)
     return parse_spec(merge_spec(fields, target=target.decode("utf-8-sig", "replace") if target else None))
 
 
 def _labels(text: bytes | None) -> dict[str, str]:
+    _check_is_content("labels", text, InvalidRequest)
     try:
         return {} if text is None else _LABELS.validate_json(text)
     except ValidationError as error:

@@ -18,18 +18,22 @@ _SLIPS = {
 
 
 def read_json(text: str | bytes) -> dict[str, Any]:
-    """A spec's fields before validation. Bytes are UTF-8, -16 or -32, with or without a byte-order mark."""
-    try:
-        fields = json.loads(text.encode() if isinstance(text, str) else text, object_pairs_hook=distinct_keys)
-    except json.JSONDecodeError as error:
-        raise InvalidSpec(f"The spec is not JSON: {_cause(error)}") from None
-    except UnicodeError as error:
-        raise InvalidSpec(f"The spec is not JSON: {error}. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidSpec(f"The spec is not JSON: {error}.") from None
-    if not isinstance(fields, dict):
+    """A spec's fields before validation."""
+    if not isinstance(fields := read_value(text, "spec"), dict):
         raise InvalidSpec('The spec must be a JSON object, as in {"target": "x86-64-v3"}.')
     return fields
+
+
+def read_value(text: str | bytes, what: str) -> Any:
+    """Any JSON value, which an error calls `what`. Bytes are UTF-8, -16 or -32, with or without a byte-order mark."""
+    try:
+        return json.loads(text.encode() if isinstance(text, str) else text, object_pairs_hook=distinct_keys)
+    except json.JSONDecodeError as error:
+        raise InvalidSpec(f"The {what} is not JSON: {_cause(error)}") from None
+    except UnicodeError as error:
+        raise InvalidSpec(f"The {what} is not JSON: {error}. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidSpec(f"The {what} is not JSON: {error}.") from None
 
 
 def distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

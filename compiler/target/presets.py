@@ -1,10 +1,12 @@
 """Named targets, and the ways in which a spec can state one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
-from compiler.errors import InvalidSpec, did_you_mean
+from compiler.errors import InvalidSpec
 from compiler.target.kinds import X86_LEVELS, CpuAttrs, Target, checked_attrs, x86_level
 
 MOST_LEVELS = 6
@@ -41,11 +43,16 @@ PRESETS = {
     **{f"{name}-musl": replace(it, attrs=it.attrs.model_copy(update={"libc": "musl"})) for name, it in _LINUX.items()},
 }
 
+# What other tools call an architecture. These serve only to suggest a preset.
+_ARCH_NAMES = {"x86": "x86_64", "x64": "x86_64", "amd64": "x86_64", "arm64": "aarch64"}
+
 
 def resolve_target(given: str | Mapping[str, Any] | Sequence[Any]) -> Target:
     """Reads a preset's name, `{"preset": name, overrides}`, `{"kind": "cpu", attrs}`, or several x86 levels: a list of
     those, or names with commas between them."""
     if isinstance(given, str):
+        if given.lstrip().startswith(("[", "{")):
+            raise InvalidSpec("The target is JSON inside a string. Write the list or object itself, with no quotes.")
         return _of_levels([{"preset": name} for name in given.split(",")])
     if not isinstance(given, Mapping):
         return _of_levels(given)
@@ -109,5 +116,24 @@ def _preset(name: str) -> Target:
             "will run the model and pass what it prints, or use `kiln compile --target host` there."
         )
     if key not in PRESETS:
-        raise InvalidSpec(f"There is no target {name!r}. {did_you_mean(key, PRESETS)}")
+        raise InvalidSpec(f"There is no target {name!r}. {_suggestion(key)}")
     return PRESETS[key]
+
+
+def _suggestion(name: str) -> str:
+    """The name that is spelled most alike may need more of the CPU, as x86-64-v4 does for `x86_64`, and its library
+    would then not load. So unless `name` holds a preset's whole name, this suggests the lowest of an architecture."""
+    presets = {_letters(preset): preset for preset in PRESETS if not preset.endswith("-musl")}
+    typed, libc = _letters(name), "-musl" if "musl" in name and "wasm" not in name else ""
+    if held := [letters for letters in presets if letters in typed]:
+        return f"Did you mean {presets[max(held, key=len)] + libc!r}?"
+    archs = _ARCH_NAMES | {letters: PRESETS[preset].attrs.arch for letters, preset in presets.items()}
+    if not (near := [letters for letters in archs if letters in typed] or get_close_matches(typed, archs, n=1)):
+        return f"Choose from {', '.join(map(repr, presets.values()))}."
+    lowest, *others = (repr(it + libc) for it in presets.values() if PRESETS[it].attrs.arch == archs[near[0]])
+    faster = f" It asks the least of a CPU. For a newer one, choose from {', '.join(others)}." if others else ""
+    return f"Did you mean {lowest}?{faster}"
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)

@@ -31,6 +31,11 @@ def test_target_overrides_the_spec_and_may_be_json(api):
     assert (spec["name"], spec["target"]["arch"], spec["target"]["l1_bytes"]) == ("net", "x86_64", 65536)
 
 
+def test_a_list_of_levels_may_be_json(api):
+    listed, joined = (api.post(target=it).json() for it in (["x86-64-v2", TARGET], f"x86-64-v2,{TARGET}"))
+    assert listed["spec"] == joined["spec"] and listed["spec"]["target"]["higher_levels"]
+
+
 @pytest.mark.parametrize("filename", [None, "spec.json"], ids=["as text", "as a file"])
 def test_a_spec_saved_on_windows_means_the_same(api, filename):
     spec = {"target": TARGET, "dims": {"größe": 3}}
@@ -42,7 +47,11 @@ def test_a_spec_saved_on_windows_means_the_same(api, filename):
     ("fields", "hint"),
     [
         ({}, "neither `target` nor `spec`"),
-        ({"target": "x86-64-v9"}, "Did you mean 'x86-64-v"),
+        ({"target": "x86-64-v9"}, "Did you mean 'x86-64-v2'"),
+        ({"spec": "spec.json"}, "-F spec=@FILE"),
+        ({"spec": "@specs/release"}, "-F spec=@FILE"),
+        ({"target": "probed.json"}, "-F target=@FILE"),
+        ({"target": "[x86-64-v2,x86-64-v3]"}, "The target is not JSON"),
         ({"target": "host"}, "kiln probe"),
         ({"spec": {"target": TARGET, "dimz": {}}}, "Did you mean 'dims'?"),
         ({"spec": {"target": TARGET, "name": "a;b"}}, "name:"),
@@ -69,6 +78,7 @@ def test_a_bad_spec_is_refused_with_its_cause(api, fields, hint):
         ({"samples": "inputs.npz"}, "-F samples=@FILE"),
         ({"files": [("model", ("again.onnx", b""))]}, "more than once"),
         ({"labels": "team=search"}, "JSON object of strings"),
+        ({"labels": "labels.json"}, "-F labels=@FILE"),
         ({"labels": {"build": 7}}, "'build'"),
         ({"labels": {"a=b": "c"}}, "'a=b'"),
         ({"labels": {"note": "two\nlines"}}, "'note'"),
