@@ -7,16 +7,18 @@ from typing import Annotated
 import typer
 
 from app.cli import compile, diff, explain, jobs, run, service, targets, tokens, verify
+from app.cli.secrets import OWN_PROCESS
 from compiler import __version__
 
 kiln = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
     *(compile.compile, explain.explain, diff.diff, run.run, verify.verify),
-    *(service.serve, service.worker, jobs.jobs),
+    *(service.serve, service.worker),
     *(targets.targets, targets.probe),
 ):
     kiln.command()(command)
+kiln.add_typer(jobs.jobs)
 kiln.add_typer(tokens.token)
 
 
@@ -38,4 +40,4 @@ def main() -> None:
     with suppress(ValueError):  # macOS reports a ceiling that it then refuses.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    kiln()
+    kiln(obj=OWN_PROCESS)

@@ -6,22 +6,58 @@ import typer
 
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from tensorkiln_client import DEFAULT_URL, Client, Job, Status
+from workers.errors import InvalidRequest
+
+jobs = typer.Typer(name="jobs", subcommand_metavar="[cancel ID | delete ID]")
+
+Server = Annotated[str, typer.Option(metavar="URL", help="The service to ask.")]
+JobId = Annotated[str, typer.Argument(metavar="ID", help="As `kiln jobs` shows it.")]
 
 
-def jobs(
-    server: Annotated[str, typer.Option(metavar="URL", help="The service to ask.")] = DEFAULT_URL,
+@jobs.callback(invoke_without_command=True)
+def list_jobs(
+    context: typer.Context,
+    server: Server = DEFAULT_URL,
     status: Annotated[Status | None, typer.Option(help="Only jobs in this state.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY[=VALUE]", help="Only jobs with this label.")] = None,
     limit: Annotated[int, typer.Option(help="How many to list, at most 200.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List a service's jobs, newest first."""
-    with reporting_errors(as_json), Client(server) as client:
-        page = client.jobs(limit=limit, status=status, labels=label or ())
+    """List a service's jobs, newest first, or cancel or delete one."""
+    with reporting_errors(as_json):
+        if verb := context.invoked_subcommand:
+            if status or label:
+                raise InvalidRequest(f"--status and --label only filter the list. `kiln jobs {verb}` takes one ID.")
+            context.default_map = {verb: {"server": server, "as_json": as_json}}  # These may come before the verb too.
+            return
+        with Client(server) as client:
+            page = client.jobs(limit=limit, status=status, labels=label or ())
     if as_json:
         print_json(page.model_dump(mode="json"))
     else:
         print_table([("ID", "CREATED", "NAME", "STATUS", "LABELS"), *map(_row, page.jobs)])
+
+
+@jobs.command()
+def cancel(id: JobId, server: Server = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """Stop a job that is queued or running. It stays in the list."""
+    with reporting_errors(as_json), Client(server) as client:
+        job = client.cancel(id)
+    if as_json:
+        print_json(job.model_dump(mode="json"))
+    else:
+        print(f"Cancelled job {id}.")
+
+
+@jobs.command()
+def delete(id: JobId, server: Server = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """Remove a job and its result, and stop it if it is running."""
+    with reporting_errors(as_json), Client(server) as client:
+        client.delete(id)
+    if as_json:
+        print_json({"id": id, "deleted": True})
+    else:
+        print(f"Deleted job {id}.")
 
 
 def _row(job: Job) -> tuple[str, ...]:

@@ -145,6 +145,23 @@ class Client:
     def cancel(self, id: str) -> Job:
         return self._ask(Job, "POST", _path(id, "cancel"))
 
+    def delete(self, id: str) -> None:
+        """Removes the job and its result, and stops it if it is running."""
+        attempts = 0
+
+        def attempt() -> None:
+            nonlocal attempts
+            attempts += 1
+            with self._service.request("DELETE", _path(id)) as response:
+                response.read()
+
+        try:
+            self._service.persist(attempt, self.patience)
+        except ClientError as error:
+            # An earlier attempt may have deleted the job, and only its answer been lost.
+            if error.code != "not_found" or attempts == 1:
+                raise
+
     def placement(self, id: str) -> bytes:
         """The job's placement.json as it is, since a newer service may write a newer format."""
         response = self._send("GET", _path(id, "placement"))

@@ -37,7 +37,7 @@ class Scripted(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
-    do_GET = do_HEAD = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
 
 
 @pytest.fixture
@@ -101,6 +101,14 @@ def test_a_file_that_expired_is_sent_again(service, client):
     service.script += [(200, b""), (400, problem("unknown_file")), (404, b""), (201, {}), (202, JOB)]
     client.submit(__file__, {})
     assert [method for method, _ in service.asked] == ["HEAD", "POST", "HEAD", "PUT", "POST"]
+
+
+def test_a_deletion_whose_answer_was_lost_is_no_error(service, client, sleeps):
+    gone = 404, {"type": "urn:tensorkiln:error:not_found", "title": "Not found", "code": "not_found", "detail": "Gone."}
+    service.script += [(502, b""), gone, gone]
+    client.delete("1")
+    with pytest.raises(ClientError, match="Gone"):
+        client.delete("1")
 
 
 def test_a_token_that_is_no_header_is_not_quoted(service):

@@ -65,6 +65,27 @@ def test_a_compile_survives_an_api_that_is_killed_at_each_step(tmp_path):
     assert_computes(tmp_path / "out", model)
 
 
+def test_jobs_are_cancelled_and_deleted(tmp_path, dense):
+    with Server(tmp_path, "--no-worker") as server, Client(server.url, token="") as client:
+        first, second, third = (client.submit(dense, {"target": "x86-64-v2"}).id for _ in range(3))
+        there = "--server", server.url
+
+        cancelled = json.loads(kiln("jobs", "cancel", first, *there, "--json").stdout)
+        assert (cancelled["id"], cancelled["status"]) == (first, "cancelled")
+        assert kiln("jobs", *there, "delete", second).stdout == f"Deleted job {second}.\n"
+        again = kiln("jobs", *there, "--json", "delete", second)
+        assert (again.returncode, json.loads(again.stdout)["code"]) == (1, "not_found")
+        filtered = kiln("jobs", *there, "--status", "failed", "delete", third)
+        assert (filtered.returncode, "--status" in filtered.stderr) == (2, True)
+
+        assert re.findall(r"(?m)^([0-9a-f]+) .* (\w+ed)\b", kiln("jobs", *there).stdout) == [
+            (third, "queued"),
+            (first, "cancelled"),
+        ]
+        client.delete(first)
+        assert [job.id for job in client.jobs().jobs] == [third]
+
+
 def test_tokens_quotas_and_the_queue(tmp_path, dense):
     token = kiln("token", "create", "--tenant", "team", cwd=tmp_path).stdout.strip()
     limits = {"KILN_MAX_QUEUED_JOBS": 2, "KILN_MAX_STORED_BYTES": "100KB"}
