@@ -12,8 +12,8 @@ on:
 permissions:
   contents: write
 
-# Each release is compared with the one before it.
-concurrency: release
+# Each tag has a group of its own. In a shared one, a new tag would cancel a tag that is still waiting.
+concurrency: release-${{ github.ref }}
 
 jobs:
   release:
@@ -38,9 +38,12 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          tag=$(gh release list --exclude-drafts --exclude-pre-releases --limit 1 --json tagName --jq '.[].tagName')
-          if [ -n "$tag" ]; then
-            gh release download "$tag" --dir last --pattern '*.placement.json' --pattern SHA256SUMS
+          # Other releases, such as those from before this workflow, have nothing to compare with.
+          tags=$(gh api --paginate 'repos/{owner}/{repo}/releases' --jq '
+            .[] | select((.draft or .prerelease or .tag_name == env.GITHUB_REF_NAME) | not)
+                | select(any(.assets[]; .name | endswith(".placement.json"))) | .tag_name')
+          if [ -n "$tags" ]; then
+            gh release download "$(head -n 1 <<< "$tags")" --dir last --pattern '*.placement.json' --pattern SHA256SUMS
             echo "LAST=last" >> "$GITHUB_ENV"
           fi
 
@@ -54,4 +57,10 @@ jobs:
       - name: Publish
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" out/* --verify-tag --generate-notes
+        run: |
+          # A release that is published on GitHub's page exists before its tag starts this workflow.
+          if gh release view "$GITHUB_REF_NAME" > /dev/null 2>&1; then
+            gh release upload "$GITHUB_REF_NAME" out/*
+          else
+            gh release create "$GITHUB_REF_NAME" out/* --verify-tag --generate-notes
+          fi

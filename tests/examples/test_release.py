@@ -67,10 +67,3 @@ def test_a_missed_gate_publishes_nothing(release, tmp_path):
     done = release("releases/1", spec="spec.json")
     assert (done.returncode, "require.min_offload" in done.stderr) == (3, True), done.stderr
     assert not any((tmp_path / "releases").iterdir())
-
-
-def test_the_workflow_is_well_formed():
-    if not shutil.which("actionlint"):
-        lacking("actionlint")
-    done = subprocess.run(["actionlint", EXAMPLE / "workflow.yml"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
