@@ -1,9 +1,11 @@
+import itertools
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.app.harness import PATIENCE, Server, lacking
+from tests.app.harness import PATIENCE, Gate, Server, lacking, until
+from tests.app.placements import answer, run
 
 _OFF_THE_NETWORK = [
     "--disable-background-networking",
@@ -43,5 +45,59 @@ def page(browser):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    """A service without tokens."""
     with Server(tmp_path_factory.mktemp("server")) as server:
         yield server
+
+
+class _Shared(Server):
+    """A service that tests share, each as a tenant of its own."""
+
+    def __init__(self, folder, **settings):
+        super().__init__(folder, **settings)
+        self._data = folder / "kiln-data"
+        self._numbers = itertools.count()
+
+    def new_tenant(self):
+        name = f"team{next(self._numbers)}"
+        made = answer("token", "create", "--tenant", name, "--name", "laptop", "--data", self._data)
+        tenant = self.using(made["token"])
+        tenant.name, tenant.token = name, made["token"]
+        tenant.revoke = lambda: run("token", "revoke", made["id"], "--data", self._data)
+        return tenant
+
+
+@pytest.fixture(scope="session")
+def working(tmp_path_factory):
+    with _Shared(tmp_path_factory.mktemp("working")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def gated(tmp_path_factory):
+    """A service whose jobs start and never end."""
+    folder = tmp_path_factory.mktemp("gated")
+    with _Shared(folder, **Gate(folder / "gate").settings) as service:
+        yield service
+
+
+@pytest.fixture
+def tenant(working):
+    return working.new_tenant()
+
+
+@pytest.fixture
+def stuck(gated):
+    """A tenant whose jobs never end. They are deleted afterwards, to free the worker."""
+    tenant = gated.new_tenant()
+    yield tenant
+    for job in tenant.get("/v1/jobs", limit=200)["jobs"]:
+        tenant.http.delete(f"/v1/jobs/{job['id']}")
+
+
+@pytest.fixture
+def held(stuck):
+    """A tenant, and the path of its job that is running."""
+    path = stuck.submit()
+    until(lambda: stuck.get(path)["status"] == "running")
+    return stuck, path

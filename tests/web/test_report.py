@@ -1,14 +1,19 @@
 """The view of a compile, in Chromium, as `kiln explain --html` writes it."""
 
+import hashlib
+import json
 import random
+import shutil
 from itertools import pairwise
 
 import onnx
 import pytest
 from playwright.sync_api import expect
 
+from compiler.target.presets import PRESETS
 from tests.app.placements import as_last_release, compiled, parsed, report_in, run, written
 from tests.web.looking import HOSTILE, box, card, column, details, edges, graph
+from tests.web.using import press
 
 X, Y = "input x: float32[8, 8]", "output y: float32[8, 8]"
 
@@ -36,10 +41,6 @@ def bundle(tmp_path_factory):
     return compiled(tmp_path_factory.mktemp("report") / "<b>bundle", model, plan_only=False, fast="MatMul")
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
 def test_a_node_shows_its_reason_refusals_and_code_and_its_name_stays_text(page, show, bundle):
     show(bundle)
     expect(page.get_by_role("heading", level=1)).to_have_text("<b>bundle")
@@ -54,6 +55,57 @@ def test_a_node_shows_its_reason_refusals_and_code_and_its_name_stays_text(page,
     assert f"const char *{node['kernels'][0]}(" in code
     assert code.count("First used for") == 1
     assert page.locator("img, h1 b").count() == 0
+
+
+def test_a_bundle_names_its_model_and_target_and_lone_reports_say_that_they_cannot(page, show, bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    manifest = json.loads((copy / "manifest.json").read_text())
+    written(copy / "manifest.json", manifest | {"name": "encoder", "target": PRESETS["graviton4"].describe()})
+    show(copy)
+    digest = hashlib.sha256(bundle.with_suffix(".onnx").read_bytes()).hexdigest()
+    expect(page.locator("main > dl dd")).to_have_text([f"encoder SHA-256 {digest}", "graviton4"])
+
+    (copy / "manifest.json").unlink()
+    show(copy)
+    expect(page.get_by_role("main")).to_contain_text("may be from a plan or from a compile that failed")
+    written(copy / "verification.json", json.loads((copy / "verification.json").read_text()) | {"status": "failed"})
+    show(copy)
+    expect(page.locator(".title .badge")).to_have_attribute("data-status", "failed")
+
+
+def test_a_device_that_was_a_cpu_is_called_one(page, show, bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    devices = [{"name": name, "kind": "opencl", "ran_on": "a chip", "type": name[:3]} for name in ("gpu0", "cpu1")]
+    written(copy / "verification.json", json.loads((copy / "verification.json").read_text()) | {"devices": devices})
+    timings = [{"name": it["name"], "region": 0, "launches": 1, "seconds": 1} for it in report_in(copy)["kernels"]]
+    times = {"runs": 1, "kernels": timings, "devices": ["a chip"], "device_types": ["cpu"]}
+    show(copy, "--profile", written(tmp_path / "times.json", times))
+    expect(card(page, "Verification")).to_contain_text("gpu0a GPUa chipcpu1a CPU, not a GPUa chip")
+    expect(card(page, "Placement").locator(".notice")).to_contain_text("The device cpu1 was a CPU")
+    expect(card(page, "Kernels")).to_contain_text("A device was a CPU when it was measured")
+
+
+def test_every_refusal_can_be_shown_and_brought_back(page, show, bundle, tmp_path):
+    report = report_in(bundle)
+    node = report["nodes"][-1]
+    node["declined"] = [node["declined"][0] | {"reason": f"Reason {number}."} for number in range(12)]
+    report["nodes"] = [it if it is node else it | {"declined": []} for it in report["nodes"]]
+    show(written(tmp_path / "refused.json", report))
+    refusals = details(page).locator(".refusal")
+    expect(refusals).to_have_count(8)
+    press(page, "Show 4 more")
+    expect(refusals).to_have_count(12)
+
+    box(page, "/a/first").click()
+    expect(refusals).to_have_count(0)
+    press(page, "← Overview and refusals")
+    expect(refusals).to_have_count(8)
+
+
+def test_search_finds_the_nodes_of_a_backend(page, show, bundle):
+    show(bundle)
+    page.get_by_role("searchbox").fill("fast")
+    expect(details(page).get_by_role("listitem")).to_have_text(["/b/first MatMul"])
 
 
 def test_kernels_are_ranked_by_their_estimates_and_sort_by_any_column(page, show, bundle):

@@ -11,13 +11,13 @@ from string import Template
 from typing import Any
 from urllib.parse import quote
 
-from pydantic import RootModel
+from pydantic import BaseModel, RootModel
 
-from app import web
+from app import schemas, web
 from app.cli.explain.profile import Profile
 from app.cli.source import Source, parse, read_file
 from tensorkiln_client import Client
-from workers.archive import VERIFICATION
+from workers.archive import MANIFEST, VERIFICATION
 from workers.errors import InvalidRequest
 
 _ENTRY = "report/saved.js"
@@ -28,10 +28,17 @@ _SHOWN = re.compile(rf"{re.escape(VERIFICATION)}|src/(?!runtime/).*\.(c|cl|cu)")
 _Verification = RootModel[dict[str, Any] | None]
 
 
+class _Manifest(BaseModel):
+    name: str
+    model: dict[str, str]
+    target: dict[str, Any]
+
+
 def write_html(what: str, source: Source, server: str, profile: Profile | None, path: Path) -> None:
     """`what` is the argument that named the `source`."""
-    title = Path(what).resolve().name
-    reports = _as_script({"title": title, **_reports(source, _files(what, source, server), profile)})
+    job, files = _from_disk(source.folder) if Path(what).exists() else _from_service(what, server)
+    title, presets = Path(what).resolve().name, schemas.Targets.presets().model_dump()["targets"]
+    reports = _as_script({"title": title, "job": job, "presets": presets, **_reports(source, files, profile)})
     page = Template(_text("report/saved.html")).substitute(
         nonce=hashlib.sha256(reports.encode()).hexdigest(),  # No name can hold the digest of a text that it is in.
         styles="".join(map(_text, _STYLES)),
@@ -45,17 +52,34 @@ def write_html(what: str, source: Source, server: str, profile: Profile | None, 
         raise InvalidRequest(f"{str(path)!r} cannot be written: {error.strerror}.") from None
 
 
-def _files(what: str, source: Source, server: str) -> dict[str, bytes]:
-    """The verification and the generated code, as far as there are any."""
-    if folder := source.folder:
-        paths = [*folder.glob(VERIFICATION), *sorted(folder.glob("src/**/*"))]
-        names = (path.relative_to(folder).as_posix() for path in paths)
-        return {name: read_file(folder / name) for name in names if _SHOWN.fullmatch(name)}
-    if Path(what).exists():
-        return {}
+def _from_service(id: str, server: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Gives the fields of the job that the view shows, and its verification and generated code.
+
+    The file is made to be passed on, so the job's webhook, other labels and `constants` stay out of it."""
     with Client(server) as client:
-        job = client.job(what)
-        return {it.name: client.read(job, it.name) for it in job.artifacts if _SHOWN.fullmatch(it.name)}
+        job = client.job(id)
+        files = {it.name: client.read(job, it.name) for it in job.artifacts if _SHOWN.fullmatch(it.name)}
+    shown: dict[str, Any] = {
+        **dict.fromkeys(["id", "status", "error"], True),
+        "labels": {"model", "target"},
+        "uploads": {"model"},
+        "spec": {"name", "target", "backends", "devices", "plan_only"},
+    }
+    return job.model_dump(mode="json", include=shown), files
+
+
+def _from_disk(folder: Path | None) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Gives the same for a folder, as far as it holds them. Only a manifest records the model and the target."""
+    if folder is None:
+        return {}, {}
+    paths = [*folder.glob(VERIFICATION), *sorted(folder.glob("src/**/*"))]
+    names = (path.relative_to(folder).as_posix() for path in paths)
+    files = {name: read_file(folder / name) for name in names if _SHOWN.fullmatch(name)}
+    if not (folder / MANIFEST).exists():
+        return {}, files
+    manifest = parse(_Manifest, read_file(folder / MANIFEST), f"The manifest in {str(folder)!r}")
+    spec = {"name": manifest.name, "target": manifest.target}
+    return {"spec": spec, "labels": {}, "uploads": {"model": manifest.model["sha256"]}}, files
 
 
 def _reports(source: Source, files: Mapping[str, bytes], profile: Profile | None) -> dict[str, Any]:
@@ -68,6 +92,7 @@ def _reports(source: Source, files: Mapping[str, bytes], profile: Profile | None
         "verification": verification.model_dump(mode="json"),
         "sources": {name: content.decode(errors="replace") for name, content in files.items() if name != VERIFICATION},
         "measured": measured or None,
+        "isMeasuredOnCpu": profile is not None and "cpu" in profile.device_types,
     }
 
 

@@ -31,7 +31,7 @@ export function linkButton(text, onclick) {
   return h("button.link", { type: "button", onclick }, text);
 }
 
-const SIGNS = { succeeded: "✓", passed: "✓", failed: "✕", running: "▶", queued: "…" };
+const SIGNS = { succeeded: "✓", passed: "✓", failed: "✕", running: "▶", queued: "…", unknown: "?" };
 
 /** The status of a job or a check, in a word and a sign as well as a colour. */
 export function badge(status) {

@@ -5,7 +5,7 @@ import { duration, percent, size } from "../common/format.js";
 import { table } from "../common/table.js";
 import { chip } from "./places.js";
 
-export function kernelsCard({ placement: { kernels, summary }, places, measured }, showKernel) {
+export function kernelsCard({ placement: { kernels, summary }, places, measured, isMeasuredOnCpu }, showKernel) {
   const perRun = (figure) => (kernel) => (kernel[figure] == null ? null : kernel[figure] * kernel.launches);
   const share = (kernel) => perRun("flops")(kernel) / Math.max(summary.flops, 1);
   const estimated = timeColumn("Estimated time", kernels, perRun("estimate_seconds"));
@@ -23,6 +23,7 @@ export function kernelsCard({ placement: { kernels, summary }, places, measured 
   return card(
     "Kernels",
     h("p.note", "For a whole run at typical sizes. Estimates come from FLOPs and bytes, and never from a measurement."),
+    isMeasuredOnCpu && h("p.notice", "A device was a CPU when it was measured, so its times say nothing of a GPU's."),
     table(columns.filter(Boolean), kernels, timed || estimated),
   );
 }

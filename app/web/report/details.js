@@ -16,8 +16,21 @@ export function detailsOf(item, report, reveal) {
 
 export function nodeList(nodes, reveal) {
   const line = (node) => h("li", linkButton(label(node), () => reveal(node)), " ", h("small", node.op));
-  const more = nodes.length > MOST_LISTED && h("li", h("small", `and ${nodes.length - MOST_LISTED} more`));
-  return h("ul.plain", nodes.slice(0, MOST_LISTED).map(line), more);
+  return shortened(nodes, MOST_LISTED, line);
+}
+
+/** A list of the first items, with a button that shows the rest. */
+function shortened(items, most, line) {
+  const rest = items.slice(most);
+  const more = h("li", linkButton(`Show ${rest.length} more`, showRest));
+
+  function showRest() {
+    const lines = rest.map(line);
+    more.replaceWith(...lines);
+    lines[0].querySelector("button, summary").focus();
+  }
+
+  return h("ul.plain", items.slice(0, most).map(line), rest.length > 0 && more);
 }
 
 /** While nothing is selected: how to get around, and why backends refused nodes, with the most work first. */
@@ -38,7 +51,7 @@ export function overview({ placement, places }, reveal) {
   return [
     h("p.help", "Open a group, or select a node for its reason, refusals and generated code."),
     h("p.help", keys("↑", "↓"), " move   ", keys("→", "←"), " open, close   ", keys("Enter"), " select"),
-    kinds.length > 0 && [h("h4", "The largest refusals"), h("ul.plain", kinds.slice(0, MOST_REFUSALS).map(line))],
+    kinds.length > 0 && [h("h4", "Refusals, the largest first"), shortened(kinds, MOST_REFUSALS, line)],
   ];
 }
 

@@ -1,6 +1,6 @@
 // The graph with its tools, and the panel that tells of what is selected.
 
-import { card, fill, h } from "../common/dom.js";
+import { card, fill, h, linkButton } from "../common/dom.js";
 import { counted } from "../common/format.js";
 import { GraphView } from "../graph/view.js";
 import { detailsOf, nodeList, overview } from "./details.js";
@@ -13,7 +13,12 @@ export function explorer(report) {
   const tool = (text, onclick, label) => h("button", { type: "button", onclick, "aria-label": label }, text);
 
   function show(content) {
-    fill(panel, content).scrollTop = 0;
+    fill(panel, content, h("div.back", linkButton("← Overview and refusals", showOverview))).scrollTop = 0;
+  }
+
+  function showOverview() {
+    search.value = "";
+    fill(panel, overview(report, reveal)).scrollTop = 0;
   }
 
   function reveal(subject) {
@@ -29,18 +34,18 @@ export function explorer(report) {
 
   function matches(text) {
     const wanted = text.trim().toLowerCase();
-    const names = (node) => [node.name, node.op, node.scope, ...node.outputs];
+    const names = (node) => [node.name, node.op, node.scope, report.places.of(node)?.name ?? "", ...node.outputs];
     return report.placement.nodes.filter((node) => names(node).some((name) => name.toLowerCase().includes(wanted)));
   }
 
   const search = h("input", {
     type: "search",
-    placeholder: "Find a node",
+    placeholder: "Name, operator, backend",
     "aria-label": "Find a node",
     oninput() {
+      if (!search.value) return showOverview();
       const found = matches(search.value);
-      const heading = h("h3", counted(found.length, "match", "matches"));
-      show(search.value ? [heading, nodeList(found, reveal)] : overview(report, reveal));
+      show([h("h3", counted(found.length, "match", "matches")), nodeList(found, reveal)]);
     },
     onkeydown(event) {
       if (event.key !== "Enter") return;

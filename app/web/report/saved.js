@@ -1,13 +1,29 @@
 // Where the file of `kiln explain --html` starts. All that it shows is inside it.
 
-import { fill, h } from "../common/dom.js";
+import { badge, facts, fill, h } from "../common/dom.js";
+import { problemView } from "../common/problem.js";
+import { hardwareName, modelName } from "./names.js";
 import { reportView } from "./report.js";
 
-const { title, sources, ...reports } = JSON.parse(document.getElementById("reports").textContent);
+const { title, job, presets, sources, ...reports } = JSON.parse(document.getElementById("reports").textContent);
 
-document.title = `${title} · Tensorkiln`;
+const NO_BUNDLE = "These reports have no bundle beside them, so they may be from a plan or from a compile that failed.";
+const NOT_RECORDED = "not recorded in these reports";
+
+// `job` is what is known of the compile. Reports without a bundle or a job do not record their model or target.
+const status = job.status ?? (reports.verification?.status === "failed" ? "failed" : null);
+const heading = job.id ? modelName(job) : title;
+const about = facts(
+  ["Model", job.spec ? [modelName(job), " ", h("small", `SHA-256 ${job.uploads.model}`)] : NOT_RECORDED],
+  ["Target", job.spec ? hardwareName(job, presets) : NOT_RECORDED],
+  ["Job", job.id && [h("code", job.id), job.spec.plan_only && ", which only made a plan"]],
+);
+
+document.title = [heading, status, "· Tensorkiln"].filter(Boolean).join(" ");
 fill(
   document.querySelector("main"),
-  h("div.title", h("h1", title)),
+  h("div.title", h("h1", heading), status && badge(status)),
+  about,
+  job.error ? problemView(job.error) : !status && !job.spec && h("p.notice", NO_BUNDLE),
   reportView({ ...reports, files: Object.keys(sources), read: async (file) => sources[file] }),
 );

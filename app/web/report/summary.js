@@ -5,6 +5,13 @@ import { counted, duration, percent, shape, sum } from "../common/format.js";
 import { table } from "../common/table.js";
 import { chip } from "./places.js";
 
+const DEVICE_TYPES = { gpu: "a GPU", cpu: "a CPU, not a GPU", accelerator: "an accelerator" };
+
+/** The names of the devices whose driver ran the cases on a CPU, as PoCL does. */
+export function devicesOnCpu(verification) {
+  return (verification?.devices ?? []).filter(({ type }) => type === "cpu").map(({ name }) => name);
+}
+
 export function verificationCard(verification) {
   if (!verification) return card("Verification", h("p.note", "There is none: it takes a built library."));
   const { status, reason, how, oracle, inputs, tolerance, outputs = [], cases = [], devices = [], summary = [] } = verification;
@@ -26,7 +33,7 @@ export function verificationCard(verification) {
       facts(
         ["Worst error", worst !== undefined && `${error(worst)} of an output's largest value`],
         ["Tolerance", tolerance && `rtol ${tolerance.rtol}, atol ${tolerance.atol}`],
-        ...devices.map(({ name, ran_on }) => [name, ran_on && h("span.cut", { title: ran_on }, ran_on)]),
+        ...devices.map((device) => [device.name, device.ran_on && deviceView(device)]),
       ),
       h(
         "details",
@@ -43,7 +50,12 @@ export function verificationCard(verification) {
   );
 }
 
-export function placementCard({ placement: { nodes, regions, copies, summary, level }, places }) {
+function deviceView({ type, ran_on }) {
+  const kind = type && h(type === "cpu" ? "b" : "span", DEVICE_TYPES[type] ?? type);
+  return [kind, h("span.cut", { title: ran_on }, ran_on)];
+}
+
+export function placementCard({ placement: { nodes, regions, copies, summary, level }, places }, verification) {
   const rows = places.all.map((place) => {
     const own = regions.filter((region) => places.of(region) === place);
     const isKnown = summary.estimate_seconds != null;
@@ -68,6 +80,7 @@ export function placementCard({ placement: { nodes, regions, copies, summary, le
       ],
       rows,
     ),
+    devicesOnCpu(verification).map((name) => h("p.notice", `The device ${name} was a CPU when this was verified.`)),
     h(
       "p.note",
       `Policy ${summary.policy ?? "priority"}: ${counted(regions.length, "region")}; `,

@@ -1,54 +1,84 @@
-// The form that submits a job. It keeps its files and choices while other views are shown.
+// The form that submits a job: empty at first, or filled in from an earlier job.
 
 import { card, fill, h, linkButton } from "../common/dom.js";
 import { size } from "../common/format.js";
-import { jobPath, json, request, text, watch } from "./api.js";
-import { optionsForm } from "./options.js";
-import { errorView, logView, problemView } from "./problem.js";
-import { fixedSizes, openSizes } from "./sizes.js";
+import { jobPath, json, text } from "./api.js";
+import { Inputs, progressIn } from "./inputs.js";
+import { optionsForm, parseExactly } from "./options.js";
+import { errorView } from "./problem.js";
+import { loading } from "./trouble.js";
 import { Upload } from "./upload.js";
 
-let form = null;
+const MOST_LABELS = 32;
+
+// This form keeps its files and choices while other screens are shown.
+let fresh = null;
 
 export async function showCompile(main, signal) {
-  document.title = "Tensorkiln";
-  const offers = ["/v1/targets", "/v1/backends"];
-  form ??= new Form(optionsForm(...(await Promise.all(offers.map((path) => json("GET", path, { signal }))))));
-  fill(main, form.element);
-  // A file that is dropped beside the box would otherwise be opened in the page's place.
-  const accept = (event) => event.dataTransfer.types.includes("Files") && event.preventDefault();
-  addEventListener("dragover", accept, { signal });
-  addEventListener("drop", (event) => form.drop(event), { signal });
+  fresh ??= new Form(await offers(signal));
+  fresh.show(main, signal);
+}
+
+/** The job has all that the form needs, so this works in any tab. */
+export async function showEdit(main, id, signal) {
+  const [offered, job] = await Promise.all([offers(signal), text(jobPath(id), { signal }).then(parseExactly)]);
+  const form = new Form(offered, job);
+  signal.addEventListener("abort", () => form.stopReading());
+  form.show(main, signal);
+}
+
+async function offers(signal) {
+  const answers = await Promise.all(["/v1/targets", "/v1/backends"].map((path) => json("GET", path, { signal })));
+  return Object.assign({}, ...answers);
 }
 
 class Form {
   #options;
+  #inputs;
+  #labels;
   #upload = null;
-  #sizes = null;
   #reading = null;
+  #sending = null;
   #files = h("ul.plain");
-  #inputs = h("div.alerts", { "aria-live": "polite" });
+  #notice = h("div.alerts");
   #alerts = h("div.alerts");
   #submit = h("button.primary", "Compile");
 
-  constructor(options) {
-    this.#options = options;
+  constructor(offered, job = null) {
+    [this.#options, this.#inputs, this.#labels] = [optionsForm(offered, job), new Inputs(job?.spec), job?.labels];
     const picker = h("input", { type: "file", multiple: true, onchange: () => this.#add([...picker.files], picker) });
     const invitation = [h("b", "Drop an ONNX model here, or choose it"), "with any external data and .npz of samples"];
     this.element = h(
       "form.compile",
       { onsubmit: (event) => this.#compile(event) },
-      h("h1", "Compile a model"),
-      card("Model", h("label.drop", picker, invitation), this.#files),
-      card("Inputs", this.#inputs),
-      card("Where it will run", options.element),
+      h("h1", job ? "Edit and compile again" : "Compile a model"),
+      job && originView(job),
+      card("Model", h("label.drop", picker, invitation), this.#files, this.#notice),
+      this.#inputs.element,
+      card("Where it will run", this.#options.element),
       this.#alerts,
       h("div", this.#submit),
     );
-    this.#use(null);
+    this.#use(job ? Upload.of(job) : new Upload());
+    if (job?.error?.code === "unbound_dims") this.#inputs.sizes.ask(job.error);
+    // A job's own files and sizes can be compiled without waiting for the model to be read again.
+    this.#submit.disabled = !job;
   }
 
-  drop(event) {
+  show(main, signal) {
+    fill(this.#alerts, this.#sending && [...this.#alerts.children]); // A refusal from an earlier visit may be outdated.
+    fill(main, this.element);
+    // A file that is dropped beside the box would otherwise be opened in the page's place.
+    const accept = (event) => event.dataTransfer.types.includes("Files") && event.preventDefault();
+    addEventListener("dragover", accept, { signal });
+    addEventListener("drop", (event) => this.#drop(event), { signal });
+  }
+
+  stopReading() {
+    this.#reading?.abort();
+  }
+
+  #drop(event) {
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
     this.#add([...event.dataTransfer.files]);
@@ -57,81 +87,84 @@ class Form {
   #add(files, picker = {}) {
     picker.value = ""; // The same file can then be chosen again.
     try {
-      if (files.length) this.#use(this.#upload?.with(files) ?? new Upload(files));
+      if (files.length) this.#use(this.#upload.with(files));
     } catch (error) {
-      fill(this.#alerts, errorView(error));
+      fill(this.#notice, errorView(error));
     }
   }
 
-  async #use(upload) {
-    this.#reading?.abort();
-    const { signal } = (this.#reading = new AbortController());
-    const isSameModel = this.#sizes && upload?.model === this.#upload.model;
-    const kept = isSameModel && this.#sizes.isOpen ? this.#sizes : null;
-    [this.#upload, this.#sizes, this.#submit.disabled] = [upload, null, true];
-    fill(this.#alerts);
-    const line = (file) => {
-      const role = file === upload.model ? "model" : file === upload.samples ? "samples" : "external data";
-      const others = upload.files.filter((it) => it !== file);
-      const remove = linkButton("Remove", () => this.#use(file === upload.model ? null : new Upload(others)));
-      return h("li.file", h("span.cut", file.name), h("small", `${role}, ${size(file.size)}`), remove);
+  #use(upload) {
+    const before = this.#upload;
+    const isReplaced = before?.model && upload.model !== before.model;
+    this.stopReading();
+    this.#sending?.abort();
+    [this.#upload, this.#reading, this.#submit.disabled] = [upload, new AbortController(), true];
+    if (isReplaced) this.#inputs.sizes.clear();
+    const line = (part) => {
+      const about = `${part.role}, ${part.file ? size(part.file.size) : "on the service"}`;
+      const remove = linkButton("Remove", () => this.#use(upload.without(part)));
+      return h("li.file", h("span.cut", part.name), h("small", about), remove);
     };
-    fill(this.#files, upload?.files.map(line));
-    if (!upload) return fill(this.#inputs, h("p.note", "The model's inputs and open sizes appear here."));
-    try {
-      this.#sizes = kept ?? (await this.#read(upload, signal));
-      fill(this.#inputs, this.#sizes.element);
-    } catch (error) {
-      if (signal.aborted) return;
-      fill(this.#inputs, errorView(error), h("div", linkButton("Try again", () => this.#use(upload))));
-    }
-    this.#submit.disabled = false;
-  }
-
-  /** Only a job parses a model. One that stops after planning tells of the inputs, and is then removed. */
-  async #read(upload, signal) {
-    const spec = { target: this.#options.target(), plan_only: true };
-    const { id } = await upload.submit(spec, labelsOf(upload, spec), { signal, onProgress: progressIn(this.#inputs) });
-    try {
-      const status = (job) => (job.status === "queued" && job.waiting_for) || "Reading the model…";
-      const { error } = await watch(id, signal, (job) => fill(this.#inputs, h("p.note", status(job))));
-      if (!error) return fixedSizes((await json("GET", `${jobPath(id)}/placement`, { signal })).inputs);
-      if (error.code === "unbound_dims") return openSizes(error);
-      if (error.code === "missing_data" && upload.relocate(error.locations)) return await this.#read(upload, signal);
-      const log = h("details", h("summary", "Log"), logView(await text(`${jobPath(id)}/logs`, { signal })));
-      const hint = error.code === "missing_data" && h("p", "Drop the missing files on this page.");
-      return { element: problemView(error, hint, log), spec: () => ({}) };
-    } finally {
-      await request("DELETE", jobPath(id));
-    }
+    fill(this.#files, upload.parts.map(line));
+    fill(this.#notice, filesNotice(upload, isReplaced && before));
+    fill(this.#alerts);
+    const onReady = () => (this.#submit.disabled = Boolean(this.#sending));
+    this.#inputs.read(upload, this.#options.target(), this.#reading.signal, onReady);
   }
 
   async #compile(event) {
     event.preventDefault();
     this.#submit.disabled = true;
-    const { signal } = this.#reading;
+    const { signal } = (this.#sending = new AbortController());
     try {
-      const spec = this.#options.spec(this.#sizes?.spec());
-      const options = { signal, onProgress: progressIn(this.#alerts) };
-      const { id } = await this.#upload.submit(spec, labelsOf(this.#upload, spec), options);
+      const spec = this.#options.spec(this.#inputs.sizes.spec());
+      this.#inputs.sizes.requireBounds(spec);
+      fill(this.#alerts, loading("Sending…"));
+      const { id } = await this.#upload.submit(spec, this.#labelsFor(spec), {
+        signal,
+        onProgress: progressIn(this.#alerts),
+      });
+      signal.throwIfAborted();
+      this.stopReading();
       fill(this.#alerts);
-      location.hash = `#/jobs/${id}`;
+      if (this.element.isConnected) location.hash = `#/jobs/${id}`;
     } catch (error) {
       if (signal.aborted) return;
       fill(this.#alerts, errorView(error));
+    } finally {
+      this.#sending = null;
     }
     this.#submit.disabled = false;
   }
+
+  /** A job has no names for its files or its preset, so they go in labels. The edited job's other labels stay. */
+  #labelsFor({ target }) {
+    const { model, samples } = this.#upload;
+    const nameOf = (part) => part && (part.file ? part.name : this.#labels[part.role]);
+    const names = { model: nameOf(model), samples: nameOf(samples), target: typeof target === "string" && target };
+    const kept = Object.entries(this.#labels ?? {}).filter(([key]) => !(key in names));
+    // A label has at most 256 characters, and no control characters.
+    const fitted = (name) => [...name.replace(/\p{Cc}/gu, " ")].slice(0, 256).join("");
+    const own = Object.entries(names).flatMap(([key, name]) => (name ? [[key, fitted(name)]] : []));
+    return Object.fromEntries([...kept, ...own].slice(0, MOST_LABELS));
+  }
 }
 
-/** A label has at most 256 characters, and no control characters. */
-function labelsOf(upload, { target }) {
-  const fitted = (name) => [...name.replace(/\p{Cc}/gu, " ")].slice(0, 256).join("");
-  return { model: fitted(upload.model.name), ...(typeof target === "string" && { target: fitted(target) }) };
+function originView({ id, error }) {
+  const link = h("a", { href: `#/jobs/${id}` }, h("code", id));
+  const ending = error ? `, which failed: ${error.detail}` : ".";
+  return h("p.origin", "This has the files and the spec of job ", link, ending);
 }
 
-function progressIn(element) {
-  const bar = h("progress", { "aria-label": "Upload" });
-  fill(element, h("p.note", "Sending…"), bar);
-  return (share) => (bar.value = share);
+/** Says what became of the other files, if the model of the upload `before` was replaced. */
+function filesNotice(upload, before) {
+  if (!upload.model) return upload.parts.length > 0 && h("p.notice", "Add the model, whose name ends in .onnx.");
+  if (!before) return null;
+  const kept = upload.samples && upload.samples === before.samples ? "sizes, samples" : "sizes";
+  const lostData = before.data.length > 0 && upload.data.length === 0;
+  return h(
+    "p.notice",
+    `The model was replaced. Your ${kept} and options are kept.`,
+    lostData && " The external data of the earlier model is not, since its weights may be out of date.",
+  );
 }

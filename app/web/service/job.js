@@ -1,57 +1,92 @@
 // One job: its stages while it runs, and then its problem or its report.
 
-import { badge, card, fill, h } from "../common/dom.js";
+import { card, fill, h } from "../common/dom.js";
+import { problemView } from "../common/problem.js";
+import { hardwareName, modelName } from "../report/names.js";
 import { reportView } from "../report/report.js";
-import { hasEnded, jobPath, json, text, watch } from "./api.js";
+import { artifactPath, hasEnded, jobPath, json, Problem, text, watch } from "./api.js";
 import { downloadLink } from "./download.js";
-import { nameOf, submittedAt, targetOf, timeTaken } from "./jobs.js";
-import { errorView, logView, problemView } from "./problem.js";
+import { errorView, logView } from "./problem.js";
+import { isScratch } from "./scratch.js";
+import { offerToDelete, statusOf, submittedAt, timeTaken } from "./status.js";
+import { live, loading } from "./trouble.js";
 
 const STAGES = ["import", "place", "lower", "build", "verify"];
+const NO_COMPILE = { title: "This job is no compile", detail: "The page made it to read a model, and will delete it." };
 
 export async function showJob(main, id, signal) {
   const [heading, actions, alerts] = [h("div.title", { role: "status" }), h("div.actions"), h("div.alerts")];
   const stages = h("section.card", { "aria-label": "Stages" });
-  const onError = (error) => fill(alerts, errorView(error));
-  const cancel = () => json("POST", `${jobPath(id)}/cancel`).catch(onError);
+  const { targets: presets } = await json("GET", "/v1/targets", { signal });
   let shown = null;
 
-  const job = await watch(id, signal, (job, outage) => {
-    if (!shown) {
-      fill(actions, !hasEnded(job) && h("button", { type: "button", onclick: cancel }, "Cancel"));
-      fill(main, h("div.top", heading, actions), alerts, !hasEnded(job) && stages);
+  /** An action's error stays until the next action, or until the job's status changes. */
+  async function attempt(action) {
+    fill(alerts);
+    try {
+      await action();
+    } catch (error) {
+      fill(alerts, errorView(error));
     }
-    if (job.status !== shown) fill(heading, titleOf(job));
+  }
+
+  const job = await watch(id, signal, (job) => {
+    if (isScratch(job)) throw new Problem(NO_COMPILE);
+    if (!shown) fill(main, h("div.top", heading, actions), alerts, stages);
+    if (job.status !== shown) {
+      fill(heading, titleOf(job, presets));
+      fill(actions, actionsOf(job, attempt, signal));
+      fill(alerts);
+    }
     shown = job.status;
-    document.title = `${nameOf(job)} ${job.status} · Tensorkiln`;
-    fill(stages, stagesOf(job), outage && h("p.note", `${outage.message} Trying again.`));
+    document.title = `${modelName(job)} ${hasEnded(job) ? `${job.status} ` : ""}· Tensorkiln`;
+    fill(stages, hasEnded(job) ? loading() : stagesOf(job));
   });
 
-  const files = new Map(job.artifacts.map((artifact) => [artifact.name, artifact]));
-  const read = (name) => text(files.get(name).url, { signal });
+  const files = job.artifacts.map(({ name }) => name);
+  const read = (name) => text(artifactPath(id, name), { signal });
   const [log, placement] = await Promise.all([
     text(`${jobPath(id)}/logs`, { signal }),
-    files.has("placement.json") && read("placement.json").then(JSON.parse),
+    files.includes("placement.json") && read("placement.json").then(JSON.parse),
   ]);
-  const offered = ["placement.json", "bundle.tar"].filter((name) => files.has(name));
-  fill(actions, offered.map((name) => downloadLink(files.get(name), name === offered.at(-1), onError)));
-  stages.remove();
   const rest = [
     job.error && problemView(job.error, logView(log)),
-    placement && reportView({ placement, verification: job.verification, files: [...files.keys()], read }),
+    placement && reportView({ placement, verification: job.verification, files, read }),
     card(
       "Job",
       !job.error && h("details", { open: !placement }, h("summary", "Log"), logView(log)),
       h("details", h("summary", "Spec"), h("pre", { tabindex: 0 }, JSON.stringify(job.spec, null, 2))),
     ),
   ];
-  main.append(...rest.flat().filter(Boolean));
+  stages.replaceWith(...rest.flat().filter(Boolean));
 }
 
-function titleOf(job) {
+function titleOf(job, presets) {
   const taken = timeTaken(job);
-  const about = [targetOf(job), submittedAt(job), job.cached ? "from the cache" : taken && `took ${taken}`];
-  return [h("h1", nameOf(job)), badge(job.status), h("span.note", about.filter(Boolean).join(" · "))];
+  const about = [
+    hardwareName(job, presets),
+    submittedAt(job),
+    job.cached ? "from the cache" : taken && `took ${taken}`,
+  ];
+  return [h("h1", modelName(job)), statusOf(job), h("span.note", about.filter(Boolean).join(" · "))];
+}
+
+function actionsOf(job, attempt, signal) {
+  const button = (text, action) => h("button", { type: "button", onclick: () => attempt(action) }, text);
+  const remove = button(
+    "Delete",
+    async () => (await offerToDelete(job)) && !signal.aborted && location.replace("#/jobs"),
+  );
+  if (!hasEnded(job)) return [remove, button("Cancel", () => json("POST", `${jobPath(job.id)}/cancel`))];
+  const isEditFirst = job.status !== "succeeded";
+  const edit = h(
+    isEditFirst ? "a.button.primary" : "a.button",
+    { href: `#/jobs/${job.id}/edit` },
+    "Edit and compile again",
+  );
+  const offered = ["placement.json", "bundle.tar"].flatMap((name) => job.artifacts.filter((it) => it.name === name));
+  const downloads = offered.map((it) => downloadLink(job.id, it, !isEditFirst && it === offered.at(-1), attempt));
+  return isEditFirst ? [remove, downloads, edit] : [remove, edit, downloads];
 }
 
 /** The names of stages may change, so one that is not known is shown too. */
@@ -59,9 +94,7 @@ function stagesOf({ status, stage, progress, waiting_for, spec }) {
   const names = spec.plan_only ? STAGES.slice(0, 2) : STAGES;
   const current = names.indexOf(stage);
   const step = (name, n) => h("li", { class: n < current && "done", "aria-current": n === current && "step" }, name);
-  return [
-    h("ol.stages", names.map(step)),
-    h("progress", { value: progress, "aria-label": "Progress" }),
-    h("p.note", status === "queued" ? (waiting_for ?? "Waiting for a worker.") : `Stage: ${stage}`),
-  ];
+  const now = status === "queued" ? (waiting_for ?? "Waiting for a worker.") : `Stage: ${stage}`;
+  const steps = [h("ol.stages", names.map(step)), h("progress", { value: progress, "aria-label": "Progress" })];
+  return [live(steps, null), loading(now)];
 }

@@ -1,75 +1,95 @@
-// The list of jobs, newest first.
+// The list of jobs, newest first. It is loaded again and again, so jobs appear, change and go by themselves.
 
-import { badge, fill, h } from "../common/dom.js";
-import { duration } from "../common/format.js";
+import { fill, h } from "../common/dom.js";
 import { table } from "../common/table.js";
-import { hasEnded, json, watch } from "./api.js";
-import { errorView } from "./problem.js";
+import { hardwareName, modelName } from "../report/names.js";
+import { devicesOnCpu } from "../report/summary.js";
+import { hasEnded, json, pause } from "./api.js";
+import { errorView, unlessRefused } from "./problem.js";
+import { deleteEnded, isScratch } from "./scratch.js";
+import { offerToDelete, statusOf, submittedAt, timeTaken } from "./status.js";
+
+const SECONDS_PER_PAGE = 2;
 
 export async function showJobs(main, signal) {
   document.title = "Jobs · Tensorkiln";
-  const [jobs, list] = [[], h("div")];
-  let cursor = null;
-  const more = h("button", { type: "button", onclick: () => load().catch(fail) }, "Older jobs");
-  const fail = (error) => signal.aborted || main.append(errorView(error));
+  const { targets: presets } = await json("GET", "/v1/targets", { signal });
+  const [list, alerts] = [h("section.card.jobs"), h("div.alerts")];
+  const older = h("button", { type: "button", onclick: showOlder }, "Older jobs");
+  let [pagesWanted, pagesShown, drawn, refresh] = [1, 0, null, null];
 
-  async function load() {
+  function showOlder() {
+    pagesWanted = pagesShown + 1;
+    refresh();
+  }
+
+  async function remove(job) {
+    fill(alerts);
+    try {
+      if (await offerToDelete(job)) refresh();
+    } catch (error) {
+      fill(alerts, errorView(error));
+    }
+  }
+
+  /** Only a change is drawn, and the focus then returns to the same control of the same job. */
+  function draw(jobs) {
+    const state = JSON.stringify(jobs.map((job) => [job.id, job.status, outcome(job)]));
+    if (state === drawn) return;
+    drawn = state;
+    const { control } = document.activeElement.dataset;
+    fill(list, jobs.length ? table(columns(presets, remove), jobs) : h("p", "There are none yet."));
+    if (control) list.querySelector(`[data-control="${control}"]`)?.focus({ preventScroll: true });
+  }
+
+  for (;;) {
+    const isAskedFor = new Promise((resolve) => (refresh = resolve));
+    const { jobs, pages, hasMore } = await load(pagesWanted, signal);
+    unlessRefused(deleteEnded(jobs));
+    draw(jobs.filter((job) => !isScratch(job)));
+    [pagesShown, older.hidden] = [pages, !hasMore];
+    if (!list.isConnected) fill(main, h("h1", "Jobs"), alerts, list, h("div", older));
+    await Promise.race([isAskedFor, pause(SECONDS_PER_PAGE * pages, signal)]);
+    if (document.hidden)
+      await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true, signal }));
+  }
+}
+
+async function load(mostPages, signal) {
+  const jobs = [];
+  let [pages, cursor] = [0, null];
+  do {
     const page = await json("GET", `/v1/jobs?${new URLSearchParams(cursor ? { cursor } : {})}`, { signal });
     jobs.push(...page.jobs);
     cursor = page.next_cursor;
-    more.hidden = !cursor;
-    draw();
-  }
-
-  function draw() {
-    const focused = document.activeElement.hash;
-    fill(list, jobs.length ? table(COLUMNS, jobs) : h("p", "There are none yet."));
-    [...list.querySelectorAll("a")].find((link) => link.hash === focused)?.focus({ preventScroll: true });
-  }
-
-  await load();
-  fill(main, h("h1", "Jobs"), h("section.card.jobs", list), h("div", more));
-  // The oldest that has not ended is the next to change.
-  for (let job; (job = jobs.findLast((each) => !hasEnded(each))); ) {
-    await watch(job.id, signal, (now) => {
-      const hasChanged = now.status !== job.status || now.stage !== job.stage;
-      Object.assign(job, now);
-      if (hasChanged) draw();
-    });
-  }
-}
-
-export function nameOf(job) {
-  return job.spec.name === "model" ? (job.labels.model ?? "model") : job.spec.name;
-}
-
-/** The spec has its target spelled out. The page labels its own jobs with the preset's name. */
-export function targetOf({ labels, spec }) {
-  const devices = Object.entries(spec.devices ?? {}).map(([name, { kind }]) => `${name}:${kind}`);
-  return [labels.target ?? spec.target.arch, ...(spec.backends ?? []), ...devices].filter(Boolean).join(" + ");
-}
-
-export function timeTaken({ started_at, finished_at }) {
-  return started_at && finished_at && duration((Date.parse(finished_at) - Date.parse(started_at)) / 1000);
-}
-
-export function submittedAt(job) {
-  return new Date(job.created_at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  } while (++pages < mostPages && cursor);
+  signal.throwIfAborted();
+  return { jobs, pages, hasMore: Boolean(cursor) };
 }
 
 function outcome(job) {
   if (!hasEnded(job)) return job.stage;
   if (job.status !== "succeeded") return job.error?.title;
   if (job.spec.plan_only) return "plan only";
-  if (job.verification?.status === "passed") return "verified";
+  const onCpu = devicesOnCpu(job.verification);
+  if (job.verification?.status === "passed")
+    return onCpu.length ? `verified, with ${onCpu.join(" and ")} on a CPU` : "verified";
   return job.verification?.stand_in?.status === "passed" ? "not verified: only its C was checked" : "not verified";
 }
 
-const COLUMNS = [
-  { title: "Job", cell: (job) => h("a", { href: `#/jobs/${job.id}` }, h("code", job.id)) },
-  { title: "Model", cell: nameOf },
-  { title: "Target", cell: targetOf },
-  { title: "Status", cell: (job) => [badge(job.status), " ", h("small", outcome(job))] },
-  { title: "Submitted", cell: submittedAt },
-  { title: "Took", isFigure: true, cell: timeTaken },
-];
+function columns(presets, remove) {
+  const link = (job) => h("a", { href: `#/jobs/${job.id}`, "data-control": `open ${job.id}` }, h("code", job.id));
+  const deleteButton = (job) => {
+    const names = { "aria-label": `Delete job ${job.id}`, "data-control": `delete ${job.id}` };
+    return h("button.link", { type: "button", onclick: () => remove(job), ...names }, "Delete");
+  };
+  return [
+    { title: "Job", cell: link },
+    { title: "Model", cell: modelName },
+    { title: "Target", cell: (job) => hardwareName(job, presets) },
+    { title: "Status", cell: (job) => statusOf(job, " ", h("small", outcome(job))) },
+    { title: "Submitted", cell: submittedAt },
+    { title: "Took", isFigure: true, cell: timeTaken },
+    { title: "", isFigure: true, cell: deleteButton },
+  ];
+}

@@ -1,52 +1,36 @@
-// The API token. It is kept for as long as the tab, and asked for when the service wants one.
-
-import { h } from "../common/dom.js";
+// The API token, which is kept for as long as the tab.
 
 const KEY = "kiln-token";
 
-let asking = null;
-
-export const forgetButton = h("button.link", { type: "button", hidden: !token(), onclick: forget }, "Forget token");
+/** It sends `refused` when the service wants another token, and `entered` when the user has given one. */
+export const tokenEvents = new EventTarget();
 
 export function token() {
   return sessionStorage.getItem(KEY);
 }
 
-/** Gives a promise of whether one was entered. Requests that are refused together share one question. */
-export function askForToken(why) {
-  asking ??= new Promise((resolve) => {
-    const input = h("input", {
-      type: "password",
-      required: true,
-      autocomplete: "off",
-      pattern: "\\s*[!-~]+\\s*",
-      title: "A token has only ASCII characters, and no spaces.",
-    });
-    const form = h(
-      "form",
-      { method: "dialog" },
-      h("h2", "This service needs a token"),
-      token() ? h("p", { role: "alert" }, why) : h("p", "Make one with ", h("code", "kiln token create"), "."),
-      h("label.field", "Token", input),
-      h("button.primary", { value: "entered" }, "Continue"),
-    );
-    const dialog = h("dialog", { "aria-label": "Enter a token", onclose: finish }, form);
-
-    function finish() {
-      if (dialog.returnValue) sessionStorage.setItem(KEY, input.value.trim());
-      forgetButton.hidden = !token();
-      asking = null;
-      dialog.remove();
-      resolve(Boolean(dialog.returnValue));
-    }
-
-    document.body.append(dialog);
-    dialog.showModal();
-  });
-  return asking;
+export function authorization() {
+  return token() ? { Authorization: `Bearer ${token()}` } : {};
 }
 
-function forget() {
+export function enterToken(value) {
+  sessionStorage.setItem(KEY, value);
+  tokenEvents.dispatchEvent(new Event("entered"));
+}
+
+/** Reloading leaves nothing of the tenant's on the screen or in the form. */
+export function forgetToken() {
   sessionStorage.removeItem(KEY);
   location.reload();
+}
+
+/** Waits until there is a token to try in place of one that was `refused`. */
+export async function replacementOf(refused, why, signal) {
+  signal?.throwIfAborted();
+  if (token() !== refused) return;
+  tokenEvents.dispatchEvent(new CustomEvent("refused", { detail: why }));
+  await new Promise((resolve) => {
+    tokenEvents.addEventListener("entered", resolve, { once: true });
+    signal?.addEventListener("abort", resolve, { once: true });
+  });
 }

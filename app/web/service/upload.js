@@ -1,70 +1,134 @@
-// The chosen files. They are sent with the first job, and later jobs name them by their digests.
+// The files of a compile. Each is sent once, and later jobs name it by its digest.
+//
+// A part has a `role` and a `name`. It has a `file` if the user chose it in this tab, and a `digest` once the service
+// has it. External data also has a `location`, once it is known which one the model gives it.
 
 import { json, Problem } from "./api.js";
-
-const locations = new WeakMap(); // Of data files. One holds for its file, whichever others join it.
+import { SCRATCH_LABELS, usingScratchJob } from "./scratch.js";
 
 export class Upload {
-  #digests = null;
+  // The Idempotency-Key of each request that has had no answer yet, so that sending it again makes no second job.
+  #keys = new Map();
 
-  /** A model is what ends in `.onnx`, or a file that comes alone. An `.npz` is samples, and the rest external data. */
-  constructor(files) {
-    const ending = (suffix) => files.filter((file) => file.name.toLowerCase().endsWith(suffix));
-    const [models, samples] = [ending(".onnx"), ending(".npz")];
-    for (const [some, what] of [[models, "model"], [samples, "file of samples"]]) {
-      if (some.length > 1) throw refusal(`Choose one ${what}, and not ${some.map((it) => it.name).join(" and ")}.`);
-    }
-    this.files = files;
-    this.samples = samples[0];
-    this.model = models[0] ?? (files.length === 1 && !this.samples ? files[0] : null);
-    if (!this.model) throw refusal("None of these files ends in .onnx. Choose the model, and its other files with it.");
-    this.data = files.filter((file) => file !== this.model && file !== this.samples);
+  constructor(parts = []) {
+    const inRole = (role) => parts.filter((part) => part.role === role);
+    [[this.model], this.data, [this.samples]] = ["model", "external data", "samples"].map(inRole);
+    this.parts = [this.model, ...this.data, this.samples].filter(Boolean);
   }
 
-  /** Another model starts afresh. Other files join this one's, and replace those of their name or role. */
+  /** The files that the service keeps for a job. */
+  static of({ uploads: { model, data, samples }, labels }) {
+    const parts = [
+      { role: "model", name: labels.model ?? "model.onnx", digest: model },
+      ...Object.entries(data).map(([name, digest]) => ({ role: "external data", name, location: name, digest })),
+      { role: "samples", name: labels.samples ?? "samples.npz", digest: samples },
+    ];
+    return new Upload(parts.filter((part) => part.digest));
+  }
+
+  /**
+   * A model is what ends in `.onnx`, or the first file if it comes alone. An `.npz` is samples, and the rest external
+   * data. Each replaces the part of its role or name. Another model also ends the external data of the last one, since
+   * the weights of an earlier export would compile and verify, and be wrong.
+   */
   with(files) {
-    const has = (suffix) => files.some((file) => file.name.toLowerCase().endsWith(suffix));
-    if (has(".onnx")) return new Upload(files);
-    const isReplaced = (old) => files.some((file) => file.name === old.name) || (old === this.samples && has(".npz"));
-    return new Upload([...this.files.filter((old) => !isReplaced(old)), ...files]);
+    const isAlone = files.length === 1 && !this.model;
+    const roleOf = ({ name }) =>
+      /\.npz$/i.test(name) ? "samples" : /\.onnx$/i.test(name) || isAlone ? "model" : "external data";
+    const added = files.map((file) => ({ role: roleOf(file), name: file.name, file }));
+    for (const role of ["model", "samples"]) {
+      const names = added.filter((part) => part.role === role).map((part) => part.name);
+      if (names.length > 1) throw refusal(`Choose one file as the ${role}, and not ${names.join(" and ")}.`);
+    }
+    const { model, samples, data } = new Upload(added);
+    const isKept = (old) => !(model && this.model) && !data.some(({ name }) => name === baseName(old.name));
+    return new Upload(
+      [model ?? this.model, ...this.data.filter(isKept), ...data, samples ?? this.samples].filter(Boolean),
+    );
+  }
+
+  without(part) {
+    const gone = part === this.model ? [part, ...this.data] : [part];
+    return new Upload(this.parts.filter((each) => !gone.includes(each)));
   }
 
   /** A browser gives no folders, so a file is taken for the location that has its name. Tells whether any was. */
   relocate(missing) {
-    const byName = Map.groupBy(missing, (location) => location.split("/").at(-1));
-    const moved = this.data.filter((file) => !locations.has(file) && byName.get(file.name)?.length === 1);
-    for (const file of moved) locations.set(file, byName.get(file.name)[0]);
+    const byName = Map.groupBy(missing, baseName);
+    const moved = this.data.filter((part) => !part.location && byName.get(part.name)?.length === 1);
+    for (const part of moved) [part.location] = byName.get(part.name);
     return moved.length > 0;
   }
 
+  /** Gives the new job. `options` has a `signal`, and `onProgress` for the files that must be sent. */
   async submit(spec, labels, options) {
-    if (this.#digests) {
-      const data = Object.fromEntries(this.data.map((file) => [this.#locationOf(file), this.#digests.get(file)]));
-      const [model, samples] = [this.model, this.samples].map((file) => this.#digests.get(file));
-      try {
-        return await json("POST", "/v1/jobs", { signal: options.signal, body: { model, data, samples, spec, labels } });
-      } catch (error) {
-        if (error.problem?.code !== "unknown_file") throw error; // The service keeps unused files for only so long.
-      }
-    }
-    const body = new FormData();
-    body.append("spec", JSON.stringify(spec));
-    body.append("labels", JSON.stringify(labels));
-    body.append("model", this.model);
-    for (const file of this.data) body.append("data", file, this.#locationOf(file));
-    if (this.samples) body.append("samples", this.samples);
-    const job = await json("POST", "/v1/jobs", { ...options, body });
-    const { model, samples, data } = job.uploads;
-    const ofData = this.data.map((file) => [file, data[this.#locationOf(file)]]);
-    this.#digests = new Map([[this.model, model], [this.samples, samples], ...ofData]);
+    const request = JSON.stringify([spec, labels]);
+    if (!this.#keys.has(request)) this.#keys.set(request, newKey());
+    const job = await this.#post(spec, labels, this.#keys.get(request), options);
+    this.#keys.delete(request);
     return job;
   }
 
-  #locationOf(file) {
-    return locations.get(file) ?? file.name;
+  async #post(spec, labels, key, options) {
+    const unsent = this.parts.filter((part) => !part.digest);
+    if (unsent.length === this.parts.length) return this.#postFiles(spec, labels, key, options);
+    const postDigests = () => this.#postDigests(spec, labels, key, options);
+    if (unsent.length === 0) return postDigests();
+    // A request has either files or digests, and a page that is served without TLS cannot compute a digest for PUT.
+    // So the new files are stored as the external data of a job that has no model worth the name.
+    const numbered = unsent.map((part, number) => ({ role: "external data", name: String(number), file: part.file }));
+    const carrier = new Upload([{ role: "model", file: new Blob(["none"]) }, ...numbered]);
+    const job = await carrier.submit({ target: spec.target, plan_only: true }, SCRATCH_LABELS, options);
+    unsent.forEach((part, number) => (part.digest = numbered[number].digest));
+    return usingScratchJob(job, postDigests);
+  }
+
+  async #postFiles(spec, labels, key, options) {
+    const body = new FormData();
+    body.append("spec", JSON.stringify(spec));
+    body.append("labels", JSON.stringify(labels));
+    body.append("model", this.model.file);
+    for (const part of this.data) body.append("data", part.file, locationOf(part));
+    if (this.samples) body.append("samples", this.samples.file);
+    const job = await postJob(body, key, options);
+    for (const part of this.parts) part.digest = job.uploads[part.role] ?? job.uploads.data[locationOf(part)];
+    return job;
+  }
+
+  async #postDigests(spec, labels, key, options) {
+    const data = Object.fromEntries(this.data.map((part) => [locationOf(part), part.digest]));
+    const body = { model: this.model.digest, data, samples: this.samples?.digest, spec, labels };
+    try {
+      return await postJob(body, key, { signal: options.signal });
+    } catch (error) {
+      if (error.problem?.code !== "unknown_file") throw error;
+      // The service keeps a file that no job uses for only so long.
+      const expired = this.parts.filter((part) => error.problem.missing.includes(part.digest));
+      const lost = expired.filter((part) => !part.file).map((part) => part.name);
+      if (lost.length) throw refusal(`The service no longer has ${lost.join(" and ")}. Drop the files here again.`);
+      for (const part of expired) part.digest = null;
+      return this.#post(spec, labels, key, options);
+    }
   }
 }
 
 export function refusal(detail) {
   return new Problem({ title: "This cannot be submitted", detail });
+}
+
+function postJob(body, key, options) {
+  return json("POST", "/v1/jobs", { ...options, body, headers: { "Idempotency-Key": key } });
+}
+
+/** A page that is served without TLS has no `crypto.randomUUID`. */
+function newKey() {
+  return `page-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+}
+
+function locationOf(part) {
+  return part.location ?? part.name;
+}
+
+function baseName(location) {
+  return location.split("/").at(-1);
 }
