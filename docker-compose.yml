@@ -48,7 +48,7 @@ services:
   api:
     <<: *kiln
     command: [serve, --no-worker, --host, 0.0.0.0]
-    ports: ["127.0.0.1:8000:8000"] # Put a proxy with TLS in front of it.
+    ports: ["127.0.0.1:8000:8000"] # Put a proxy with TLS in front of it, as docs/http.md shows.
     depends_on: *servers
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
