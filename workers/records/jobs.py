@@ -116,7 +116,7 @@ class Jobs:
 
     def cancel(self, id: str) -> Job:
         """Only changes the row. A worker that holds the job finds its lease gone, and ends the compile."""
-        with self.database.locking(self.tenant) as (session, _):
+        with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
             if not (job := self._get(session, id)).status.ended:
                 endings.end(session, job, None)
         if job.status is not Status.CANCELLED:
@@ -125,11 +125,11 @@ class Jobs:
 
     def delete(self, id: str) -> None:
         """Removes the job in any state. If it is running, it stops as on `cancel`."""
-        with self.database.locking(self.tenant) as (session, _):
+        with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
             self._delete(session, [_found(id, session.scalar(select(Job.id).where(self._is(id))))])
 
     def delete_all(self, ids: Collection[str]) -> None:
-        with self.database.locking(self.tenant) as (session, _):
+        with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
             self._delete(session, ids)
 
     def logs(self, id: str) -> Sequence[LogLine]:

@@ -20,7 +20,7 @@ from compiler.errors import KilnError
 from workers.errors import WorkerLost
 from workers.needs import Needs, Offer
 from workers.records import endings, fleet, tallies
-from workers.records.database import Database, clock
+from workers.records.database import Database, changed, clock
 from workers.records.endings import Outcome
 from workers.records.ledger import Ledger
 from workers.records.tables import Job, Tenant
@@ -108,7 +108,8 @@ def _in_fair_order(suits: ColumnElement[bool]) -> Select[Job]:
     loads = load.subquery()
     queued = select(Job).join(Tenant, Tenant.name == Job.tenant).outerjoin(loads, loads.c.tenant == Job.tenant)
     queued = queued.where(Job.status == Status.QUEUED, suits, ~is_under_way)
-    return queued.order_by(func.coalesce(loads.c.jobs, 0), Tenant.served_at.nulls_first(), Job.created_at).limit(1)
+    was_served = Tenant.served_at.is_not(None)  # SQLite before 3.30 has no NULLS FIRST.
+    return queued.order_by(func.coalesce(loads.c.jobs, 0), was_served, Tenant.served_at, Job.created_at).limit(1)
 
 
 @dataclass(frozen=True)
@@ -155,4 +156,4 @@ class Lease:
         return (Job.id == self.job.id) & (Job.status == Status.RUNNING) & (Job.attempts == self.job.attempts)
 
     def _update(self, session: Session, **values: Any) -> bool:
-        return session.scalar(update(Job).where(self._is_held).values(values).returning(Job.id)) is not None
+        return changed(session, update(Job).where(self._is_held).values(values)) > 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select, update
 
 from workers.errors import InvalidRequest, Unauthorized
-from workers.records.database import Database
+from workers.records.database import Database, changed
 from workers.records.tables import Token, now
 
 DEFAULT_TENANT = "default"
@@ -47,7 +47,7 @@ class Tokens:
         """The row stays, so that revoking the last token does not open the service."""
         change = update(Token).where(Token.id == id).values(revoked_at=func.coalesce(Token.revoked_at, now()))
         with self.database.transaction() as session:
-            if not id.isprintable() or session.scalar(change.returning(Token.id)) is None:
+            if not id.isprintable() or not changed(session, change):
                 raise InvalidRequest("No token has that id. `kiln token list` shows the ids.")
 
     def are_required(self) -> bool:
