@@ -1,17 +1,18 @@
 """One tenant's files: the store, kept in step with the ledger."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import IO
 
 from pydantic import ByteSize
 
-from workers.errors import StorageFull
-from workers.records import Blob, Ledger
+from workers.errors import StorageFull, Unavailable
+from workers.records import Blob, Ledger, StoredFile
 from workers.records.ledger import check_room
 from workers.store import Store
 
@@ -26,21 +27,24 @@ class Files:
 
     def add(self, files: Mapping[Blob, IO[bytes]], *, is_upload: bool) -> None:
         """They stay for a while, in which a job can name them. The quota refuses an upload, and never a result."""
-        hold = partial(self.ledger.hold, files, self.quota if is_upload else None, is_patient=not is_upload)
+        hold = partial(self.ledger.hold, files, self.quota if is_upload else None)
         try:
-            hold()
+            rows = hold()
         except StorageFull:
             self.collect(is_short=True)
-            hold()
+            rows = hold()
+        if not (absent := set(rows) - set(self._present(rows))):
+            return
         with ThreadPoolExecutor(_TRANSFERS) as pool:
-            list(pool.map(lambda blob: self.store.put(self.ledger.tenant, blob.sha256, files[blob]), files))
+            list(pool.map(lambda row: self.store.put(row.key, files[row.blob]), absent))
+        if too_late := self.ledger.confirm(absent):
+            for key in too_late:  # Their remover may have come and gone already.
+                self.store.remove(key)
+            raise Unavailable("Storing a file took longer than the service's KILN_KEEP_FILES_SECONDS. Try again.")
 
     def find(self, digests: Collection[str]) -> dict[str, Blob]:
         """Those that are stored. They stay as if they had just been added."""
-        known = self.ledger.renew(digests)
-        with ThreadPoolExecutor(_TRANSFERS) as pool:
-            are_whole = pool.map(lambda blob: self.store.has(self.ledger.tenant, blob.sha256), known)
-            return {blob.sha256: blob for blob, is_whole in zip(known, are_whole) if is_whole}
+        return {row.sha256: row.blob for row in self._present(self.ledger.renew(digests))}
 
     def make_room(self, size: int) -> None:
         """Raises unless `size` more bytes fit the quota, if need be without the files of deleted jobs."""
@@ -49,22 +53,36 @@ class Files:
         check_room(self.ledger.stored_bytes(), size, self.quota)
 
     def collect(self, *, is_short: bool = False) -> None:
-        self.ledger.collect(partial(self.store.remove, self.ledger.tenant), is_short=is_short)
+        """Removes the unused files that are due, and if room `is_short`, those of all deleted jobs."""
+        while keys := self.ledger.removals(is_short=is_short):
+            gone = []
+            try:
+                for key in keys:
+                    self.store.remove(key)
+                    gone.append(key)
+            finally:
+                self.ledger.forget(gone)
 
     def stream(self, sha256: str, span: range | None = None) -> Iterator[bytes]:
-        return self.store.stream(self.ledger.tenant, sha256, span)
+        return self.store.stream(self.ledger.key_of(sha256), span)
 
     def read(self, sha256: str) -> bytes:
         return b"".join(self.stream(sha256))
 
     def copy_to(self, sha256: str, path: Path) -> None:
-        """A damaged file is removed, so that the next upload of it is stored."""
+        """A damaged file is given up, so that the next upload of it is stored."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        digest = hashlib.sha256()
+        digest, key = hashlib.sha256(), self.ledger.key_of(sha256)
         with path.open("wb") as file:
-            for chunk in self.stream(sha256):
+            for chunk in self.store.stream(key):
                 digest.update(chunk)
                 file.write(chunk)
         if digest.hexdigest() != sha256:
-            self.store.remove(self.ledger.tenant, sha256)
+            self.ledger.discard(sha256, key)
             raise OSError(f"The stored file {sha256} does not match its digest")
+
+    def _present(self, rows: Iterable[StoredFile]) -> list[StoredFile]:
+        """The store is asked too, since it may have lost a file or been restored without it."""
+        written = [row for row in rows if row.is_written]
+        with ThreadPoolExecutor(_TRANSFERS) as pool:
+            return list(compress(written, pool.map(self.store.has, [row.key for row in written])))

@@ -1,27 +1,53 @@
 """Removes what is no longer needed. Every worker does this, and any number may at once."""
 
 import logging
+import math
 import shutil
 from collections.abc import Set
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 from workers.records import Leases
 from workers.records.jobs import outdated
-from workers.records.ledger import tenants_with_files_due
+from workers.records.retention import FILES, JOBS, agree
 from workers.service import Service
 
 log = logging.getLogger(__name__)
 
+_DAY_SECONDS = 86400
+
 
 def apply_retention(service: Service) -> None:
-    while batch := outdated(service.database, timedelta(days=service.settings.retention_days)):
+    seconds = _retention_of_jobs(service)
+    while seconds < math.inf and (batch := outdated(service.database, timedelta(seconds=seconds))):
         for tenant, ids in batch.items():
             service.jobs(tenant).delete_all(ids)
             for id in ids:
                 log.info("The job has passed its retention, and is removed.", extra={"job": id, "tenant": tenant})
-    for tenant in tenants_with_files_due(service.database):
-        service.files(tenant).collect()
+    service.collect(is_short=service.store.is_nearly_full(0))
+
+
+def _retention_of_jobs(service: Service) -> float:
+    """Tells the other workers this one's settings, and returns the seconds for which all of them would keep a job."""
+    settings = service.settings
+    own = {JOBS: (settings.retention_days or math.inf) * _DAY_SECONDS, FILES: settings.keep_files_seconds}
+    agreed = agree(service.database, own, timedelta(seconds=settings.lease_seconds))
+    if agreed[JOBS] > own[JOBS]:
+        _warn_once("KILN_RETENTION_DAYS", agreed[JOBS] / _DAY_SECONDS)
+    if agreed[FILES] > own[FILES]:
+        _warn_once("KILN_KEEP_FILES_SECONDS", agreed[FILES])
+    return agreed[JOBS]
+
+
+@cache
+def _warn_once(name: str, longest: float) -> None:
+    log.warning(
+        "This worker's %s does not apply for now, because another worker has it %s, or had lately. The longest "
+        "setting applies to all.",
+        name,
+        "unset" if longest == math.inf else f"at {longest:g}",
+    )
 
 
 def scratch_name(job_id: str, attempt: int) -> str:

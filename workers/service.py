@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
 from typing import IO
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -17,6 +16,7 @@ from workers.errors import InvalidSettings, StorageFull, UnknownFile
 from workers.files import Files
 from workers.queue import Queue
 from workers.records import Blob, Database, Deliveries, Fleet, Input, Job, Jobs, Ledger, Order, Role, Tokens
+from workers.records.ledger import tenants_with_unwanted_files
 from workers.settings import Settings
 from workers.status import Status
 from workers.store import FAULTS, Store, measure
@@ -75,7 +75,18 @@ class Service:
         if not (jobs := self.jobs(tenant)).has_key(idempotency_key):
             jobs.check_queue()
             if upload_bytes:
-                self.files(tenant).make_room(upload_bytes)
+                self.make_room(tenant, upload_bytes)
+
+    def make_room(self, tenant: str, upload_bytes: int) -> None:
+        """Raises unless the quota allows the upload. If the quota or the disk is short, deleted jobs' files go."""
+        self.files(tenant).make_room(upload_bytes)
+        if self.store.is_nearly_full(2 * upload_bytes):  # An upload is received into one file, and copied to another.
+            self.collect(is_short=True)
+
+    def collect(self, *, is_short: bool) -> None:
+        """Removes every tenant's unused files that are due, and if room `is_short`, those of all deleted jobs."""
+        for tenant in tenants_with_unwanted_files(self.database, is_short=is_short):
+            self.files(tenant).collect(is_short=is_short)
 
     def submit(self, tenant: str, submission: Submission, idempotency_key: str | None = None) -> Job:
         """Files first, then the row, then the message: whatever a worker hears of is complete."""
@@ -107,7 +118,7 @@ class Service:
         return [name for name, check in checks.items() if not _passes(name, check)]
 
     def _ledger(self, tenant: str) -> Ledger:
-        return Ledger(self.database, tenant, timedelta(seconds=self.settings.keep_files_seconds))
+        return Ledger(self.database, tenant, self.settings.keep_files_seconds)
 
 
 def _stored(files: Files, contents: Sequence[Content]) -> dict[Content, Blob]:

@@ -9,8 +9,14 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from sqlalchemy import URL
 
 from workers.errors import InvalidSettings
+from workers.memory import usable_memory
 
 _CENTURY_DAYS = 36500
+
+# The default limits leave this much memory to the service's own processes.
+_OWN_BYTES = 512 << 20
+# By default, compiles run side by side only if each can have this much. A job had better wait than fail.
+_AMPLE_BYTES = 4 << 30
 
 
 def _words(given: Any) -> Any:
@@ -46,7 +52,7 @@ class Settings(BaseSettings):
     max_queued_jobs: int = Field(default=1000, ge=1)
     max_stored_bytes: ByteSize = Field(default=ByteSize(1 << 40), gt=0)
 
-    retention_days: float = Field(default=30, gt=0, le=_CENTURY_DAYS)
+    retention_days: float | None = Field(default=None, gt=0, le=_CENTURY_DAYS)
     keep_files_seconds: Seconds = Field(default=3600, ge=1)
 
     webhook_hosts: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], NoDecode, BeforeValidator(_words)] = ()
@@ -55,11 +61,24 @@ class Settings(BaseSettings):
 def load_settings(data: Path | None = None) -> Settings:
     """Reads the environment. `data` overrides `KILN_DATA`."""
     try:
-        return Settings() if data is None else Settings(data=data)
+        settings = Settings() if data is None else Settings(data=data)
     except ValidationError as error:
         faults = [fault for fault in error.errors() if fault["type"] != "default_factory_not_called"]
         lines = (f"KILN_{str(fault['loc'][0]).upper()} is {fault['input']!r}: {fault['msg']}." for fault in faults)
         raise InvalidSettings("\n".join(lines)) from None
+    return _fitted(settings, usable_memory())
+
+
+def _fitted(settings: Settings, memory_bytes: int) -> Settings:
+    """Lowers the limits that the operator has left alone, until all compiles together fit in the memory."""
+    room = max(memory_bytes - _OWN_BYTES, memory_bytes // 2)
+    concurrency, limit = settings.concurrency, int(settings.memory_limit_bytes)
+    has_limit = "memory_limit_bytes" in settings.model_fields_set
+    if "concurrency" not in settings.model_fields_set:
+        concurrency = max(1, min(concurrency, room // (limit if has_limit else _AMPLE_BYTES)))
+    if not has_limit:
+        limit = min(limit, room // concurrency)
+    return settings.model_copy(update={"concurrency": concurrency, "memory_limit_bytes": ByteSize(limit)})
 
 
 def _sqlite_url(path: Path) -> str:

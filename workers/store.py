@@ -1,24 +1,37 @@
-"""Uploads and artifacts: immutable files named by their SHA-256, in a folder or an object store.
-
-Each tenant has files of its own, so that not even the time of a write tells it what another has stored.
-"""
+"""Uploads and artifacts: immutable files in a folder or an object store. The ledger has their keys."""
 
 import errno
 import hashlib
+import math
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import IO
 
-from obstore.exceptions import BaseError
+from obstore.exceptions import BaseError, GenericError, PermissionDeniedError
 from obstore.store import LocalStore, ObjectStore, from_url
 
 from workers.records import Blob
-from workers.records.tokens import DEFAULT_TENANT
 
 CHUNK = 1 << 20
+
+# S3 takes an upload in at most this many parts, of which all but the last have at least this size.
+_MOST_PARTS = 10_000
+_LEAST_PART_BYTES = 5 << 20
+
+# How long obstore repeats a request that fails. It counts from the request's start, however long a download is.
+_RETRY_TIME = timedelta(seconds=10)
+# A download is given up when this many requests in a row bring nothing.
+_FRUITLESS_REQUESTS = 3
+
+# A disk counts as nearly full when it has less free than both this size and this share of its own.
+_AMPLE_BYTES = 1 << 30
+_AMPLE_SHARE = 0.1
+
+_PROBE = "ready"
 
 FAULTS = (OSError, BaseError)
 
@@ -41,46 +54,78 @@ def measure(file: IO[bytes]) -> Blob:
 class Store:
     def __init__(self, url: str) -> None:
         self._objects = _open(url)
+        self._folder: Path | None = self._objects.prefix if isinstance(self._objects, LocalStore) else None
 
-    def put(self, tenant: str, sha256: str, file: IO[bytes]) -> None:
-        """Stores the whole of a seekable file, unless it is there already. The write is atomic."""
-        if not self.has(tenant, sha256):
-            file.seek(0)
-            self._objects.put(_key(tenant, sha256), file, max_concurrency=2)
-            # obstore does not flush a local file, and a row must not outlast its file when the power fails.
-            for path in (local, local.parent) if (local := self._local(tenant, sha256)) else ():
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+    def put(self, key: str, file: IO[bytes]) -> None:
+        """Stores the whole of a seekable file. The write is atomic."""
+        part_bytes = max(_LEAST_PART_BYTES, math.ceil(file.seek(0, os.SEEK_END) / _MOST_PARTS))
+        file.seek(0)
+        self._objects.put(key, file, chunk_size=part_bytes, max_concurrency=2)
+        # obstore does not flush a local file, and a row must not outlast its file when the power fails.
+        for path in (self._folder / key, (self._folder / key).parent) if self._folder else ():
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
-    def has(self, tenant: str, sha256: str) -> bool:
-        with suppress(FileNotFoundError):
-            self._objects.head(_key(tenant, sha256))
+    def has(self, key: str) -> bool:
+        with suppress(FileNotFoundError), self._reading(key):
+            self._objects.head(key)
             return True
         return False
 
-    def stream(self, tenant: str, sha256: str, span: range | None = None) -> Iterator[bytes]:
+    def stream(self, key: str, span: range | None = None) -> Iterator[bytes]:
         """The file, or the bytes in `span`. A missing file raises here, before the first chunk is asked for."""
-        found = self._objects.get(_key(tenant, sha256), options={"range": (span.start, span.stop)} if span else None)
-        return map(bytes, found.stream(CHUNK))
+        return self._resuming(key, *self._get(key, span))
 
-    def remove(self, tenant: str, sha256: str) -> None:
+    def remove(self, key: str) -> None:
         with suppress(FileNotFoundError):
-            self._objects.delete(_key(tenant, sha256))
-        if local := self._local(tenant, sha256):
-            for unfinished in local.parent.glob(f"{local.name}#*"):  # What a killed writer leaves.
+            self._objects.delete(key)
+        if self._folder:
+            for unfinished in self._folder.glob(f"{key}#*"):  # A killed writer leaves these.
                 unfinished.unlink(missing_ok=True)
 
     def check(self) -> None:
-        """Raises unless the store can be written."""
-        self._objects.put("ready", b"ready")
+        """Raises unless the store can be written and read."""
+        self._objects.put(_PROBE, b"ready")
+        self._objects.head(_PROBE)
 
-    def _local(self, tenant: str, sha256: str) -> Path | None:
-        if isinstance(self._objects, LocalStore) and self._objects.prefix:
-            return self._objects.prefix / _key(tenant, sha256)
-        return None
+    def is_nearly_full(self, after_bytes: int) -> bool:
+        """Whether a folder's disk would be nearly full with that many bytes more. An object store does not tell."""
+        if self._folder is None:
+            return False
+        total, _, free = shutil.disk_usage(self._folder)
+        return free - after_bytes < min(_AMPLE_BYTES, _AMPLE_SHARE * total)
+
+    def _get(self, key: str, span: range | None) -> tuple[Iterator[bytes], range]:
+        with self._reading(key):
+            found = self._objects.get(key, options={"range": (span.start, span.stop)} if span else None)
+        span = range(*found.range)
+        return map(bytes, found.stream(CHUNK)), span
+
+    def _resuming(self, key: str, chunks: Iterator[bytes], rest: range) -> Iterator[bytes]:
+        """When the connection breaks, this asks for the rest of the bytes."""
+        fruitless = 0
+        while rest:
+            try:
+                chunk = next(chunks)
+            except (GenericError, StopIteration) as error:
+                if (fruitless := fruitless + 1) == _FRUITLESS_REQUESTS:
+                    raise OSError(f"The download of {key} breaks off at byte {rest.start}: {error}") from error
+                chunks, _ = self._get(key, rest)
+            else:
+                yield chunk
+                rest, fruitless = rest[len(chunk) :], 0
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        """To credentials that may not list the bucket, S3 answers a missing key with 403, as it does wrong ones."""
+        try:
+            yield
+        except PermissionDeniedError as error:
+            self.check()
+            raise FileNotFoundError(f"The store has no {key}, or does not let it be read") from error
 
 
 def _open(url: str) -> ObjectStore:
@@ -90,9 +135,4 @@ def _open(url: str) -> ObjectStore:
     # these two would displace the operator's own, such as AWS_ALLOW_HTTP.
     os.environ.setdefault("AWS_TIMEOUT", "1d")
     os.environ.setdefault("AWS_READ_TIMEOUT", "60s")
-    return from_url(url, retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=10)})
-
-
-def _key(tenant: str, sha256: str) -> str:
-    folder = "" if tenant == DEFAULT_TENANT else f"tenants/{tenant}/"
-    return f"{folder}sha256/{sha256[:2]}/{sha256}"
+    return from_url(url, retry_config={"max_retries": 5, "retry_timeout": _RETRY_TIME})

@@ -7,13 +7,14 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, timedelta
+from email.utils import parsedate_to_datetime
 
 import httpx
 
 from compiler import __version__
 from workers.errors import InvalidRequest
-from workers.records import Deliveries, Delivery, Job
+from workers.records import Deliveries, Delivery, Fault, Job
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def check_address(address: str, hosts: Sequence[str]) -> httpx.URL:
 
 
 def deliver_due(deliveries: Deliveries, hosts: Sequence[str]) -> None:
-    async def send_all(batch: Sequence[Delivery]) -> list[str | None]:
+    async def send_all(batch: Sequence[Delivery]) -> list[Fault | None]:
         async with httpx.AsyncClient(follow_redirects=False, timeout=None) as client:
             return await asyncio.gather(*(_send(client, delivery, hosts) for delivery in batch))
 
@@ -52,21 +53,40 @@ def deliver_due(deliveries: Deliveries, hosts: Sequence[str]) -> None:
             log.info("%s", deliveries.settle(delivery, fault), extra={"job": delivery.job.id})
 
 
-async def _send(client: httpx.AsyncClient, delivery: Delivery, hosts: Sequence[str]) -> str | None:
-    """Says what went wrong. Of the answer, only the status is read."""
+async def _send(client: httpx.AsyncClient, delivery: Delivery, hosts: Sequence[str]) -> Fault | None:
+    """Says what went wrong. Of the answer, the body is not read."""
     try:
         url = check_address(delivery.url, hosts)  # The operator may have changed the list since the job came.
     except InvalidRequest:
-        return "its host is not in the worker's KILN_WEBHOOK_HOSTS"
+        return Fault("its host is not in the worker's KILN_WEBHOOK_HOSTS")
     body = json.dumps(event(delivery.job), separators=(",", ":")).encode()
-    headers = _headers(f"msg_{delivery.job.id}", body, delivery.secret)
+    headers = _headers(f"msg_{delivery.job.id}", body, delivery.secrets)
     try:
         async with asyncio.timeout(_SECONDS), client.stream("POST", url, content=body, headers=headers) as response:
-            return None if response.is_success else f"the receiver answered {response.status_code}"
+            return None if response.is_success else _refusal(response)
     except TimeoutError:
-        return f"the receiver did not answer within {_SECONDS} seconds"
+        return Fault(f"the receiver did not answer within {_SECONDS} seconds")
     except Exception as error:  # One odd address or answer must not hold up the others.
-        return f"the request failed with {type(error).__name__}"
+        return Fault(f"the request failed with {type(error).__name__}")
+
+
+def _refusal(response: httpx.Response) -> Fault:
+    return Fault(
+        f"the receiver answered {response.status_code}",
+        is_final=response.status_code == httpx.codes.GONE,
+        retry_after_seconds=_seconds_until(response.headers.get("retry-after", "")),
+    )
+
+
+def _seconds_until(retry_after: str) -> float:
+    """The header holds seconds or a date. Anything else asks for no pause."""
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        date = parsedate_to_datetime(retry_after)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
 
 
 def event(job: Job) -> dict[str, object]:
@@ -83,15 +103,18 @@ def event(job: Job) -> dict[str, object]:
     return {"type": f"job.{job.status}", "timestamp": job.finished_at.isoformat(), "data": data}
 
 
-def _headers(id: str, body: bytes, secret: str) -> dict[str, str]:
+def _headers(id: str, body: bytes, secrets: Sequence[str]) -> dict[str, str]:
     timestamp = str(int(time.time()))
-    signature = hmac.digest(
-        base64.b64decode(secret.removeprefix("whsec_")), f"{id}.{timestamp}.".encode() + body, "sha256"
-    )
+    signed = f"{id}.{timestamp}.".encode() + body
     return {
         "content-type": "application/json",
         "user-agent": f"tensorkiln/{__version__}",
         "webhook-id": id,
         "webhook-timestamp": timestamp,
-        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        "webhook-signature": " ".join(_signature(signed, secret) for secret in secrets),
     }
+
+
+def _signature(content: bytes, secret: str) -> str:
+    digest = hmac.digest(base64.b64decode(secret.removeprefix("whsec_")), content, "sha256")
+    return f"v1,{base64.b64encode(digest).decode()}"

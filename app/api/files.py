@@ -33,7 +33,7 @@ async def put_file(
         if body.announced_bytes > known.size:
             raise _is_not(sha256, f"has {body.announced_bytes} bytes")
     else:
-        await run_in_threadpool(files.make_room, body.announced_bytes)
+        await run_in_threadpool(service.make_room, files.ledger.tenant, body.announced_bytes)
     file = TemporaryFile()  # noqa: SIM115
     try:
         async for chunk in body.chunks():

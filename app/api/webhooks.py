@@ -17,5 +17,5 @@ def get_webhook_secret(service: TheService, caller: TheCaller, response: Respons
 
 @router.post("")
 def replace_webhook_secret(service: TheService, caller: TheCaller) -> schemas.WebhookSecret:
-    """Makes a new secret, which signs all that is sent from now on."""
+    """Makes a new secret. For 24 hours, webhooks carry a signature by the old one too."""
     return schemas.WebhookSecret(secret=service.deliveries.secret(caller.tenant, renew=True))

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def receiving(answer):
+def receiving(answer, headers=()):
     """`answer` gives the status for the nth request, or None to hang up. Yields the address and the requests."""
     requests = []
 
@@ -16,6 +16,8 @@ def receiving(answer):
             if status := answer(len(requests)):
                 self.send_response(status)
                 self.send_header("location", "/elsewhere")
+                for header in headers:
+                    self.send_header(*header)
                 self.end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

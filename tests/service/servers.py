@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import obstore.store
@@ -151,6 +151,32 @@ class S3(_Server):
         names = [name for name in COMPOSE["api"]["environment"] if name.startswith("AWS_")]
         aws = {name: _setting(name).replace("s3:8333", f"127.0.0.1:{self.port}") for name in names}
         return aws | {"KILN_FILES_URL": f"{_setting('KILN_FILES_URL')}-{secrets.token_hex(4)}"}
+
+
+@contextmanager
+def pgbouncer(postgres):
+    """Pools in transaction mode, and takes its two connections to a database in turn. Yields its port."""
+    port = free_port()
+    (postgres.folder / "users").write_text('"{POSTGRES_USER}" "{POSTGRES_PASSWORD}"\n'.format_map(postgres.env))
+    (postgres.folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users\n"
+        "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+    )
+
+    def is_listening():
+        assert process.poll() is None
+        with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    command = [program("pgbouncer", "/usr/sbin"), "--quiet", "pgbouncer.ini"]
+    with subprocess.Popen(command, cwd=postgres.folder, user=postgres.user) as process:
+        try:
+            until(is_listening)
+            yield port
+        finally:
+            process.kill()
 
 
 def _setting(name):

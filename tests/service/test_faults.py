@@ -71,7 +71,7 @@ def test_the_death_of_the_api_costs_only_the_uploads_in_transit(setup, gate):
     api = setup.api()
     ends_once(api, path, "failed", 1)
     assert (len(api.get("/v1/jobs")["jobs"]), api.http.head(file).status_code) == (1, 404)
-    assert max(each.stat().st_size for each in setup.folder.rglob("*")) < 8 << 20
+    assert max(each.stat().st_size for each in setup.folder.rglob("*")) < 16 << 20
     assert api.http.put(file, content=content).status_code == 201
 
 
@@ -173,12 +173,36 @@ def small_disk(tmp_path):
         yield {"program": program, "KILN_DATA": disk}, Path(f"/proc/{holder.pid}/root{disk}/ballast")
 
 
+def fill(ballast):
+    with suppress(OSError), ballast.open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+
+
+@pytest.mark.parametrize("setup", ["embedded"], indirect=True)
+def test_on_a_full_disk_jobs_can_be_deleted_and_that_makes_room(setup, small_disk):
+    settings, ballast = small_disk
+    api = setup.api(**settings)
+    small, large, other = (api.submit(os.urandom(size)) for size in (10, 18 << 20, 4 << 20))
+    fill(ballast)
+    assert api.http.post(f"{small}/cancel").status_code == 200
+    fill(ballast)
+    assert api.http.delete(other).status_code == 204
+    api.submit(os.urandom(1 << 20))  # The upload takes the room of the deleted job, with no worker running.
+
+    api.stop()
+    fill(ballast)
+    server = setup.serve(KILN_LEASE_SECONDS=4, **settings)
+    assert "disk" in server.http.get("/readyz").json()["failing"]
+    assert server.http.delete(large).status_code == 204
+    until(lambda: server.http.get("/readyz").status_code == 200)
+
+
 def test_a_full_disk_refuses_new_work_and_delays_the_old(setup, small_disk, gate, dense, tmp_path):
     settings, ballast = small_disk
     server = setup.serve(KILN_LEASE_SECONDS=5, **settings, **gate.settings)
     path, _ = server.submit(dense, target=HOST), gate.next_held()
-    with suppress(OSError):
-        ballast.write_bytes(bytes(64 << 20))
+    fill(ballast)
     assert "disk is full" in problem(server.post(bytes(8 << 20), target="x86-64-v2"), 503, "unavailable")
     assert "disk" in server.http.get("/readyz").json()["failing"]
     gate.open()

@@ -1,10 +1,15 @@
-"""What an operator sees: metrics, logs, and what jobs wait for."""
+"""What an operator sees: metrics, logs, what jobs wait for, and backups."""
 
+import re
+import subprocess
+
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.app.harness import until
+from tests.app.harness import ROOT, Server, until
 from tests.app.models import HOST
 from tests.app.test_plugins import BACKEND
+from tests.service.servers import program
 
 
 def metrics(api):
@@ -73,3 +78,14 @@ def test_a_job_goes_to_the_worker_with_its_plugin_and_an_upgrade_empties_the_cac
     install_plugin(tmp_path / "site", "1.1")
     until(lambda: ("acme", "1.1") in [(it["name"], it["version"]) for it in api.get("/v1/backends")["backends"]])
     assert not api.wait(api.submit(dense, spec=spec))["cached"]
+
+
+@pytest.mark.parametrize("setup", ["embedded"], indirect=True)
+def test_the_documented_backup_of_a_running_service_can_be_served(setup, tmp_path):
+    api = setup.api()
+    path, _ = api.submit(b"model"), program("sqlite3")
+    [commands] = re.findall(r"```text\n([^`]*\.backup[^`]*)```", (ROOT / "docs/service.md").read_text())
+    subprocess.run(["bash", "-ec", commands], cwd=setup.folder, check=True)
+    with Server(tmp_path / "restored", "--no-worker", KILN_DATA=setup.folder / "backup") as restored:
+        assert (job := restored.get(path)) == api.get(path)
+        assert restored.http.head(f"/v1/files/{job['uploads']['model']}").status_code == 200

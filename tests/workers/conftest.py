@@ -1,14 +1,24 @@
 import pytest
 
+from tests.service.servers import pgbouncer
 from workers.service import Service
 from workers.settings import Settings
 
 
+@pytest.fixture(scope="session")
+def pooler_port(postgres):
+    with pgbouncer(postgres) as port:
+        yield port
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
+    """A test may also ask for "pgbouncer"."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/jobs.db"
-    return request.getfixturevalue("postgres").settings()["KILN_DATABASE_URL"]
+    postgres = request.getfixturevalue("postgres")
+    port = request.getfixturevalue("pooler_port") if request.param == "pgbouncer" else postgres.port
+    return postgres.settings()["KILN_DATABASE_URL"].replace(f":{postgres.port}/", f":{port}/")
 
 
 @pytest.fixture
@@ -25,6 +35,7 @@ def open_service(database_url, tmp_path):
     yield open_service
     for service in opened:
         service.database.engine.dispose()
+    (tmp_path / "jobs.db.reserve").unlink(missing_ok=True)  # pytest keeps the folders of its last runs.
 
 
 @pytest.fixture

@@ -4,9 +4,7 @@ import hashlib
 import io
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 
 import pytest
 from pydantic import ByteSize
@@ -15,7 +13,6 @@ from tests.workers.orders import claim, finish, submit
 from workers.archive import names_in
 from workers.errors import StorageFull, Unavailable, UnknownFile
 from workers.housekeeping import apply_retention
-from workers.records import ledger
 from workers.store import measure
 
 
@@ -69,50 +66,55 @@ def test_a_file_that_was_asked_for_stays_for_its_job(service, hasty):
     assert submit(service, digest(b"model")).status == "queued"
 
 
-def test_an_upload_during_a_removal_is_written_after_it(service, hasty, stored):
+def stall(monkeypatch, store, method, meanwhile):
+    """The next call of the method reaches the store only after all that happens `meanwhile`."""
+
+    def stalled(*arguments):
+        monkeypatch.undo()
+        meanwhile()
+        return getattr(store, method)(*arguments)
+
+    monkeypatch.setattr(store, method, stalled)
+
+
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_a_stalled_remover_leaves_a_file_that_was_uploaded_again(service, hasty, stored, monkeypatch, is_overtaken):
+    def meanwhile():
+        if is_overtaken:
+            service.files("tenant").collect()
+        assert not service.files("tenant").find([digest(b"model")])
+        submit(service, b"model")
+
     upload(hasty, b"model")
-    uploading = threading.Thread(target=submit, args=(service, b"model"))
-
-    def remove(sha256):
-        assert not service.files("tenant").find([sha256])
-        uploading.start()
-        time.sleep(0.3)
-        service.store.remove("tenant", sha256)
-
-    service.files("tenant").ledger.collect(remove)
-    uploading.join()
-    assert stored() == [b"model"]
+    stall(monkeypatch, hasty.store, "remove", meanwhile)
+    hasty.files("tenant").collect()
+    assert stored() == [b"model"] == [service.files("tenant").read(digest(b"model"))]
+    assert service.files("tenant").ledger.stored_bytes() == len(b"model")
 
 
-def test_a_remover_that_was_slow_leaves_the_files_that_are_wanted_again(service, hasty, stored, monkeypatch):
-    monkeypatch.setattr(ledger, "_REMOVAL_TERM", timedelta(seconds=0.2))
-    contents = {digest(content): content for content in (b"one", b"other")}
-    for content in contents.values():
-        upload(hasty, content)
+def test_a_stalled_writer_leaves_no_file_and_makes_no_job_without_one(service, hasty, stored, monkeypatch):
+    def meanwhile():
+        service.files("tenant").collect()
+        service.files("tenant").ledger.hold([measure(io.BytesIO(b"model"))], None)  # This uploader dies here.
 
-    def remove(sha256):
-        service.store.remove("tenant", sha256)
-        del contents[sha256]
-        submit(service, *contents.values())  # This waits out the term.
-
-    service.files("tenant").ledger.collect(remove)
-    assert stored() == [*contents.values()] and service.files("tenant").ledger.stored_bytes() == len(*stored())
+    stall(monkeypatch, hasty.store, "put", meanwhile)
+    with pytest.raises(Unavailable, match="KILN_KEEP_FILES_SECONDS"):
+        submit(hasty, b"model")
+    assert (stored(), claim(service)) == ([], None)
 
 
-def test_a_removal_that_fails_holds_up_only_its_own_file(service, hasty, monkeypatch):
-    monkeypatch.setattr(ledger, "_REQUEST_WAIT_SECONDS", 0)
-    contents = {digest(content): content for content in (b"one", b"other")}
-    for content in contents.values():
-        upload(hasty, content)
+def test_a_removal_that_fails_holds_up_no_upload_and_is_made_up_for(service, hasty, stored, monkeypatch):
+    def fail():
+        raise OSError("The store is down.")
 
-    def remove(sha256):
-        raise OSError(contents.pop(sha256))
-
-    with pytest.raises(OSError) as failure:
-        service.files("tenant").ledger.collect(remove)
-    upload(service, *contents.values())
-    with pytest.raises(Unavailable):
-        upload(service, *failure.value.args)
+    upload(hasty, b"model")
+    stall(monkeypatch, hasty.store, "remove", fail)
+    with pytest.raises(OSError, match="is down"):
+        apply_retention(hasty)
+    upload(service, b"model")
+    assert (stored(), service.files("tenant").ledger.stored_bytes()) == ([b"model"] * 2, 10)
+    apply_retention(service)
+    assert (stored(), service.files("tenant").ledger.stored_bytes()) == ([b"model"], 5)
 
 
 def test_no_race_with_retention_takes_a_file_from_a_job(open_service):
@@ -133,18 +135,6 @@ def test_no_race_with_retention_takes_a_file_from_a_job(open_service):
         finally:
             done.set()
         collector.result()
-
-
-def test_retention_takes_only_jobs_that_have_ended_and_owe_nothing(open_service):
-    service = open_service(retention_days=1e-12, webhook_hosts=("hooks.invalid",))
-    _, owing = submit(service), submit(service, webhook="https://hooks.invalid/")
-    finish(service, claim(service)), finish(service, claim(service))
-    running, queued = submit(service), submit(service)
-    claim(service)
-    apply_retention(open_service())
-    assert len(service.jobs("tenant").page(10)[0]) == 4
-    apply_retention(service)
-    assert [job.id for job in service.jobs("tenant").page(10)[0]] == [queued.id, running.id, owing.id]
 
 
 def test_the_quota_makes_room_only_of_deleted_jobs(open_service, stored):
@@ -168,12 +158,29 @@ def test_a_result_may_pass_the_quota_but_no_job_may_follow(open_service):
     assert submit(service, digest(b"model"), key="key").id == job.id
 
 
-def test_a_damaged_file_is_never_compiled_and_can_be_sent_again(service, tmp_path):
-    files = service.files("tenant")
-    upload(service, b"model")
-    next((tmp_path / "files").rglob(digest(b"model"))).write_bytes(b"modem")
+def test_a_damaged_file_is_never_compiled_and_can_be_sent_again(service, open_service, stored, tmp_path, monkeypatch):
+    """Two workers find the damage, and the slower one does so only after the file has been sent again."""
+    files, slower = service.files("tenant"), open_service().files("tenant")
+    submit(service, b"model")
+    next((tmp_path / "files").rglob(f"{digest(b'model')}*")).write_bytes(b"modem")
+
+    def stream_slowly(*arguments):
+        yield from service.store.stream(*arguments)
+        with pytest.raises(OSError, match="does not match"):
+            files.copy_to(digest(b"model"), tmp_path / "copy")
+        assert not files.find([digest(b"model")])
+        upload(service, b"model")
+
+    monkeypatch.setattr(slower.store, "stream", stream_slowly)
     with pytest.raises(OSError, match="does not match"):
-        files.copy_to(digest(b"model"), tmp_path / "copy")
-    assert not files.find([digest(b"model")])
+        slower.copy_to(digest(b"model"), tmp_path / "slow copy")
+    apply_retention(service)
+    assert (stored(), files.read(digest(b"model")), files.ledger.stored_bytes()) == ([b"model"], b"model", 5)
+
+
+def test_a_file_that_the_store_has_lost_can_be_sent_again(service, tmp_path):
+    submit(service, b"model")
+    next((tmp_path / "files").rglob(f"{digest(b'model')}*")).unlink()
+    assert not service.files("tenant").find([digest(b"model")])
     upload(service, b"model")
-    assert files.read(digest(b"model")) == b"model"
+    assert service.files("tenant").read(digest(b"model")) == b"model"

@@ -15,6 +15,7 @@ from sqlalchemy import NullPool, create_engine, func, select, text
 
 from app.api.views import describe
 from tests.workers.orders import claim, finish, submit
+from workers.archive import names_in
 from workers.errors import InvalidSettings
 from workers.housekeeping import apply_retention
 from workers.records import Database
@@ -23,6 +24,7 @@ from workers.records.tables import Base
 CONFIG = Config()
 CONFIG.set_main_option("script_location", "workers.records:migrations")
 REVISIONS = [script.revision for script in ScriptDirectory.from_config(CONFIG).walk_revisions()]
+EVERY_DATABASE = pytest.mark.parametrize("database_url", ["sqlite", "postgresql", "pgbouncer"], indirect=True)
 
 
 def write_at(revision, url, files):
@@ -35,7 +37,11 @@ def write_at(revision, url, files):
             connection.exec_driver_sql("SET TIME ZONE 'UTC'")
         for statement in filter(str.strip, rows.split(";\n")):
             connection.exec_driver_sql(statement)
-    for content in b"model", b"library":
+    write_files(files, b"model", b"library")
+
+
+def write_files(files, *contents):
+    for content in contents:
         digest = hashlib.sha256(content).hexdigest()
         (files / "sha256" / digest[:2]).mkdir(parents=True)
         (files / "sha256" / digest[:2] / digest).write_bytes(content)
@@ -44,14 +50,14 @@ def write_at(revision, url, files):
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_what_a_revision_stored_opens_whole(revision, database_url, tmp_path, open_service):
     write_at(revision, database_url, tmp_path / "files")
-    service = open_service(keep_files_seconds=-1, retention_days=36500 if revision > "0001" else 30)
+    service = open_service(keep_files_seconds=-1, retention_days=None if revision > "0001" else 30)
     with service.database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
     apply_retention(service)
 
     jobs, files = service.jobs("default"), service.files("default")
     [job], _ = jobs.page(10, labels=["team=search"])
-    seen = describe(jobs, job)
+    seen = describe(jobs, job, prefix="")
     assert (seen.id, seen.status, seen.attempts, seen.cached) == ("aaaaaaaaaaaaaaaa", "succeeded", 1, False)
     assert (seen.finished_at.isoformat(), seen.verification) == ("2026-01-05T10:00:09+00:00", {"status": "passed"})
     assert [files.read(digest) for digest in (seen.uploads.model, seen.artifacts[0].sha256)] == [b"model", b"library"]
@@ -63,9 +69,27 @@ def test_what_a_revision_stored_opens_whole(revision, database_url, tmp_path, op
     assert lease.job.id == "bbbbbbbbbbbbbbbb" and finish(service, lease)
     jobs.delete_all([job.id, lease.job.id])
     apply_retention(service)
-    assert files.ledger.stored_bytes() == 0 and not service.store.has("default", seen.uploads.model)
+    assert files.ledger.stored_bytes() == 0 and names_in(tmp_path / "files") == []
 
 
+@EVERY_DATABASE
+def test_revision_0002_keeps_each_tenants_files_and_its_removals_are_finished(database_url, tmp_path, open_service):
+    kept, doomed = (hashlib.sha256(content).hexdigest() for content in (b"kept", b"doomed"))
+    write_at("0002", database_url, tmp_path / "files")
+    with create_engine(database_url, poolclass=NullPool).begin() as connection:
+        connection.exec_driver_sql("INSERT INTO tenants (name, stored_bytes) VALUES ('search', 10)")
+        connection.exec_driver_sql(
+            "INSERT INTO files (tenant, sha256, size, is_awaited, removing_until) VALUES "
+            f"('search', '{kept}', 4, false, NULL), ('search', '{doomed}', 6, false, '2026-01-05 10:00:00.000000')"
+        )
+    write_files(folder := tmp_path / "files/tenants/search", b"kept", b"doomed")
+    apply_retention(service := open_service())
+    files = service.files("search")
+    assert (files.read(kept), list(files.find([kept, doomed])), files.ledger.stored_bytes()) == (b"kept", [kept], 4)
+    assert names_in(folder) == [f"sha256/{kept[:2]}/{kept}"]
+
+
+@EVERY_DATABASE
 def test_processes_may_migrate_together(database_url, tmp_path):
     write_at("0001", database_url, tmp_path)
     script = (

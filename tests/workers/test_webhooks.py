@@ -2,14 +2,18 @@
 
 import json
 import socket
+from contextlib import suppress
 from datetime import timedelta
+from email.utils import format_datetime
 
 import pytest
+import standardwebhooks
 from sqlalchemy import update
 
 from tests.service.receiver import receiving
 from tests.workers.orders import HOUR, claim, finish, offer, submit
 from workers.errors import InvalidRequest
+from workers.records import deliveries
 from workers.records.deliveries import MAX_ATTEMPTS
 from workers.records.tables import Webhook, now
 from workers.webhooks import check_address, deliver_due
@@ -95,6 +99,43 @@ def test_the_pauses_grow_until_it_is_given_up(service, jobs):
             pauses.append((jobs.get(id).webhook.due_at or began) - began)
     assert (jobs.get(id).webhook.status, len(requests)) == ("failed", MAX_ATTEMPTS)
     assert pauses[0] < pauses[3] < pauses[6] and timedelta(days=1) < sum(pauses, timedelta()) < timedelta(days=2)
+
+
+def test_a_receiver_that_is_gone_is_not_called_again(service, jobs):
+    with receiving(lambda number: 410) as (host, _):
+        id = jobs.cancel(submit(service, webhook=f"http://{host}").id).id
+        deliver_due(service.deliveries, LOOPBACK)
+    webhook = jobs.get(id).webhook
+    assert (webhook.status, webhook.attempts, webhook.due_at) == ("failed", 1, None)
+    assert jobs.logs(id)[-1].message == "The webhook is given up: the receiver answered 410."
+
+
+def test_a_receiver_may_ask_for_a_longer_pause(service, jobs):
+    date = (now() + HOUR).replace(microsecond=0)
+    pauses = {"600": 600, "9" * 400: 86400, "0": 2, "-5": 2, "soon": 2, "Mon, 05 Jan 2015 10:00:00 GMT": 2}
+    for asked, seconds in [(format_datetime(date, usegmt=True), None), *pauses.items()]:
+        with receiving(lambda number: 429, [("retry-after", asked)]) as (host, _):
+            id, began = jobs.cancel(submit(service, webhook=f"http://{host}").id).id, now()
+            deliver_due(service.deliveries, LOOPBACK)
+        earliest = date if seconds is None else began + timedelta(seconds=seconds)
+        assert earliest <= jobs.get(id).webhook.due_at <= earliest + (now() - began), asked
+        jobs.delete(id)
+
+
+def test_a_replaced_secret_signs_for_a_while_longer(service, jobs, monkeypatch):
+    first, second = service.deliveries.secret("tenant"), service.deliveries.secret("tenant", renew=True)
+    expired = service.deliveries.secret("tenant", renew=True)
+    monkeypatch.setattr(deliveries, "_OVERLAP", -HOUR)
+    current = service.deliveries.secret("tenant", renew=True)
+    with receiving(lambda number: 200) as (host, requests):
+        jobs.cancel(submit(service, webhook=f"http://{host}").id)
+        deliver_due(service.deliveries, LOOPBACK)
+    [(_, headers, body)], verified = requests, []
+    for secret in first, second, expired, current:
+        with suppress(standardwebhooks.WebhookVerificationError):
+            standardwebhooks.Webhook(secret).verify(body, headers)
+            verified.append(secret)
+    assert verified == [first, second, current]
 
 
 def test_a_backlog_holds_up_no_other_tenant(service):

@@ -1,13 +1,13 @@
 """The job database. What users do to it is in `jobs.py`, and what workers do is in `leases.py`."""
 
 from workers.records.database import OUTAGES, Database
-from workers.records.deliveries import Deliveries, Delivery
+from workers.records.deliveries import Deliveries, Delivery, Fault
 from workers.records.endings import Outcome
 from workers.records.fleet import Fleet
 from workers.records.jobs import Input, Jobs, Order
 from workers.records.leases import Lease, Leases
 from workers.records.ledger import Ledger
-from workers.records.tables import Blob, Job, JobFile, LogLine, Role, Token
+from workers.records.tables import Blob, Job, JobFile, LogLine, Role, StoredFile, Token
 from workers.records.tokens import Caller, Tokens
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Database",
     "Deliveries",
     "Delivery",
+    "Fault",
     "Fleet",
     "Input",
     "Job",
@@ -29,6 +30,7 @@ __all__ = [
     "Order",
     "Outcome",
     "Role",
+    "StoredFile",
     "Token",
     "Tokens",
 ]

@@ -2,18 +2,27 @@
 
 import base64
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
 
 from workers.records import endings
-from workers.records.database import Database, clock
-from workers.records.tables import Job, Webhook
+from workers.records.database import Database, changed, clock
+from workers.records.tables import Job, Tenant, Webhook
 from workers.status import WebhookStatus
 
 MAX_ATTEMPTS = 14
 _LONGEST_PAUSE_SECONDS = 6 * 3600
+# A receiver can ask for a longer pause than the usual one, up to this.
+_LONGEST_ASKED_PAUSE_SECONDS = 24 * 3600
+
+# A secret that was replaced goes on signing for this long, in which receivers can be given the new one.
+_OVERLAP = timedelta(hours=24)
+# Each of them lengthens a header, so only this many of the latest sign.
+_MOST_REPLACED_SECRETS = 10
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,16 @@ class Delivery:
     job: Job
     url: str
     attempt: int
-    secret: str
+    secrets: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why an attempt failed, and what the receiver asked for."""
+
+    cause: str
+    is_final: bool = False
+    retry_after_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -30,10 +48,12 @@ class Deliveries:
 
     def secret(self, tenant: str, *, renew: bool = False) -> str:
         """What the tenant's webhooks are signed with. It is made when it is first needed."""
-        with self.database.locking(tenant) as (_, row):
-            if renew or row.webhook_secret is None:
-                row.webhook_secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
-            return row.webhook_secret
+        with self.database.locking(tenant) as (session, row):
+            if renew and row.webhook_secret is not None:
+                until = (clock(session) + _OVERLAP).timestamp()
+                row.replaced_secrets = _replaced_secrets(session, row) | {row.webhook_secret: until}
+                row.webhook_secret = None
+            return _current_secret(row)
 
     def take(self, most: int, term: timedelta) -> list[Delivery]:
         """One that is not settled within `term`, because its sender died, falls due again."""
@@ -42,27 +62,44 @@ class Deliveries:
             # Each tenant's oldest come first, so a backlog for a dead receiver holds up no other tenant.
             turn = func.row_number().over(partition_by=Job.tenant, order_by=Webhook.due_at)
             due = select(Webhook.job_id).join(Job).where(Webhook.due_at <= now).order_by(turn, Webhook.due_at)
-            if not (ids := session.scalars(due.limit(most)).all()):
+            take = update(Webhook).where(Webhook.due_at <= now).values(due_at=now + term, attempts=Webhook.attempts + 1)
+            # Workers lock the rows in the same order, so that they cannot deadlock.
+            ids = sorted(session.scalars(due.limit(most)))
+            if not (taken := [id for id in ids if changed(session, take.where(Webhook.job_id == id))]):
                 return []
-            take = update(Webhook).where(Webhook.job_id.in_(ids), Webhook.due_at <= now)
-            taken = session.scalars(
-                take.values(due_at=now + term, attempts=Webhook.attempts + 1).returning(Webhook.job_id)
-            )
-            jobs = session.scalars(select(Job).where(Job.id.in_(taken.all()))).all()
-        return [Delivery(it, it.webhook.url, it.webhook.attempts, self.secret(it.tenant)) for it in jobs if it.webhook]
+            jobs = session.scalars(select(Job).where(Job.id.in_(taken))).all()
+        signing = {tenant: self._signing_secrets(tenant) for tenant in {job.tenant for job in jobs}}
+        return [Delivery(it, it.webhook.url, it.webhook.attempts, signing[it.tenant]) for it in jobs if it.webhook]
 
-    def settle(self, delivery: Delivery, fault: str | None) -> str:
+    def settle(self, delivery: Delivery, fault: Fault | None) -> str:
         """Records an attempt, and returns what the job's log says of it."""
-        pause = timedelta(seconds=min(2 * 3 ** (delivery.attempt - 1), _LONGEST_PAUSE_SECONDS))
         with self.database.locking(delivery.job.tenant) as (session, _):
             if fault is None:
                 status, due_at, message = WebhookStatus.DELIVERED, None, "The webhook was delivered."
-            elif delivery.attempt >= MAX_ATTEMPTS:
-                status, due_at, message = WebhookStatus.FAILED, None, f"The webhook is given up: {fault}."
+            elif fault.is_final or delivery.attempt >= MAX_ATTEMPTS:
+                status, due_at, message = WebhookStatus.FAILED, None, f"The webhook is given up: {fault.cause}."
             else:
-                status, due_at = WebhookStatus.PENDING, clock(session) + pause
-                message = f"The webhook will be sent again in {pause.total_seconds():g} seconds: {fault}."
+                usual = min(2 * 3 ** (delivery.attempt - 1), _LONGEST_PAUSE_SECONDS)
+                pause = max(usual, min(fault.retry_after_seconds, _LONGEST_ASKED_PAUSE_SECONDS))
+                status, due_at = WebhookStatus.PENDING, clock(session) + timedelta(seconds=pause)
+                message = f"The webhook will be sent again in {pause:.0f} seconds: {fault.cause}."
             owed = update(Webhook).where(Webhook.job_id == delivery.job.id, Webhook.status == WebhookStatus.PENDING)
-            if session.scalar(owed.values(status=status, due_at=due_at).returning(Webhook.job_id)):
+            if changed(session, owed.values(status=status, due_at=due_at)):
                 endings.log(session, delivery.job, "WARNING" if fault else "INFO", message)
         return message
+
+    def _signing_secrets(self, tenant: str) -> list[str]:
+        with self.database.locking(tenant) as (session, row):
+            return [_current_secret(row), *_replaced_secrets(session, row)]
+
+
+def _current_secret(tenant: Tenant) -> str:
+    if tenant.webhook_secret is None:
+        tenant.webhook_secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+    return tenant.webhook_secret
+
+
+def _replaced_secrets(session: Session, tenant: Tenant) -> dict[str, float]:
+    """Those that still sign, each with the time until which it does."""
+    now, latest = clock(session).timestamp(), list((tenant.replaced_secrets or {}).items())[-_MOST_REPLACED_SECRETS:]
+    return {secret: until for secret, until in latest if until > now}

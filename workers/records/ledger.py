@@ -1,58 +1,91 @@
-"""The account of a tenant's stored files, which decides when one may be removed.
+"""The account of a tenant's stored files, which says where each is and decides when it may be removed.
 
-    hold --> awaited --a job names it--> in use --its last job goes--> spare --due--> removing --> gone
+    hold --> awaited --a job names it--> in use --its last job goes--> spare --due--> removal --> gone
                 `------------------------no job comes before it is due-----------------^
 
-A row is written before its file and erased after it, so a crash leaves no file that the ledger does not know of.
-Whoever wants a file that is being removed waits until it is gone, and then writes it anew. No transaction waits for
-the store. When the quota is short, spare files go before they are due; awaited ones never do.
+A file's key in the store is drawn when its row is made, and is never used again once the row has become a removal. A
+file that is uploaded again gets a new row and so a new key. However late a remover acts, it can therefore delete only
+bytes that nothing refers to, and any number of removers may work at once.
+
+A row is written before its file and erased after it, so a crash leaves no file that the ledger does not know of. No
+transaction waits for the store. When room is short, spare files go before they are due; awaited ones never do.
 """
 
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import secrets
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pydantic import ByteSize
-from sqlalchemy import ColumnElement, delete, exists, or_, select, update
+from sqlalchemy import ColumnElement, delete, exists, func, or_, select, union, update
 from sqlalchemy.orm import Session
 
 from workers.errors import StorageFull, Unavailable
-from workers.records.database import Database, clock
-from workers.records.tables import Blob, Job, JobFile, StoredFile, Tenant
+from workers.records import retention
+from workers.records.database import Database, changed, clock
+from workers.records.tables import Blob, Job, JobFile, Removal, StoredFile, Tenant
+from workers.records.tokens import DEFAULT_TENANT
 
-_REMOVAL_TERM = timedelta(minutes=2)
-_REQUEST_WAIT_SECONDS = 5
 _BATCH = 200
 
 _IS_IN_USE = exists().where(
     JobFile.sha256 == StoredFile.sha256, JobFile.job_id == Job.id, Job.tenant == StoredFile.tenant
 )
+_IS_SPARE = StoredFile.due_at.is_not(None) & ~StoredFile.is_awaited & ~_IS_IN_USE
 
 
 @dataclass(frozen=True)
 class Ledger:
     database: Database
     tenant: str
-    keep: timedelta
-    """How long a file stays after it was last uploaded, asked for or let go."""
+    keep_seconds: float
+    """How long a file stays at least, after it was last uploaded, asked for or let go."""
 
-    def hold(self, blobs: Collection[Blob], quota: ByteSize | None, *, is_patient: bool) -> None:
+    def hold(self, blobs: Collection[Blob], quota: ByteSize | None) -> list[StoredFile]:
         """Comes before the files are written. Those that the tenant has already cost nothing of its quota."""
-        began = time.monotonic()
-        while not self._try_to_hold(set(blobs), quota):
-            if (waited := time.monotonic() - began) > _REQUEST_WAIT_SECONDS and not is_patient:
-                raise Unavailable("An earlier copy of a file is still being removed. Try again.")
-            time.sleep(min(0.05 + waited, 2))
+        with self.database.locking(self.tenant) as (session, tenant):
+            known = {row.sha256: row for row in self._rows(session, [blob.sha256 for blob in blobs])}
+            new = [
+                StoredFile(tenant=self.tenant, key=self._new_key(blob.sha256), is_written=False, **vars(blob))
+                for blob in set(blobs)
+                if blob.sha256 not in known
+            ]
+            if new and quota is not None:
+                check_room(tenant.stored_bytes, sum(row.size for row in new), quota)
+            tenant.stored_bytes += sum(row.size for row in new)
+            self._await(session, rows := [*known.values(), *new])
+            session.add_all(new)
+        return rows
 
-    def renew(self, digests: Collection[str]) -> list[Blob]:
-        """Holds those of the files that the ledger has, and returns them."""
+    def confirm(self, written: Collection[StoredFile]) -> set[str]:
+        """Comes after the files are written, and lets jobs name them. Returns the keys that were given up meanwhile."""
+        keys = {row.key for row in written}
         with self.database.locking(self.tenant) as (session, _):
-            rows = [row for row in self._rows(session, digests) if row.removing_until is None]
-            due_at = clock(session) + self.keep
+            rows = [row for row in self._rows(session, [it.sha256 for it in written]) if row.key in keys]
+            self._await(session, rows)
             for row in rows:
-                row.is_awaited, row.due_at = True, due_at
-        return [Blob(row.sha256, row.size) for row in rows]
+                row.is_written = True
+        return keys - {row.key for row in rows}
+
+    def renew(self, digests: Collection[str]) -> list[StoredFile]:
+        """Holds those of the files that have been written, and returns them."""
+        with self.database.locking(self.tenant) as (session, _):
+            self._await(session, rows := [row for row in self._rows(session, digests) if row.is_written])
+        return rows
+
+    def key_of(self, sha256: str) -> str:
+        with self.database.transaction() as session:
+            if (key := session.scalar(select(StoredFile.key).where(self._are([sha256])))) is None:
+                raise FileNotFoundError(f"The tenant {self.tenant!r} has no file {sha256}")
+        return key
+
+    def discard(self, sha256: str, key: str) -> None:
+        """Gives up a damaged copy. Jobs that name the file can have it again once it is uploaded again."""
+        with self.database.locking(self.tenant) as (session, tenant):
+            if row := session.scalar(select(StoredFile).where(self._are([sha256]), StoredFile.key == key)):
+                session.add(Removal(key=key, tenant=self.tenant, size=row.size))
+                tenant.stored_bytes += row.size
+                row.key, row.is_written = self._new_key(sha256), False
 
     def stored_bytes(self) -> int:
         with self.database.transaction() as session:
@@ -61,68 +94,52 @@ class Ledger:
     def name_in_job(self, session: Session, blobs: Iterable[Blob]) -> None:
         """Belongs in the transaction that gives the files to a job."""
         digests = {blob.sha256 for blob in blobs}
-        named = update(StoredFile).where(self._are(digests), StoredFile.removing_until.is_(None))
-        if len(session.scalars(named.values(is_awaited=False).returning(StoredFile.sha256)).all()) < len(digests):
+        named = update(StoredFile).where(self._are(digests), StoredFile.is_written)
+        if changed(session, named.values(is_awaited=False)) < len(digests):
             raise Unavailable("A file was removed before its job could take it up. Try again.")
 
     def let_go(self, session: Session, jobs: Collection[str]) -> None:
         """Belongs in the transaction that deletes the jobs."""
         theirs = StoredFile.sha256.in_(select(JobFile.sha256).where(JobFile.job_id.in_(jobs)))
-        files = update(StoredFile).where(StoredFile.tenant == self.tenant, theirs)
-        session.execute(files.values(due_at=clock(session) + self.keep))
+        due_at = self._due_at(session)
+        is_due_sooner = or_(StoredFile.due_at.is_(None), StoredFile.due_at < due_at)
+        files = update(StoredFile).where(StoredFile.tenant == self.tenant, theirs, is_due_sooner)
+        changed(session, files.values(due_at=due_at))
 
-    def collect(self, remove: Callable[[str], None], *, is_short: bool = False) -> None:
-        """Has the unused files that are due removed, and if the quota `is_short`, the spare ones too."""
-        while True:
-            # Once the term is over, a file may be wanted again. So no removal begins in its second half.
-            deadline = time.monotonic() + _REMOVAL_TERM.total_seconds() / 2
-            waiting, until = self._condemn(is_short)
-            if not waiting:
-                return
-            gone = []
-            try:
-                while waiting and time.monotonic() < deadline:
-                    remove(digest := waiting.pop())
-                    gone.append(digest)
-            finally:
-                is_ours = StoredFile.removing_until == until
-                with self.database.locking(self.tenant) as (session, tenant):
-                    erased = delete(StoredFile).where(self._are(gone), is_ours).returning(StoredFile.size)
-                    tenant.stored_bytes -= sum(session.scalars(erased))
-                    untouched = update(StoredFile).where(self._are(waiting), is_ours)
-                    session.execute(untouched.values(removing_until=None, due_at=until - _REMOVAL_TERM))
-
-    def _try_to_hold(self, blobs: set[Blob], quota: ByteSize | None) -> bool:
-        with self.database.locking(self.tenant) as (session, tenant):
-            rows, now = {row.sha256: row for row in self._rows(session, [it.sha256 for it in blobs])}, clock(session)
-            if any(row.removing_until and row.removing_until > now for row in rows.values()):
-                return False
-            new = [StoredFile(tenant=self.tenant, sha256=it.sha256, size=it.size) for it in blobs]
-            new = [row for row in new if row.sha256 not in rows]
-            if new and quota is not None:
-                check_room(tenant.stored_bytes, sum(row.size for row in new), quota)
-            tenant.stored_bytes += sum(row.size for row in new)
-            for row in [*rows.values(), *new]:
-                row.is_awaited, row.due_at, row.removing_until = True, now + self.keep, None
-            session.add_all(new)
-        return True
-
-    def _condemn(self, is_short: bool) -> tuple[list[str], datetime]:
-        with self.database.locking(self.tenant) as (session, _):
+    def removals(self, *, is_short: bool) -> Sequence[str]:
+        """Gives up some unused files that are due, or spare if room `is_short`. Returns some keys to remove."""
+        with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
             now, own = clock(session), StoredFile.tenant == self.tenant
-            is_due = StoredFile.due_at < now
-            session.execute(update(StoredFile).where(own, is_due, _IS_IN_USE).values(due_at=None, is_awaited=False))
-            is_spare = StoredFile.due_at.is_not(None) & ~StoredFile.is_awaited & ~_IS_IN_USE
-            is_free = or_(StoredFile.removing_until.is_(None), StoredFile.removing_until < now)
-            unwanted = select(StoredFile.sha256).where(own, is_free, is_due | is_spare if is_short else is_due)
-            digests = session.scalars(unwanted.limit(_BATCH)).all()
-            # Should the remover die, they fall due again.
-            until = now + _REMOVAL_TERM
-            session.execute(update(StoredFile).where(self._are(digests)).values(removing_until=until, due_at=until))
-            return list(digests), until
+            needed = update(StoredFile).where(own, StoredFile.due_at < now, _IS_IN_USE)
+            changed(session, needed.values(due_at=None, is_awaited=False))
+            for row in session.scalars(select(StoredFile).where(own, _is_unwanted(now, is_short)).limit(_BATCH)).all():
+                session.add(Removal(key=row.key, tenant=self.tenant, size=row.size))
+                session.delete(row)
+            # In a random order, a key that the store refuses to remove cannot hold up the others for good.
+            keys = select(Removal.key).where(Removal.tenant == self.tenant).order_by(func.random())
+            return session.scalars(keys.limit(_BATCH)).all()
 
-    def _rows(self, session: Session, digests: Collection[str]) -> Iterator[StoredFile]:
-        return iter(session.scalars(select(StoredFile).where(self._are(digests))))
+    def forget(self, keys: Collection[str]) -> None:
+        """Comes after the keys are removed from the store. Until then, their bytes count against the quota."""
+        with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, tenant):
+            tenant.stored_bytes -= sum(session.scalars(select(Removal.size).where(Removal.key.in_(keys))))
+            changed(session, delete(Removal).where(Removal.key.in_(keys)))
+
+    def _await(self, session: Session, rows: Iterable[StoredFile]) -> None:
+        due_at = self._due_at(session)
+        for row in rows:
+            row.is_awaited, row.due_at = True, max(due_at, row.due_at or due_at)
+
+    def _due_at(self, session: Session) -> datetime:
+        return clock(session) + timedelta(seconds=retention.longest(session, retention.FILES, self.keep_seconds))
+
+    def _new_key(self, sha256: str) -> str:
+        """Each tenant has files of its own, so that not even the time of a write tells it what another has stored."""
+        folder = "" if self.tenant == DEFAULT_TENANT else f"tenants/{self.tenant}/"
+        return f"{folder}sha256/{sha256[:2]}/{sha256}.{secrets.token_hex(8)}"
+
+    def _rows(self, session: Session, digests: Collection[str]) -> Sequence[StoredFile]:
+        return session.scalars(select(StoredFile).where(self._are(digests))).all()
 
     def _are(self, digests: Collection[str]) -> ColumnElement[bool]:
         return (StoredFile.tenant == self.tenant) & StoredFile.sha256.in_(digests)
@@ -139,6 +156,12 @@ def check_room(stored: int, more: int, quota: ByteSize) -> None:
         )
 
 
-def tenants_with_files_due(database: Database) -> Sequence[str]:
+def tenants_with_unwanted_files(database: Database, *, is_short: bool) -> Sequence[str]:
     with database.transaction() as session:
-        return session.scalars(select(StoredFile.tenant).where(StoredFile.due_at < clock(session)).distinct()).all()
+        unwanted = select(StoredFile.tenant).where(_is_unwanted(clock(session), is_short))
+        return session.scalars(union(unwanted, select(Removal.tenant))).all()
+
+
+def _is_unwanted(now: datetime, is_short: bool) -> ColumnElement[bool]:
+    is_due = StoredFile.due_at < now
+    return is_due | _IS_SPARE if is_short else is_due

@@ -77,6 +77,8 @@ class Tenant(Base):
     stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     served_at: Mapped[datetime | None]
     webhook_secret: Mapped[str | None]
+    # Earlier webhook secrets, oldest first, each with the Unix time until which it still signs.
+    replaced_secrets: Mapped[dict[str, Any] | None]
 
 
 class Token(Base):
@@ -199,9 +201,34 @@ class StoredFile(Base):
     tenant: Mapped[str] = mapped_column(String(64), primary_key=True)
     sha256: Mapped[str] = mapped_column(String(64), primary_key=True)
     size: Mapped[int] = mapped_column(BigInteger)
+    key: Mapped[str]
+    is_written: Mapped[bool]
     is_awaited: Mapped[bool]
     due_at: Mapped[datetime | None] = mapped_column(index=True)
-    removing_until: Mapped[datetime | None]
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(self.sha256, self.size)
+
+
+class Removal(Base):
+    """A key that no file will have again, and whose bytes may still be in the store."""
+
+    __tablename__ = "removals"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str] = mapped_column(String(64))
+    size: Mapped[int] = mapped_column(BigInteger)
+
+
+class Retention(Base):
+    """How long some worker is set to keep jobs or files. See `retention.py`."""
+
+    __tablename__ = "retentions"
+
+    subject: Mapped[str] = mapped_column(primary_key=True)
+    seconds: Mapped[float] = mapped_column(primary_key=True)
+    counts_until: Mapped[datetime]
 
 
 class Presence(Base):
