@@ -53,7 +53,7 @@ static const struct {
     F(munmap), F(open), F(pthread_attr_destroy), F(pthread_attr_init), F(pthread_attr_setstacksize),
     F(pthread_create), F(pthread_getspecific), F(pthread_join), F(pthread_key_create), F(pthread_key_delete),
     F(pthread_setspecific), F(pthread_sigmask), F(sched_getaffinity), F(sched_yield), F(sigfillset), F(snprintf),
-    F(strcmp), F(strerror), F(strlen), F(strncmp), F(strrchr), F(strsep), F(syscall), F(vsnprintf),
+    F(strcmp), F(strerror), F(strlen), F(strncmp), F(strrchr), F(strsep), F(syscall), F(sysconf), F(vsnprintf),
     AS("__fxstat64", versioned_fstat), AS("__isoc99_fscanf", fscanf), AS("mmap64", mmap), AS("open64", open),
     /* The kernels' calls. */
     REAL(acos), REAL(acosh), REAL(asin), REAL(asinh), REAL(atan), REAL(atanh), REAL(ceil), REAL(cos), REAL(cosh),
