@@ -14,7 +14,8 @@ _LEAST_FREE_BYTES = 1 << 20
 
 
 def is_full(folder: Path) -> bool:
-    return _free_bytes(folder) < _LEAST_FREE_BYTES
+    total, _, free = _usage(folder)
+    return total > 0 and free < _LEAST_FREE_BYTES  # Some file systems give 0 for both.
 
 
 @contextmanager
@@ -29,9 +30,7 @@ def reporting_a_full_disk(folders: Mapping[str, Path]) -> Iterator[None]:
         is_explained = isinstance(error, KilnError) and not isinstance(error, BackendFailed | CompilerBug)
         if is_explained or not (_mentions_no_room(error) or any(map(is_full, folders.values()))):
             raise
-        places = [
-            f"{role}, {str(path)!r}, has {_free_bytes(path) / 1e6:,.1f} MB free." for role, path in folders.items()
-        ]
+        places = [f"{role}, {str(path)!r}, has {_usage(path)[2] / 1e6:,.1f} MB free." for role, path in folders.items()]
         head = "The compile ran out of disk space or quota. Make room in the folder that lacks it, or choose another."
         raise DiskFull("\n".join([head, *places])) from error
 
@@ -40,7 +39,7 @@ def _mentions_no_room(error: BaseException | None) -> bool:
     return error is not None and (any(words in str(error) for words in _WORDS) or _mentions_no_room(error.__context__))
 
 
-def _free_bytes(folder: Path) -> int:
-    """A folder that could not be made is on the disk of the nearest one above it."""
+def _usage(folder: Path) -> tuple[int, int, int]:
+    """The total, used and free bytes. A folder that could not be made is on the disk of the nearest one above it."""
     folder = folder.absolute()
-    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.isdir(each))).free  # noqa: PTH112
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.isdir(each)))  # noqa: PTH112

@@ -71,7 +71,8 @@ def recorded_head(name: str, inputs: Sized, outputs: Sized) -> bytes:
 
 
 def _trial(trial: Trial, signature: Signature) -> Iterator[bytes]:
-    yield _text(", ".join([trial.case.name, *(f"{name} = {size}" for name, size in trial.case.dims.items())]))
+    parts = [*trial.case.name.split(", "), *(f"{name} = {size}" for name, size in trial.case.dims.items())]
+    yield _text(", ".join(dict.fromkeys(parts)))  # A case's name may have one of its sizes already.
     for port in signature.inputs:
         yield from recorded_tensor(trial.case.feeds[port.name])
     for port in signature.outputs:

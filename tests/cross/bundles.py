@@ -17,6 +17,11 @@ def report(out, name):
     return json.loads((out / f"{name}.json").read_bytes())
 
 
+def all_passed(out):
+    """What the self-test of a model with one output says if it has recorded and passed every case."""
+    return "passed: {0} of {0} outputs match".format(len(report(out, "verification")["cases"]))
+
+
 def selftest(out, *flags, status=0):
     """With nothing on PATH, and so without Python."""
     return run(*selftest_command(out).words, *flags, status=status, env={}, cwd="/")

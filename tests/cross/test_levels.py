@@ -16,7 +16,7 @@ from compiler.spec import parse_spec
 from compiler.target import PRESETS, host_features
 from compiler.verify import emulation
 from tests.bundle.programs import on_x86, run
-from tests.cross.bundles import on_cpu, report
+from tests.cross.bundles import all_passed, on_cpu, report
 from tests.support.graphs import normal, parse
 from tests.support.networks import classifier, convnet
 from tests.support.running import assert_same, bundle, oracle, saved, spec_of
@@ -39,7 +39,7 @@ def out():
 def test_an_older_cpu_takes_another_level_and_is_right(out, cpu, level):
     printed = on_cpu(cpu, out / "selftest")
     assert f"level {level}\n" in printed
-    assert printed.endswith("passed: 4 of 4 outputs match\n")
+    assert all_passed(out) in printed
 
 
 def test_this_cpu_takes_the_best_that_it_can_run_or_the_one_that_is_named(out):

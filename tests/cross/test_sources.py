@@ -8,7 +8,7 @@ import pytest
 
 from compiler.bundle import toolchain
 from tests.bundle.programs import need, on_x86, run
-from tests.cross.bundles import on_cpu, selftest
+from tests.cross.bundles import all_passed, on_cpu, selftest
 from tests.support.graphs import normal, parse
 from tests.support.networks import classifier
 from tests.support.running import bundle
@@ -70,7 +70,7 @@ def test_a_shared_library_of_two_levels(tmp_path, tool, compiler):
     for cpu, level in {"Nehalem": "v2", "Haswell": "v3"}.items():
         printed = on_cpu(cpu, out / "selftest")
         assert f"level x86-64-{level}" in printed
-        assert "passed: 5 of 5" in printed
+        assert all_passed(out) in printed
 
 
 @pytest.mark.parametrize(("tool", "compiler"), [("cmake", "gcc"), ("cmake", "clang"), ("make", "gcc")])

@@ -123,12 +123,12 @@ def test_contexts_run_on_several_threads_and_keep_their_faults_apart(device):
 
 
 def test_several_threads_may_be_the_first_to_open_the_driver(device):
-    assert run(sys.executable, "-c", RACING, lookup.built(**device)) == "1\n"
+    assert run(sys.executable, "-Wignore", "-c", RACING, lookup.built(**device)) == "1\n"
 
 
 def test_after_a_fork_the_child_is_refused_and_the_parent_goes_on(device):
     before, running, creating, closing, loading = run(
-        sys.executable, "-c", FORKING, lookup.built(**device), cwd=ROOT
+        sys.executable, "-Wignore", "-c", FORKING, lookup.built(**device), cwd=ROOT
     ).splitlines()
     assert before == closing == "ran"
     assert running == creating
@@ -234,7 +234,14 @@ def test_the_manifest_says_what_is_needed_and_the_gate_counts_it_all(opencl, tmp
     manifest = lookup.report(lookup.built(**opencl, on_device=lookup.BEND_ON_CPU), "manifest")
     assert manifest["requires"]["libraries"] == ["libOpenCL.so.1"]
     (needed,) = manifest["requires"]["devices"]
-    assert needed == {"name": "gpu", "kind": "opencl", "index": 0, "threads": needed["threads"], "float64": False}
+    assert needed == {
+        "name": "gpu",
+        "kind": "opencl",
+        "index": 0,
+        "allow_cpu": True,
+        "threads": needed["threads"],
+        "float64": False,
+    }
     memory = manifest["memory"]
     total, there = memory.pop("total_bytes"), memory.pop("devices")["gpu"]
     assert min(memory["arena_bytes"], there["arena_bytes"]) >= 2 * 40 * 8 * 4
