@@ -58,8 +58,9 @@ class _Shared(Server):
         self._data = folder / "kiln-data"
         self._numbers = itertools.count()
 
-    def new_tenant(self):
-        name = f"team{next(self._numbers)}"
+    def new_token(self, name=None):
+        """The service as the holder of a new token sees it. Without a `name`, the tenant is new too."""
+        name = name or f"team{next(self._numbers)}"
         made = answer("token", "create", "--tenant", name, "--name", "laptop", "--data", self._data)
         tenant = self.using(made["token"])
         tenant.name, tenant.token = name, made["token"]
@@ -83,13 +84,13 @@ def gated(tmp_path_factory):
 
 @pytest.fixture
 def tenant(working):
-    return working.new_tenant()
+    return working.new_token()
 
 
 @pytest.fixture
 def stuck(gated):
     """A tenant whose jobs never end. They are deleted afterwards, to free the worker."""
-    tenant = gated.new_tenant()
+    tenant = gated.new_token()
     yield tenant
     for job in tenant.get("/v1/jobs", limit=200)["jobs"]:
         tenant.http.delete(f"/v1/jobs/{job['id']}")

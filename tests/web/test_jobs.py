@@ -32,6 +32,9 @@ def test_a_double_click_shows_each_older_job_once(page, stuck):
     expect(rows(page)).to_have_count(50)
     page.get_by_role("button", name="Older jobs").evaluate("button => { button.click(); button.click(); }")
     expect(page.get_by_role("button", name="Older jobs")).to_be_hidden()
+    for request in [it for it in page.requests_made if "cursor=" in it.url]:
+        request.response().body()
+    page.evaluate("fetch('healthz')")  # The page has drawn those answers before it gets this one.
     assert column(page.locator(".jobs"), 1) == made[::-1]
 
 
@@ -56,16 +59,16 @@ def test_a_job_is_deleted_from_the_list_or_its_own_screen_after_a_question(page,
     assert ids(tenant) == []
 
 
-def test_another_token_brings_its_own_jobs_and_name(page, working):
-    first, second = working.new_tenant(), working.new_tenant()
-    paths = [tenant.submit() for tenant in (first, second)]
+def test_another_token_brings_its_own_jobs_and_name(page, gated, held):
+    owner, running = held
+    first, second = gated.new_token(owner.name), gated.new_token()
+    second.http.post(f"{(other := second.submit())}/cancel").raise_for_status()
     visit(page, first, "/jobs")
-    expect(row(page, paths[0])).to_be_visible()
-    expect(account(page)).to_contain_text(f"Signed in as {first.name} (laptop)")
+    expect(row(page, running)).to_be_visible()
     first.revoke()
     enter_token(page, second.token)
-    expect(account(page)).to_contain_text(f"Signed in as {second.name}")
-    expect(rows(page).get_by_role("link")).to_have_text([id_of(paths[1])])
+    expect(rows(page).get_by_role("link")).to_have_text([id_of(other)])
+    expect(account(page)).to_contain_text(f"Signed in as {second.name} (laptop)")
 
 
 def test_one_can_sign_in_after_escape_and_after_a_wrong_token_and_sign_out(page, tenant):

@@ -62,7 +62,7 @@ def test_a_job_claims_nothing_during_an_outage_and_then_catches_up(page, held):
     expect_status(page, "running")
     with outage(page, "in error"):
         expect_status(page, "unknown")
-        expect(card(page, "Stages")).to_have_text("Waiting for the service…")
+        expect(card(page, "Stages")).to_have_text("Waiting…")
         tenant.http.post(f"{path}/cancel").raise_for_status()
     expect_status(page, "cancelled")
 
@@ -72,7 +72,7 @@ def test_the_form_stops_reading_during_an_outage(page, stuck, dense):
     choose(page, dense)
     page.wait_for_event("request", lambda request: "wait=" in request.url)
     with outage(page):
-        expect(card(page, "Inputs").locator(".note")).to_have_text("Waiting for the service…")
+        expect(card(page, "Inputs").locator(".note")).to_have_text("Waiting…")
     expect(card(page, "Inputs")).to_contain_text("Reading the model…")
 
 
@@ -90,7 +90,7 @@ def test_each_screen_that_is_opened_during_an_outage_appears_afterwards(page, he
         page.route(API, FAULTS["down"][0])
         page.goto(f"{tenant.url}/#/{fragment}")
         with outage(page):
-            expect(page.get_by_role("main")).to_have_text("Waiting for the service…")
+            expect(page.get_by_role("main")).to_have_text("Waiting…")
         expect(page.get_by_role("heading", level=1)).to_contain_text(heading)
 
 
@@ -111,7 +111,7 @@ def test_a_hung_service_is_reported_until_it_goes_on(page, tenant):
 
 def test_a_request_that_is_never_answered_is_sent_again(page, tenant):
     visit(page, tenant, "/jobs")
-    expect(page.get_by_role("group", name="Account")).to_contain_text(tenant.name)
+    expect(page.get_by_role("main")).to_contain_text("There are none yet.")
     page.route("**/v1/backends", lambda route: None, times=1)
     with page.expect_request("**/v1/backends"):
         follow(page, "Compile")

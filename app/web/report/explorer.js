@@ -40,7 +40,7 @@ export function explorer(report) {
 
   const search = h("input", {
     type: "search",
-    placeholder: "Name, operator, backend",
+    placeholder: "Find node or backend",
     "aria-label": "Find a node",
     oninput() {
       if (!search.value) return showOverview();

@@ -164,7 +164,7 @@ function filesNotice(upload, before) {
   const lostData = before.data.length > 0 && upload.data.length === 0;
   return h(
     "p.notice",
-    `The model was replaced. Your ${kept} and options are kept.`,
+    `The model was replaced. Your ${kept} and options are kept where they apply.`,
     lostData && " The external data of the earlier model is not, since its weights may be out of date.",
   );
 }

@@ -73,20 +73,17 @@ function titleOf(job, presets) {
 
 function actionsOf(job, attempt, signal) {
   const button = (text, action) => h("button", { type: "button", onclick: () => attempt(action) }, text);
-  const remove = button(
-    "Delete",
-    async () => (await offerToDelete(job)) && !signal.aborted && location.replace("#/jobs"),
-  );
-  if (!hasEnded(job)) return [remove, button("Cancel", () => json("POST", `${jobPath(job.id)}/cancel`))];
-  const isEditFirst = job.status !== "succeeded";
-  const edit = h(
-    isEditFirst ? "a.button.primary" : "a.button",
-    { href: `#/jobs/${job.id}/edit` },
-    "Edit and compile again",
-  );
-  const offered = ["placement.json", "bundle.tar"].flatMap((name) => job.artifacts.filter((it) => it.name === name));
-  const downloads = offered.map((it) => downloadLink(job.id, it, !isEditFirst && it === offered.at(-1), attempt));
-  return isEditFirst ? [remove, downloads, edit] : [remove, edit, downloads];
+  const remove = button("Delete", async () => {
+    if ((await offerToDelete(job)) && !signal.aborted) location.replace("#/jobs");
+  });
+  if (!hasEnded(job)) return [button("Cancel", () => json("POST", `${jobPath(job.id)}/cancel`)), remove];
+
+  const hasSucceeded = job.status === "succeeded";
+  const editStyle = hasSucceeded ? "a.button" : "a.button.primary";
+  const edit = h(editStyle, { href: `#/jobs/${job.id}/edit` }, "Edit and compile again");
+  const offered = ["bundle.tar", "placement.json"].flatMap((name) => job.artifacts.filter((it) => it.name === name));
+  const downloads = offered.map((artifact, n) => downloadLink(job.id, artifact, hasSucceeded && n === 0, attempt));
+  return hasSucceeded ? [downloads, edit, remove] : [edit, downloads, remove];
 }
 
 /** The names of stages may change, so one that is not known is shown too. */

@@ -50,8 +50,9 @@ export async function showJobs(main, signal) {
     [pagesShown, older.hidden] = [pages, !hasMore];
     if (!list.isConnected) fill(main, h("h1", "Jobs"), alerts, list, h("div", older));
     await Promise.race([isAskedFor, pause(SECONDS_PER_PAGE * pages, signal)]);
-    if (document.hidden)
+    if (document.hidden) {
       await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true, signal }));
+    }
   }
 }
 
@@ -72,8 +73,9 @@ function outcome(job) {
   if (job.status !== "succeeded") return job.error?.title;
   if (job.spec.plan_only) return "plan only";
   const onCpu = devicesOnCpu(job.verification);
-  if (job.verification?.status === "passed")
+  if (job.verification?.status === "passed") {
     return onCpu.length ? `verified, with ${onCpu.join(" and ")} on a CPU` : "verified";
+  }
   return job.verification?.stand_in?.status === "passed" ? "not verified: only its C was checked" : "not verified";
 }
 

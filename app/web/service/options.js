@@ -13,10 +13,7 @@ const DEFAULTS = { name: "model", precision: "float32", plan_only: false };
 export function optionsForm({ targets, backends, devices }, job) {
   const target = targetMenu(targets, job);
   const device = deviceMenu(devices, job);
-  const policy = menu(
-    ["priority", "cost"].map((name) => [name, name]),
-    job?.spec.policy,
-  );
+  const policy = menu(["priority", "cost"].map((name) => [name, name]), job?.spec.policy);
   const further = h("textarea", { rows: 3, spellcheck: "false", placeholder: EXAMPLE });
   const external = backends
     .filter(({ name }) => name !== "native")

@@ -27,8 +27,9 @@ async function read(upload, spec, options) {
   try {
     return await usingScratchJob(job, async (id) => {
       const { status, error } = await watch(id, signal, onJob);
-      if (status === "cancelled")
+      if (status === "cancelled") {
         throw new Problem({ title: "The model was not read", detail: "Its job was cancelled." });
+      }
       if (!error) return { inputs: (await json("GET", `${jobPath(id)}/placement`, { signal })).inputs };
       if (error.code === "unbound_dims") return { open: error };
       return { problem: error, log: await text(`${jobPath(id)}/logs`, { signal }) };

@@ -6,7 +6,7 @@ import { refusal } from "./upload.js";
 
 const TITLES = ["Open size", "Size, or smallest", "Largest", "Typical"];
 const RANGES = "With a largest size, the library serves a range. It is tuned for the typical, or else the largest.";
-const BOUNDS = "A size that depends on data needs a largest value. Memory is planned for it, and a run beyond it fails.";
+const BOUNDS = "A size that depends on data needs a bound. Memory is planned for that, and a run beyond it fails.";
 
 /**
  * An entry is one key of one section of the spec, such as `batch` in `dims`, with the `fields` that give its `value`.
@@ -26,7 +26,7 @@ export class Sizes {
     const size = (name, extent) => this.#field(sizeField, name, extent);
     for (const [name, extent] of Object.entries(dims)) this.#add("dims", name, size(name, extent));
     for (const [name, shape] of Object.entries(shapes)) {
-      const axes = shape.map((extent, axis) => (typeof extent === "string" ? extent : size(`${name}[${axis}]`, extent)));
+      const axes = shape.map((it, axis) => (typeof it === "string" ? it : size(`${name}[${axis}]`, it)));
       this.#add("shapes", name, axes);
     }
     for (const [name, most] of Object.entries(bounds)) this.#add("bounds", name, this.#field(boundField, name, most));

@@ -36,7 +36,7 @@ export function live(content, otherwise) {
 }
 
 export function loading(text = "Loading…") {
-  return h("p.note", live(text, "Waiting for the service…"));
+  return h("p.note", live(text, "Waiting…"));
 }
 
 function draw() {

@@ -75,7 +75,7 @@ export class Upload {
     const postDigests = () => this.#postDigests(spec, labels, key, options);
     if (unsent.length === 0) return postDigests();
     // A request has either files or digests, and a page that is served without TLS cannot compute a digest for PUT.
-    // So the new files are stored as the external data of a job that has no model worth the name.
+    // So the new files are stored as the external data of a scratch job, whose model is a placeholder.
     const numbered = unsent.map((part, number) => ({ role: "external data", name: String(number), file: part.file }));
     const carrier = new Upload([{ role: "model", file: new Blob(["none"]) }, ...numbered]);
     const job = await carrier.submit({ target: spec.target, plan_only: true }, SCRATCH_LABELS, options);
