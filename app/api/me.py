@@ -1,12 +1,9 @@
 """Who the service takes the caller for."""
 
-from hashlib import sha256
-
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from app.api.access import Credentials
-from app.api.dependencies import TheCaller, TheService
+from app.api.dependencies import TheCaller
 
 router = APIRouter(tags=["access"])
 
@@ -18,8 +15,6 @@ class Me(BaseModel):
 
 
 @router.get("/me")
-def get_me(service: TheService, caller: TheCaller, given: Credentials) -> Me:
+def get_me(caller: TheCaller) -> Me:
     """The tenant and the token that this request was made with."""
-    digest = given and sha256(given.credentials.encode()).hexdigest()
-    name = next((token.name for token in service.tokens.all() if token.sha256 == digest), None)
-    return Me(tenant=caller.tenant, token=name, operator=caller.is_operator)
+    return Me(tenant=caller.tenant, token=caller.token_name, operator=caller.is_operator)

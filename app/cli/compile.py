@@ -99,7 +99,8 @@ def _resolve_spec(file: Path | None, target: str | None, dims: Sequence[str], de
     try:
         fields = merge_spec(read_json(file.read_bytes()) if file else {}, target=target, dims=dims)
     except OSError as error:
-        raise InvalidRequest(f"The spec {str(file)!r} cannot be read: {error.strerror}.") from None
+        hint = " --spec takes a file's name, with no `@`, and not JSON." if str(file).startswith(("{", "@")) else ""
+        raise InvalidRequest(f"The spec {str(file)!r} cannot be read: {error.strerror}.{hint}") from None
     given = fields.get("target", default_target)
     if given is None:
         raise InvalidSpec("Name the machine that will run the model, as in `--target x86-64-v3` or `--target host`.")

@@ -114,6 +114,8 @@ _Device = Annotated[dict[str, JsonValue], AfterValidator(_explicit_device)]
 
 def _form(given: Any) -> str:
     """Picks the one member of a union that a value is checked against, so that it gets one error, not one each."""
+    if isinstance(given, list):
+        return "<list>"  # No union has this member, so the error lists the forms that there are.
     return "<object>" if isinstance(given, Mapping | BaseModel) else "<text>" if isinstance(given, str) else "<plain>"
 
 
@@ -125,8 +127,9 @@ _Number = Annotated[Count, Tag("<plain>")]
 _Range = Annotated[Range, Tag("<object>")]
 _Backend = Annotated[str, Field(max_length=128)]
 _Name = Annotated[str, Tag("<text>")]
-Extent = Annotated[_Number | _Range, _one_of('a whole number or {"min": ..., "max": ...}')]
-ShapeEntry = Annotated[_Number | _Range | _Name, _one_of("a whole number, a range or a name")]
+_A_RANGE = 'a range such as {"min": 1, "max": 8}'
+Extent = Annotated[_Number | _Range, _one_of(f"a whole number, or {_A_RANGE}")]
+ShapeEntry = Annotated[_Number | _Range | _Name, _one_of(f"a whole number, a name, or {_A_RANGE}")]
 Verify = Annotated[
     Annotated[Tolerance, Tag("<object>")] | Annotated[Literal[False], Tag("<plain>")], _one_of("an object or false")
 ]

@@ -107,6 +107,7 @@ def test_the_default_target_is_this_machine_and_the_result_is_readable(dense, tm
 @pytest.mark.parametrize(
     ("flags", "code", "hint"),
     [
+        (["--spec", '{"target": "aarch64"}'], "invalid_request", "--spec takes a file's name"),
         (["--target", "arm64"], "invalid_spec", "Did you mean 'aarch64'?"),
         (["--dim", "rows:4"], "invalid_spec", "NAME=SIZE"),
         (["--dim", "rows=9..1"], "invalid_spec", "above max"),

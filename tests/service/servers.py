@@ -19,8 +19,8 @@ import yaml
 
 from tests.app.harness import PATIENCE, ROOT, lacking, until
 
-# Each variable has its default.
-COMPOSE = yaml.safe_load(re.sub(r"\$\{\w+:-(.*?)\}", r"\1", (ROOT / "docker-compose.yml").read_text()))["services"]
+# Its only variables are the passwords.
+COMPOSE = yaml.safe_load(re.sub(r"\$\{.*?\}", "secret", (ROOT / "docker-compose.yml").read_text()))["services"]
 
 
 def free_port():

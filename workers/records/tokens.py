@@ -19,6 +19,7 @@ DEFAULT_TENANT = "default"
 class Caller:
     tenant: str
     is_operator: bool
+    token_name: str | None = None
 
 
 class Tokens:
@@ -63,7 +64,7 @@ class Tokens:
             with self.database.transaction() as session:
                 token = session.scalar(select(Token).where(Token.sha256 == _digest(secret), Token.revoked_at.is_(None)))
             if token is not None:
-                return Caller(token.tenant, token.is_operator)
+                return Caller(token.tenant, token.is_operator, token.name)
         if not self.are_required():
             return Caller(DEFAULT_TENANT, is_operator=True)
         if secret is None:
