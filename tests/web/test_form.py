@@ -1,5 +1,6 @@
 """The form: reading a model, replacing it, and compiling an earlier job again."""
 
+import hashlib
 import io
 import json
 
@@ -137,6 +138,27 @@ def test_an_edited_job_takes_a_new_model_with_its_stored_samples_and_not_its_wei
     assert (job["uploads"]["data"], job["uploads"]["samples"]) == ({}, failed["uploads"]["samples"])
     assert job["labels"] == {"model": "corrected.onnx", "target": "graviton4"}
     until(lambda: ids(tenant) == [job["id"], failed["id"]])
+
+
+def test_a_file_that_the_service_has_let_go_is_sent_again(page, stuck, dense):
+    digest = hashlib.sha256(dense.read_bytes()).hexdigest()
+    expired = [{"code": "unknown_file", "missing": [digest]}]
+
+    def refuse_once(route):
+        if (
+            expired
+            and route.request.headers["content-type"] == "application/json"
+            and digest in route.request.post_data
+        ):
+            return route.fulfill(status=400, json=expired.pop(), content_type="application/problem+json")
+        return route.fallback()
+
+    visit(page, stuck, f"{stuck.submit(files=[('samples', ('s', samples()))])}/edit")
+    page.route("**/v1/jobs", refuse_once)
+    choose(page, dense)
+    until(lambda: page.wait_for_timeout(10) or forms_sent(page) == 2)
+    until(lambda: page.wait_for_timeout(10) or stuck.get("/v1/jobs")["jobs"][0]["uploads"]["model"] == digest)
+    expect(alerts(page)).to_have_count(0)
 
 
 def test_editing_rounds_no_constant(page, stuck):

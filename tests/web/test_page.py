@@ -20,7 +20,6 @@ from tests.web.using import (
     drop,
     expect_status,
     forms_sent,
-    ids,
     submit,
     visit,
 )
@@ -41,7 +40,7 @@ def test_a_dropped_model_is_compiled_explained_and_downloaded(page, server, tmp_
     assert job["spec"]["dims"] == {"batch": {"min": 1, "max": 8, "typical": 4}}
     assert forms_sent(page) == 1
     assert job["labels"] == {"model": model.name, "target": "x86-64-v2"}
-    until(lambda: ids(server) == [job["id"]])
+    until(lambda: not server.get("/v1/jobs", label="kiln-page")["jobs"])
     assert "avx2" not in job["spec"]["target"]["features"]
     expect(page.get_by_role("heading", level=1)).to_have_text(model.name)
     expect(card(page, "Verification")).to_contain_text("native, against onnxruntime")
