@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import random
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -80,12 +81,12 @@ class Service:
     def make_room(self, tenant: str, upload_bytes: int) -> None:
         """Raises unless the quota allows the upload. If the quota or the disk is short, deleted jobs' files go."""
         self.files(tenant).make_room(upload_bytes)
-        if self.store.is_nearly_full(2 * upload_bytes):  # An upload is received into one file, and copied to another.
-            self.collect(is_short=True)
+        self._free_disk(2 * upload_bytes)  # An upload is received into one file, and copied to another.
 
     def collect(self, *, is_short: bool) -> None:
         """Removes every tenant's unused files that are due, and if room `is_short`, those of all deleted jobs."""
-        for tenant in tenants_with_unwanted_files(self.database, is_short=is_short):
+        tenants = tenants_with_unwanted_files(self.database, is_short=is_short)
+        for tenant in random.sample(tenants, len(tenants)):  # A tenant whose removals fail must not always come first.
             self.files(tenant).collect(is_short=is_short)
 
     def submit(self, tenant: str, submission: Submission, idempotency_key: str | None = None) -> Job:
@@ -97,6 +98,8 @@ class Service:
         blobs = _stored(files, [content for *_, content in parts])
         with suppress(StorageFull):  # Creating the job refuses it then, unless it is a repeat.
             files.make_room(0)
+        # A compile copies the files once, and holds its bundle, which is about as large, four times.
+        self._free_disk(5 * sum(blob.size for blob in blobs.values()))
         inputs = [Input(role, name, blobs[content]) for role, name, content in parts]
         order = Order(submission.spec, inputs, submission.labels, submission.webhook, idempotency_key)
         if (job := self.jobs(tenant).create(order)).status is Status.QUEUED:
@@ -116,6 +119,10 @@ class Service:
             "disk": self.check_disk,
         }
         return [name for name, check in checks.items() if not _passes(name, check)]
+
+    def _free_disk(self, needed_bytes: int) -> None:
+        if self.store.is_nearly_full(needed_bytes):
+            self.collect(is_short=True)
 
     def _ledger(self, tenant: str) -> Ledger:
         return Ledger(self.database, tenant, self.settings.keep_files_seconds)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import random
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -147,6 +148,18 @@ def test_the_quota_makes_room_only_of_deleted_jobs(open_service, stored):
     service.jobs("tenant").delete(job.id)
     upload(service, b"cccc")
     assert stored() == [b"aaaaaaaaaa", b"bbbb", b"cccc"]
+
+
+def test_a_deleted_jobs_files_go_early_only_for_a_compile_that_needs_their_disk(service, stored, monkeypatch):
+    disk = shutil.disk_usage("/")._replace(total=1 << 40, free=(1 << 30) + 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: disk)
+    service.jobs("stranger").delete(submit(service, b"deleted", tenant="stranger").id)
+    upload(service, b"awaited")
+    submit(service, b"tiny")
+    apply_retention(service)
+    assert stored() == [b"awaited", b"deleted", b"tiny"]
+    submit(service, b"larger")
+    assert stored() == [b"awaited", b"larger", b"tiny"]
 
 
 def test_a_result_may_pass_the_quota_but_no_job_may_follow(open_service):
