@@ -1,6 +1,6 @@
 """What the service itself costs, on both set-ups. Exits with 1 if a bar is missed.
 
-python -m benchmarks.service [upload] [waiting] [listing] [overhead]
+python -m benchmarks.service [upload] [waiting] [burst] [listing] [overhead]
 """
 
 import hashlib
@@ -9,15 +9,19 @@ import json
 import os
 import re
 import socket
+import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
 
+import httpx
 from sqlalchemy import insert, text
 
 from compiler.spec import parse_spec
@@ -89,6 +93,29 @@ def waiting(new: NewSetup) -> Iterator[Row]:
     figure = f"{ratio:.2f} (median {median(taken):.0f} ms, slowest {max(taken):.0f} ms)"
     yield "GET of a job beside 100 waiting clients, against none", figure, ratio < 2
     yield "a waiting client hears of its job's end after", f"{median(told) * 1e3:.0f} ms", median(told) < 1
+
+
+def burst(new: NewSetup) -> Iterator[Row]:
+    api, count = new().api(), 200
+    with ExitStack() as stack:
+        # The API shares one core with eight busy processes.
+        core = {min(os.sched_getaffinity(0))}
+        for thread in Path(f"/proc/{api.process.pid}/task").iterdir():
+            os.sched_setaffinity(int(thread.name), core)
+        for _ in range(8):
+            busy = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            stack.callback(busy.kill)
+            os.sched_setaffinity(busy.pid, core)
+        unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        http = stack.enter_context(httpx.Client(base_url=api.url, limits=unlimited, timeout=None, trust_env=False))
+
+        def post(number: int) -> int:
+            return http.post("/v1/jobs", data={"target": "aarch64"}, files={"model": b"%d" % number}).status_code
+
+        began = time.perf_counter()
+        statuses = Counter(stack.enter_context(ThreadPoolExecutor(count)).map(post, range(count)))
+        figure = f"{count - statuses[202]} (all answered in {time.perf_counter() - began:.0f} s)"
+    yield f"of {count} POSTs at once on a busy core, those refused", figure, statuses[202] == count
 
 
 def listing(new: NewSetup) -> Iterator[Row]:
@@ -166,7 +193,7 @@ def overhead(new: NewSetup) -> Iterator[Row]:
 
 
 def main() -> None:
-    known = {each.__name__: each for each in (upload, waiting, listing, overhead)}
+    known = {each.__name__: each for each in (upload, waiting, burst, listing, overhead)}
     missed = False
     with Postgres() as postgres, S3() as s3:
         for kind, name in itertools.product(KINDS, sys.argv[1:] or known):
