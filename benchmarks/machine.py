@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from compiler.bundle.toolchain import compile_library
 from compiler.target import probe_host
+from tests.support.kernels import compile_library
 
 _SUMS, _STEPS, _STREAM_BYTES = 12, 1 << 22, 1 << 28
 

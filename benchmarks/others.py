@@ -19,10 +19,10 @@ import numpy as np
 import onnxruntime
 
 from compiler.bundle.load import load_model
-from compiler.bundle.runtime import Model
 from compiler.errors import KilnError, VerificationFailed
 from compiler.ir.dtypes import Array
 from compiler.pipeline import compile_model
+from compiler.runtime import Model
 from compiler.spec import parse_spec
 from compiler.target import probe_host
 

@@ -18,8 +18,8 @@ from benchmarks.machine import Roofline, cpu_name, measure_roofline
 from benchmarks.peers import Feeds
 from benchmarks.zoo import arguments, compile_for_inputs
 from compiler.bundle.load import load_model
-from compiler.bundle.runtime import Model
-from compiler.lower.intrinsics import get
+from compiler.runtime import Model
+from compiler.schedule.intrinsics import get
 from compiler.spec import KernelReport, Placement
 
 

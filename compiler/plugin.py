@@ -8,8 +8,8 @@ from compiler.ir.loops import LoopFunction
 from compiler.ir.pattern import Number, OneOf, Op, Value
 from compiler.ir.sizes import Dim, Size, bounds, typical
 from compiler.ir.vector import Splat, VectorLoad
-from compiler.lower.intrinsics import TensorIntrin
 from compiler.placement import Library, LibraryBackend, Refusal, Routine, Unavailable, work_of
+from compiler.schedule.intrinsics import TensorIntrin
 from compiler.target import Rates, Target
 
 __all__ = [

@@ -4,7 +4,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import settings
 
-from compiler.lower.intrinsics.registry import REGISTRY
+from compiler.schedule.intrinsics.registry import REGISTRY
 
 pytest_plugins = ["tests.service.fixtures"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from compiler.backends import BACKENDS
-from compiler.lower.intrinsics.registry import REGISTRY
 from compiler.ops import OPERATORS
+from compiler.schedule.intrinsics.registry import REGISTRY
 from tests.support.graphs import normal, parse
 from tests.support.running import assert_right
 

@@ -25,7 +25,7 @@ from compiler.target import host_libc, resolve_target
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from compiler.bundle.runtime import Model
+    from compiler.runtime import Model
     from compiler.verify.cases import Case
 
 _TIMING_SECONDS = 1

@@ -9,14 +9,14 @@ from compiler.backends.installed import BACKENDS_GROUP, declared, load_backend
 from compiler.backends.native import NATIVE
 from compiler.backends.opencl import OpenCl
 from compiler.errors import InvalidSpec, did_you_mean
-from compiler.placement import Backend, DeviceBackend, Library, LibraryBackend, Unavailable
+from compiler.placement import Backend, Device, Library, LibraryBackend, Unavailable
 from compiler.spec import Spec
 from compiler.target import Target
 
-__all__ = ["BACKENDS", "DEVICE_BACKENDS", "NATIVE", "devices_of", "find", "in_priority_order", "library_of"]
+__all__ = ["BACKENDS", "DEVICES", "NATIVE", "devices_of", "find", "in_priority_order", "library_of"]
 
 BACKENDS: dict[str, Backend] = {NATIVE.name: NATIVE, DNNL.name: DNNL}
-DEVICE_BACKENDS: dict[str, type[DeviceBackend]] = {"cuda": Cuda, "opencl": OpenCl}
+DEVICES: dict[str, type[Device]] = {"cuda": Cuda, "opencl": OpenCl}
 
 
 def find(name: str) -> Backend:
@@ -25,7 +25,7 @@ def find(name: str) -> Backend:
         return BACKENDS[name]
     installed = declared(BACKENDS_GROUP)
     match [entry for entry in installed if entry.name == name]:
-        case [] if name in DEVICE_BACKENDS:
+        case [] if name in DEVICES:
             example = json.dumps({"devices": {"gpu": {"kind": name, **({"arch": "sm_90"} if name == "cuda" else {})}}})
             raise InvalidSpec(f"backends: these are for the CPU, and {name!r} is a kind of device. Write {example}.")
         case []:
@@ -50,17 +50,17 @@ def in_priority_order(names: Sequence[str], target: Target) -> tuple[list[Backen
     return backends, libraries
 
 
-def devices_of(spec: Spec) -> list[DeviceBackend]:
-    """A backend for each of the spec's devices, with the default one first."""
+def devices_of(spec: Spec) -> list[Device]:
     if spec.devices and (spec.host.higher or spec.host.attrs.libc != "glibc"):
         why = "lists several levels" if spec.host.higher else f"has {spec.host.attrs.libc}"
         raise InvalidSpec(f"devices: they need a target of one level, on Linux with glibc. This one {why}.")
-    devices = [DEVICE_BACKENDS[each.kind](name, each, spec.precision) for name, each in spec.device_targets.items()]
+    devices = [DEVICES[each.kind](name, each) for name, each in spec.device_targets.items()]
     for device in devices if not spec.plan_only else ():
         try:
             device.require_tools()
         except Unavailable as error:
-            raise InvalidSpec(f"devices: {device.name!r} is not available. {error}", backend=device.name) from None
+            kind = device.target.kind
+            raise InvalidSpec(f"devices: {kind!r} is not available. {error}", backend=kind) from None
     return devices
 
 

@@ -3,7 +3,7 @@
 from importlib.metadata import EntryPoint
 
 from compiler import __version__
-from compiler.backends import BACKENDS, DEVICE_BACKENDS, find, library_of
+from compiler.backends import BACKENDS, DEVICES, find, library_of
 from compiler.backends.installed import BACKENDS_GROUP, INTRINSICS_GROUP, declared, load_intrinsics
 from compiler.errors import BackendFailed
 from compiler.placement import LibraryBackend, Unavailable
@@ -16,7 +16,7 @@ Fields = dict[str, object]
 def catalogue() -> Extensions:
     own: Fields = {"package": "tensorkiln", "version": __version__}
     ours = [own | {"name": name} | _backend(name) for name in sorted(BACKENDS)]
-    devices = [own | {"name": kind} | _device(kind) for kind in sorted(DEVICE_BACKENDS)]
+    devices = [own | {"name": kind} | _device(kind) for kind in sorted(DEVICES)]
     theirs = [_source(entry) | _plugged_in(entry.name) for entry in declared(BACKENDS_GROUP)]
     intrinsics = [_source(entry) | _intrinsics(entry) for entry in declared(INTRINSICS_GROUP)]
     return Extensions(
@@ -57,7 +57,7 @@ def _backend(name: str) -> Fields:
 def _device(kind: str) -> Fields:
     schema = {"attrs": DEVICE_KINDS[kind].model_json_schema()}
     try:
-        DEVICE_BACKENDS[kind].require_installed()
+        DEVICES[kind].require_installed()
     except Unavailable as error:
         return {**schema, "error": str(error)}
     return {**schema, "available": True}

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from compiler.lower.intrinsics import TensorIntrin, register
-from compiler.lower.intrinsics.registry import REGISTRY
 from compiler.placement import LibraryBackend, Unavailable
+from compiler.schedule.intrinsics import TensorIntrin, register
+from compiler.schedule.intrinsics.registry import REGISTRY
 
 BACKENDS_GROUP = "tensorkiln.backends"
 INTRINSICS_GROUP = "tensorkiln.intrinsics"

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from compiler.bundle import recipes, texts, toolchain
+from compiler.bundle import headers, recipes, toolchain
 from compiler.bundle.devices import runtime_files, write_device_sources
-from compiler.bundle.levels import levels_of
-from compiler.bundle.linked import Linked, backend_folder
 from compiler.bundle.manifest import memory_bytes, write_manifest
 from compiler.bundle.toolchain import RUNTIME
 from compiler.bundle.weights import write_weights
 from compiler.errors import BackendFailed, CompilerBug, InvalidSpec, LimitExceeded
+from compiler.link.levels import levels_of
+from compiler.link.linked import Linked, backend_folder
 from compiler.spec import Spec
 from compiler.target import Target
 
@@ -39,7 +39,7 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
     _carry_libraries(linked, spec, out)
     _write_sources(linked, spec, out / "src")
     _write_binaries(linked, spec, out)
-    (out / f"{spec.name}.h").write_text(texts.public_header(spec.name, spec.host, linked), encoding="utf-8")
+    (out / f"{spec.name}.h").write_text(headers.public_header(spec.name, spec.host, linked), encoding="utf-8")
     for name in ("model.mjs",) if spec.host.is_wasm else ("model.py", "__init__.py"):
         shutil.copyfile(RUNTIME / name, out / name)
     selftest = toolchain.selftest_program(spec.host, is_static=spec.host.attrs.libc == "musl")
@@ -96,7 +96,7 @@ def _write_binaries(linked: Linked, spec: Spec, out: Path) -> None:
         sections = {level.section: each.weights for level, each in zip(levels_of(target), linked.levels, strict=True)}
         sections |= {device.name: device.weights for device in linked.devices}
         fingerprint = write_weights(sections, out / "weights.bin")
-        header = texts.build_header(spec.name, target, fingerprint, linked)
+        header = headers.build_header(spec.name, target, fingerprint, linked)
         (src / "kiln_build.h").write_text(header, encoding="utf-8")
         exports = toolchain.compile_baseline(src / "runtime/exports.c", target, objects / "exports.rt.o", headers=src)
         shared = [toolchain.runtime_object(name, target) for name in _shared_sources(linked)]

@@ -1,41 +1,25 @@
 """A device's part of a bundle: its source, the images that are made of it, and the C that embeds them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from compiler.bundle.linked import DEVICE_TABLE, LinkedDevice
 from compiler.bundle.weights import section_bytes
 from compiler.codegen.text import Lines, c_string
-
-
-@dataclass(frozen=True)
-class Driver:
-    library: str
-    """What it opens at load."""
-    files: tuple[str, ...]
-    source_suffix: str
-
-
-DRIVERS = {
-    "opencl": Driver("libOpenCL.so.1", ("opencl.c", "opencl_api.h"), "cl"),
-    "cuda": Driver("libcuda.so.1", ("cuda.c",), "cu"),
-}
+from compiler.link.linked import DEVICE_TABLE, LinkedDevice
 
 
 def runtime_files(devices: Sequence[LinkedDevice]) -> list[str]:
     """The C files and headers of the runtime that these devices add."""
-    kinds = sorted({device.kind for device in devices})
-    drivers = [name for kind in kinds for name in DRIVERS[kind].files]
+    drivers = sorted({name for each in devices for name in each.device.runtime_files})
     return ["kiln_device.h", "device.c", "lineage.c", *drivers] if devices else []
 
 
 def write_device_sources(devices: Sequence[LinkedDevice], src: Path) -> list[str]:
     """Returns the files that `DEVICE_TABLE` embeds. A source that is its own image is there once."""
     (src / "devices").mkdir(exist_ok=True)
-    images = [device.backend.images(device.source) for device in devices]
+    images = [device.device.images(device.source) for device in devices]
     for device, made in zip(devices, images):
-        for suffix, data in {DRIVERS[device.kind].source_suffix: device.source.encode(), **made}.items():
+        for suffix, data in {device.device.source_suffix: device.source.encode(), **made}.items():
             (src / _path(device, suffix)).write_bytes(data)
     (src / DEVICE_TABLE).write_text(_table(devices, images), encoding="utf-8")
     return [_path(device, suffix) for device, made in zip(devices, images) for suffix in made]
@@ -68,9 +52,9 @@ def _symbol(device: int, image: int) -> str:
 def _describe(lines: Lines, device: LinkedDevice, symbols: Mapping[str, str]) -> None:
     lines.add(f".name = {c_string(device.name)},")
     lines.add(f".driver = &kiln_{device.kind}_driver,")
-    lines.add(f".index = {device.backend.target.attrs.index},")
+    lines.add(f".index = {device.device.target.attrs.index},")
     lines.add(f".needs_float64 = {int(device.needs_float64)},")
-    lines.add(f".refuses_cpu = {int(device.backend.target.refuses_cpu)},")
+    lines.add(f".refuses_cpu = {int(device.device.target.refuses_cpu)},")
     lines.add(f".weights_bytes = {section_bytes(device.weights)},")
     lines.add(f".arena_bytes = {device.arena_bytes},")
     lines.add(f".image_count = {len(symbols)},")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from types import ModuleType
 
-from compiler.bundle.runtime import Model
+from compiler.runtime import Model
 
 
 def load_model(bundle: Path, threads: int | None = None, level: str | None = None) -> Model:

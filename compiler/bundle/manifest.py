@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from compiler import __version__
-from compiler.bundle.devices import DRIVERS
-from compiler.bundle.levels import Level, levels_of
-from compiler.bundle.linked import Linked, LinkedDevice
 from compiler.bundle.toolchain import GLIBC
 from compiler.bundle.weights import section_bytes
+from compiler.link.levels import Level, levels_of
+from compiler.link.linked import Linked, LinkedDevice
 from compiler.spec import Range, Spec, TensorReport
 
 FORMAT = 1
@@ -54,12 +53,12 @@ def _level_report(level: Level, linked: Linked) -> dict[str, Any]:
 
 def _libraries(linked: Linked) -> list[str]:
     theirs = {name for library in linked.libraries.values() for name in library.needs}
-    return sorted(theirs | {DRIVERS[device.kind].library for device in linked.devices})
+    return sorted(theirs | {device.device.driver for device in linked.devices})
 
 
 def _device_needs(device: LinkedDevice) -> dict[str, Any]:
     """What the kernels use, which may be less than the spec allowed them."""
-    given = device.backend.target.describe()
+    given = device.device.target.describe()
     return {
         "name": device.name,
         **{key: given[key] for key in ("kind", "index", "arch", "allow_cpu") if key in given},

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler.bundle.levels import Level, levels_of
-from compiler.bundle.linked import DEVICE_TABLE, Linked, backend_folder
-from compiler.bundle.texts import fill
+from compiler.bundle.headers import fill
 from compiler.bundle.toolchain import language_flags, library_file, library_flags, link_flags, portable_target_flags
+from compiler.link.levels import Level, levels_of
+from compiler.link.linked import DEVICE_TABLE, Linked, backend_folder
 from compiler.target import Target
 
 

@@ -25,7 +25,7 @@ from compiler.target import Target
 from compiler.target.kinds import x86_level
 
 GLIBC = "2.28"
-RUNTIME = Path(__file__).parent / "runtime"
+RUNTIME = Path(__file__).parents[1] / "runtime"
 _SELFTEST = RUNTIME / "selftest.c"
 
 # What the code needs of any compiler. Kernels say themselves where a product is fused into a sum.
@@ -60,19 +60,6 @@ def library_flags(file: str, target: Target) -> list[str]:
     if target.is_wasm:
         return ["-mexec-model=reactor", "-rdynamic", f"-Wl,-z,stack-size={_WASM_STACK_BYTES}"]
     return ["-shared", f"-Wl,-soname,{file}"]
-
-
-def compile_library(sources: Mapping[str, str], target: Target, library: Path) -> None:
-    """Builds C files and headers, given by name, into a shared library. They may include `kiln_program.h`.
-
-    A symbol is exported only if it has `__attribute__((visibility("default")))`.
-    """
-    with TemporaryDirectory(prefix="kiln-") as temporary:
-        folder = Path(temporary)
-        for name, text in sources.items():
-            (folder / name).write_text(text, encoding="utf-8")
-        files = [name for name in sources if name.endswith(".c")]
-        link_library(compile_objects(folder, files, target, folder), target, library)
 
 
 def compile_objects(folder: Path, sources: Sequence[str], target: Target, into: Path) -> list[Path]:

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from compiler.bundle.linked import Weight
 from compiler.errors import CompilerBug
 from compiler.ir.dtypes import Array
+from compiler.link.linked import Weight
 
 FORMAT = 1
 

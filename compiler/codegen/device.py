@@ -18,12 +18,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler.codegen.dialects import DIALECTS, Dialect
-from compiler.codegen.helpers import device_header, type_name
+from compiler.codegen.helpers import Uses, device_header, type_name
 from compiler.codegen.statements import StatementPrinter
 from compiler.codegen.text import Lines
 from compiler.ir import loops, sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Load, Lookup
+from compiler.ir.expr import Buffer, Load, Lookup, Scope
 from compiler.ir.loops import Allocate, Barrier, Block, For, Instruction, LoopFunction, Stmt, Threads
 from compiler.ir.sizes import Dim, Size, Var
 from compiler.ir.traverse import walk
@@ -39,11 +39,12 @@ class DeviceKernel:
     threads: int
     dims: tuple[Dim, ...]
     faults: tuple[str, ...]
+    uses: Uses
 
 
-def device_source(texts: Sequence[str], kind: str) -> str:
+def device_source(texts: Sequence[str], uses: Sequence[Uses], kind: str) -> str:
     """One file of the kernels and all that they need."""
-    return "\n".join([device_header(texts, DIALECTS[kind]), *texts])
+    return "\n".join([device_header(uses, DIALECTS[kind]), *texts])
 
 
 def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKernel:
@@ -51,7 +52,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
     dialect, loop = DIALECTS[kind], kernel.task_loop
     *before, threads = body = loop.body if loop else kernel.body
     assert isinstance(threads, Threads) and isinstance(threads.axis.extent, int)
-    shared = [stmt.buffer for stmt in before if isinstance(stmt, Allocate)]
+    shared = [x.buffer for x in before if isinstance(x, Allocate) and x.buffer.scope == Scope.SHARED]
     dims = tuple(sorted(replace(kernel, body=body).dims, key=lambda dim: (dim.name, dim.bounds)))
     printer = _DevicePrinter(kernel, dialect)
     size_type, space = printer.size_type, dialect.global_space
@@ -61,7 +62,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
     for buffer in kernel.params:
         x = printer.declare(buffer, buffer.name)
         pointer = f"{space}{'const ' * (buffer not in kernel.outputs)}{type_name(buffer.dtype)} *"
-        base = "weights" if buffer in kernel.attrs["constants"] else "arena"
+        base = "weights" if buffer.scope == Scope.WEIGHTS else "arena"
         given.append(f"i64 {x}")
         passed[f"{pointer}{dialect.restrict} {x}"] = f"({pointer})({base} + {x})"
     for buffer in shared:  # Other threads write them, so `restrict` would be false.
@@ -91,7 +92,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
         for buffer in shared:
             lines.add(dialect.shared_array.format(_array(buffer, printer.names[buffer]), loops.SHARED_ALIGNMENT))
         lines.add(f"{name}_thread({', '.join(passed.values())});")
-    return DeviceKernel(str(lines), threads.axis.extent, dims, tuple(printer.faults))
+    return DeviceKernel(str(lines), threads.axis.extent, dims, tuple(printer.faults), printer.uses)
 
 
 class _DevicePrinter(StatementPrinter):
@@ -104,6 +105,7 @@ class _DevicePrinter(StatementPrinter):
         follows_data = any(map(_has_lookup, every_size)) or any(isinstance(stmt, loops.While) for stmt in stmts)
         self.heeds_faults = follows_data and not self._is_together
         self.faults: dict[str, int] = {}
+        self.uses.types.update((node.dtype, 1) for node in walk(*loops.expressions(kernel.body)))
         self.fail = self._fail
         self.long_suffix = dialect.long_suffix
         # A GPU has no 64-bit divider, and needs several instructions even for a 64-bit product.
@@ -121,11 +123,11 @@ class _DevicePrinter(StatementPrinter):
             case Allocate(buffer):
                 self._private.add(buffer)
                 self.lines.add(f"{_array(buffer, self.declare(buffer, buffer.name))};")
-            case Instruction(name, places, values):
-                with self.statement(*values, *places):
-                    args = [*(f"&{self.element(place)}" for place in places), *map(self.bare, values)]
-                self.lines.add(f"{name}({', '.join(args)});")
-            case loops.Apart(_, body):
+            case Instruction(name, dtype, writes, reads, values):
+                with self.statement(*values, *writes, *reads):
+                    args = [*(f"&{self.element(place)}" for place in writes + reads), *map(self.bare, values)]
+                self.lines.add(f"{self.call(name, dtype, 1, *args)};")
+            case loops.Outlined(_, body):
                 self.block(body)
             case _:
                 super()._statement(stmt)
@@ -145,23 +147,31 @@ class _DevicePrinter(StatementPrinter):
         return any(load.buffer in self._private and moving & load.variables for load in loads)
 
     def _fail(self, message: str) -> str:
-        record = f"fail_i32(fault, site + {self.faults.setdefault(message, len(self.faults))});"
+        record = (
+            self.call("fail", DType.INT32, 1, "fault", f"site + {self.faults.setdefault(message, len(self.faults))}")
+            + ";"
+        )
         return record if self._is_together else f"{{ {record} return; }}"
 
     def _lookup(self, atom: Lookup) -> str:
         if not self._is_together:
             return super()._lookup(atom)
-        return f"({self.size_type})least_u64({self._bind(atom.value, self.expr(atom.value))}, {atom.bounds[1]})"
+        clamped = self.call(
+            "least", DType.UINT64, 1, self._bind(atom.value, self.expr(atom.value)), str(atom.bounds[1])
+        )
+        return f"({self.size_type}){clamped}"
 
-    def _on_sizes(self, function: str) -> str:
-        return f"{function.replace('_', '')}_{self.size_type}"
+    def _on_sizes(self, function: str, left: str, right: str) -> str:
+        return self.call(
+            function.replace("_", ""), DType.INT32 if self.size_type == "i32" else DType.INT64, 1, left, right
+        )
 
     def _needs_care(self, op: str, dtype: DType) -> bool:
         return super()._needs_care(op, dtype) or (dtype.is_integer and op in ("add", "sub", "mul", "neg"))
 
     def _not_finite(self, value: float, dtype: DType) -> str:
         bits = int(np.array(value, dtype.numpy).view(f"u{dtype.bytes}"))
-        return f"frombits_{type_name(dtype)}({bits:#x})"
+        return self.call("frombits", dtype, 1, f"{bits:#x}")
 
 
 def _length(buffer: Buffer) -> int:
@@ -207,7 +217,7 @@ def _unrolled_length(block: Block) -> int:
                 return (axis.extent if isinstance(axis.extent, int) else 1) * _unrolled_length(body)
             case loops.If(_, then, otherwise):
                 return _unrolled_length(then + otherwise)
-            case loops.While(_, body) | loops.Apart(_, body):
+            case loops.While(_, body) | loops.Outlined(_, body):
                 return _unrolled_length(body)
         return not isinstance(stmt, loops.Let)
 

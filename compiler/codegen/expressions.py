@@ -10,7 +10,7 @@ from itertools import accumulate, count
 
 import numpy as np
 
-from compiler.codegen.helpers import type_name
+from compiler.codegen.helpers import Helper, Uses, type_name
 from compiler.codegen.text import Lines, c_identifier, c_string
 from compiler.ir import expr as e
 from compiler.ir import sizes, vector
@@ -38,7 +38,7 @@ class ExpressionPrinter:
     long_suffix = "LL"
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self.lines = Lines()
+        self.lines, self.uses = Lines(), Uses()
         self.names: ChainMap[Named, str] = ChainMap()
         self.fail: Callable[[str], str] = lambda message: f"return {c_string(message)};"
         self._taken: ChainMap[str, None] = ChainMap(dict.fromkeys([*_RESERVED.split(), *reserved]))
@@ -76,7 +76,11 @@ class ExpressionPrinter:
     def expr(self, node: Expr) -> str:
         if node.lanes > 1 and self._lane:
             is_held = isinstance(node, Local)
-            return f"lane_{self.type(node)}({self.names[node]}, {self._lane})" if is_held else self._spell(node)
+            return (
+                self.call("lane", node.dtype, node.lanes, self.names[node], self._lane)
+                if is_held
+                else self._spell(node)
+            )
         if node in self.names:
             return self.names[node]
         text = self._spell(node)
@@ -95,7 +99,17 @@ class ExpressionPrinter:
         return f"{self.names[load.buffer]}[{self.size(load.offset)}]"
 
     def type(self, node: Expr) -> str:
+        self.uses.types.add((node.dtype, node.lanes))
         return type_name(node.dtype, node.lanes)
+
+    def call(self, operation: str, dtype: DType, lanes: int, *arguments: str) -> str:
+        """A call of a helper, which is recorded for the header."""
+        self.uses.helpers[helper := Helper(operation, dtype, lanes)] = None
+        return f"{helper}({', '.join(arguments)})"
+
+    def _call_on(self, operation: str, like: Expr, *arguments: Expr) -> str:
+        """The helper is that for the type of `like`. Within a loop over lanes, every value is a scalar."""
+        return self.call(operation, like.dtype, 1 if self._lane else like.lanes, *map(self.bare, arguments))
 
     def _own_type(self, node: Expr) -> str:
         return type_name(node.dtype) if self._lane else self.type(node)
@@ -109,7 +123,7 @@ class ExpressionPrinter:
         return name
 
     def _spell(self, node: Expr) -> str:
-        kind = self._own_type(node)
+        self.uses.types.add((node.dtype, 1))
         match node:
             case Const():
                 return self._literal(node)
@@ -124,26 +138,26 @@ class ExpressionPrinter:
             case e.Cast(value, dtype):
                 bounds = clamp_bounds(value) if node.lanes > 1 and dtype.is_integer and not self._lane else None
                 name = "fitting" if bounds and max(map(abs, bounds)) < 1 << 31 else "to"
-                return f"{name}_{type_name(dtype)}_{self._own_type(value)}({self.bare(value)})"
+                return self._call_on(f"{name}_{type_name(dtype)}", value, value)
             case e.Bfloat(value):
-                return f"bfloat_{self._own_type(value)}({self.bare(value)})"
+                return self._call_on("bfloat", value, value)
             case e.Select(condition, then, otherwise):
-                return f"select_{kind}({self.bare(condition)}, {self.bare(then)}, {self.bare(otherwise)})"
+                return self._call_on("select", node, condition, then, otherwise)
             case e.Guard():
                 return self._guard(node)
             case e.Check(condition, value, message):
                 self.lines.add(f"if (!{self.expr(condition)}) {self.fail(message)}")
                 return self.expr(value)
             case vector.Splat(value):
-                return f"splat_{kind}({self.bare(value)})"
+                return self._call_on("splat", node, value)
             case vector.VectorLoad(first):
-                return f"load_{kind}(&{self.element(first)})"
+                return self.call("load", node.dtype, node.lanes, f"&{self.element(first)}")
             case vector.Repeated(group):
-                return f"repeated_{kind}(&{self.element(group.first)})"
+                return self.call("repeated", node.dtype, node.lanes, f"&{self.element(group.first)}")
             case vector.Dot(sums, a, b):
-                return f"dot{type_name(a.dtype)}_{kind}({self.bare(sums)}, {self.bare(a)}, {self.bare(b)})"
+                return self._call_on(f"dot{type_name(a.dtype)}", node, sums, a, b)
             case vector.Fold(op, lanes):
-                return f"fold_{op}_{self.type(lanes)}({self.bare(lanes)})"
+                return self.call(f"fold_{op}", lanes.dtype, lanes.lanes, self.bare(lanes))
             case vector.PerLane():
                 return self._per_lane(node)
         raise TypeError(f"{node} cannot be printed: it is not declared, or a schedule has left it")
@@ -159,7 +173,7 @@ class ExpressionPrinter:
             bound = node.args[-1].value if isinstance(node.args[-1], vector.Splat) else node.args[-1]
             if op in ("max", "min") and dtype.is_float and isinstance(bound, Const) and not math.isnan(bound.value):
                 op = "above" if op == "max" else "below"
-            return f"{op.replace('_', '')}_{kind}({', '.join(map(self.bare, node.args))})"
+            return self._call_on(op.replace("_", ""), node.args[0], *node.args)
         else:
             text = f"({self.expr(node.args[0])} {primitive.infix} {self.expr(node.args[1])})"
         is_promoted = is_scalar and node.dtype.is_integer and node.dtype.bytes < 4
@@ -203,13 +217,13 @@ class ExpressionPrinter:
             sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0
         ):
             function = f"floor_{function}"
-        return f"{self._on_sizes(function)}({self.size(atom.left)}, {self.size(atom.right)})"
+        return self._on_sizes(function, self.size(atom.left), self.size(atom.right))
 
     def _lookup(self, atom: e.Lookup) -> str:
         return f"({self.size_type}){self._bind(atom.value, self.expr(atom.value))}"
 
-    def _on_sizes(self, function: str) -> str:
-        return function
+    def _on_sizes(self, function: str, left: str, right: str) -> str:
+        return f"{function}({left}, {right})"
 
     def _needs_care(self, op: str, dtype: DType) -> bool:
         """Whether C's own operator would trap, or leave a bool that is neither 0 nor 1."""

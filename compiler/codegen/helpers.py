@@ -1,10 +1,15 @@
-"""The header that generated code shares: the types and the functions of `helpers.c.in` that the code mentions."""
+"""The header that generated code shares: the types and the helper functions that its printers have recorded.
+
+A helper is a template in one of the `.c.in` files. It is named after its operation and its type, as `exp_f32x8` is.
+"""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from string import Template
+from typing import NamedTuple
 
 from compiler.codegen.dialects import Dialect
 from compiler.errors import CompilerBug
@@ -15,8 +20,7 @@ _DTYPES = {name: dtype for dtype, name in _SCALARS.items()}
 _C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT16: "uint16_t", DType.FLOAT32: "float", DType.FLOAT64: "double"}
 
 _TYPE = rf"({'|'.join(_DTYPES)})(?:x(\d+))?"
-_CALL = re.compile(rf"\b([a-z][a-z0-9]*)(?:_([a-z0-9]+))?_{_TYPE}\(")
-_NOT_CODE = re.compile(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/|\bk\d+_\w*\(')
+_CALL = re.compile(rf"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)?)_{_TYPE}\(")  # It finds the helpers that a template calls.
 
 _FILES = ("dots.c.in", "helpers.c.in")
 _DEVICE_FILES = ("instructions.c.in", "device.c.in", *_FILES)
@@ -27,6 +31,11 @@ _PROLOGUE = """\
 
 /* No vector crosses a file, so how wide ones are passed does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
+
+/* With these, converting a vector of float16 is one instruction. */
+#if defined(__clang__) && defined(__FLT16_MAX__) && (defined(__F16C__) || defined(__aarch64__))
+#define KILN_CONVERTS_FLOAT16
+#endif
 
 #define KILN_ALIGNED __attribute__((aligned(KILN_ALIGNMENT)))
 
@@ -57,11 +66,28 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return _SCALARS[dtype] + (f"x{lanes}" if lanes > 1 else "")
 
 
-def helper_header(sources: Iterable[str]) -> str:
-    code = _NOT_CODE.sub("", "\n".join(sources))
-    functions = _needed(code, "cpu")
-    mentioned = set(re.findall(rf"\b{_TYPE}\b", code + "".join(functions)))
-    vectors = sorted((_DTYPES[scalar], int(lanes)) for scalar, lanes in mentioned if lanes)
+class Helper(NamedTuple):
+    """`operation` may have an argument after an underscore, as `to_f32` does."""
+
+    operation: str
+    dtype: DType
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.operation}_{type_name(self.dtype, self.lanes)}"
+
+
+@dataclass
+class Uses:
+    """What some printed code needs of the header. `types` are pairs of an element type and a number of lanes."""
+
+    helpers: dict[Helper, None] = field(default_factory=dict)
+    types: set[tuple[DType, int]] = field(default_factory=set)
+
+
+def helper_header(uses: Sequence[Uses]) -> str:
+    functions, needed = _resolved(uses, "cpu")
+    vectors = sorted((dtype, lanes) for dtype, lanes in needed if lanes > 1)
     types = [f"typedef {_C_TYPES.get(dtype, f'{dtype}_t')} {name};" for dtype, name in _SCALARS.items()]
     for dtype, lanes in vectors:
         element = DType.INT32 if dtype == DType.BOOL else dtype
@@ -71,32 +97,36 @@ def helper_header(sources: Iterable[str]) -> str:
     return "\n\n".join([_PROLOGUE.rstrip(), *headers, "\n".join(types), *functions]) + "\n"
 
 
-def device_header(sources: Iterable[str], dialect: Dialect) -> str:
+def device_header(uses: Sequence[Uses], dialect: Dialect) -> str:
     """It mentions float64 only if the code does, since a device may lack it."""
-    code = _NOT_CODE.sub("", "\n".join(sources))
-    functions = [text.replace("static inline", dialect.function) for text in _needed(code, dialect.name)]
-    parts = ["prologue", *["float64"] * bool(re.search(r"\bf64\b", code + "".join(functions)))]
+    functions, needed = _resolved(uses, dialect.name)
+    parts = ["prologue", "float64"] if (DType.FLOAT64, 1) in needed else ["prologue"]
     types = [_section(part, {dialect.name}, _DEVICE_FILES).template for part in parts]
-    return "\n\n".join([*types, *functions]) + "\n"
+    return "\n\n".join([*types, *(text.replace("static inline", dialect.function) for text in functions)]) + "\n"
 
 
-def _needed(code: str, language: str) -> list[str]:
-    """Each function comes after those that it calls."""
-    functions: dict[str, str] = {}
+def _resolved(uses: Sequence[Uses], language: str) -> tuple[list[str], set[tuple[DType, int]]]:
+    """The text of each helper that is needed, after those that it calls, and every type that is needed."""
+    functions: dict[Helper, str] = {}
 
-    def require(code: str, caller: str = "") -> None:
-        for call in _CALL.finditer(code):
-            if call[0] not in functions and call[0] != caller:
-                text = _instance(call[0][:-1], call[1], call[2] or "", _DTYPES[call[3]], int(call[4] or 1), language)
-                require(text, call[0])
-                functions[call[0]] = text
+    def require(helper: Helper) -> None:
+        if helper not in functions:
+            text = _instance(helper, language)
+            for operation, scalar, lanes in _CALL.findall(text):
+                if (called := Helper(operation, _DTYPES[scalar], int(lanes or 1))) != helper:
+                    require(called)
+            functions[helper] = text
 
-    require(code)
-    return list(functions.values())
+    for helper in (helper for each in uses for helper in each.helpers):
+        require(helper)
+    in_helpers = re.findall(rf"\b{_TYPE}\b", "".join(functions.values()))
+    types = {(_DTYPES[scalar], int(lanes or 1)) for scalar, lanes in in_helpers}
+    return list(functions.values()), types.union(*(each.types for each in uses))
 
 
 @cache
-def _instance(function: str, name: str, argument: str, dtype: DType, lanes: int, language: str) -> str:
+def _instance(helper: Helper, language: str) -> str:
+    (name, _, argument), dtype, lanes = helper.operation.partition("_"), helper.dtype, helper.lanes
     is_device = language != "cpu"
     facts = {language, "scalar" if lanes == 1 else "vector", *["pair"] * (lanes == 2)}
     facts |= set(_classes(dtype))
@@ -105,7 +135,7 @@ def _instance(function: str, name: str, argument: str, dtype: DType, lanes: int,
     suffix = f"x{lanes}" if lanes > 1 else ""
     libm = "__builtin_" * (not is_device) + ("fmod" if name == "rem" else name)
     libm += "f" * (dtype == DType.FLOAT32 and language != "opencl")
-    words = {"F": function, "NAME": name, "A": argument, "N": lanes, "X": suffix, "B": bits, "S": type_name(dtype)}
+    words = {"F": helper, "NAME": name, "A": argument, "N": lanes, "X": suffix, "B": bits, "S": type_name(dtype)}
     words |= {"T": type_name(dtype, lanes), "H": type_name(dtype, lanes // 2), "M": type_name(DType.BOOL, lanes)}
     words |= {"I": f"i{bits}{suffix}", "U": f"u{bits}{suffix}", "W": f"u{max(bits, 32)}", "LIBM": libm}
     words |= {"BYTES": bits * lanes // 8, "HALVES": bits * lanes // 16, "WORDS": f"u32x{bits * lanes // 32}"}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from compiler.codegen.helpers import type_name
+from compiler.codegen.helpers import Uses, type_name
 from compiler.codegen.statements import StatementPrinter
 from compiler.codegen.text import Lines, c_identifier
 from compiler.ir import loops
@@ -23,6 +23,7 @@ SIGNATURE = "const char *{}(void *const *args, const kiln_size *sizes, char *scr
 class KernelSource:
     text: str
     scratch_bytes: int
+    uses: Uses
 
 
 def task_count(kernel: LoopFunction) -> Size:
@@ -49,7 +50,7 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     with lines.block(SIGNATURE.format(name)):
         args = [f"args[{position}]" for position in range(len(params))]
         lines.add(f"return {name}_task({', '.join(args)}, sizes, scratch, task);")
-    return KernelSource(f"{printer.functions}{lines}", printer.scratch_bytes)
+    return KernelSource(f"{printer.functions}{lines}", printer.scratch_bytes, printer.uses)
 
 
 def _pointer(buffer: Buffer, name: str, is_written: bool) -> str:
@@ -72,8 +73,8 @@ class _KernelPrinter(StatementPrinter):
 
     def _statement(self, stmt: Stmt) -> None:
         match stmt:
-            case loops.Apart(label, body):
-                self._apart(label, body)
+            case loops.Outlined(label, body):
+                self._outlined(label, body)
             case loops.Allocate(buffer):
                 self._allocate(buffer)
             case loops.Prefetch(target):
@@ -90,7 +91,7 @@ class _KernelPrinter(StatementPrinter):
         )
         return "#pragma GCC unroll 1" if is_tile else None
 
-    def _apart(self, label: str, body: Block) -> None:
+    def _outlined(self, label: str, body: Block) -> None:
         """The function's parameters have the names that they have here."""
         nodes, stmts = list(walk(*loops.expressions(body))), list(loops.statements(body))
         own = {stmt.buffer for stmt in stmts if isinstance(stmt, loops.Allocate)}

@@ -55,7 +55,13 @@ class StatementPrinter(ExpressionPrinter):
                 value = _fused(load_lanes(target, value.lanes), value)
                 with self.statement(value, target):
                     text, place = self.bare(value), self.element(target)
-                lines.add(f"store_{self.type(value)}(&{place}, {text});" if value.lanes > 1 else f"{place} = {text};")
+                is_vector = value.lanes > 1
+                store = (
+                    self.call("store", value.dtype, value.lanes, f"&{place}", text)
+                    if is_vector
+                    else f"{place} = {text}"
+                )
+                lines.add(f"{store};")
             case _:
                 raise TypeError(f"a {type(stmt).__name__} has not been scheduled")
 

@@ -14,7 +14,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Const, Expr, Load, index
 from compiler.ir.graph import Fate
 from compiler.ir.sizes import Dim, Size
-from compiler.ir.tensor import Malformed, Unsupported, branch, copy, declare, fail, inline, learn
+from compiler.ir.tensor import Malformed, Unsupported, branch, copy, declare, fail, inline, read_size
 from compiler.ir.types import TensorType
 from compiler.ops.common import scalar
 from compiler.transform import GraphBuilder
@@ -68,7 +68,7 @@ def _if(scope: Importer, site: Site) -> Sequence[Value]:
             differing = {dim: size for y, z in zip(ys, types) for size, dim in zip(y.shape, z.shape) if size != dim}
             for dim, size in differing.items():
                 assert isinstance(dim, Dim)
-                learn(index(size), dim)
+                read_size(index(size), dim)
             for y, result in zip(ys, results):
                 copy(y, into=result)
 

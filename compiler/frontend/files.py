@@ -13,8 +13,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor  # type: igno
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 
 from compiler.errors import InvalidModel
+from compiler.frontend.constant_limits import require_room
 from compiler.frontend.external import DataFiles
-from compiler.frontend.room import require_room
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import TensorType
 from compiler.limits import MODEL_BYTES, NESTING, NODES, RANK

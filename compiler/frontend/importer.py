@@ -15,12 +15,12 @@ import onnx
 
 from compiler.errors import InvalidModel, LimitExceeded, UnboundDims
 from compiler.frontend.arguments import arrange, attribute_value, constant_value
+from compiler.frontend.constant_limits import require_room
 from compiler.frontend.expansion import Expansion, FunctionKey, require_shallow
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor, subgraphs
 from compiler.frontend.known import Known
 from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
-from compiler.frontend.room import require_room
 from compiler.frontend.schemas import (
     check_attributes,
     check_form,
@@ -33,7 +33,8 @@ from compiler.frontend.schemas import (
 )
 from compiler.frontend.site import Site, Skipped, Value, described, flattened, names_for, regrouped
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Call, Fate, Origin
+from compiler.ir.graph import Call, Fate
+from compiler.ir.origins import Origin
 from compiler.ir.sizes import Dim, largest, variables
 from compiler.ir.steps import Definition
 from compiler.ir.tensor import Malformed, Unbounded, Unsupported, trace
@@ -291,7 +292,7 @@ class Importer:
         definition = inner.definition(flattened(site.arguments), results, label)
         op, names = qualified(node.domain, node.op_type), names_for(values, site.names)
         call = call_of(op, definition, definition.params, self.attributes(site), names, site.origins)
-        added = self.add(call.with_attr("composite", op), site)
+        added = self.add(call, site)
         return regrouped((self.graph.adopt(y, inner.graph, source) for y, source in zip(added, results)), values)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from compiler.errors import InvalidModel, InvalidSpec, UnboundDims, did_you_mean
-from compiler.frontend.room import require_room
+from compiler.frontend.constant_limits import require_room
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim, Size, largest, never_negative, variables
 from compiler.ir.tensor import Unsupported

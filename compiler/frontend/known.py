@@ -2,15 +2,16 @@
 
 from collections import ChainMap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import Buffer, Const, Expr, cast, index, maximum, minimum
-from compiler.ir.graph import Origin
+from compiler.ir.origins import Origin
 from compiler.ir.sizes import Dim, Size, Term, largest
-from compiler.ir.tensor import Malformed, Unsupported, compute, learn, trace
+from compiler.ir.tensor import Malformed, Unsupported, compute, read_size, trace
 from compiler.limits import OPEN
 from compiler.ops.registry import call_of
 from compiler.transform import GraphBuilder
@@ -55,7 +56,7 @@ class Known:
         dims = {size: Dim(f"{tensor.name}#bounded{n}", 0, bound, bound) for n, size in enumerate(loose)}
 
         def narrow(x: Buffer) -> Buffer:
-            learnt = {size: learn(index(size), dim) for size, dim in dims.items()}
+            learnt = {size: read_size(index(size), dim) for size, dim in dims.items()}
             return compute([learnt.get(size, size) for size in x.shape], lambda i: x[i])
 
         return self._graph.define("CheckBound", narrow, [tensor], f"{tensor.name}~bounded", origins)[0]
@@ -75,18 +76,18 @@ class Known:
         earlier = self._read.get(element)
         if earlier and (bound is None or earlier.high <= bound):
             return earlier
-        least, most = (min(max(each, -OPEN), OPEN) for each in self._graph.extremes(element))
+        least, most = (min(max(each, -OPEN), OPEN) for each in self._graph.value_range(element))
         low, high = (least, most) if bound is None else (0, bound)
         typical = min(max(low, 0), high) if is_start else high
         dim = self._read[element] = Dim(f"{label}#{tensor.name}{list(at)}", low, high, typical)
 
         def read(x: Buffer) -> Buffer:
             whole = cast(x[at], DType.INT64)
-            learn(minimum(maximum(whole, low), high) if bound is None else whole, dim)
+            read_size(minimum(maximum(whole, low), high) if bound is None else whole, dim)
             return compute([], lambda _: index(dim))
 
         call = call_of("ReadSize", trace(read, [tensor.type]), [tensor], {}, [f"{dim.name}~read"], origins)
-        self._graph.add(call.with_attr("host_duty", "reads a size"))
+        self._graph.add(replace(call, host_duty="reads a size"))
         return dim
 
 

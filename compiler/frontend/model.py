@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from compiler.errors import InvalidSpec, LimitExceeded, UnboundDims, UnsupportedOps, did_you_mean
+from compiler.frontend.constant_limits import require_modest_constants
 from compiler.frontend.expansion import Expansion
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_model
@@ -11,11 +12,11 @@ from compiler.frontend.importer import Importer, Model
 from compiler.frontend.inputs import bind_inputs
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.pins import resolve_pins, with_pins
-from compiler.frontend.room import require_modest_constants
 from compiler.frontend.schemas import opset_versions
 from compiler.frontend.site import Skipped, Value, described
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Module, Origin
+from compiler.ir.graph import Module
+from compiler.ir.origins import Origin
 from compiler.ir.tensor import Unsupported
 from compiler.ir.types import Port, Signature
 from compiler.limits import PORT_RANK, VARYING_SIZE
@@ -27,8 +28,6 @@ _MOST_LISTED = 20
 
 
 def import_model(path: Path, spec: Spec) -> Module:
-    """The module's attribute `fixed_inputs` holds the spec's `constants` as arrays, `pins` each node's pin, and
-    `locations` the files of its external data."""
     proto, files = read_model(path), DataFiles(path)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
     expansion = Expansion(functions)
@@ -73,11 +72,10 @@ def import_model(path: Path, spec: Spec) -> Module:
     for port in (*inputs.ports, *ports):
         PORT_RANK.require(port.type.rank, f"The input or output {port.name!r} has")
     require_modest_constants(main, files.stored_bytes)
-    learnt = tuple(dim for call in main.calls for dim in call.definition.learns)
+    learnt = tuple(dim for call in main.calls for dim in call.definition.data_dims)
     signature = Signature(inputs.ports, ports, inputs.dims, learnt)
     fates = dict.fromkeys(origins, UNUSED) | graph.fates
-    attrs = {"fixed_inputs": inputs.constants, "pins": pins, "locations": locations}
-    return Module(signature, with_pins(main, pins), origins, fates, attrs=attrs)
+    return Module(signature, with_pins(main, pins), origins, fates, pins, inputs.constants, locations)
 
 
 def _tensor(name: str, value: Value) -> Buffer:

@@ -7,7 +7,7 @@ import onnx
 
 from compiler.errors import InvalidModel
 from compiler.frontend.files import subgraphs
-from compiler.ir.graph import Origin
+from compiler.ir.origins import Origin
 
 Node = onnx.NodeProto
 

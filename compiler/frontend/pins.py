@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
 
 from compiler.errors import InvalidSpec, did_you_mean
-from compiler.ir.devices import Pin, host_duty, on_device
+from compiler.ir.devices import on_device
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Function, Origin, origins_of
+from compiler.ir.graph import Function
+from compiler.ir.origins import Origin
+from compiler.ir.pins import Pin
 from compiler.ir.steps import all_steps
 from compiler.spec import OnDevice
 
@@ -76,8 +78,8 @@ def with_pins(function: Function, pins: Mapping[Origin, Pin]) -> Function:
 
     def annotations() -> Iterator[tuple[Buffer, Pin]]:
         for call in function.calls:
-            inner = (origin for step in all_steps(call.definition.steps) for origin in origins_of(step))
-            if not host_duty(call):
+            inner = (origin for step in all_steps(call.definition.steps) for origin in step.origins)
+            if not call.host_duty:
                 yield from ((call.results[0], pins[node]) for node in (*call.origins, *inner) if node in pins)
 
     return on_device(function, annotations()) if pins else function

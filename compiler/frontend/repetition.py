@@ -9,7 +9,7 @@ from compiler.frontend.state import Body, settle
 from compiler.frontend.trips import Collector, Stacking, Trips
 from compiler.ir.expr import TRUE, Buffer, Expr, below, index
 from compiler.ir.sizes import Dim, Size
-from compiler.ir.tensor import Unbounded, compute, copy, declare, inline, learn, repeat
+from compiler.ir.tensor import Unbounded, compute, copy, declare, inline, read_size, repeat
 from compiler.limits import OPEN, TRIPS
 from compiler.ops.common import scalar
 
@@ -30,7 +30,7 @@ def repeated(
     captured = once.params[len(carried) :]
     operands = list(dict.fromkeys(x for x in (trips.count, trips.going, *initial, *captured) if isinstance(x, Buffer)))
     growing = [dim for x, y in zip(carried, initial) for dim in _differing(x, y)]
-    unsteady = {trips.counter, *growing, *once.learns}
+    unsteady = {trips.counter, *growing, *once.data_dims}
     ends_early = watched or trips.count != trips.most
     stacks = [
         Collector(f"{site.names[0]}#output{n}", part.type, stacking, trips, unsteady)
@@ -73,7 +73,7 @@ def _differing(x: Buffer, y: Buffer) -> list[Dim]:
 def _resized(x: Buffer, shape: Sequence[Size], dims: Sequence[Dim]) -> Buffer:
     """A copy in another shape, whose dimensions `dims` learn the operand's sizes."""
     for dim in dims:
-        learn(index(x.shape[shape.index(dim)]), dim)
+        read_size(index(x.shape[shape.index(dim)]), dim)
     return copy(x, into=declare(x.dtype, shape))
 
 
@@ -87,5 +87,5 @@ def _handed_on(following: Sequence[Buffer], state: Sequence[Buffer], growing: Se
 
     results = list(map(moved, following, state))
     for dim in growing:
-        learn(index(spare[dim]), dim)
+        read_size(index(spare[dim]), dim)
     return results

@@ -9,7 +9,7 @@ from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import Node
 from compiler.frontend.pieces import Pieces
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Origin
+from compiler.ir.origins import Origin
 from compiler.ir.tensor import Malformed, Unsupported
 
 Value = Buffer | tuple[Buffer, ...] | Pieces | None

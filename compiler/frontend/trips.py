@@ -8,7 +8,7 @@ from compiler.frontend.site import Value
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer, index, same
 from compiler.ir.sizes import Dim, Shape, Size, largest
-from compiler.ir.tensor import compute, learn, procedure, require
+from compiler.ir.tensor import compute, procedure, read_size, require
 from compiler.ir.types import TensorType
 from compiler.limits import OPEN
 from compiler.ops.common import axis_of, replaced
@@ -71,7 +71,7 @@ class Collector:
 
     def start(self) -> None:
         for dim in self._learnt.values():
-            learn(index(0), dim)
+            read_size(index(0), dim)
         room = {axis: dim.high for axis, dim in self._learnt.items()}
         self._whole = zeros(self._part.dtype, self._shape(room, self._trips.most))
 
@@ -87,7 +87,7 @@ class Collector:
             size = part.shape[axis]
             if axis != along:
                 require(same(trips.counter, 0) | same(dim, size), "an output of the loop changes its shape")
-            learn(index(dim + size if axis == along else size), dim)
+            read_size(index(dim + size if axis == along else size), dim)
 
     def finished(self, trips: Size) -> Buffer:
         shape = self._shape(self._learnt, trips)

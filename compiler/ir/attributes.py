@@ -1,4 +1,7 @@
-"""The open attribute dictionary of modules and functions, through which passes talk to each other."""
+"""The open attribute dictionary of modules, functions and calls.
+
+It holds annotations, which one pass attaches and others may heed: `op_pattern`, `on_device`, `device` and `backend`.
+Whatever a pass needs in order to be right is a typed field instead."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

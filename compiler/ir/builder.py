@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Local, Operand, as_expr
+from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Local, Operand, Scope, as_expr
 from compiler.ir.loops import Allocate, Assign, Block, Declare, For, If, Let, Stmt, Store, While
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Axis, Shape, Size, Var, product
@@ -116,8 +116,8 @@ class Builder:
         self.add(Declare(local, value))
         return local
 
-    def allocate(self, name: str, dtype: DType, shape: Sequence[Size]) -> Buffer:
-        buffer = Buffer(self.fresh(name), dtype, tuple(shape))
+    def allocate(self, name: str, dtype: DType, shape: Sequence[Size], scope: Scope = Scope.LOCAL) -> Buffer:
+        buffer = Buffer(self.fresh(name), dtype, tuple(shape), scope=scope)
         self.add(Allocate(buffer))
         return buffer
 

@@ -1,7 +1,7 @@
 """Runs definitions in numpy. Constant folding and weight packing use it, so they follow the rules of run time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,6 +14,7 @@ from compiler.ir.dtypes import Array, convert, recode_bfloat16
 from compiler.ir.expr import Buffer, Expr, Load
 from compiler.ir.loops import Block, Compute, LoopFunction
 from compiler.ir.primitives import PRIMITIVES
+from compiler.ir.reductions import Reduce, Reducer
 from compiler.ir.sizes import Atom, Axis, Size, Var
 from compiler.ir.steps import Definition, Steps
 
@@ -51,7 +52,7 @@ def evaluate(
     budget: Budget | None = None,
 ) -> list[Array]:
     """The results. One that only re-indexes an operand is a view of it."""
-    draws: dict[Var, int] = {dim: 0 for dim in definition.learns if isinstance(dim, sizes.DrawCount)}
+    draws: dict[Var, int] = {dim: 0 for dim in definition.data_dims if isinstance(dim, sizes.DrawCount)}
     machine = _Machine({**definition.constants, **operands}, {**draws, **(dims or {})}, budget or Budget())
     with np.errstate(all="ignore"):
         machine.run(definition.steps)
@@ -95,7 +96,7 @@ class _Machine:
                     self._execute(step.body)
                 case steps.Require(value, message) if not self._scalar(value):
                     raise Fault(message)
-                case steps.Learn(value, dim):
+                case steps.ReadSize(value, dim):
                     self.numbers[dim] = int(self._scalar(value))
                     if not dim.low <= self.numbers[dim] <= dim.high:
                         raise Fault(f"{dim} is outside {dim.low}..{dim.high}")
@@ -229,17 +230,42 @@ class _Grid:
                 if np.any(~self.value(condition) & self._active):
                     raise Fault(message)
                 return self.value(value)
-            case e.Reduce(op, axes, body):
-                values = np.array(self.value(body), ndmin=len(self._ranges), copy=None)
+            case Reduce(Reducer()):
+                return self._reduced_in_pairs(node)
+            case Reduce(str(op), axes, body):
+                values = self._at_every_point(body, axes)
                 kept = values.ndim - len(axes)
-                values = np.broadcast_to(values, values.shape[:kept] + tuple(len(self._ranges[a]) for a in axes))
                 combine: Any = PRIMITIVES[op].evaluate
                 over = tuple(range(kept, values.ndim))
                 # numpy sums pairwise only along a contiguous axis. Along any other, a float32 sum would drift.
                 wide = np.float64 if op == "add" and node.dtype.is_float else values.dtype
-                total = combine.reduce(values, over, wide, keepdims=True, initial=node.identity.value)
+                total = combine.reduce(values, over, wide, keepdims=True, initial=self.value(node.identity[0]))
                 return total.astype(values.dtype, copy=False)
         raise TypeError(f"{type(node).__name__} is made by schedules, and only compiled code runs it")
+
+    def _at_every_point(self, term: Expr, axes: Sequence[Axis]) -> Array:
+        """The term's values, with the full length along each axis of its reduction."""
+        values = np.array(self.value(term), ndmin=len(self._ranges), copy=None)
+        return np.broadcast_to(values, values.shape[: -len(axes)] + tuple(len(self._ranges[axis]) for axis in axes))
+
+    def _reduced_in_pairs(self, node: Reduce) -> Any:
+        """Each round combines one half of the terms with the other. An odd count is made even by the identity."""
+
+        def computed(values: Sequence[Expr], arrays: Sequence[Array]) -> list[Array]:
+            self._machine.locals.update(zip(left + right, arrays))
+            return list(map(_Grid(self._machine, {}).value, values))
+
+        left, right = (
+            tuple(e.Local(f"{x}{n}", y.dtype, 1) for n, y in enumerate(node.terms)) for x in ("left", "right")
+        )
+        terms = np.broadcast_arrays(*(self._at_every_point(term, node.axes) for term in node.terms))
+        kept, identity = terms[0].shape[: -len(node.axes)], [self.value(each) for each in node.identity]
+        rows = [each.reshape(math.prod(kept), math.prod(each.shape[len(kept) :])) for each in terms]
+        while (count := rows[0].shape[1]) != 1:
+            padding = (0, 0), (0, count % 2 if count else 2)
+            halves = [np.hsplit(np.pad(x, padding, constant_values=fill), 2) for x, fill in zip(rows, identity)]
+            rows = computed(node.combine(left, right), [half for side in zip(*halves) for half in side])
+        return computed([node.result(left)], rows)[0].reshape(kept + (1,) * len(node.axes))
 
     def _under(self, mask: Any) -> "_Grid":
         return _Grid(self._machine, self._ranges, self._active & mask)

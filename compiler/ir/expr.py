@@ -5,7 +5,7 @@
          | Apply | Cast | Select | Guard        arithmetic and choice
          | Bfloat                               a rounding that only a schedule's `precision` asks for
          | Check                                a test on data that ends the run when it fails
-         | Reduce                               only until a schedule turns it into loops
+         | Reduce                               in `reductions`, and only until a schedule turns it into loops
          | Splat | VectorLoad | PerLane | ...   in `vector`
 
 Nodes are interned, so `is` compares structure. Build them with the operators and the functions below, which
@@ -17,8 +17,9 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from compiler.ir.dtypes import DType, convert
 from compiler.ir.interned import Interned
 from compiler.ir.offsets import flatten
 from compiler.ir.primitives import PRIMITIVES
-from compiler.ir.sizes import Atom, Axis, Bounds, Shape, Size, Term, Var
+from compiler.ir.sizes import Atom, Bounds, Shape, Size, Term, Var
 from compiler.ir.types import TensorType
 
 OnExpr: TypeAlias = "Callable[[Expr], Expr]"
@@ -37,13 +38,36 @@ OnSize: TypeAlias = "Callable[[Size], Size]"
 _flatten = lru_cache(maxsize=1 << 14)(flatten)
 
 
+HOST = "cpu"
+
+
+class Scope(StrEnum):
+    """Which of its device's memories a buffer lies in."""
+
+    GLOBAL = "global"  # It is an input, an output or a part of the arena.
+    WEIGHTS = "weights"  # It is a constant. Only a kernel's parameters have this scope.
+    SHARED = "shared"  # The threads of one block share it.
+    LOCAL = "local"  # It belongs to one task or one thread.
+
+
+class _InternedBuffer(Interned):
+    def __call__(cls, name: str, dtype: DType, shape: Shape, device: str = HOST, scope: Scope = Scope.GLOBAL) -> Any:
+        return super().__call__(name, dtype, shape, device, scope)
+
+
 @dataclass(frozen=True, eq=False)
-class Buffer(metaclass=Interned):
+class Buffer(metaclass=_InternedBuffer):
     """A dense, row-major tensor in memory."""
 
     name: str
     dtype: DType
     shape: Shape
+    device: str = HOST
+    scope: Scope = Scope.GLOBAL
+
+    def on(self, device: str) -> Buffer:
+        """The same tensor in that device's memory."""
+        return Buffer(self.name, self.dtype, self.shape, device, self.scope)
 
     @property
     def rank(self) -> int:
@@ -327,33 +351,6 @@ class Check(Derived):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reduce(Derived):
-    """The values of `body` over all of `axes`, combined by `add`, `mul`, `max` or `min`."""
-
-    op: str
-    axes: tuple[Axis, ...]
-    body: Expr
-
-    @cached_property
-    def variables(self) -> frozenset[Var]:
-        return self.body.variables.difference(self.axes).union(*(sizes.variables(a.extent) for a in self.axes))
-
-    @property
-    def identity(self) -> Const:
-        return identity(self.op, self.dtype)
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(axis.extent for axis in self.axes)
-
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Reduce(self.op, self.axes, expr(self.body))
-
-    def _spell(self) -> str:
-        return f"{self.op}_over({', '.join(f'{axis} < {axis.extent}' for axis in self.axes)}: {self.body})"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Lookup(Atom):
     """An index that comes from data. Whoever builds one has made sure that `0 <= value < limit`."""
 
@@ -392,11 +389,6 @@ def const(value: float, dtype: DType) -> Const:
 
 
 TRUE, FALSE = const(True, DType.BOOL), const(False, DType.BOOL)
-
-
-def identity(op: str, dtype: DType) -> Const:
-    """What a reduction by `op` starts from."""
-    return const({"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[op], dtype)
 
 
 def index(size: Size) -> Expr:

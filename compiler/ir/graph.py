@@ -3,38 +3,19 @@
 A value of the graph is a `Buffer`, the same thing that loops read and write, and its name is unique in the module.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from compiler.ir.attributes import Attributed
 from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import Array
 from compiler.ir.expr import Buffer
-from compiler.ir.steps import Definition, Step, Steps, rewrite_steps, with_blocks
+from compiler.ir.origins import Origin
+from compiler.ir.pins import Pin
+from compiler.ir.steps import Definition, Steps, rewrite_steps, with_blocks
 from compiler.ir.traverse import renaming
 from compiler.ir.types import Signature
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """A node of the submitted model. `path` names the subgraph that it is in, if any."""
-
-    index: int
-    name: str
-    op: str
-    scope: str = ""
-    outputs: tuple[str, ...] = ()
-    path: str | None = None
-    inputs: tuple[str, ...] = ()
-
-    def encloses(self, other: "Origin") -> bool:
-        """Whether the other is in one of its subgraphs, however deep."""
-        return (other.path or "").startswith(f"{self.path + '/' if self.path else ''}{self.index}/")
-
-    def __str__(self) -> str:
-        where = f" in {self.path}" if self.path else ""
-        return f"{self.op} {self.name!r}{where}" if self.name else f"{self.op} (node {self.index}{where})"
 
 
 @dataclass(frozen=True)
@@ -55,6 +36,12 @@ class Call(Attributed):
     results: tuple[Buffer, ...]
     definition: Definition
     origins: tuple[Origin, ...] = ()
+    matched: tuple["Call", ...] = ()
+    """The calls that a backend's pattern joined into this one, in order."""
+    constants: Mapping[Buffer, Array] = field(default_factory=dict)
+    """The data of the operands that are constant. It is filled in when the call is offered to the backends."""
+    host_duty: str | None = None
+    """What the call does, if that is the host's own work. No device takes such a call, and no pin binds it."""
 
     @property
     def label(self) -> str:
@@ -63,13 +50,8 @@ class Call(Attributed):
 
     @property
     def parts(self) -> tuple["Call", ...]:
-        """The calls that a backend's pattern joined into this one, in order. Any other call is its own only part."""
-        return self.get_attr("parts", (self,))
-
-    @property
-    def constants(self) -> Mapping[Buffer, Array]:
-        """The data of the operands that are constant, once the call has been offered to the backends."""
-        return self.get_attr("constants", {})
+        """The calls that were `matched`, or else this call alone."""
+        return self.matched or (self,)
 
     @property
     def given(self) -> tuple[Buffer, ...]:
@@ -87,7 +69,7 @@ class Call(Attributed):
         own = self.definition
         names = {b: Buffer(f"{self.results[0].name}~{b.name}", b.dtype, b.shape) for b in own.buffers}
         names.update(zip(own.params + own.results, self.given + self.results, strict=True))
-        steps = _attributed(rewrite_steps(own.steps, renaming(names)), self.origins)
+        steps = _traced(rewrite_steps(own.steps, renaming(names)), self.origins)
         constants = {names[buffer]: data for buffer, data in own.constants.items() if buffer in names}
         return Definition(self.given, self.results, steps, constants)
 
@@ -129,15 +111,16 @@ class Module(Attributed):
     main: Function
     nodes: tuple[Origin, ...]
     fates: Mapping[Origin, Fate] = field(default_factory=dict)
+    pins: Mapping[Origin, Pin] = field(default_factory=dict)
+    fixed_inputs: Mapping[str, Array] = field(default_factory=dict)
+    """The inputs that the spec's `constants` have turned into constants."""
+    data_files: Sequence[str] = ()
+    """The locations of the model's external data."""
 
 
-def origins_of(step: Step) -> tuple[Origin, ...]:
-    return step.get_attr("origins", ())
-
-
-def _attributed(steps: Steps, origins: tuple[Origin, ...]) -> Steps:
+def _traced(steps: Steps, origins: tuple[Origin, ...]) -> Steps:
     """A step that came from a subgraph keeps its own nodes, ahead of the node that holds the subgraph."""
     return tuple(
-        with_blocks(step, lambda block: _attributed(block, origins)).with_attr("origins", origins_of(step) + origins)
+        replace(with_blocks(step, lambda block: _traced(block, origins)), origins=step.origins + origins)
         for step in steps
     )

@@ -1,7 +1,8 @@
 """Statements, and the loop functions made of them.
 
     Stmt = Compute                        a whole tensor at once, until a schedule turns it into loops
-         | For | While | If | Apart
+         | Group                          several of those, a few rows at a time
+         | For | While | If | Outlined
          | Let | Declare | Allocate       names that last to the end of their block
          | Assign | Store | Prefetch
          | Threads | Barrier | Instruction  on a device, where a task is a block of threads
@@ -19,7 +20,10 @@ from typing import TypeAlias
 
 from compiler.ir.attributes import Attributed
 from compiler.ir.cached import cached_property
-from compiler.ir.expr import Buffer, Expr, Load, Local, Reduce, index
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Expr, Load, Local, Scope, index
+from compiler.ir.origins import Traced
+from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Dim, Shape, Size, Var, least_at, product, typical
 from compiler.ir.traverse import Rewriter, Substitution, find, substitute, walk
 
@@ -71,8 +75,22 @@ class Compute:
 
     def over(self, axes: Iterable[Axis], values: Mapping[Var, Size]) -> Compute:
         """The same work over other axes, given the old ones in terms of the new."""
-        change = Substitution(values)
-        return Compute(_place(self.target, change), tuple(axes), change.expr(self.value))
+        return replace(self.rewritten(Substitution(values)), axes=tuple(axes))
+
+    def rewritten(self, rewriter: Rewriter) -> Compute:
+        place = _place(self.target, rewriter)
+        return Compute(place, self.axes, rewriter.stored(self.value, place.dtype))
+
+
+@dataclass(frozen=True)
+class Group:
+    """Stages whose results each have this many `rows`, and in which a row needs only the same row of earlier results.
+
+    Only the last result is stored whole. The others are local, and a schedule keeps just the rows that a task is at,
+    as Halide's `compute_at` does. In a group of contractions, the stages between those form groups of their own."""
+
+    rows: Size
+    body: Block
 
 
 @dataclass(frozen=True)
@@ -98,7 +116,7 @@ class If:
 
 
 @dataclass(frozen=True)
-class Apart:
+class Outlined:
     """Statements that need every register. As a function of their own, nothing around them competes for one."""
 
     name: str
@@ -162,19 +180,24 @@ class Barrier:
 
 @dataclass(frozen=True)
 class Instruction:
-    """A helper that stands for an instruction of the hardware. It gets the addresses of the places, then the values."""
+    """A helper function that stands for an instruction of the hardware, and takes operands of this `dtype`.
+
+    It is passed the addresses of the places that it `writes`, then of those that it only `reads`, and then `values`."""
 
     name: str
-    places: tuple[Load, ...]
+    dtype: DType
+    writes: tuple[Load, ...]
+    reads: tuple[Load, ...] = ()
     values: tuple[Expr, ...] = ()
 
 
 Stmt: TypeAlias = (
     Compute
+    | Group
     | For
     | While
     | If
-    | Apart
+    | Outlined
     | Let
     | Declare
     | Allocate
@@ -188,18 +211,23 @@ Stmt: TypeAlias = (
 
 
 @dataclass(frozen=True, eq=False)
-class LoopFunction(Attributed):
-    """It writes `outputs`, and reads whatever other buffers its body mentions and does not allocate."""
+class LoopFunction(Attributed, Traced):
+    """It writes `outputs`, and reads whatever other global buffers and weights its body mentions."""
 
     name: str
     outputs: tuple[Buffer, ...]
     body: Block
+    algorithm: str | None = None
+    """The fast algorithm that it is a step of, if a pass has rewritten its operator into one."""
+    rounds_to: str | None = None
+    """The precision to which it rounds the factors of a product, if the spec has allowed that."""
+    innermost: str | None = None
+    """The name of the axis that must lie innermost in its result, whatever layout its operands have."""
 
     @cached_property
     def inputs(self) -> tuple[Buffer, ...]:
-        own = {*self.outputs, *(stmt.buffer for stmt in statements(self.body) if isinstance(stmt, Allocate))}
-        loads = (node for node in walk(*expressions(self.body)) if isinstance(node, Load))
-        return tuple(dict.fromkeys(load.buffer for load in loads if load.buffer not in own))
+        buffers = dict.fromkeys(node.buffer for node in walk(*expressions(self.body)) if isinstance(node, Load))
+        return tuple(x for x in buffers if x.scope in (Scope.GLOBAL, Scope.WEIGHTS) and x not in self.outputs)
 
     @property
     def params(self) -> tuple[Buffer, ...]:
@@ -214,6 +242,11 @@ class LoopFunction(Attributed):
     def compute(self) -> Compute | None:
         """The body, where it is a single `Compute`."""
         return self.body[0] if len(self.body) == 1 and isinstance(self.body[0], Compute) else None
+
+    @property
+    def group(self) -> Group | None:
+        """The body, where it is a single `Group`."""
+        return self.body[0] if len(self.body) == 1 and isinstance(self.body[0], Group) else None
 
     @property
     def task_loop(self) -> For | None:
@@ -237,7 +270,7 @@ def statements(block: Block) -> Iterator[Stmt]:
     for stmt in block:
         yield stmt
         match stmt:
-            case For(_, body) | While(_, body) | Apart(_, body) | Threads(_, body):
+            case For(_, body) | While(_, body) | Outlined(_, body) | Threads(_, body) | Group(_, body):
                 yield from statements(body)
             case If(_, then, otherwise):
                 yield from statements(then + otherwise)
@@ -257,8 +290,8 @@ def expressions(block: Block) -> Iterator[Expr]:
                 yield value
             case Store(target, value):
                 yield from (value, target)
-            case Instruction(_, places, values):
-                yield from (*values, *places)
+            case Instruction(_, _, writes, reads, values):
+                yield from (*values, *writes, *reads)
 
 
 def variables_in(block: Block) -> frozenset[Var]:
@@ -278,9 +311,10 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
 
     def one(stmt: Stmt) -> Stmt:
         match stmt:
-            case Compute(target, axes, value):
-                place = _place(target, rewriter)
-                return Compute(place, axes, rewriter.stored(value, place.dtype))
+            case Compute():
+                return stmt.rewritten(rewriter)
+            case Group(rows, body):
+                return Group(rewriter.size(rows), rewrite(body, rewriter))
             case For(axis, body, parallel):
                 resized = Axis(axis.name, rewriter.size(axis.extent))
                 if resized is not axis:
@@ -290,8 +324,8 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
                 return While(rewriter.expr(condition), rewrite(body, rewriter))
             case If(condition, then, otherwise):
                 return If(rewriter.expr(condition), rewrite(then, rewriter), rewrite(otherwise, rewriter))
-            case Apart(name, body):
-                return Apart(name, rewrite(body, rewriter))
+            case Outlined(name, body):
+                return Outlined(name, rewrite(body, rewriter))
             case Let(axis, size):
                 return Let(axis, rewriter.size(size))
             case Declare(local, value) | Assign(local, value):
@@ -307,8 +341,9 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
                 return Threads(axis, rewrite(body, rewriter))
             case Barrier():
                 return stmt
-            case Instruction(name, places, values):
-                return Instruction(name, tuple(_place(x, rewriter) for x in places), tuple(map(rewriter.expr, values)))
+            case Instruction(name, dtype, writes, reads, values):
+                written, read = (tuple(_place(x, rewriter) for x in places) for places in (writes, reads))
+                return Instruction(name, dtype, written, read, tuple(map(rewriter.expr, values)))
 
     return tuple(map(one, block))
 
@@ -318,7 +353,7 @@ def without(block: Block, is_dropped: Callable[[Stmt], bool]) -> Block:
 
     def one(stmt: Stmt) -> Stmt:
         match stmt:
-            case For() | While() | Apart() | Threads():
+            case For() | While() | Outlined() | Threads():
                 return replace(stmt, body=without(stmt.body, is_dropped))
             case If(condition, then, otherwise):
                 return If(condition, without(then, is_dropped), without(otherwise, is_dropped))

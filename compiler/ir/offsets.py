@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compiler.ir.sizes import Shape, Size, recombine
+from compiler.ir.sizes import Axis, Shape, Size, Var, extents, recombine
 
 
 def flatten(indices: Sequence[Size], shape: Sequence[Size]) -> Size:
@@ -26,3 +26,8 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Shape:
             indices.append(offset % shape[position])
             offset = offset // shape[position]
     return tuple(reversed(indices))
+
+
+def point(axes: Sequence[Axis], offset: Size) -> dict[Var, Size]:
+    """The index along each of the axes at a row-major offset among them."""
+    return dict(zip(axes, unflatten(offset, extents(axes))))

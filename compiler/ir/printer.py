@@ -49,7 +49,7 @@ def _steps(block: Steps) -> Iterator[str]:
                 yield f"launch {kernel.name}({_names(args)})"
             case steps.Require(value, message):
                 yield f"require {value}, {message!r}"
-            case steps.Learn(value, dim):
+            case steps.ReadSize(value, dim):
                 yield f"learn {dim} in {dim.low}..{dim.high} = {value}"
             case steps.Branch(value, then, otherwise):
                 yield from [f"if {value}:", *_indented(_steps(then)), "else:", *_indented(_steps(otherwise))]
@@ -65,13 +65,15 @@ def _block(block: Block) -> Iterator[str]:
                 yield f"{f'for all {over}: ' if over else ''}{target} = {value}"
             case loops.For(axis, body, parallel):
                 yield from [f"{'parallel ' * parallel}for {axis} < {axis.extent}:", *_indented(_block(body))]
+            case loops.Group(rows, body):
+                yield from [f"group of {rows} rows:", *_indented(_block(body))]
             case loops.While(condition, body):
                 yield from [f"while {condition}:", *_indented(_block(body))]
             case loops.If(condition, then, otherwise):
                 yield from [f"if {condition}:", *_indented(_block(then))]
                 yield from ["else:", *_indented(_block(otherwise))] if otherwise else []
-            case loops.Apart(label, body):
-                yield from [f"apart {label}:", *_indented(_block(body))]
+            case loops.Outlined(label, body):
+                yield from [f"outlined {label}:", *_indented(_block(body))]
             case loops.Let(name, value) | loops.Declare(name, value):
                 yield f"let {name} = {value}"
             case loops.Assign(place, value) | loops.Store(place, value):
@@ -84,8 +86,8 @@ def _block(block: Block) -> Iterator[str]:
                 yield from [f"threads {axis} < {axis.extent}:", *_indented(_block(body))]
             case loops.Barrier():
                 yield "barrier"
-            case loops.Instruction(name, places, values):
-                yield f"{name}({', '.join([*(f'&{place}' for place in places), *map(str, values)])})"
+            case loops.Instruction(name, _, writes, reads, values):
+                yield f"{name}({', '.join([*(f'&{place}' for place in writes + reads), *map(str, values)])})"
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

@@ -133,6 +133,13 @@ class Axis(Var):
         return 0 if self.extent == 1 else self
 
 
+Axes: TypeAlias = tuple[Axis, ...]
+
+
+def extents(axes: Iterable[Axis]) -> Shape:
+    return tuple(axis.extent for axis in axes)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Binary(Atom):
     left: Size

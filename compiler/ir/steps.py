@@ -2,11 +2,11 @@
 
     Step = LoopFunction       a stage, until a backend turns it into launches
          | Launch             a kernel on some buffers
-         | Require | Learn    a test on sizes; a size that comes from data
+         | Require | ReadSize    a test on sizes; a size that comes from data
          | Branch | Repeat    control flow
 
-Within a run of stages that no `Learn`, `Branch` or `Repeat` interrupts, a buffer is written at most once, and before
-it is read. Such a run may therefore be reordered and fused like a graph. Every step may have the attribute `origins`.
+Within a run of stages that no `ReadSize`, `Branch` or `Repeat` interrupts, a buffer is written at most once, and before
+it is read. Such a run may therefore be reordered and fused like a graph.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from compiler.ir.attributes import Attributed
 from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import Array
-from compiler.ir.expr import Buffer, Expr, Load, index
+from compiler.ir.expr import HOST, Buffer, Expr, Load, index
 from compiler.ir.loops import LoopFunction
+from compiler.ir.origins import Traced
 from compiler.ir.sizes import Dim, DrawCount, Shape
 from compiler.ir.traverse import Rewriter, find
 
@@ -27,7 +27,7 @@ Steps: TypeAlias = "tuple[Step, ...]"
 
 
 @dataclass(frozen=True, eq=False)
-class Foreign(Attributed):
+class Foreign:
     """A kernel whose `body` is C that a backend wrote. The host works out its `sizes` for it."""
 
     name: str
@@ -36,32 +36,51 @@ class Foreign(Attributed):
     outputs: tuple[Buffer, ...]
     sizes: Shape
     body: str
+    kept_bytes: int = 0
+    """How much memory each launch of it allocates and keeps."""
 
 
 @dataclass(frozen=True, eq=False)
-class Transfer(Attributed):
+class Transfer:
     """A kernel that copies its one input to another device's memory. One of the two devices is the host."""
 
     name: str
     inputs: tuple[Buffer]
     outputs: tuple[Buffer]
-    source: str
-    destination: str
 
 
 Kernel: TypeAlias = LoopFunction | Foreign | Transfer
 
 
+@dataclass(frozen=True)
+class KernelFacts:
+    """What the report says of a kernel. `config` is that of its schedule, if it is one of ours."""
+
+    description: str = ""
+    op_pattern: str = "opaque"
+    flops: int = 0
+    bytes: int = 0
+    intrinsics: tuple[str, ...] = ()
+    config: object = None
+
+
 @dataclass(frozen=True, eq=False)
-class Launch(Attributed):
-    """`args` stand for the kernel's inputs and then its outputs."""
+class Launch(Traced):
+    """`args` stand for the kernel's inputs and then its outputs. `region` is the number of its region in the plan."""
 
     kernel: Kernel
     args: tuple[Buffer, ...]
+    facts: KernelFacts = field(default_factory=KernelFacts)
+    region: int = 0
+
+    @cached_property
+    def device(self) -> str:
+        """The device whose queue takes the launch. The host has no queue, and does its own launches at once."""
+        return next((x.device for x in self.args if x.device != HOST), HOST)
 
 
 @dataclass(frozen=True, eq=False)
-class Require(Attributed):
+class Require(Traced):
     """Ends the run with the message unless `value`, a condition on sizes, holds."""
 
     value: Expr
@@ -69,7 +88,7 @@ class Require(Attributed):
 
 
 @dataclass(frozen=True, eq=False)
-class Learn(Attributed):
+class ReadSize(Traced):
     """Gives the dimension its value. One outside the dimension's range ends the run."""
 
     value: Expr
@@ -77,14 +96,14 @@ class Learn(Attributed):
 
 
 @dataclass(frozen=True, eq=False)
-class Branch(Attributed):
+class Branch(Traced):
     value: Expr
     then: Steps
     otherwise: Steps
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat(Attributed):
+class Repeat(Traced):
     """Counts `dim` up from 0 while `value` holds. After each `body`, `update` overwrites the loop's state."""
 
     value: Expr
@@ -93,7 +112,7 @@ class Repeat(Attributed):
     update: Steps
 
 
-Step: TypeAlias = LoopFunction | Launch | Require | Learn | Branch | Repeat
+Step: TypeAlias = LoopFunction | Launch | Require | ReadSize | Branch | Repeat
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,13 +130,13 @@ class Definition:
         return tuple(dict.fromkeys(b for step in all_steps(self.steps) for b in reads(step) + writes(step)))
 
     @cached_property
-    def learns(self) -> tuple[Dim, ...]:
-        return learnt_by(self.steps)
+    def data_dims(self) -> tuple[Dim, ...]:
+        return data_dependent_dims(self.steps)
 
     @property
     def is_random(self) -> bool:
         """Whether it, or anything inside it, draws random numbers."""
-        return any(isinstance(dim, DrawCount) for dim in self.learns)
+        return any(isinstance(dim, DrawCount) for dim in self.data_dims)
 
     @cached_property
     def dims(self) -> frozenset[Dim]:
@@ -146,7 +165,7 @@ class Program:
 
     steps: Steps
     weights: Mapping[Buffer, Callable[[], Array]]
-    device: str = "cpu"
+    device: str = HOST
     layouts: Mapping[str, Layout | None] = field(default_factory=dict)
     """By name, the buffers that are not simply the row-major tensor of that name. None is for a part of a tensor."""
 
@@ -179,8 +198,8 @@ def launches(steps: Steps) -> list[Launch]:
     return [step for step in all_steps(steps) if isinstance(step, Launch)]
 
 
-def learnt_by(steps: Steps) -> tuple[Dim, ...]:
-    return tuple(dict.fromkeys(step.dim for step in all_steps(steps) if isinstance(step, Learn | Repeat)))
+def data_dependent_dims(steps: Steps) -> tuple[Dim, ...]:
+    return tuple(dict.fromkeys(step.dim for step in all_steps(steps) if isinstance(step, ReadSize | Repeat)))
 
 
 def reads(step: Step) -> tuple[Buffer, ...]:
@@ -190,6 +209,10 @@ def reads(step: Step) -> tuple[Buffer, ...]:
     if isinstance(step, Launch):
         return step.args[: len(step.kernel.inputs)]
     return tuple(load.buffer for load in find(step.value, Load))
+
+
+def is_transfer(step: Step) -> bool:
+    return isinstance(step, Launch) and isinstance(step.kernel, Transfer)
 
 
 def is_size_check(step: Step) -> bool:

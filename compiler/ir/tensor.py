@@ -18,10 +18,11 @@ import numpy as np
 from compiler.ir import sizes
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Reduce, cast, index, non_negative
+from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, cast, index, non_negative
 from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.reductions import Reduce, Reducer
 from compiler.ir.sizes import Axis, Dim, DrawCount, Shape, Size
-from compiler.ir.steps import Branch, Definition, Learn, Repeat, Require, Step, Steps, rewrite_steps
+from compiler.ir.steps import Branch, Definition, ReadSize, Repeat, Require, Step, Steps, rewrite_steps
 from compiler.ir.traverse import renaming
 from compiler.ir.types import TensorType
 
@@ -103,11 +104,14 @@ def converted(x: Buffer, dtype: DType) -> Buffer:
     return x if x.dtype == dtype else compute(x.shape, lambda i: cast(x[i], dtype))
 
 
-def reduce(op: str, shape: Sequence[Size], element: Callable[[Shape], Expr]) -> Expr:
-    """The `add`, `mul`, `max` or `min` of `element(k)` over a shape. One `compute` can hold one."""
+def reduce(op: str | Reducer, shape: Sequence[Size], element: Callable[[Shape], Expr]) -> Expr:
+    """The `add`, `mul`, `max` or `min` of `element(k)` over a shape. One `compute` can hold one reduction.
+
+    For a `Reducer`, `element` gives `Terms`."""
     axes = tuple(Axis(f"k{position}", extent) for position, extent in enumerate(shape))
-    total = Reduce(op, tuple(axis for axis in axes if axis.extent != 1), element(tuple(axis.index for axis in axes)))
-    return total.identity if 0 in shape else total if total.axes else total.body
+    whole = Reduce(op, axes, element(tuple(axis.index for axis in axes)))
+    longer = tuple(axis for axis in axes if axis.extent != 1)
+    return whole.result(whole.identity) if 0 in shape else whole.over(longer, whole.terms)
 
 
 def table(array: Array) -> Buffer:
@@ -150,9 +154,9 @@ def new_dim(limit: Size | None, *, low: int = 0) -> Dim:
     return Dim(f"{state.label}#{state.dims}", low, high, expected)
 
 
-def learn(value: Expr, dim: Dim) -> Dim:
+def read_size(value: Expr, dim: Dim) -> Dim:
     """Has the host read a size from data."""
-    _add(Learn(cast(value, DType.INT64), dim))
+    _add(ReadSize(cast(value, DType.INT64), dim))
     return dim
 
 
@@ -161,7 +165,7 @@ def count_draw() -> Dim:
     state, period = _current.get(), 1 << 30
     state.dims += 1
     draws = DrawCount(f"{state.label}#{state.dims}", 0, period - 1, 0)
-    return learn(index((draws + 1) % period), draws)
+    return read_size(index((draws + 1) % period), draws)
 
 
 def branch(condition: Expr, then: Callable[[], object], otherwise: Callable[[], object]) -> None:

@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Apply, Buffer, Expr, Load, Lookup, Reduce, trusted_index
+from compiler.ir.expr import Apply, Buffer, Expr, Load, Lookup, trusted_index
 from compiler.ir.primitives import PRIMITIVES
+from compiler.ir.reductions import Accumulators, Reduce
 from compiler.ir.sizes import Atom, Shape, Size, Var
 
 E = TypeVar("E", bound=Expr)
@@ -87,9 +88,9 @@ def substitute(expr: Expr, values: Mapping[Var, Size]) -> Expr:
     return Substitution(values).expr(expr)
 
 
-def term_at(total: Reduce, indices: Shape) -> Expr:
-    """The reduction's term at one point of its axes."""
-    return substitute(total.body, dict(zip(total.axes, indices, strict=True)))
+def terms_at(reduction: Reduce, indices: Shape) -> Accumulators:
+    """What one point of the reduction's axes contributes to each accumulator."""
+    return tuple(map(Substitution(dict(zip(reduction.axes, indices, strict=True))).expr, reduction.terms))
 
 
 def replace(expr: Expr, old: Expr, new: Expr) -> Expr:

@@ -51,4 +51,4 @@ class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     dims: tuple[Dim, ...]
-    learnt: tuple[Dim, ...] = ()
+    data_dims: tuple[Dim, ...] = ()

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from compiler.errors import CompilerBug
 from compiler.ir import loops
-from compiler.ir.expr import Apply, Buffer, Expr, Guard, Load, Local, Reduce, index
+from compiler.ir.expr import Apply, Buffer, Expr, Guard, Load, Local, Scope, index
 from compiler.ir.graph import Function
 from compiler.ir.loops import Block, LoopFunction
+from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, product
 from compiler.ir.steps import Definition, all_steps, reads, writes
 from compiler.ir.traverse import find, walk
@@ -31,25 +32,28 @@ def verify_device_kernel(kernel: LoopFunction, max_threads: int, shared_bytes: i
 
 
 def _function(function: Function) -> Iterator[str]:
-    defined: dict[str, Buffer] = {}
+    defined: dict[tuple[str, str], Buffer] = {}
+
+    def undefined(buffers: tuple[Buffer, ...]) -> list[str]:
+        return [x.name for x in buffers if defined.get((x.name, x.device)) != x]
 
     def define(buffers: tuple[Buffer, ...]) -> Iterator[str]:
         for buffer in buffers:
-            if buffer.name in defined:
+            if (buffer.name, buffer.device) in defined:
                 yield f"{buffer.name!r} is defined twice"
-            defined[buffer.name] = buffer
+            defined[buffer.name, buffer.device] = buffer
 
     yield from define((*function.inputs, *function.constants))
     for buffer, data in function.constants.items():
         if (data.dtype, data.shape) != (buffer.dtype.numpy, buffer.shape):
             yield f"the constant {buffer.name!r} is {buffer.type}, but its data is {data.dtype}{list(data.shape)}"
     for call in function.calls:
-        yield from (f"{call.op} reads {b.name!r}, which is not defined" for b in call.reads if defined.get(b.name) != b)
+        yield from (f"{call.op} reads {name!r}, which is not defined" for name in undefined(call.reads))
         own = call.definition
         if [b.type for b in call.given + call.results] != [b.type for b in own.params + own.results]:
             yield f"the types of the {call.op} that gives {call.results[0].name!r} are not those of its definition"
         yield from define(call.results)
-    yield from (f"the output {b.name!r} is not defined" for b in function.outputs if defined.get(b.name) != b)
+    yield from (f"the output {name!r} is not defined" for name in undefined(function.outputs))
 
 
 def _definition(definition: Definition) -> Iterator[str]:
@@ -82,6 +86,8 @@ def _device_kernel(kernel: LoopFunction, max_threads: int, shared_bytes: int) ->
         yield f"a block has {axis.extent} threads, and may have {max_threads}"
     if (used := loops.shared_bytes(x.buffer for x in before if isinstance(x, loops.Allocate))) > shared_bytes:
         yield f"a block shares {used} bytes, and may share {shared_bytes}"
+    if any(isinstance(x, loops.Allocate) and x.buffer.scope != Scope.SHARED for x in before):
+        yield "a block allocates memory that is not shared"
     kinds = {type(stmt) for stmt in loops.statements(body)}
     yield from (f"a thread has a {x.__name__}" for x in (loops.Compute, loops.Prefetch, loops.Threads) if x in kinds)
     if loops.While in kinds and kinds & {loops.Barrier, loops.Instruction}:
@@ -103,7 +109,7 @@ def _divergent_barriers(block: Block, varying: set[Axis]) -> Iterator[str]:
                     yield f"a barrier depends on {control}, which may differ between threads"
                 for inner in [stmt.body] if isinstance(stmt, loops.For) else [stmt.then, stmt.otherwise]:
                     yield from _divergent_barriers(inner, varying)
-            case loops.Apart(_, body):
+            case loops.Outlined(_, body):
                 yield from _divergent_barriers(body, varying)
 
 
@@ -125,12 +131,15 @@ def _block(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Ite
                 yield from _expr(index(axis.extent), scope)
                 yield from [f"the loop over {axis} is inside itself"] if axis in scope else []
                 yield from _block(body, scope | {axis}, writable)
+            case loops.Group(_, body):
+                results = (each.output for each in loops.statements(body) if isinstance(each, loops.Compute))
+                yield from _block(body, scope, writable | {y for y in results if y.scope == Scope.LOCAL})
             case loops.While(condition, body):
                 yield from [*_expr(condition, scope), *_block(body, scope, writable)]
             case loops.If(condition, then, otherwise):
                 yield from [*_expr(condition, scope), *_block(then, scope, writable)]
                 yield from _block(otherwise, scope, writable)
-            case loops.Apart(_, body):
+            case loops.Outlined(_, body):
                 yield from _block(body, {each for each in scope if isinstance(each, Axis)}, writable)
             case loops.Let(axis, size):
                 yield from _expr(index(size), scope)
@@ -144,6 +153,10 @@ def _block(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Ite
                 writable.add(buffer)
             case loops.Prefetch() | loops.Instruction():
                 yield from (fault for each in loops.expressions((stmt,)) for fault in _expr(each, scope))
+                written = stmt.writes if isinstance(stmt, loops.Instruction) else ()
+                yield from (
+                    f"{x.buffer.name!r} is written, but is no output" for x in written if x.buffer not in writable
+                )
 
 
 def _expr(expr: Expr, scope: set[Axis | Local]) -> Iterator[str]:

@@ -7,6 +7,7 @@ a computed value is made **wide**: it becomes float32. One that only holds copie
 """
 
 from collections.abc import Iterable, Set
+from dataclasses import replace
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Cast, Check, Expr, Guard, Load, Rounding, Select, cast, check, guard, select
@@ -16,7 +17,7 @@ from compiler.ir.traverse import Rewriter
 
 
 def as_wide(buffer: Buffer, suffix: str = "") -> Buffer:
-    return Buffer(buffer.name + suffix, DType.FLOAT32, buffer.shape)
+    return replace(buffer, name=buffer.name + suffix, dtype=DType.FLOAT32)
 
 
 def widened(definition: Definition, wide_params: Iterable[Buffer] = ()) -> Definition:

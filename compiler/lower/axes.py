@@ -11,15 +11,13 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Expr, Load, Reduce
+from compiler.ir.expr import Buffer, Expr, Load
 from compiler.ir.loops import Compute
 from compiler.ir.offsets import unflatten
-from compiler.ir.sizes import Axis, Div, Mod, Size, Var
-from compiler.ir.transforms import Entry
+from compiler.ir.sizes import Axes, Axis, Div, Mod, Size, Var
 from compiler.ir.traverse import find, on_loads, replace, substitute, walk
+from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.segments import Segment
-
-Axes = tuple[Axis, ...]
 
 
 def normalise_axes(segment: Segment) -> Segment:
@@ -42,7 +40,7 @@ def value_at_offset(compute: Compute, offset: Size) -> Expr:
 
 def _flat(load: Load) -> Load:
     """Loads of one element become one node, however their indices were spelt."""
-    return Buffer(load.buffer.name, load.dtype, (load.buffer.size,))[load.offset]
+    return Buffer(load.buffer.name, load.dtype, (load.buffer.size,), scope=load.buffer.scope)[load.offset]
 
 
 def _regrouped(compute: Compute, old: Axes, new: Axes, values: Mapping[Var, Size]) -> Compute:
@@ -58,8 +56,7 @@ def _regrouped(compute: Compute, old: Axes, new: Axes, values: Mapping[Var, Size
         return compute.over(swapped(compute.axes), values)
     total = compute.reduction
     assert total is not None
-    body = substitute(total.body, values)
-    changed = Reduce(total.op, axes, body) if (axes := swapped(total.axes)) else body
+    changed = total.over(swapped(total.axes), tuple(substitute(term, values) for term in total.terms))
     return Compute(compute.target, compute.axes, replace(compute.value, total, changed))
 
 

@@ -9,7 +9,7 @@ from compiler.ir import sizes
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.evaluate import evaluate_stage
 from compiler.ir.expr import Buffer, Check, Expr, Load, const
-from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import Definition, Step, Steps, all_steps, rewrite_steps, with_blocks, writes
 from compiler.ir.traverse import find, on_loads
 
@@ -36,9 +36,9 @@ class Constants:
         (output,) = stage.outputs
         self._derived[output.name] = stage
 
-    def recipe(self, buffer: Buffer) -> Compute | None:
-        """What a derived constant is computed by."""
-        return self._derived[buffer.name].compute if buffer.name in self._derived else None
+    def derivation(self, buffer: Buffer) -> LoopFunction | None:
+        """The stage that computes a derived constant."""
+        return self._derived.get(buffer.name)
 
     def value(self, buffer: Buffer) -> Array:
         known: dict[str, Array] = {}
@@ -75,7 +75,7 @@ def fold_constants(definition: Definition, constants: Constants) -> Definition:
         rest: list[Step] = []
         for step in steps:
             if isinstance(step, LoopFunction) and is_constant(step):
-                constants.derive(step)
+                constants.derive(step.rewritten(on_loads(literal)))
             else:
                 rest.append(with_blocks(step, folded))
         return tuple(rest)

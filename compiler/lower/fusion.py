@@ -1,88 +1,66 @@
-"""Fuses stages into their readers, by their op patterns.
-
-A stage joins a group only when all its readers are in that group, so a diamond fuses:
-
-         conv                 `add` and `tanh` join `mul`, and then `conv` has its readers in one group
-        /    \\
-      add    tanh             y[i] = (t + 1) * tanh(t),  where t = sum(x[..] * w[..])
-        \\    /
-         mul
-
-The first pass follows aligned loads, and gives each reduction its elementwise followers as an epilogue. Only then
-does the second inline what is left through other indices, or an activation would leave its product for the next pad.
-"""
-
-from collections.abc import Callable
-from functools import partial
+"""The inliner's policies for every target: views, epilogues, and then other producers by their op patterns."""
 
 from compiler.ir import sizes
-from compiler.ir.expr import Load, Local
-from compiler.ir.loops import Compute, LoopFunction
-from compiler.ir.traverse import find, on_loads, replace, walk
-from compiler.lower.axes import normalised, value_at_offset
+from compiler.ir.expr import Const, Load
+from compiler.ir.traverse import children, cost, find, walk
+from compiler.lower.inlining import Use
 from compiler.lower.op_patterns import OpPattern, hardest, is_aligned, pattern_of
-from compiler.lower.segments import Segment, absorbing
-from compiler.lower.views import MOST_ATOMS, index_complexity
 
-_MOST_NODES = 160  # In one expression. It bounds the time of this pass, and the C compiler's.
-
-Rule = Callable[[Compute, Compute, OpPattern], Compute | None]
+_MOST_ORIGINS = 256  # A chain of views is cut by a copy before the list of its nodes grows without bound.
+_MOST_RECOMPUTED_NODES = 2  # So few operations take no longer than the load that they replace.
 
 
-def fuse_epilogues(segment: Segment) -> Segment:
-    return _fuse(segment, _through_aligned_loads)
+def is_view(use: Use) -> bool:
+    """A stage that only re-indexes a buffer, or that costs less than a load, needs no code of its own.
+
+    t[i, j] = x[j, i];  y[i] = sum(t[i, k])      becomes      y[i] = sum(x[k, i])
+    """
+    value = use.compute.value
+    if use.is_folded or pattern_of(use.producer) == OpPattern.OPAQUE or len(use.reader.origins) > _MOST_ORIGINS:
+        return False
+    if isinstance(value, Load):
+        return not children(value)
+    return use.compute.reduction is None and not find(value, Load) and cost(value) <= 1
 
 
-def inline_producers(segment: Segment) -> Segment:
-    return _fuse(segment, _through_any_index)
+def is_aligned_producer(use: Use) -> bool:
+    """The reader takes each element where its own result lies. It can therefore be a reduction's epilogue."""
+    reader = use.reader.compute
+    if not (reader and use.is_only and _may_fuse(use)) or None not in (use.compute.reduction, reader.reduction):
+        return False
+    return len(use.loads) == 1 and is_aligned(use.loads[0], reader) and not use.is_summed
 
 
-def _fuse(segment: Segment, rule: Rule) -> Segment:
-    """`rule` gets a producer, the group so far and the group's pattern. It gives the two as one, or None."""
-    groups, old = segment.grouped(lambda stage: stage, partial(_joined, rule=rule)), set(segment.stages)
-    return segment.of([g.computing(normalised(g.compute)) if g.compute and g not in old else g for g in groups])
+def is_cheap_producer(use: Use) -> bool:
+    """Whether to compute the producer inside a reader that indexes it in any other way.
+
+    Its op pattern says how much repeated work is better than storing its result:
+
+    - A light `broadcast` stage writes more than it reads, so every reader computes it again.
+    - A light `elementwise` stage is computed for each load of its only reader, unless that broadcasts it.
+    - An `injective` stage has index arithmetic, and often scattered loads, so it is never computed twice.
+    """
+    if use.compute.reduction is not None or not _may_fuse(use):
+        return False
+    if use.is_summed and pattern_of(use.reader) == OpPattern.OUT_FUSABLE:
+        return False  # A contraction reads each factor many times. `factors` has the policies for those.
+    is_light = sum(not isinstance(x, Load | Const) for x in walk(use.compute.value)) <= _MOST_RECOMPUTED_NODES
+    match pattern_of(use.producer):
+        case OpPattern.BROADCAST if is_light:
+            return True
+        case OpPattern.ELEMENTWISE if is_light:
+            return use.is_only and not _repeats_elements(use)
+    return use.is_only and len(use.loads) == 1 and not _repeats_elements(use)
 
 
-def _joined(producer: LoopFunction, group: LoopFunction, rule: Rule) -> LoopFunction | None:
-    pattern = hardest([producer, group])
-    if pattern == OpPattern.OPAQUE or not (producer.compute and group.compute):
-        return None
-    fused = rule(producer.compute, group.compute, pattern_of(group))
-    if fused is None or len(list(walk(fused.value))) > _MOST_NODES or index_complexity(fused.value) > MOST_ATOMS:
-        return None
-    return absorbing(group.computing(fused), producer).with_attr("op_pattern", pattern)
+def _may_fuse(use: Use) -> bool:
+    return not use.is_folded and hardest([use.producer, use.reader]) != OpPattern.OPAQUE and bool(use.reader.compute)
 
 
-def _loads_of(producer: Compute, group: Compute) -> tuple[list[Load], bool]:
-    """The group's loads of the producer's result, and whether any is inside its reduction."""
-    summed = [] if group.reduction is None else find(group.reduction, Load)
-    loads = [load for load in find(group.value, Load) if load.buffer is producer.output]
-    return loads, any(load.buffer is producer.output for load in summed)
-
-
-def _through_aligned_loads(producer: Compute, group: Compute, pattern: OpPattern) -> Compute | None:
-    loads, is_summed = _loads_of(producer, group)
-    if is_summed or len(loads) != 1 or not is_aligned(loads[0], group):
-        return None
-    if producer.reduction is None:
-        return Compute(
-            group.target, group.axes, replace(group.value, loads[0], value_at_offset(producer, loads[0].offset))
-        )
-    if group.reduction is not None:
-        return None
-    # The group moves to the reduction's axes, which its schedule needs.
-    offset, hole = producer.target.offset, Local("hole", producer.output.dtype, 1)
-    epilogue = value_at_offset(Compute(group.target, group.axes, replace(group.value, loads[0], hole)), offset)
-    return Compute(group.output[offset], producer.axes, replace(epilogue, hole, producer.value))
-
-
-def _through_any_index(producer: Compute, group: Compute, pattern: OpPattern) -> Compute | None:
-    loads, is_summed = _loads_of(producer, group)
-    if producer.reduction is not None or len(loads) != 1 or (is_summed and pattern == OpPattern.OUT_FUSABLE):
-        return None
-    axes = group.all_axes if is_summed else group.axes
-    is_one_to_one = all(sizes.stride(loads[0].offset, axis) not in (None, 0) for axis in axes)
-    if not is_one_to_one and sizes.typical(sizes.product(a.extent for a in axes)) > producer.steps:
-        return None  # Some elements would be computed again.
-    inline = on_loads(lambda load: value_at_offset(producer, load.offset) if load.buffer is producer.output else load)
-    return Compute(group.target, group.axes, inline.expr(group.value))
+def _repeats_elements(use: Use) -> bool:
+    """Whether one of the loads reads some element of the producer more than once."""
+    reader = use.reader.compute
+    assert reader
+    axes = reader.all_axes if use.is_summed else reader.axes
+    is_one_to_one = all(sizes.stride(load.offset, axis) not in (None, 0) for load in use.loads for axis in axes)
+    return not is_one_to_one and sizes.typical(sizes.product(sizes.extents(axes))) > use.compute.steps

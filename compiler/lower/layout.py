@@ -13,7 +13,8 @@ from compiler.ir.loops import Compute
 from compiler.ir.sizes import Axis, Size
 from compiler.ir.traverse import find, on_loads
 from compiler.lower.constants import Constants
-from compiler.lower.op_patterns import OpPattern, factors, pattern_of
+from compiler.lower.contraction import Contraction, contraction_of
+from compiler.lower.op_patterns import OpPattern
 from compiler.lower.segments import Segment
 
 Order = tuple[Axis, ...]
@@ -33,14 +34,14 @@ def choose_layouts(segment: Segment) -> Segment:
     for stage in segment.stages:
         stage = stage.rewritten(on_loads(relocated)) if any(buffer in moved for buffer in stage.inputs) else stage
         compute, is_private = stage.compute, segment.is_private(stage)
-        is_product = compute and factors(compute) and pattern_of(stage) == OpPattern.OUT_FUSABLE
-        if compute and (innermost := stage.get_attr("innermost", None)):
-            order = tuple(sorted(compute.axes, key=lambda axis: axis.name == innermost))
-        elif compute and is_product:
-            order = _weights_innermost(compute, segment.constants) or _as_read(compute, segment, is_private)
+        contraction = contraction_of(stage)
+        if compute and stage.innermost:
+            order = tuple(sorted(compute.axes, key=lambda axis: axis.name == stage.innermost))
+        elif compute and contraction:
+            order = _weights_innermost(contraction, segment.constants) or _as_read(compute, segment, is_private)
         elif compute and is_private:
             order = _following_operand(compute, segment.constants, written_at)
-        if compute and (is_product or is_private) and _varying(order) != _varying(compute.axes):
+        if compute and (contraction or is_private) and _varying(order) != _varying(compute.axes):
             old = compute.output
             new = Buffer(old.name if is_private else f"{old.name}~laid", old.dtype, tuple(a.extent for a in order))
             moved[old] = new, [compute.axes.index(axis) for axis in order]
@@ -59,8 +60,9 @@ def _varying(order: Order) -> Order:
     return tuple(axis for axis in order if axis.extent != 1)
 
 
-def _weights_innermost(compute: Compute, constants: Constants) -> Order | None:
-    weights = [each for each in factors(compute) or () if all(load.buffer in constants for load in find(each, Load))]
+def _weights_innermost(contraction: Contraction, constants: Constants) -> Order | None:
+    compute, factors = contraction.compute, (contraction.a, contraction.b)
+    weights = [each for each in factors if all(load.buffer in constants for load in find(each, Load))]
     order = tuple(sorted(compute.axes, key=lambda axis: any(axis in each.variables for each in weights)))
     return order if weights else None
 

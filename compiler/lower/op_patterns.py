@@ -23,7 +23,8 @@ class OpPattern(StrEnum):
 
 
 def pattern_of(stage: LoopFunction) -> OpPattern:
-    return OpPattern(stage.attrs["op_pattern"])
+    """A stage that has the attribute keeps it, even if its indices have changed since."""
+    return OpPattern(stage.attrs.get("op_pattern") or infer(stage))
 
 
 def hardest(stages: Iterable[LoopFunction]) -> OpPattern:
@@ -31,8 +32,7 @@ def hardest(stages: Iterable[LoopFunction]) -> OpPattern:
 
 
 def annotate_op_patterns(segment: Segment) -> Segment:
-    """A stage that has the attribute already keeps it."""
-    return segment.of([s if "op_pattern" in s.attrs else s.with_attr("op_pattern", infer(s)) for s in segment.stages])
+    return segment.of([stage.with_attr("op_pattern", pattern_of(stage)) for stage in segment.stages])
 
 
 def infer(stage: LoopFunction) -> OpPattern:

@@ -1,87 +1,77 @@
-"""From a region to launches. All targets share most passes, and each kind has its own schedule."""
+"""The passes from stages to fused stages, in order. A target says through `CpuPreferences` which of them it wants."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from compiler.ir.graph import Function
-from compiler.ir.steps import Layout, Program, Steps, all_steps, reads
+from compiler.ir.dtypes import DType
 from compiler.ir.verify import verify
+from compiler.lower import factors, fusion
+from compiler.lower.algorithms.dequantised import sum_integers
+from compiler.lower.algorithms.dots import DotFormat, store_for_dots
+from compiler.lower.algorithms.roundings import skip_conversions
+from compiler.lower.algorithms.winograd import winograd
 from compiler.lower.axes import normalise_axes
-from compiler.lower.constants import Constants, fold_constants
-from compiler.lower.cpu.borders import inline_borders
-from compiler.lower.cpu.chains import fuse_chains
-from compiler.lower.cpu.dequantised import sum_integers
-from compiler.lower.cpu.dots import rounds_floats, store_for_dots
-from compiler.lower.cpu.roundings import skip_conversions
-from compiler.lower.cpu.winograd import winograd
-from compiler.lower.fusion import fuse_epilogues, inline_producers
-from compiler.lower.gpu.contraction.inlining import inline_factors
-from compiler.lower.kernels import KernelMaker, Schedule
+from compiler.lower.contraction import Contraction
+from compiler.lower.groups import group_contractions, group_reductions
+from compiler.lower.inlining import inline
 from compiler.lower.layout import choose_layouts
 from compiler.lower.narrowing import narrow_results
 from compiler.lower.op_patterns import annotate_op_patterns
-from compiler.lower.rows import fuse_rows
-from compiler.lower.segments import Segment, map_segments, without_dead_stages
-from compiler.lower.views import inline_views
-from compiler.spec import Precision
-from compiler.target import Target
-
-Pass = Callable[[Segment], Segment]
+from compiler.lower.segments import Segment
+from compiler.target import Rates
 
 
-def _passes(
-    *, on_stages: Sequence[Pass] = (), on_layouts: Sequence[Pass] = (), on_kernels: Sequence[Pass] = ()
-) -> tuple[Pass, ...]:
-    return (
-        annotate_op_patterns,  # First, while each stage still has the indices that its operator gave it.
-        inline_views,  # Before layouts are chosen, so that a transpose becomes a choice of layout and not a copy.
-        narrow_results,
-        *on_stages,
-        choose_layouts,
-        *on_layouts,
-        normalise_axes,  # From here on buffers are flat, and a reshape no longer hides that two stages are aligned.
-        fuse_epilogues,
-        inline_producers,
-        fuse_rows,  # Late, since a kernel of several stages takes no part in the fusion above.
-        *on_kernels,
-    )
+@dataclass(frozen=True)
+class CpuPreferences:
+    """What the passes that only a CPU wants need to know of it."""
+
+    cache_bytes: int
+    is_tiled: Callable[[Contraction], bool]
+    """Whether a contraction will get register tiles."""
+    winograd_rates: Rates | None = None
+    """The rates by which Winograd's convolution is chosen, or None if it must not be used."""
+    dots: Mapping[DType, DotFormat] = field(default_factory=dict)
+    """The operands of the best dot-product instruction, by the type of its accumulators."""
 
 
-PASSES = _passes()
-DEVICE_PASSES = _passes(
-    on_stages=[inline_factors]
-)  # So a convolution reads its operand in the order that it was written.
+def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
+    """Without `cpu`, it fuses for a device."""
+    checked = set(segment.stages)
+    for name, fused in _passes(segment, cpu):
+        for stage in fused.stages:
+            if stage not in checked:
+                verify(stage, after=name)
+        checked = set(fused.stages)
+    return fused
 
 
-def cpu_passes(target: Target, precision: Precision, *, is_direct: bool) -> tuple[Pass, ...]:
-    is_direct |= rounds_floats(target, precision)  # Winograd's transforms would magnify that rounding.
-    return _passes(
-        on_stages=[sum_integers, *[partial(winograd, target=target)] * (not is_direct)],
-        on_layouts=[inline_borders, partial(store_for_dots, target=target, precision=precision)],
-        on_kernels=[skip_conversions, partial(fuse_chains, target=target)],
-    )
-
-
-def fuse(segment: Segment, passes: Sequence[Pass] = PASSES) -> Segment:
-    for step in passes:
-        before, segment = set(segment.stages), step(segment)
-        for stage in segment.stages:
-            if stage not in before:
-                verify(stage, after=getattr(step, "func", step).__name__)
-    return segment
-
-
-def lower_region(region: Function, schedule: Schedule, passes: Sequence[Pass] = PASSES) -> Program:
-    definition = region.expand()
-    verify(definition, after="expand")
-    constants, kernels = Constants(definition.constants), KernelMaker(schedule)
-    layouts: dict[str, Layout | None] = {}
-
-    def lower(segment: Segment) -> Steps:
-        fused = fuse(segment, passes)
-        layouts.update(fused.layouts)
-        return kernels.launches(fused)
-
-    steps = map_segments(fold_constants(without_dead_stages(definition), constants), constants, lower)
-    weights = (buffer for step in all_steps(steps) for buffer in reads(step) if buffer in constants)
-    return Program(steps, {buffer: partial(constants.value, buffer) for buffer in weights}, layouts=layouts)
+def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segment]]:
+    # Patterns come first, while each stage still has the indices that its operator gave it.
+    yield "annotate_op_patterns", (s := annotate_op_patterns(s))
+    # Views go before layouts are chosen, so that a transpose becomes a choice of layout and not a copy.
+    yield "inline views", (s := inline(s, fusion.is_view))
+    yield "narrow_results", (s := narrow_results(s))
+    # These two look for factors that are plain loads, so they go before anything is inlined into a factor.
+    if cpu:
+        yield "sum_integers", (s := sum_integers(s))
+    if cpu and cpu.winograd_rates:
+        yield "winograd", (s := winograd(s, cpu.winograd_rates))
+    # A contraction that reads only constants in one factor gets the layout that suits packed weights.
+    yield "inline weights", (s := inline(s, factors.narrow_weights(s)))
+    if not cpu:  # Without a padded copy in between, a convolution reads its operand in the order it was written in.
+        yield "inline factors", (s := inline(s, factors.is_fetched_factor))
+    yield "choose_layouts", (s := choose_layouts(s))
+    if cpu:  # These two depend on which axis is innermost.
+        yield "inline borders", (s := inline(s, factors.is_border))
+        yield "store_for_dots", (s := store_for_dots(s, cpu.dots))
+    # From here on buffers are flat, and a reshape no longer hides that two stages are aligned.
+    yield "normalise_axes", (s := normalise_axes(s))
+    # Epilogues are fused first, or an activation would leave its contraction for the next pad.
+    yield "inline epilogues", (s := inline(s, fusion.is_aligned_producer, is_flat=True))
+    yield "inline producers", (s := inline(s, fusion.is_cheap_producer, is_flat=True))
+    if cpu:
+        yield "skip_conversions", (s := skip_conversions(s))
+    # Groups come last, since the inliner does not look inside them.
+    yield "group_reductions", (s := group_reductions(s))
+    if cpu:
+        yield "group_contractions", group_contractions(s, cpu.is_tiled, cpu.cache_bytes)

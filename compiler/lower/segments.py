@@ -3,11 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from compiler.ir.cached import cached_property
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import origins_of
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import (
     Definition,
@@ -22,8 +20,6 @@ from compiler.ir.steps import (
     writes,
 )
 from compiler.lower.constants import Constants
-
-G = TypeVar("G")
 
 
 @dataclass(frozen=True)
@@ -47,9 +43,8 @@ class Segment:
         return found
 
     def is_private(self, stage: LoopFunction) -> bool:
-        """Whether the stage is an index expression, or rows of them, whose result only this segment reads."""
-        is_dense = stage.compute is not None or stage.has_nonzero_attr("rows")
-        return is_dense and stage.outputs[0].name not in self.kept
+        """Whether the stage is an index expression, or a group of them, whose result only this segment reads."""
+        return bool(stage.compute or stage.group) and stage.outputs[0].name not in self.kept
 
     def of(self, stages: Sequence[LoopFunction], layouts: Mapping[str, Layout | None] = {}) -> "Segment":
         return replace(self, stages=tuple(stages), layouts={**self.layouts, **layouts})
@@ -69,26 +64,15 @@ class Segment:
                 read.update(stage.inputs)
         return self.of(live[::-1])
 
-    def grouped(self, alone: Callable[[LoopFunction], G], joined: Callable[[LoopFunction, G], G | None]) -> list[G]:
-        """Goes from the last stage to the first, and offers each to the group that holds all its readers. That
-        group's result post-dominates the stage, so a diamond is gathered and nothing is computed twice."""
-        groups: dict[int, G] = {}
-        roots: dict[int, int] = {}
-        for position, stage in reversed(list(enumerate(self.stages))):
-            owners = {roots[reader] for output in stage.outputs for reader in self.readers[output]}
-            root = owners.pop() if len(owners) == 1 and self.is_private(stage) else None
-            if root is not None and (group := joined(stage, groups[root])):
-                roots[position], groups[root] = root, group
-            else:
-                roots[position], groups[position] = position, alone(stage)
-        return [groups[position] for position in sorted(groups)]
 
-
-def absorbing(stage: LoopFunction, *producers: LoopFunction) -> LoopFunction:
-    """The stage, answering also for the nodes that the producers came from, and for how those round."""
-    origins = tuple(dict.fromkeys(origin for each in (*producers, stage) for origin in origins_of(each)))
-    told = {key: each.attrs[key] for each in producers for key in ("algorithm", "precision") if key in each.attrs}
-    return replace(stage, attrs={**told, **stage.attrs, "origins": origins})
+def with_provenance(stage: LoopFunction, *producers: LoopFunction) -> LoopFunction:
+    """The stage, once it has taken in the producers. It then also has their origins, algorithm and rounding."""
+    origins = tuple(dict.fromkeys(origin for each in (*producers, stage) for origin in each.origins))
+    algorithm, rounds_to = (
+        next(filter(None, (getattr(each, name) for each in (stage, *producers))), None)
+        for name in ("algorithm", "rounds_to")
+    )
+    return replace(stage, origins=origins, algorithm=algorithm, rounds_to=rounds_to)
 
 
 def without_dead_stages(definition: Definition) -> Definition:

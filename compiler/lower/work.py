@@ -4,9 +4,23 @@ from collections.abc import Iterable
 
 from compiler.ir import sizes
 from compiler.ir.expr import Apply, Buffer, Expr
-from compiler.ir.loops import Apart, Assign, Block, Compute, Declare, For, If, Instruction, Stmt, Store, Threads, While
-from compiler.ir.transforms import Shortcut
+from compiler.ir.loops import (
+    Assign,
+    Block,
+    Compute,
+    Declare,
+    For,
+    Group,
+    If,
+    Instruction,
+    Outlined,
+    Stmt,
+    Store,
+    Threads,
+    While,
+)
 from compiler.ir.traverse import find, replace_all
+from compiler.lower.algorithms.transforms import Shortcut
 
 
 def flops(block: Block) -> int:
@@ -26,13 +40,13 @@ def _flops(stmt: Stmt) -> int:
             return once if stmt.reduction is None else once + (summed + 1) * stmt.steps
         case For(axis, body) | Threads(axis, body):
             return max(sizes.typical(axis.extent), 0) * flops(body)
-        case While(_, body) | Apart(_, body):
+        case While(_, body) | Outlined(_, body) | Group(_, body):
             return flops(body)
         case If(_, then, otherwise):
             return max(flops(then), flops(otherwise))
         case Declare(_, value) | Assign(_, value) | Store(_, value):
             return _primitives(value)
-        case Instruction(_, _, values):
+        case Instruction(values=values):
             return 1 + sum(map(_primitives, values))
     return 0
 

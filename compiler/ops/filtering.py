@@ -7,7 +7,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import TRUE, Buffer, Expr, below, cast, equal, index, trusted_index
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Dim, Size
-from compiler.ir.tensor import compute, declare, learn, new_dim, procedure, require
+from compiler.ir.tensor import compute, declare, new_dim, procedure, read_size, require
 from compiler.ops.common import axis_of, piecewise, replaced, show
 from compiler.ops.registry import operator
 from compiler.ops.shaping import reshaped
@@ -24,7 +24,7 @@ def positions_where(extent: Size, holds: Callable[[Size], Expr]) -> tuple[Dim, C
             b.store(positions[trusted_index(found, extent)], position)
             b.assign(found, found + cast(holds(position), DType.INT64))
         b.store(count[()], found)
-    return learn(count[()], new_dim(extent)), lambda n: trusted_index(positions[n], extent)
+    return read_size(count[()], new_dim(extent)), lambda n: trusted_index(positions[n], extent)
 
 
 def _slices(x: Buffer, axis: int | None) -> tuple[Buffer, int]:

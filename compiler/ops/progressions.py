@@ -7,7 +7,7 @@ from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, apply, as_expr, cast, maximum, non_negative
 from compiler.ir.sizes import Size, Term
-from compiler.ir.tensor import compute, learn, new_dim, require
+from compiler.ir.tensor import compute, new_dim, read_size, require
 from compiler.ops.common import single, working_type
 from compiler.ops.registry import operator
 
@@ -53,11 +53,11 @@ def _whole(number: Number) -> Size | None:
 def _counted_in_each_run(start: Number, limit: Number, delta: Number) -> Size:
     """With fractions the count turns on how a division rounds, which no formula of sizes can say."""
 
-    def extremes(number: Number) -> tuple[float, float]:
+    def value_range(number: Number) -> tuple[float, float]:
         return number.bounds if isinstance(number, Term) else (number, number)
 
-    widest = max(abs(b - a) for a in extremes(start) for b in extremes(limit))
+    widest = max(abs(b - a) for a in value_range(start) for b in value_range(limit))
     most = widest / (1 if isinstance(delta, Term) else abs(delta))
     require(math.isfinite(most), f"a range from {start} to {limit} by {delta} has no end")
     first, last, step = (as_expr(each, DType.FLOAT64) for each in (start, limit, delta))
-    return learn(maximum(apply("ceil", (last - first) / step), 0), new_dim(math.ceil(most)))
+    return read_size(maximum(apply("ceil", (last - first) / step), 0), new_dim(math.ceil(most)))

@@ -6,10 +6,10 @@ from compiler.ir import tensor
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, apply, as_expr, below, cast, equal, index, same, select
 from compiler.ir.offsets import flatten
+from compiler.ir.reductions import ARG_MAX, ARG_MIN, Reducer, Terms
 from compiler.ir.sizes import Shape, Size, greatest, product
 from compiler.ir.tensor import compute, converted, require
 from compiler.ops.common import axes_of, axis_of, broadcast, elementwise, replaced, show
-from compiler.ops.elementwise import is_nan
 from compiler.ops.registry import operator
 from compiler.ops.shaping import reshaped
 
@@ -17,7 +17,7 @@ Reduction = Callable[[Buffer, Sequence[int]], Buffer]
 
 
 def reduced(
-    op: str,
+    op: str | Reducer,
     shape: Shape,
     axes: Sequence[int],
     element: Callable[[Shape], Expr],
@@ -97,28 +97,26 @@ def position_among(shape: Shape, axes: Sequence[int], i: Shape) -> Size:
     return flatten([i[axis] for axis in axes], [shape[axis] for axis in axes])
 
 
-def position_of(op: str, x: Buffer, axes: Sequence[int], *, last: bool = False) -> Buffer:
-    """Where the `max` or `min` over some axes first lies, in row-major order. As in numpy, NaN beats any number."""
-    best = reduced(op, x.shape, axes, lambda i: x[i])
-    nowhere = -1 if last else product(x.shape[axis] for axis in axes)
+def position_of(best: Reducer, x: Buffer, axes: Sequence[int], *, last: bool = False) -> Buffer:
+    """The row-major position among some axes at which the best value first lies, or with `last`, where it last does."""
+    sign = -1 if last else 1  # The lowest position wins a tie.
 
     def candidate(i: Shape) -> Expr:
-        is_best = equal(x[i], broadcast(best, i)) | is_nan(x[i])
-        return select(is_best, index(position_among(x.shape, axes, i)), nowhere)
+        return Terms((x[i], index(sign * position_among(x.shape, axes, i))))
 
-    return reduced("max" if last else "min", x.shape, axes, candidate)
+    return reduced(best, x.shape, axes, candidate, lambda position: position * sign)
 
 
-def _argument(name: str, op: str) -> None:
+def _argument(name: str, best: Reducer) -> None:
     @operator(name)
     def define(data: Buffer, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Buffer:
         along = axis_of(axis, data.rank)
         others = replaced(data.shape, along)
         message = f"axis {axis} needs an element to choose, but the shape is {show(data.shape)}"
         require(below(0, data.shape[along]) | same(product(others), 0), message)
-        kept = position_of(op, data, [along], last=bool(select_last_index))
+        kept = position_of(best, data, [along], last=bool(select_last_index))
         return kept if keepdims else reshaped(kept, others)
 
 
-_argument("ArgMax", "max")
-_argument("ArgMin", "min")
+_argument("ArgMax", ARG_MAX)
+_argument("ArgMin", ARG_MIN)

@@ -26,7 +26,8 @@ import onnx.defs
 from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Call, Origin
+from compiler.ir.graph import Call
+from compiler.ir.origins import Origin
 from compiler.ir.steps import Definition
 from compiler.ir.tensor import converted, trace
 from compiler.spec import OperatorReport
@@ -113,7 +114,7 @@ def make_call(
     definition = traced.get(key) if traced else None
     if definition is None:
         definition = trace(lambda *xs: op.apply(xs, options), types, label=results[0], bound=bound)
-        if traced is not None and not definition.learns:
+        if traced is not None and not definition.data_dims:
             traced[key] = definition
     return call_of(name, definition, operands, options, results, origins)
 

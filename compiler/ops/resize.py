@@ -27,7 +27,7 @@ from compiler.ir.expr import (
 )
 from compiler.ir.guards import all_of
 from compiler.ir.sizes import Shape, Size, bounds, ceil_divide, greatest, largest
-from compiler.ir.tensor import Unsupported, compute, converted, learn, new_dim, reduce, require
+from compiler.ir.tensor import Unsupported, compute, converted, new_dim, read_size, reduce, require
 from compiler.ops.common import (
     axes_of,
     elementwise,
@@ -221,7 +221,7 @@ def _whole(value: Expr, limit: Size) -> Size:
     if isinstance(value, Const):
         require(math.isfinite(value.value), "an axis without elements has no aspect ratio")
         return int(value.value)
-    return learn(value, new_dim(limit))
+    return read_size(value, new_dim(limit))
 
 
 def _picked(x: Buffer, axes: Sequence[_Axis], sources: Sequence[Callable[[Size], Size]]) -> Buffer:

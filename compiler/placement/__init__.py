@@ -4,8 +4,8 @@ annotate > decide, by `priority` or by `cost` > partition > report
 """
 
 from compiler.placement.annotate import annotate
-from compiler.placement.backend import Backend, Refusal
-from compiler.placement.device import DeviceBackend
+from compiler.placement.backend import Backend, Options, Refusal
+from compiler.placement.device import Device, compile_region
 from compiler.placement.library import Library, LibraryBackend, Routine, Unavailable
 from compiler.placement.plan import Plan
 from compiler.placement.policy import Decision, decide
@@ -15,15 +15,17 @@ from compiler.placement.work import Work, work_of
 __all__ = [
     "Backend",
     "Decision",
-    "DeviceBackend",
+    "Device",
     "Library",
     "LibraryBackend",
+    "Options",
     "Plan",
     "Refusal",
     "Routine",
     "Unavailable",
     "Work",
     "annotate",
+    "compile_region",
     "decide",
     "report_placement",
     "work_of",

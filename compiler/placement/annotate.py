@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from compiler.errors import CompilerBug
 from compiler.ir.cached import cached_property
-from compiler.ir.devices import HOST
-from compiler.ir.expr import Buffer
+from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Function
 from compiler.ir.pattern import Match, matches
 from compiler.placement.backend import Backend, Refusal, checked_seconds
@@ -89,7 +88,7 @@ def _pinned_away(backend: Backend, call: Call, demands: Sequence[Demand | None])
 
 
 def _with_constants(call: Call, function: Function) -> Call:
-    return call.with_attr("constants", {x: function.constants[x] for x in call.given if x in function.constants})
+    return replace(call, constants={x: function.constants[x] for x in call.given if x in function.constants})
 
 
 def _composites(backend: Backend, function: Function, positions: Mapping[Call, int]) -> Iterator[Call]:
@@ -105,8 +104,7 @@ def _joined(name: str, found: Match, parts: Sequence[Call], function: Function) 
     operands = tuple(dict.fromkeys(x for part in parts for x in part.given if x not in inside))
     results, origins = parts[-1].results[:1], tuple(origin for part in parts for origin in part.origins)
     definition = Function(name, operands, results, tuple(parts), {}).expand()
-    attrs = {"composite": name, "parts": tuple(parts)}
-    call = Call(name, operands, {**found.values, **found.named}, results, definition, origins, attrs=attrs)
+    call = Call(name, operands, {**found.values, **found.named}, results, definition, origins, tuple(parts))
     return _with_constants(call, function)
 
 

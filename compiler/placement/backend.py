@@ -5,15 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pydantic import InstanceOf
 from pydantic.dataclasses import dataclass  # It checks the fields, which plug-ins fill in.
 
 from compiler.errors import BackendFailed, KilnError
-from compiler.ir.devices import HOST
-from compiler.ir.expr import Buffer
+from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Function
 from compiler.ir.pattern import Pattern
 from compiler.ir.steps import Program
 from compiler.placement.work import work_of
+from compiler.spec import Precision
 from compiler.target import Rates, Target
 
 EVERY_OP = "*"
@@ -28,6 +29,18 @@ class Refusal:
 
     code: str
     reason: str
+
+
+READS_DATA = Refusal("data_dependent", "the host must read data for it, to learn a size, branch or repeat")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a spec allows a backend that compiles a region. `target` is the host's."""
+
+    target: InstanceOf[Target]
+    precision: Precision = "float32"
+    allows_winograd: bool = True
 
 
 Predicate = Callable[[Call], Refusal | None]
@@ -74,7 +87,7 @@ class Backend(ABC):
 
     def refusal(self, call: Call) -> Refusal | None:
         """Why the backend does not take the call, or None if it does."""
-        predicates = self._for_patterns if "parts" in call.attrs else self._for_ops
+        predicates = self._for_patterns if call.matched else self._for_ops
         if not (predicate := predicates.get(call.op, predicates.get(EVERY_OP))):
             return Refusal("op", f"{self.name} does not take {call.op}")
         answer = self.obstacle(call) or predicate(call)
@@ -97,7 +110,7 @@ class Backend(ABC):
         return 0.0
 
     @abstractmethod
-    def compile(self, region: Function, target: Target) -> Program:
+    def compile(self, region: Function, options: Options) -> Program:
         """Steps that fill the region's outputs from its inputs, all of which are row-major."""
 
     @contextmanager

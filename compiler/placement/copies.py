@@ -1,9 +1,9 @@
 """Gives each call its operands in its own device's memory, through explicit copies.
 
     a = add(x, y)   cpu          a = add(x, y)
-    r = sub(a, a)   gpu     >    a~@gpu = device_copy(a)
-                                 r~@gpu = sub(a~@gpu, a~@gpu)
-                                 r = device_copy(r~@gpu)
+    r = sub(a, a)   gpu     >    a@gpu = device_copy(a)
+                                 r@gpu = sub(a@gpu, a@gpu)
+                                 r = device_copy(r@gpu)
 
 A tensor goes to each place once, and from one device to another by way of the host. Constants are not copied: each
 device that reads one has it among its weights. A copy is placed with the call at its device's end.
@@ -11,9 +11,9 @@ device that reads one has it among its weights. A copy is placed with the call a
 
 from dataclasses import replace
 
-from compiler.ir.devices import DEVICE_COPY, HOST, at
+from compiler.ir.devices import DEVICE_COPY
 from compiler.ir.dtypes import Array
-from compiler.ir.expr import Buffer
+from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Function
 from compiler.ops import make_call
 
@@ -27,27 +27,27 @@ def insert_copies(function: Function) -> Function:
 
     def copy(tensor: Buffer, destination: str, beside: Call) -> None:
         attrs = {key: beside.attrs[key] for key in ("device", "backend")}
-        identity = make_call("Identity", [tensor], {}, [at(tensor, destination).name])
-        calls.append(replace(identity, op=DEVICE_COPY, attrs=attrs))
-        present.update(identity.results)
+        identity = make_call("Identity", [tensor], {}, [tensor.name])
+        calls.append(replace(identity, op=DEVICE_COPY, results=(tensor.on(destination),), attrs=attrs))
+        present.add(tensor.on(destination))
 
     def to_host(tensor: Buffer) -> None:
         if tensor not in present:
-            copy(at(tensor, _device(producers[tensor])), HOST, producers[tensor])
+            copy(tensor.on(_device(producers[tensor])), HOST, producers[tensor])
 
     for call in (call for call in function.calls if call.op != DEVICE_COPY):
         device = _device(call)
         for tensor in call.reads:
             if tensor in function.constants:
-                constants[at(tensor, device)] = function.constants[tensor]
-            elif at(tensor, device) not in present:
-                to_host(at(tensor, HOST))
+                constants[tensor.on(device)] = function.constants[tensor]
+            elif tensor.on(device) not in present:
+                to_host(tensor.on(HOST))
                 if device != HOST:
-                    copy(at(tensor, HOST), device, call)
-        operands = tuple(x and at(x, device) for x in call.operands)
-        calls.append(replace(call, operands=operands, results=tuple(at(y, device) for y in call.results)))
+                    copy(tensor.on(HOST), device, call)
+        operands = tuple(x and x.on(device) for x in call.operands)
+        calls.append(replace(call, operands=operands, results=tuple(y.on(device) for y in call.results)))
         present.update(calls[-1].results)
-        producers |= {at(y, HOST): call for y in call.results}
+        producers |= {y.on(HOST): call for y in call.results}
     for output in function.outputs:
         to_host(output)
     return replace(function, calls=tuple(calls), constants=constants)

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from compiler.errors import PlacementConflict
-from compiler.ir.devices import HOST, Pin, host_duty, pin_of
+from compiler.ir.devices import pin_of
+from compiler.ir.expr import HOST
 from compiler.ir.graph import Call, Function
+from compiler.ir.pins import Pin
 from compiler.placement.backend import Backend, Refusal
 
 
@@ -44,7 +46,7 @@ def demands_of(function: Function) -> list[Demand | None]:
 def _demands(call: Call, function: Function) -> Iterator[Demand]:
     if own := pin_of(call):
         yield Demand(own)
-    for tensor in () if host_duty(call) else call.reads:
+    for tensor in () if call.host_duty else call.reads:
         if (source := function.producers.get(tensor)) and (pin := pin_of(source)) and pin.is_fixed:
             yield Demand(pin, source)
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from textwrap import dedent
@@ -12,13 +12,12 @@ from pydantic.dataclasses import dataclass as checked_dataclass
 
 from compiler.ir.dtypes import Array
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Call, Function, origins_of
+from compiler.ir.graph import Call, Function
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Size
-from compiler.ir.steps import Foreign, Launch, Program, Step, is_size_check
-from compiler.lower.op_patterns import OpPattern
+from compiler.ir.steps import Foreign, KernelFacts, Launch, Program, Step, is_size_check
 from compiler.lower.work import bytes_of
-from compiler.placement.backend import Backend, Refusal
+from compiler.placement.backend import READS_DATA, Backend, Options, Refusal
 from compiler.placement.work import work_of
 from compiler.target import Target
 
@@ -78,11 +77,11 @@ class LibraryBackend(Backend):
     def obstacle(self, call: Call) -> Refusal | None:
         if all(isinstance(step, LoopFunction) or is_size_check(step) for step in call.definition.steps):
             return None
-        return Refusal("data_dependent", "the host must read data for it, to learn a size, branch or repeat")
+        return READS_DATA
 
-    def compile(self, region: Function, target: Target) -> Program:
+    def compile(self, region: Function, options: Options) -> Program:
         with self.answering(f"the region that gives {', '.join(repr(y.name) for y in region.outputs)}"):
-            return self._program(region, list(self.routines(region, target)))
+            return self._program(region, list(self.routines(region, options.target)))
 
     def _program(self, region: Function, routines: Sequence[Routine]) -> Program:
         if fault := next(_faults(region, routines), None):
@@ -93,16 +92,19 @@ class LibraryBackend(Backend):
             return buffer if buffer in outside else Buffer(f"~{region.name}~{buffer.name}", buffer.dtype, buffer.shape)
 
         steps: list[Step] = [
-            step.with_attr("origins", origins_of(step) + call.origins)
+            replace(step, origins=step.origins + call.origins)
             for call in region.calls
             for step in call.definition.steps
             if is_size_check(step)
         ]
         for routine in routines:
-            attrs = {"origins": tuple(o for call in routine.calls for o in call.origins), "keeps": routine.keeps_bytes}
-            steps.append(
-                Launch(self._kernel(routine), (*map(scoped, [*routine.inputs, *routine.outputs]),), attrs=attrs)
+            buffers = (*routine.inputs, *routine.outputs)
+            description = routine.description or f"{self.name} computes it."
+            facts = KernelFacts(
+                description, flops=sum(work_of(x).flops for x in routine.calls), bytes=bytes_of(buffers)
             )
+            origins = tuple(origin for call in routine.calls for origin in call.origins)
+            steps.append(Launch(self._kernel(routine), tuple(map(scoped, buffers)), facts, origins=origins))
         constants = {**region.constants, **{x: data for each in routines for x, data in each.constants.items()}}
         return Program(tuple(steps), {scoped(x): partial(np.asarray, data) for x, data in constants.items()})
 
@@ -110,17 +112,9 @@ class LibraryBackend(Backend):
         def numbered(letter: str, buffers: Sequence[Buffer]) -> tuple[Buffer, ...]:
             return tuple(Buffer(f"{letter}{n}", x.dtype, x.shape) for n, x in enumerate(buffers))
 
-        attrs = {
-            "op_pattern": OpPattern.OPAQUE,
-            "schedule": routine.description or f"{self.name} computes it.",
-            "intrinsics": (),
-            "flops": sum(work_of(call).flops for call in routine.calls),
-            "bytes": bytes_of((*routine.inputs, *routine.outputs)),
-        }
         inputs, outputs = numbered("x", routine.inputs), numbered("y", routine.outputs)
-        return Foreign(
-            routine.name, self.name, inputs, outputs, tuple(routine.sizes), dedent(routine.code).strip(), attrs=attrs
-        )
+        code = dedent(routine.code).strip()
+        return Foreign(routine.name, self.name, inputs, outputs, tuple(routine.sizes), code, routine.keeps_bytes)
 
 
 def _faults(region: Function, routines: Sequence[Routine]) -> Iterator[str]:

@@ -56,7 +56,7 @@ def _sources(function: Function) -> Graph:
     sources: Graph = {}
     for position, call in enumerate(function.calls):
         sources[position] = {givers[each] for each in (*call.reads, *call.definition.dims) if each in givers}
-        givers |= dict.fromkeys((*call.results, *call.definition.learns), position)
+        givers |= dict.fromkeys((*call.results, *call.definition.data_dims), position)
     return sources
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from compiler.ir.cached import cached_property
-from compiler.ir.devices import DEVICE_COPY, HOST, at
-from compiler.ir.expr import Buffer
+from compiler.ir.devices import DEVICE_COPY
+from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Function
 from compiler.placement.annotate import Annotation, Candidate
 from compiler.placement.backend import Backend, Refusal, checked_seconds
 from compiler.placement.copies import insert_copies
-from compiler.placement.halves import keep_float32
+from compiler.placement.float16 import keep_float32
 from compiler.placement.partition import owner_of, partition
 
 
@@ -54,7 +54,7 @@ class Plan:
     def seconds_crossing(self, region: Function) -> float:
         """A device pays for its copies, and nothing for what it keeps from one of its regions to the next."""
         backend = self.backend_of(region)
-        copied = [at(call.results[0], HOST) for call in region.calls if call.op == DEVICE_COPY]
+        copied = [call.results[0].on(HOST) for call in region.calls if call.op == DEVICE_COPY]
         tensors = (*region.inputs, *region.outputs) if backend.device == HOST else copied
         return sum(crossing(self.annotation, backend, tensor) for tensor in tensors)
 

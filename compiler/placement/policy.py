@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from compiler.ir.devices import HOST
+from compiler.ir.expr import HOST
 from compiler.placement.annotate import Annotation, Candidate
 from compiler.placement.backend import Backend
 from compiler.placement.cost import least_cost

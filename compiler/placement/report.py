@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from compiler.ir.devices import DEVICE_COPY, HOST, at, host_duty, location
-from compiler.ir.expr import Buffer
-from compiler.ir.graph import Call, Module, Origin, origins_of
+from compiler.ir.devices import DEVICE_COPY
+from compiler.ir.expr import HOST, Buffer
+from compiler.ir.graph import Call, Module
 from compiler.ir.loops import LoopFunction
+from compiler.ir.origins import Origin
 from compiler.ir.steps import Kernel, Launch, Program, all_steps, blocks, launches
 from compiler.lower.work import bytes_of, flops
 from compiler.placement.plan import Plan
@@ -32,7 +33,7 @@ def report_placement(module: Module, decision: Decision, programs: Sequence[Prog
     launched = [launch for program in programs for launch in launches(program.steps)]
     launches_of: dict[Origin, list[Launch]] = defaultdict(list)
     for launch in launched:
-        for origin in origins_of(launch):
+        for origin in launch.origins:
             launches_of[origin].append(launch)
     places: dict[Origin, list[_Place]] = defaultdict(list)
     for origin, place in _places(plan):
@@ -47,7 +48,7 @@ def report_placement(module: Module, decision: Decision, programs: Sequence[Prog
     regions = _regions(module, plan)
     total = sum(region.flops or 0 for region in regions)
     offloaded = sum(region.flops or 0 for region in regions if region.backend != plan.annotation.fallback.name)
-    homes = {launch.kernel: regions[launch.get_attr("region", 0)] for launch in launched}
+    a_launch_of = {launch.kernel: launch for launch in launched}
     counts = Counter(launch.kernel for launch in launched)
     fates, seconds = Counter(node.fate for node in nodes), _seconds_by_kernel(places, launches_of)
     return Placement(
@@ -56,7 +57,7 @@ def report_placement(module: Module, decision: Decision, programs: Sequence[Prog
         dims={dim.name: Range.of(dim) for dim in signature.dims},
         nodes=nodes,
         regions=regions,
-        kernels=[_kernel(kernel, homes[kernel], count, seconds.get(kernel)) for kernel, count in counts.items()],
+        kernels=[_kernel(a_launch_of[kernel], regions, count, seconds.get(kernel)) for kernel, count in counts.items()],
         copies=_copies(module, plan),
         summary=Summary(
             offload=offloaded / max(total, 1),
@@ -84,9 +85,9 @@ def _shares(call: Call) -> dict[Origin, float]:
     """The nodes of a subgraph have the work of their own stages. The rest is that of the nodes that the call is."""
     shares = dict.fromkeys(call.origins, 0.0)
     for step in all_steps(call.definition.steps):
-        shares |= {origin: 0.0 for origin in origins_of(step) if origin not in shares}
-        if isinstance(step, LoopFunction) and origins_of(step):
-            shares[origins_of(step)[0]] += flops(step.body) / max(work_of(call).flops, 1)
+        shares |= {origin: 0.0 for origin in step.origins if origin not in shares}
+        if isinstance(step, LoopFunction) and step.origins:
+            shares[step.origins[0]] += flops(step.body) / max(work_of(call).flops, 1)
     chiefs = [origin for origin in call.origins if origin.op == call.op] or call.origins
     rest = max(1 - sum(shares.values()), 0)
     return shares | {origin: shares[origin] + rest / len(chiefs) for origin in chiefs}
@@ -98,10 +99,10 @@ def _placed(
     """A node that is several calls, as in an unrolled loop, is reported where most of its work is."""
     plan, fate = decision.plan, module.fates[origin]
     calls = plan.annotation.function.calls
-    places = [place for place in places if not host_duty(calls[place.position])] or places
+    places = [place for place in places if not calls[place.position].host_duty] or places
     position, region, share, _, _ = max(places, key=lambda place: place.flops)
     call, choice = calls[position], plan.choices[position]
-    sentences = [decision.reason(position) + _idle_pin(origin, module) * bool(host_duty(call))]
+    sentences = [decision.reason(position) + _idle_pin(origin, module) * bool(call.host_duty)]
     if origin not in call.origins and call.origins:
         sentences.append(f"It is inside {call.origins[-1]}, which is placed as a whole.")
     if choice.backend.device != HOST and any(map(blocks, call.definition.steps)):
@@ -136,7 +137,7 @@ def _node(origin: Origin, fate: str, reason: str, **placed: object) -> NodeRepor
 
 
 def _idle_pin(origin: Origin, module: Module) -> str:
-    if not (pin := module.attrs["pins"].get(origin)):
+    if not (pin := module.pins.get(origin)):
         return ""
     if any(origin.encloses(node) for node in module.nodes if node.path):
         return f" So {pin.label} holds for the nodes inside it."
@@ -146,7 +147,7 @@ def _idle_pin(origin: Origin, module: Module) -> str:
 def _names(module: Module) -> Callable[[Iterable[Buffer]], list[str]]:
     """What the model calls the tensors, wherever they lie."""
     ports = dict(zip(module.main.inputs + module.main.outputs, module.signature.inputs + module.signature.outputs))
-    return lambda tensors: [ports.get(x, x).name for x in dict.fromkeys(at(tensor, HOST) for tensor in tensors)]
+    return lambda tensors: [ports.get(x, x).name for x in dict.fromkeys(tensor.on(HOST) for tensor in tensors)]
 
 
 def _copies(module: Module, plan: Plan) -> list[Copy]:
@@ -154,9 +155,9 @@ def _copies(module: Module, plan: Plan) -> list[Copy]:
     names, copies = _names(module), []
     for region in plan.regions:
         ends = [(call.given[0], call.results[0]) for call in region.calls if call.op == DEVICE_COPY]
-        for x, y in sorted(ends, key=lambda pair: location(pair[1]) == HOST):
+        for x, y in sorted(ends, key=lambda pair: pair[1].device == HOST):
             is_port = x in module.main.inputs or y in module.main.outputs
-            fields = {"from": location(x), "to": location(y), "bytes": bytes_of([x]), "boundary": is_port}
+            fields = {"from": x.device, "to": y.device, "bytes": bytes_of([x]), "boundary": is_port}
             copies.append(Copy.model_validate({"tensor": names([x])[0], **fields}))
     return copies
 
@@ -184,15 +185,16 @@ def _seconds_by_kernel(
     """Each node's estimate goes to its kernels, in proportion to their work."""
     found: dict[Kernel, float] = defaultdict(float)
     for origin, own in launches_of.items():
-        weights = [launch.kernel.attrs["flops"] + 1 for launch in own]
+        weights = [launch.facts.flops + 1 for launch in own]
         each = sum(place.seconds for place in places.get(origin, ())) / max(sum(weights), 1)
         for launch, weight in zip(own, weights):
             found[launch.kernel] += each * weight
     return found
 
 
-def _kernel(kernel: Kernel, region: RegionReport, count: int, seconds: float | None) -> KernelReport:
-    facts = {name: kernel.attrs[name] for name in ("op_pattern", "schedule", "intrinsics", "flops", "bytes")}
-    facts |= {"device": region.device, "backend": region.backend, "precision": kernel.get_attr("precision", None)}
-    each = seconds and seconds / count
-    return KernelReport(name=kernel.name, launches=count, estimate_seconds=each, **facts)
+def _kernel(launch: Launch, regions: Sequence[RegionReport], count: int, seconds: float | None) -> KernelReport:
+    kernel, facts, region = launch.kernel, launch.facts, regions[launch.region]
+    fields = {name: getattr(facts, name) for name in ("op_pattern", "intrinsics", "flops", "bytes")}
+    fields |= {"device": region.device, "backend": region.backend, "schedule": facts.description}
+    fields |= {"precision": kernel.rounds_to} if isinstance(kernel, LoopFunction) else {}
+    return KernelReport(name=kernel.name, launches=count, estimate_seconds=seconds and seconds / count, **fields)

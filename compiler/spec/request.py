@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from compiler.errors import InvalidSpec, did_you_mean
-from compiler.ir.devices import HOST
+from compiler.ir.expr import HOST
 from compiler.ir.sizes import Dim
 from compiler.target import GpuTarget, Target, resolve_device, resolve_target
 
@@ -64,8 +64,11 @@ class Range(_Strict):
         return self
 
 
+DEFAULT_TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
+
+
 class Tolerance(_Strict):
-    """A value passes when `abs(got - want) <= rtol * abs(want) + atol * max(abs(want))`."""
+    """A value passes when `abs(got - want) <= rtol * abs(want) + atol * scale`, where `scale` is the output's."""
 
     rtol: float | None = Field(default=None, ge=0)
     atol: float | None = Field(default=None, ge=0)
@@ -213,6 +216,11 @@ class Spec(_Strict):
     def stated_tolerance(self) -> dict[str, float]:
         """Those of `rtol` and `atol` that are given."""
         return self.verify.model_dump(exclude_none=True) if self.verify else {}
+
+    @property
+    def has_tight_tolerance(self) -> bool:
+        """Whether `verify` asks for more than the default does."""
+        return any(limit < DEFAULT_TOLERANCE[name] for name, limit in self.stated_tolerance.items())
 
     @property
     def host(self) -> Target:

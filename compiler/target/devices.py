@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -20,6 +20,7 @@ class GpuAttrs(BaseModel):
     index: int = Field(default=0, ge=0, lt=256, description="Which of the machine's devices of this kind.")
     max_threads: Literal[64, 128, 256] = Field(default=256, description="The most threads in a block.")
     shared_bytes: int = Field(default=32 << 10, ge=16 << 10, le=48 << 10, description="Shared memory of a block.")
+    multiprocessors: int = Field(default=108, ge=1, le=1 << 12, description="How many blocks can run side by side.")
     float64: bool = Field(default=True, description="Whether it computes in float64.")
     gflops: float = Field(default=5000, ge=1e-3, description="Its peak in float32.")
     memory_gb_per_second: float = Field(default=300, ge=1e-3, description="Within its own memory.")
@@ -51,6 +52,20 @@ DEVICE_KINDS: Mapping[str, type[GpuAttrs]] = {"opencl": OpenClAttrs, "cuda": Cud
 class GpuTarget:
     kind: str
     attrs: GpuAttrs
+
+    warp: ClassVar[int] = 32
+    """The threads that execute one instruction together."""
+    warps_per_cycle: ClassVar[int] = 4
+    """The warps that one multiprocessor can issue instructions for in a cycle."""
+    registers: ClassVar[int] = 64 << 10
+    """The registers that the resident threads of one multiprocessor share."""
+    sector_bytes: ClassVar[int] = 32
+    """The least that a load of global memory moves."""
+
+    @property
+    def busy_threads(self) -> int:
+        """With fewer threads than this, the device cannot hide the latency of its memory. It is a power of two."""
+        return 1 << (512 * self.attrs.multiprocessors - 1).bit_length()
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -64,6 +64,7 @@ class Target:
     attrs: CpuAttrs
     higher: tuple[CpuAttrs, ...] = ()
     """If it lists several x86 levels, `attrs` is the lowest, and these are the others in rising order."""
+    cache_line_bytes: ClassVar[int] = 64
 
     @property
     def levels(self) -> tuple["Target", ...]:

@@ -12,23 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from compiler.ir.devices import Pin
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.evaluate import Budget, Fault, TooLong, evaluate
 from compiler.ir.expr import Buffer, Const, Expr, Load, const
-from compiler.ir.graph import Call, Fate, Function, Origin
+from compiler.ir.graph import Call, Fate, Function
 from compiler.ir.loops import Compute, LoopFunction, least_steps
-from compiler.ir.sizes import Bounds
+from compiler.ir.origins import Origin
+from compiler.ir.pins import Pin
+from compiler.ir.sizes import Bounds, largest
 from compiler.ir.steps import Definition, stages
 from compiler.ir.tensor import converted, trace
 from compiler.ir.widening import as_wide, widened
 from compiler.limits import CONSTANT_BYTES
 from compiler.ops.registry import OPERATORS, Define, call_of, make_call, options_key
 from compiler.transform.dead_code import remove_dead_code
-from compiler.transform.extremes import extremes
 from compiler.transform.symbolic import Elements, evaluate_symbolically, is_small, points
+from compiler.transform.value_ranges import value_range
 
 _FREE_BYTES = 1 << 20  # A folded result may be this large, or as large as its operands.
+_LARGEST_WIDENED = 1 << 10  # A narrow constant of more elements than this is taken for a weight.
 _FREE_STEPS = 1 << 28
 _STATEMENT_BUDGET = 20_000
 _SPARE_POINTS = 1 << 14  # A fold this small, as on shapes, is made even once the budget of all folds is spent.
@@ -85,8 +87,8 @@ class GraphBuilder:
             for offset, at in enumerate(points(buffer.shape))
         )
 
-    def extremes(self, value: Expr) -> Bounds:
-        return extremes(value, self._producers)
+    def value_range(self, value: Expr) -> Bounds:
+        return value_range(value, self._producers)
 
     def fill(self, buffer: Buffer) -> float | None:
         """The number in every element of a tensor of open size, where a call simply fills it with one."""
@@ -133,7 +135,7 @@ class GraphBuilder:
                 results.append(value)
             else:
                 copy = make_call("Identity", [value], {}, [label])
-                self._calls.append(copy.with_attr("host_duty", "copies a tensor into an output"))
+                self._calls.append(replace(copy, host_duty="copies a tensor into an output"))
                 results.extend(self._calls[-1].results)
         # A constant that was rounded is given by a call again, so that its readers can have the float32 instead.
         rounded = self._unrounded.maps[0]
@@ -166,12 +168,12 @@ class GraphBuilder:
     def _fold(self, call: Call) -> list[Array] | None:
         """A call that would fault is left to do so in a run, which may never reach it."""
         definition = call.definition
-        if definition.is_random or definition.dims.difference(definition.learns):
+        if definition.is_random or definition.dims.difference(definition.data_dims):
             return None
         if not all(operand in self.constants for operand in call.reads):
             return None
-        if call.op.endswith("DequantizeLinear") and call.reads[0].dtype.bytes == 1 and call.reads[0].rank > 1:
-            return None  # A product can use the integers as they are.
+        if _computes_on_narrow_weight(call):
+            return None
         held = sum(operand.type.max_bytes for operand in call.reads)
         grows = any(result.type.max_bytes > max(held, _FREE_BYTES) for result in call.results)
         if grows or any(least_steps(stage.body, {}) > max(held, _FREE_STEPS) for stage in stages(definition.steps)):
@@ -186,7 +188,7 @@ class GraphBuilder:
             return None
 
     def _follow_formulas(self, call: Call) -> tuple[Call, tuple[Buffer, ...]]:
-        """The call stays, in case its data is read, with the attribute `sizes_only` if no data goes into its results.
+        """The call stays, in case its data is read, and is the host's work if no data goes into its results.
         A result that turns out to be fixed becomes a constant."""
         on_shapes = any(not y.dtype.is_float for y in call.results) or any(x in self._formulas for x in call.reads)
         found = evaluate_symbolically(call, self._element) if on_shapes else None
@@ -201,8 +203,17 @@ class GraphBuilder:
             if not any(isinstance(element, Load) for element in elements):
                 self._settle(call, Fate("folded", "It only computes sizes, which are worked out from the inputs'."), ())
         if found and not any(isinstance(element, Load) for elements in found for element in elements):
-            call = call.with_attr("sizes_only", True)
+            call = replace(call, host_duty="only computes sizes")
         return call, tuple(values)
+
+
+def _computes_on_narrow_weight(call: Call) -> bool:
+    """Folding such a call could store a weight wide. Lowering folds it instead, unless a contraction can take it in."""
+    narrow = [x for x in call.reads if x.rank > 1 and x.dtype.bytes <= 2 and x.dtype != DType.BOOL]
+    if call.op.endswith("DequantizeLinear"):
+        return call.reads[0] in narrow
+    only_moves = all(stage.compute and isinstance(stage.compute.value, Load) for stage in stages(call.definition.steps))
+    return not only_moves and any(largest(x.size) > _LARGEST_WIDENED for x in narrow)
 
 
 def _narrowing(wide: Buffer, narrow: Buffer) -> Call:
@@ -213,10 +224,10 @@ def _narrowing(wide: Buffer, narrow: Buffer) -> Call:
 def _identity(call: Call) -> Hashable:
     """What a call shares with those that give the same results. Each that learns sizes has a definition of its own."""
     definition = call.definition
-    if not definition.learns:
+    if not definition.data_dims:
         return definition, call.operands
     if call.op in OPERATORS and not definition.is_random:
-        return call.op, call.operands, options_key(call.options), tuple(dim.bounds for dim in definition.learns)
+        return call.op, call.operands, options_key(call.options), tuple(dim.bounds for dim in definition.data_dims)
     return call
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from compiler.ir.graph import Call, Fate, Function, Origin
+from compiler.ir.graph import Call, Fate, Function
+from compiler.ir.origins import Origin
 from compiler.ir.sizes import Var
 
 UNUSED = Fate("removed", "No output depends on its data.")
@@ -14,7 +15,7 @@ def remove_dead_code(function: Function, fates: dict[Origin, Fate]) -> Function:
     dims: set[Var] = set()
     kept: list[Call] = []
     for call in reversed(function.calls):
-        if needed.isdisjoint(call.results) and dims.isdisjoint(call.definition.learns):
+        if needed.isdisjoint(call.results) and dims.isdisjoint(call.definition.data_dims):
             fates.update({origin: UNUSED for origin in call.origins if origin not in fates})
         else:
             kept.append(call)

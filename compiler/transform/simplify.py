@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from compiler.ir.devices import pin_of
-from compiler.ir.graph import Call, Fate, Function, Origin
+from compiler.ir.graph import Call, Fate, Function
+from compiler.ir.origins import Origin
 from compiler.ir.pattern import match
 from compiler.transform.builder import GraphBuilder
 from compiler.transform.dead_code import remove_dead_code
@@ -28,7 +29,7 @@ def simplify(function: Function, fates: dict[Origin, Fate]) -> Function:
                 origins = tuple(origin for inner in found.calls for origin in inner.origins)
                 fates.update(dict.fromkeys(origins, Fate("placed", rule.reason)))
                 absorbed.update(found.calls)
-                return replace(new, origins=origins, attrs=call.attrs)
+                return replace(new, origins=origins, host_duty=call.host_duty, attrs=call.attrs)
         return call
 
     calls = [rewritten(call) for call in reversed(function.calls) if call not in absorbed]

@@ -22,16 +22,15 @@ from compiler.ir.expr import (
     Index,
     Load,
     NonNegative,
-    Reduce,
     Select,
-    apply,
     const,
 )
 from compiler.ir.graph import Call
 from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.steps import Require
-from compiler.ir.traverse import Rewriter, find, term_at, walk
+from compiler.ir.traverse import Rewriter, find, terms_at, walk
 
 MOST_ELEMENTS = 64
 _MOST_NODES = 64
@@ -56,9 +55,8 @@ def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | No
 
     def resolve(node: Expr) -> Expr:
         if isinstance(node, Reduce):
-            places = points(node.shape)
-            values = (rewriter.expr(term_at(node, at)) for at in places)
-            return reduce(lambda a, b: apply(node.op, a, b), values)
+            terms = (tuple(map(rewriter.expr, terms_at(node, at))) for at in points(node.shape))
+            return rewriter.expr(node.result(reduce(lambda a, b: tuple(map(rewriter.expr, node.combine(a, b))), terms)))
         if isinstance(node, Load) and isinstance(at := node.offset, int) and 0 <= at < sizes.largest(node.buffer.size):
             if node.buffer in definition.constants:
                 return const(definition.constants[node.buffer].flat[at], node.dtype)

@@ -15,7 +15,7 @@ import numpy as np
 from compiler.ir.dtypes import Array
 from compiler.ir.sizes import Dim
 from compiler.verify.cases import Case, Seeder, is_small
-from compiler.verify.facts import BRANCHES, Arm, Switch
+from compiler.verify.model_analysis import BRANCHES, Arm, Switch
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import Refused
 from compiler.verify.sizes import is_valid

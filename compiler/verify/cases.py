@@ -9,7 +9,7 @@ import numpy as np
 from compiler import limits
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import Port, Signature
-from compiler.verify.facts import FEW, ModelFacts
+from compiler.verify.model_analysis import FEW, ModelFacts
 from compiler.verify.sizes import TYPICAL, Sizes, halved, is_valid, mended, shape_at
 
 _VARIED_SEED = 4

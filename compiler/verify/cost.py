@@ -12,7 +12,7 @@ from compiler.ir.loops import least_steps
 from compiler.ir.sizes import Size, Var, least_at
 from compiler.ir.steps import Definition, stages
 from compiler.verify.cases import Inputs, input_bytes, sizes_of
-from compiler.verify.facts import size_conditions
+from compiler.verify.model_analysis import size_conditions
 from compiler.verify.sizes import Cost, Sizes, trial_sizes
 
 _MODEST_BYTES = 1 << 27
@@ -34,7 +34,7 @@ def cost_of_sizes(module: Module) -> Cost:
     def trial(items: tuple[tuple[Var, int], ...]) -> _Trial:
         """A size that depends on data is taken to fill as much of its range as the inputs do of theirs."""
         share = math.prod(max(size, 1) / max(dim.bounds[1], 1) for dim, size in items)
-        learnt: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.learnt}
+        learnt: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.data_dims}
         return _Trial(main, {**learnt, **dict(items)})
 
     def cost(at: Sizes) -> float:

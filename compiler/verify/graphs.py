@@ -9,9 +9,9 @@ import onnx
 from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import inner_path, needed_in_order, qualified, reads
 from compiler.frontend.schemas import with_attributes
-from compiler.ir.graph import Origin
+from compiler.ir.origins import Origin
 from compiler.ops import OPERATORS
-from compiler.verify.facts import Place
+from compiler.verify.model_analysis import Place
 
 Opsets = tuple[tuple[str, int], ...]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from compiler.driver import Compiled
 from compiler.errors import KilnError
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.graph import Module
@@ -13,13 +14,13 @@ from compiler.ir.types import Port
 from compiler.verify.cases import Case
 from compiler.verify.compare import Limits, compare
 from compiler.verify.emulation import CannotRun
-from compiler.verify.facts import ModelFacts
 from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.kernels import Divergence, Findings, KernelCheck
+from compiler.verify.model_analysis import ModelFacts
 from compiler.verify.nodewise import Nodewise
 from compiler.verify.oracle import Refusal, Refused, Tensors
 from compiler.verify.probe import Probe
-from compiler.verify.subject import Compiled, Subject
+from compiler.verify.subject import Subject
 
 CANNOT_CHECK = (CannotRun, Crashed, KilnError, Refused, RuntimeError)
 """What the check raises if the probe cannot be built or run, or the oracle cannot take a node alone."""

@@ -19,10 +19,10 @@ import numpy as np
 from compiler.ir.dtypes import Array
 from compiler.verify.cases import Case
 from compiler.verify.compare import Comparison, Expected, Limits, largest_finite, match
-from compiler.verify.facts import ModelFacts
 from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.inspection import CANNOT_CHECK, Inspector, Unlike
 from compiler.verify.kernels import Findings
+from compiler.verify.model_analysis import ModelFacts
 from compiler.verify.nodewise import Nodewise
 from compiler.verify.oracle import Refusal, Refused, Tensors
 from compiler.verify.sensitivity import Sensitivity, farthest, measure

@@ -18,10 +18,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from compiler.ir.dtypes import Array
-from compiler.ir.graph import Origin
+from compiler.ir.origins import Origin
 from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
-from compiler.verify.facts import ModelFacts
 from compiler.verify.graphs import Node
+from compiler.verify.model_analysis import ModelFacts
 from compiler.verify.nodewise import Nodewise, Run, declared, held
 from compiler.verify.noise import MARGIN, Noise
 from compiler.verify.oracle import Refused, Tensors, Unrunnable

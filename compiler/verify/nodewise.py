@@ -25,8 +25,8 @@ from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ops import make_call
-from compiler.verify.facts import Arm, ModelFacts
 from compiler.verify.graphs import Graph, Node, Opsets, main_graph
+from compiler.verify.model_analysis import Arm, ModelFacts
 from compiler.verify.noise import Noise
 from compiler.verify.oracle import Refused, Session, Tensors, Unrunnable, open_node, summary
 from compiler.verify.precise import Apply, precisely

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from compiler.ir.dtypes import Array
-from compiler.verify.facts import Place
 from compiler.verify.families import ABSOLUTE, ARITHMETIC, EXACT, FLUSHING, FUNCTIONS, SAMPLING, TRANSFORMS, is_float
+from compiler.verify.model_analysis import Place
 
 ROUNDING = 2.0**-20
 """From 4 to 16 units in the last place of float32, which covers a sum in runs and our elementary functions."""

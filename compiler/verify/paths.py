@@ -14,12 +14,11 @@ import numpy as np
 from compiler.ir.dtypes import Array
 from compiler.ir.evaluate import evaluate_at
 from compiler.ir.expr import Expr, Load, Local, index
-from compiler.ir.loops import Apart, Block, For, If, Let, LoopFunction, Threads, While, statements
+from compiler.ir.loops import Block, For, If, Let, LoopFunction, Outlined, Threads, While, statements
 from compiler.ir.sizes import Var
 from compiler.ir.steps import Program, launches
 from compiler.ir.traverse import walk
 from compiler.ir.types import Signature
-
 from compiler.verify.sizes import Cost, Sizes, is_valid
 
 _REACH = 512  # A dimension's candidates lie within this distance of its least size.
@@ -116,7 +115,7 @@ def _trace(block: Block, points: _Points) -> Iterator[Array]:
                 yield from _trace(otherwise, points.where(~holds)) if otherwise else ()
             case If(_, then, otherwise):
                 yield from _trace(then + otherwise, points)
-            case For(_, body) | Threads(_, body) | While(_, body) | Apart(_, body):
+            case For(_, body) | Threads(_, body) | While(_, body) | Outlined(_, body):
                 yield from _trace(body, points)
 
 

@@ -12,16 +12,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler.ir.builder import Builder
-from compiler.ir.devices import HOST, at
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import Buffer, index, maximum, select
-from compiler.ir.graph import Module, Origin, origins_of
+from compiler.ir.expr import HOST, Buffer, index, maximum, select
+from compiler.ir.graph import Module
 from compiler.ir.loops import LoopFunction
-from compiler.ir.queued import transfer_in
+from compiler.ir.origins import Origin
 from compiler.ir.sizes import Dim, Var, largest, value_at
-from compiler.ir.steps import Launch, Layout, Learn, Program, Step, Transfer, all_steps, learnt_by, writes
+from compiler.ir.steps import (
+    Launch,
+    Layout,
+    Program,
+    ReadSize,
+    Step,
+    Transfer,
+    all_steps,
+    data_dependent_dims,
+    is_transfer,
+    writes,
+)
 from compiler.ir.types import Port, TensorType
-from compiler.placement.halves import TWIN
+from compiler.placement.float16 import TWIN
 from compiler.verify.cases import Case
 from compiler.verify.oracle import Tensors
 
@@ -58,11 +68,11 @@ def taps_of(module: Module, programs: Sequence[Program]) -> list[Tap]:
     values = {y.name: y for y in module.main.producers}
     found: dict[str, Tap] = {}
     for step in (step for program in programs for step in program.steps):
-        for inner in (each for each in all_steps((step,)) if not transfer_in(each)):
+        for inner in (each for each in all_steps((step,)) if not is_transfer(each)):
             for buffer in writes(inner):
                 if not (layout := layouts.get(buffer.name, Layout(buffer.name, ()))):
                     continue
-                held = at(Buffer(layout.tensor, buffer.dtype, ()), HOST).name
+                held = layout.tensor
                 key = held if held in values else held.removesuffix(TWIN)
                 if key not in nodes or key not in values:
                     continue
@@ -78,7 +88,7 @@ def _supersedes(tap: Tap, earlier: Tap | None, node: Origin) -> bool:
     """Several kernels may fill one buffer in turn. But a backend may also reuse it for another node's result."""
     if earlier is None or tap.type.dtype.bytes > earlier.type.dtype.bytes:
         return True
-    return tap.buffer.name == earlier.buffer.name and node in (origins_of(tap.step) or (node,))
+    return tap.buffer.name == earlier.buffer.name and node in (tap.step.origins or (node,))
 
 
 class Probe:
@@ -87,7 +97,7 @@ class Probe:
     def __init__(self, module: Module, programs: Sequence[Program]) -> None:
         self.taps = taps_of(module, programs)
         self._dims = module.signature.dims
-        self._learnt = learnt_by(tuple(step for program in programs for step in program.steps))
+        self._learnt = data_dependent_dims(tuple(step for program in programs for step in program.steps))
         weights = sum(x.type.max_bytes for x in module.main.constants)
         self._window_bytes = max(_MOST_WINDOW_BYTES - weights, _LEAST_WINDOW_BYTES)
         self._windows = {dtype: self._window(dtype) for dtype in dict.fromkeys(tap.buffer.dtype for tap in self.taps)}
@@ -163,17 +173,16 @@ class Probe:
         after: dict[Step, list[Step]] = {step: [step] for step in program.steps}
         for number, tap in enumerate(self.taps):
             if tap.step in after:
-                after[tap.step] += self._copy(tap, number, program.device)
+                after[tap.step] += self._copy(tap, number)
         return replace(program, steps=tuple(step for steps in after.values() for step in steps))
 
-    def _copy(self, tap: Tap, number: int, device: str) -> Iterator[Step]:
+    def _copy(self, tap: Tap, number: int) -> Iterator[Step]:
         source, start = tap.buffer, self._starts[number]
-        if device != HOST:
+        if source.device != HOST:
             source = Buffer(f"~probe/{number}", source.dtype, source.shape)
-            transfer = Transfer("probe", (tap.buffer,), (source,), device, HOST)
-            yield Launch(transfer, (tap.buffer, source), attrs={"device": device})
-        yield Learn(maximum(start, 0), self._start)
-        yield Learn(select(start >= 0, index(source.size), 0), self._count)
+            yield Launch(Transfer("probe", (tap.buffer,), (source,)), (tap.buffer, source))
+        yield ReadSize(maximum(start, 0), self._start)
+        yield ReadSize(select(start >= 0, index(source.size), 0), self._count)
         yield Launch(self._copiers[source.dtype], (source, self._windows[source.dtype]))
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from compiler.ir.types import Signature
 from compiler.verify.branches import unreached
 from compiler.verify.compare import Limits
-from compiler.verify.facts import BRANCHES, Arm, ModelFacts, Switch
 from compiler.verify.judge import Outcome
+from compiler.verify.model_analysis import BRANCHES, Arm, ModelFacts, Switch
 from compiler.verify.oracle import Testimony
 from compiler.verify.subject import Subject
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import distance, largest_finite, scale_of
-from compiler.verify.facts import ModelFacts
+from compiler.verify.model_analysis import ModelFacts
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.noise import MARGIN, Noise
 from compiler.verify.oracle import Refused, Tensors

@@ -1,20 +1,21 @@
 """The library that is tried: the shipped one, or a stand-in where this machine cannot run that."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from compiler.bundle.levels import Level
 from compiler.bundle.load import load_model
-from compiler.bundle.runtime import Model
+from compiler.driver import Compiled
 from compiler.errors import BackendFailed, LimitExceeded
 from compiler.ir.graph import Module
 from compiler.ir.steps import Program
 from compiler.ir.types import Signature
+from compiler.link.levels import Level
+from compiler.runtime import Model
 from compiler.spec import Spec
 from compiler.target import Target, host_libc, level_name, probe_host, resolve_target
 from compiler.verify.emulation import CannotRun, runner_for, why_not_native
@@ -25,17 +26,6 @@ from compiler.verify.through_selftest import ModelServed, load_served
 Library = Model | ModelInChild | ModelServed
 
 _NO_RESOURCES, _NO_DEVICE = 6, 9  # As in kiln_types.h.
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """What a bundle was made of, and how to make another in the same way."""
-
-    module: Module
-    programs: Mapping[Level, Sequence[Program]]
-    lower: Callable[[Module, Target], Sequence[Program]]
-    build: Callable[[Module, Sequence[Program], Target, Path], object]
-    """Links the programs, and builds their C for a target, which need not be the one that they were lowered for."""
 
 
 @dataclass(frozen=True)

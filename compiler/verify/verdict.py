@@ -12,19 +12,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from compiler.bundle.levels import levels_of
+from compiler.driver import Compiled
 from compiler.errors import InvalidSamples, VerificationFailed
+from compiler.frontend.files import without_links
 from compiler.ir.types import Signature
+from compiler.link.levels import levels_of
 from compiler.spec import Spec
+from compiler.spec.request import DEFAULT_TOLERANCE
 from compiler.verify.branches import explore, reached
 from compiler.verify.cases import Case, Inputs, Seeder, sizes_of, typical_of
 from compiler.verify.compare import Limits
 from compiler.verify.cost import cost_of_sizes
-from compiler.verify.facts import Arm, ModelFacts, Precision
 from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.inspection import Inspector
 from compiler.verify.judge import Judge, Outcome, reveals_faults
 from compiler.verify.kernels import KERNEL_LIMITS
+from compiler.verify.model_analysis import Arm, ModelFacts, Precision, facts_of
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import NoOracle, Refusal, Testimony, consult
 from compiler.verify.paths import sizes_for_paths
@@ -32,12 +35,20 @@ from compiler.verify.report import Attempt, Report, has_values, worst_of
 from compiler.verify.selftest import Recording, Trial
 from compiler.verify.sizes import Sizes
 from compiler.verify.spool import Spool
-from compiler.verify.subject import Compiled, Subject, devices_of, subject_of
+from compiler.verify.subject import Subject, devices_of, subject_of
 
-DEFAULT_LIMITS = Limits(rtol=1e-3, atol=1e-4)
+DEFAULT_LIMITS = Limits(**DEFAULT_TOLERANCE)
 
 # A spec that states only one of its two limits gets the other from here, by what the output passes through.
 COARSE_LIMITS: Mapping[Precision, float] = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "quantised": 5e-2}
+
+
+def verify_library(out: Path, compiled: Compiled, inputs: Inputs) -> dict[str, Any]:
+    """Verifies a bundle that has just been compiled, and whose kernels can therefore be checked one by one."""
+    module, spec = compiled.module, compiled.driver.spec
+    facts = facts_of(module, [program for own in compiled.programs.values() for program in own])
+    with without_links(compiled.driver.model, module.data_files if spec.verify else ()) as model:
+        return verify_bundle(out, model, module.signature, spec, inputs, facts, compiled)
 
 
 def verify_bundle(

@@ -11,7 +11,7 @@ import pytest
 
 from compiler.bundle.build import build_bundle
 from compiler.bundle.manifest import memory_bytes
-from compiler.bundle.toolchain import RUNTIME, compile_library
+from compiler.bundle.toolchain import RUNTIME
 from compiler.errors import CompilerBug, KilnError
 from compiler.ir.dtypes import DType
 from compiler.ir.types import Port, TensorType
@@ -19,6 +19,7 @@ from compiler.target import probe_host, resolve_target
 from compiler.target.kinds import FEATURES
 from tests.bundle import toy
 from tests.bundle.programs import need, run
+from tests.support.kernels import compile_library
 
 EVIDENCE = {"selftest.bin", "verification.json"}
 ANSWER = {"answer.c": '__attribute__((visibility("default"))) int answer(int x) { return 2 * x; }'}

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from compiler.bundle.load import load_model
-from compiler.bundle.toolchain import RUNTIME, compile_library
+from compiler.bundle.toolchain import RUNTIME
 from compiler.target import probe_host
 from tests.bundle import toy
 from tests.bundle.programs import need, need_gcc_with, run
+from tests.support.kernels import compile_library
 
 ALL_IS_WELL = "0 miscounted, 0 unaccounted\nplanted in first, then 0\n"
 NO_QUOTA = ctypes.c_size_t(-1).value

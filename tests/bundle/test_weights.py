@@ -10,11 +10,11 @@ import pytest
 import xxhash
 
 from compiler.bundle import build
-from compiler.bundle.linked import Weight
 from compiler.bundle.load import load_model
-from compiler.bundle.runtime import Model
 from compiler.bundle.weights import dense_chunks, write_weights
 from compiler.errors import CompilerBug
+from compiler.link.linked import Weight
+from compiler.runtime import Model
 from tests.bundle import toy
 
 

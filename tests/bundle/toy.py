@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 
 from compiler.bundle.build import build_bundle
-from compiler.bundle.linked import Linked, Weight
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
+from compiler.link.linked import Linked, Weight
 from compiler.spec import parse_spec
 from compiler.target import probe_host
-from compiler.verify.facts import ModelFacts
+from compiler.verify.model_analysis import ModelFacts
 from compiler.verify.samples import read_samples
 from compiler.verify.sizes import trial_sizes
 from compiler.verify.verdict import verify_bundle
@@ -35,7 +35,7 @@ SIGNATURE = Signature(
         Port("positive", TensorType(DType.FLOAT32, (FOUND,))),
     ),
     dims=(BATCH, LENGTH),
-    learnt=(FOUND,),
+    data_dims=(FOUND,),
 )
 
 

@@ -11,8 +11,8 @@ from compiler.bundle import toolchain
 from compiler.codegen.helpers import helper_header
 from compiler.codegen.kernel import print_kernel
 from compiler.errors import InvalidSpec
-from compiler.lower.intrinsics import available
-from compiler.lower.intrinsics.tiles import DEPTH
+from compiler.schedule.intrinsics import available
+from compiler.schedule.intrinsics.tiles import DEPTH
 from compiler.target import PRESETS, host, probe_host, resolve_target
 from compiler.verify.emulation import glibc_root
 from tests.bundle import toy
@@ -91,8 +91,8 @@ def test_arms_tiles_keep_their_sums_in_registers(tmp_path):
     target = PRESETS["aarch64-dotprod"]
     own = {name: each for name, each in available(target).items() if each.key != "cpu"}
     tallest = {re.sub(r"\d+x", "", name): (name, each) for name, each in own.items()}.values()
-    code = "".join(print_kernel(each.implementation, f"k{n}", {DEPTH: 0}).text for n, (_, each) in enumerate(tallest))
-    (tmp_path / "tiles.c").write_text(helper_header([code]) + code)
+    printed = [print_kernel(each.implementation, f"k{n}", {DEPTH: 0}) for n, (_, each) in enumerate(tallest)]
+    (tmp_path / "tiles.c").write_text(helper_header([x.uses for x in printed]) + "".join(x.text for x in printed))
     flags = *toolchain._machine_flags(target, tuned=True), *toolchain._compile_flags(target)
     toolchain._zig(tmp_path / "tiles.s", *flags, "-iquote", toolchain.RUNTIME, "-S", tmp_path / "tiles.c")
     functions = re.findall(r"^k\d+:(.*?)\.Lfunc_end", (tmp_path / "tiles.s").read_text(), re.S | re.M)

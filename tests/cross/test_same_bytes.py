@@ -7,11 +7,11 @@ from pathlib import Path
 
 import onnx
 
-from compiler.bundle.toolchain import compile_library
 from compiler.target import PRESETS
 from tests.bundle.programs import run
 from tests.bundle.test_build import ANSWER, EVIDENCE, contents
 from tests.lower.test_dots import dequantised_network
+from tests.support.kernels import compile_library
 from tests.support.networks import convnet, transformer
 
 SCRIPT = """

@@ -14,8 +14,8 @@ from compiler.ir.expr import Buffer, cast, maximum, trusted_index
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Dim
 from compiler.ir.tensor import declare, procedure
-from compiler.lower import gpu
 from compiler.ops import OPERATORS
+from compiler.schedule.kernels import schedule
 from compiler.target.devices import resolve_device
 from tests.support.expecting import ints
 from tests.support.graphs import Graph, normal, parse
@@ -26,7 +26,7 @@ FLOATS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -1.5, 2.5, 1e-40, 255.9, -129
 OPENCL = resolve_device({"kind": "opencl"})
 
 
-def extremes(dtype):
+def value_range(dtype):
     if np.dtype(dtype).kind == "f":
         with np.errstate(over="ignore"):
             return np.array(FLOATS, dtype)
@@ -51,7 +51,7 @@ def stacked(graph, names):
 def test_integers_wrap_divide_and_shift_as_on_the_cpu(device):
     graph = Graph()
     for dtype in np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64:
-        values = extremes(dtype)
+        values = value_range(dtype)
         a, b = graph.input(values[:, None]), graph.input(np.where(values == 0, 2, values)[None, :])
         nodes = [(op, {}) for op in ("Add", "Sub", "Mul", "Div", "Mod", "Max")] + [("Mod", {"fmod": 1})]
         nodes += [("BitShift", {"direction": way}) for way in ("LEFT", "RIGHT") if values.min() == 0]
@@ -68,7 +68,7 @@ def test_integers_wrap_divide_and_shift_as_on_the_cpu(device):
 def test_casts_are_those_of_the_cpu(device):
     graph = Graph()
     sources = [
-        graph.input(extremes(dtype)) for dtype in (np.float16, np.float32, np.float64, np.int64, np.uint64, np.int8)
+        graph.input(value_range(dtype)) for dtype in (np.float16, np.float32, np.float64, np.int64, np.uint64, np.int8)
     ]
     for dtype in DType:
         stacked(graph, [graph.node("Cast", x, to=dtype.code, keep=False) for x in sources])
@@ -78,7 +78,7 @@ def test_casts_are_those_of_the_cpu(device):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_floats_round_and_carry_nan_as_on_the_cpu(device, dtype):
     graph = Graph()
-    values = np.concatenate([extremes(dtype), np.arange(1, 50, dtype=dtype) / dtype(10)])
+    values = np.concatenate([value_range(dtype), np.arange(1, 50, dtype=dtype) / dtype(10)])
     a, b = graph.input(values[:, None]), graph.input(values[None, :])
     results = [graph.node(op, a, b, keep=False) for op in ("Div", "Max", "Min")]
     results += [graph.node("Mod", a, b, fmod=1, keep=False)]
@@ -149,7 +149,7 @@ def test_float64_is_mentioned_only_where_it_is_used(opencl):
 
 def printed(outputs, b):
     stage = LoopFunction("loops", outputs, b.body)
-    return print_device_kernel(gpu.schedule(stage, OPENCL, "float32", set()).kernel, "k0_loops", "opencl")
+    return print_device_kernel(schedule(stage, OPENCL).kernel, "k0_loops", "opencl")
 
 
 @pytest.mark.parametrize(("most", "width"), [(46_340, "i32"), (46_341, "i64")])

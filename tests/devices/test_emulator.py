@@ -27,7 +27,7 @@ def launch(device, body, words):
         unsigned *x = (unsigned *)arena, i = blockIdx.x * 64 + threadIdx.x;
         {body}
     }}"""
-    image = Cuda("gpu", resolve_device(device["devices"]["gpu"]), "float32").images(source)["ptx"]
+    image = Cuda("gpu", resolve_device(device["devices"]["gpu"])).images(source)["ptx"]
     driver, words = open_driver(), words.astype(np.uint32)
     context, module, function, stream, memory = (c_void_p() for _ in range(5))
     host, size = c_void_p(words.ctypes.data), c_size_t(words.nbytes)

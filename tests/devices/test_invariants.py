@@ -6,7 +6,7 @@ import pytest
 
 from compiler.errors import CompilerBug
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, below
+from compiler.ir.expr import Buffer, Scope, below
 from compiler.ir.loops import Allocate, Barrier, For, If, Instruction, Let, LoopFunction, Store, Threads, While
 from compiler.ir.printer import show
 from compiler.ir.sizes import Axis, Dim
@@ -14,7 +14,7 @@ from compiler.ir.verify import verify_device_kernel
 from compiler.lower.work import flops
 
 X, Y = (Buffer(name, DType.FLOAT32, (192,)) for name in "xy")
-TILE = Buffer("tile", DType.FLOAT32, (64,))
+TILE = Buffer("tile", DType.FLOAT32, (64,), scope=Scope.SHARED)
 BLOCK, THREAD, LANE = Axis("block", 3), Axis("thread", 64), Axis("lane", 32)
 
 
@@ -27,7 +27,7 @@ def test_a_sound_kernel_is_shown_and_its_work_counted():
     sound = kernel(
         Store(TILE[THREAD], X[at] * X[at]),
         If(below(BLOCK, 2), (For(Axis("step", Dim("n", 0, 4, 2)), (Barrier(),)),)),
-        Instruction("pair_f16", (Y[at],), (TILE[63 - THREAD],)),
+        Instruction("pair", DType.FLOAT16, (Y[at],), values=(TILE[63 - THREAD],)),
     )
     verify_device_kernel(sound, 64, 256)
     assert flops(sound.body) == 2 * 192
@@ -40,7 +40,7 @@ def test_a_sound_kernel_is_shown_and_its_work_counted():
                     if (1 - block >= 0):
                         for step < n:
                             barrier
-                    pair_f16(&y[block * 64 + thread], tile[63 - thread])""")
+                    pair(&y[block * 64 + thread], tile[63 - thread])""")
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ KERNEL = 'extern "C" __global__ void grow(float *x) { x[threadIdx.x] = expf(x[th
 
 
 def backend(arch="sm_80"):
-    return Cuda("gpu", resolve_device({"kind": "cuda", "arch": arch}), "float32")
+    return Cuda("gpu", resolve_device({"kind": "cuda", "arch": arch}))
 
 
 @pytest.mark.parametrize("arch", get_args(CudaArch))

@@ -1,8 +1,12 @@
 """Plans over several devices, compiled and run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from compiler.backends.gpu import GpuBackend
+from compiler.driver import Driver
 from compiler.errors import GateFailed, PlacementConflict
 from tests.support.dags import dag
 from tests.support.graphs import Graph, normal, parse
@@ -126,3 +130,20 @@ def test_native_dnnl_and_a_device_share_one_model(device):
     kind = device["devices"]["gpu"]["kind"]
     assert [region.backend for region in placement.regions] == ["dnnl", kind, "native", kind]
     assert outcome(placement)[1] == "Relu1>gpu Conv2>cpu Atan3>gpu [Softmax5>cpu]"
+
+
+def test_two_backends_share_one_device_without_copies_between_them(opencl, monkeypatch):
+    def with_second(model, spec):
+        driver = make_driver(model, spec)
+        second = GpuBackend(driver.devices[0])
+        second.name = "products"
+        second.supports("*", False)
+        second.supports("MatMul")
+        return replace(driver, backends=[second, *driver.backends])
+
+    make_driver = Driver.of
+    monkeypatch.setattr(Driver, "of", with_second)
+    model = parse("(float[9, 40] x) => (float[] y) { r = Relu(x)  p = MatMul(r, w)  y = Tanh(p) }", w=normal(40, 24))
+    placement = assert_right(model, {"x": normal(9, 40)}, **opencl)
+    assert [node.backend for node in placement.nodes] == ["opencl", "products", "opencl"]
+    assert [copy.tensor for copy in placement.copies] == ["x", "y"]

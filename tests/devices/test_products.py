@@ -8,9 +8,9 @@ import pytest
 from compiler.backends.cuda import nvrtc
 from compiler.bundle.load import load_model
 from compiler.ir.dtypes import DType
-from compiler.lower.gpu.contraction import tiling
-from compiler.lower.intrinsics.registry import REGISTRY
-from compiler.lower.intrinsics.tiles import register_tile, thread_tile
+from compiler.schedule.gpu.contraction import tiling
+from compiler.schedule.intrinsics.registry import REGISTRY
+from compiler.schedule.intrinsics.tiles import register_tile, thread_tile
 from compiler.verify.compare import Limits
 from tests.support.graphs import Graph, normal
 from tests.support.on_devices import limited

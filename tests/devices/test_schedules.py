@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from compiler.lower.gpu import plain
+from compiler.schedule.gpu import plain
 from tests.support.expecting import ints
 from tests.support.graphs import Graph, normal
 from tests.support.on_devices import checked, limited

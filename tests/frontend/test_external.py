@@ -10,9 +10,10 @@ import onnx
 import pytest
 
 from compiler.bundle.load import load_model
+from compiler.driver import load
 from compiler.errors import InvalidModel, MissingData
 from compiler.frontend import external_locations, import_model
-from compiler.pipeline import compile_model, load
+from compiler.pipeline import compile_model
 from tests.app.models import cached
 from tests.support.graphs import Graph, normal, parse
 from tests.support.running import interpret, spec_of

@@ -39,7 +39,7 @@ def test_a_function_stays_one_call_and_sizes_pass_through_it():
         "View (x, shape) => (y) { r = Relu(x) y = Reshape(r, shape) }",
     )
     module = imported(model, dims={"N": {"min": 1, "max": 3}})
-    assert [(call.op, call.attrs["composite"]) for call in module.main.calls] == [("my.View", "my.View")]
+    assert [call.op for call in module.main.calls] == ["my.View"]
     assert str(module.signature.outputs[0].type) == "float32[N, 2, 3]"
     assert_same(interpret(module, {"x": normal(2, 6)}), {"y": normal(2, 6).clip(0).reshape(2, 2, 3)})
 

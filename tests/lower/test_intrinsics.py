@@ -11,9 +11,9 @@ from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import Definition
-from compiler.lower.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
-from compiler.lower.intrinsics.registry import REGISTRY
-from compiler.lower.intrinsics.tiles import DEPTH
+from compiler.schedule.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
+from compiler.schedule.intrinsics.registry import REGISTRY
+from compiler.schedule.intrinsics.tiles import DEPTH
 from compiler.target import PRESETS, resolve_device
 from tests.support.kernels import callables, runnable
 from tests.support.networks import classifier

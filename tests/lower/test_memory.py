@@ -8,7 +8,7 @@ from compiler.ir.expr import TRUE, Buffer
 from compiler.ir.loops import LoopFunction, Store
 from compiler.ir.sizes import Dim
 from compiler.ir.steps import Repeat
-from compiler.lower.memory import plan_memory
+from compiler.link.memory import plan_memory
 
 
 def buffer(name, length=64):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from compiler.errors import GateFailed, VerificationFailed
-from compiler.lower.cpu import winograd
+from compiler.lower.algorithms import winograd
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
 from tests.support.ranges import cases_at
@@ -60,12 +60,11 @@ def spoil_matrices(monkeypatch):
     monkeypatch.setattr(winograd, "_matrices", lambda _: (a[::-1], g, b))
 
 
-def test_a_model_that_misses_the_specs_own_tolerance_with_it_is_compiled_without(monkeypatch):
+def test_a_tolerance_that_is_tighter_than_the_default_rules_it_out(monkeypatch):
     spoil_matrices(monkeypatch)
     with bundle(layer().model(), verify={"atol": 1e-5}) as out:
         assert json.loads((out / "verification.json").read_bytes())["status"] == "passed"
         assert transformed(placement_in(out)) == []
-        assert "Winograd's convolution was tried for it, and given up. Case" in placement_in(out).nodes[0].reason
 
 
 def test_a_memory_gate_that_only_the_plain_convolution_meets():

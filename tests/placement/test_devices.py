@@ -7,9 +7,12 @@ from dataclasses import replace
 import pytest
 
 from compiler.backends import NATIVE, devices_of
+from compiler.backends.gpu import GpuBackend
 from compiler.errors import PlacementConflict
-from compiler.ir.devices import DEVICE_COPY, HOST, Pin, location, on_device
+from compiler.ir.devices import DEVICE_COPY, on_device
 from compiler.ir.evaluate import evaluate
+from compiler.ir.expr import HOST
+from compiler.ir.pins import Pin
 from compiler.placement import annotate, decide
 from compiler.placement.backend import EVERY_OP
 from compiler.placement.copies import insert_copies
@@ -45,7 +48,7 @@ def test_pins_hold_and_every_crossing_has_one_copy(policy):
         model, feeds = dag(seed, length=4 + seed % 20)
         pins = random_pins(model, seed, [HOST, *DEVICES])
         main = imported(model, devices=DEVICES, on_device=pins).main
-        gpu, npu = devices_of(spec_of(devices=DEVICES))
+        gpu, npu = map(GpuBackend, devices_of(spec_of(devices=DEVICES)))
         wanted, is_conflict = clashes(main, pins)
         if is_conflict:
             with pytest.raises(PlacementConflict):
@@ -59,14 +62,14 @@ def test_pins_hold_and_every_crossing_has_one_copy(policy):
         for call, device in zip(main.calls, devices, strict=True):
             assert device in (wanted[call] or ({"gpu"} if policy == "priority" else {device})), seed
 
-        lies = dict.fromkeys(planned.inputs, HOST) | {x: location(x) for x in planned.constants}
+        lies = dict.fromkeys(planned.inputs, HOST) | {x: x.device for x in planned.constants}
         tensors, arrivals = {x: x for x in planned.inputs}, Counter()
         for call in planned.calls:
             if call.op == DEVICE_COPY:
                 (x,), (y,) = call.given, call.results
-                assert {lies[x], location(y)} == {HOST, call.attrs["device"]} and x not in planned.constants, seed
+                assert {lies[x], y.device} == {HOST, call.attrs["device"]} and x not in planned.constants, seed
                 assert y in planned.consumers or y in planned.outputs, seed
-                lies[y], tensors[y] = location(y), tensors[x]
+                lies[y], tensors[y] = y.device, tensors[x]
             else:
                 assert {lies[x] for x in call.reads} == {call.attrs["device"]}, seed
                 lies |= dict.fromkeys(call.results, call.attrs["device"])

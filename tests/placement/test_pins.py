@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from compiler.errors import InvalidSpec, PlacementConflict
-from compiler.ir.devices import Pin, at, location, on_device, pin_of
-from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer
+from compiler.ir.devices import on_device, pin_of
 from compiler.ir.pattern import Op, Value
+from compiler.ir.pins import Pin
 from tests.support.graphs import normal, parse
 from tests.support.running import bundle, imported, placement_in, spec_of
 
@@ -135,12 +134,6 @@ def test_the_helper_skips_inputs_and_constants_and_never_stacks_two():
     ]
     with pytest.raises(PlacementConflict):
         on_device(once, [(main.outputs[0], Pin("cpu"))])
-
-
-@pytest.mark.parametrize("name", ["a", "a~", "a~@gpu", "~@gpu", "a~~@gpu", "@gpu"])
-def test_no_name_of_the_model_looks_like_one_on_a_device(name):
-    tensor = Buffer(name.replace("~", "~~"), DType.FLOAT32, ())
-    assert (location(tensor), location(at(tensor, "gpu")), at(at(tensor, "gpu"), "cpu")) == ("cpu", "gpu", tensor)
 
 
 def test_equal_nodes_are_shared_only_if_their_pins_are_equal():

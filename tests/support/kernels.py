@@ -4,13 +4,22 @@ import ctypes
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from compiler.bundle.toolchain import compile_library
+from compiler.bundle.toolchain import compile_objects, link_library
 from compiler.codegen.helpers import helper_header
 from compiler.codegen.kernel import print_kernel
 from compiler.target import Target, host_libc, probe_host, resolve_target
 from compiler.verify.emulation import why_not_native
 
 _VISIBLE = '#include "helpers.h"\n#pragma GCC visibility push(default)\n'
+
+
+def compile_library(sources, target, library):
+    """Builds C files and headers, given by name. A symbol is exported only if it has default visibility."""
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for name, text in sources.items():
+            (folder / name).write_text(text)
+        link_library(compile_objects(folder, [x for x in sources if x.endswith(".c")], target, folder), target, library)
 
 
 def runnable(preset):
@@ -31,10 +40,10 @@ def scheduled_as(preset, monkeypatch):
 def callables(functions, target, dims):
     """For each function, one that takes an array for each of its buffers. `dims` gives the run-time sizes."""
     slots = {dim: slot for slot, dim in enumerate(dims)}
-    code = "\n".join(print_kernel(each, f"k{n}_test", slots).text for n, each in enumerate(functions))
+    printed = [print_kernel(each, f"k{n}_test", slots) for n, each in enumerate(functions)]
     with TemporaryDirectory() as folder:
-        sources = {"kernels.c": _VISIBLE + code, "helpers.h": helper_header([code])}
-        compile_library(sources, target, Path(folder, "kernels.so"))
+        code, header = "\n".join(each.text for each in printed), helper_header([each.uses for each in printed])
+        compile_library({"kernels.c": _VISIBLE + code, "helpers.h": header}, target, Path(folder, "kernels.so"))
         library = ctypes.CDLL(Path(folder, "kernels.so"))
 
     def bound(function, symbol):

@@ -17,4 +17,4 @@ def stages(model, change=fuse, **spec):
 
 
 def ops_of(stage):
-    return sorted(origin.op for origin in stage.attrs["origins"])
+    return sorted(origin.op for origin in stage.origins)

@@ -2,6 +2,7 @@
 
 import random
 
+from compiler.backends.gpu import GpuBackend
 from compiler.backends.opencl import OpenCl
 from compiler.placement import Plan
 from compiler.target import resolve_device
@@ -13,11 +14,11 @@ def random_pins(model, seed, devices, count=None):
     return [{"nodes": x.name, "device": chance.choice(devices), "is_fixed": chance.random() < 0.3} for x in nodes]
 
 
-class PricedDevice(OpenCl):
+class PricedDevice(GpuBackend):
     """It asks `price(call)` for its estimates, and `toll(tensor)` for what a copy costs."""
 
     def __init__(self, device, price, toll):
-        super().__init__(device, resolve_device({"kind": "opencl"}), "float32")
+        super().__init__(OpenCl(device, resolve_device({"kind": "opencl"})))
         self.price, self.toll = price, toll
 
     def estimate(self, call, target):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from compiler import pipeline
+from compiler.driver import Driver
 from compiler.ir import loops, sizes
 from compiler.ir.expr import Apply, Load, Select, const, same, select
 from compiler.ir.loops import Assign, Declare, LoopFunction, Store
@@ -141,7 +141,7 @@ def filling(position, number):
 @contextmanager
 def _changing(change):
     """The library of a compile within has the fault. What verification lowers again, to name the node, has none."""
-    lower, is_planted = pipeline.lower, []
+    lower, is_planted = Driver.lower, []
 
     def faulty(*arguments, **options):
         programs = lower(*arguments, **options)
@@ -150,5 +150,5 @@ def _changing(change):
         is_planted.append(True)
         return {level: change(own) for level, own in programs.items()}
 
-    with patch.object(pipeline, "lower", faulty):
+    with patch.object(Driver, "lower", faulty):
         yield

@@ -1,6 +1,6 @@
 """Before-and-expected checks of the graph's simplification."""
 
-from compiler.pipeline import load
+from compiler.driver import load
 from tests.support.graphs import normal
 from tests.support.running import TIGHT, assert_same, interpret, oracle, saved, spec_of
 

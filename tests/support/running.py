@@ -16,7 +16,7 @@ from compiler.bundle.load import load_model
 from compiler.frontend import import_model
 from compiler.ir.evaluate import evaluate
 from compiler.pipeline import compile_model
-from compiler.placement.halves import keep_float32
+from compiler.placement.float16 import keep_float32
 from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
 from compiler.verify.compare import Expected, Limits, largest_finite, match

@@ -98,8 +98,8 @@ def test_calls_that_only_look_alike_stay_apart(nodes):
 
 def test_calls_that_learn_the_same_size_share_it_unless_their_bounds_differ():
     model = parse("(float[5] x) => (int64[] y) { a = NonZero(x) b = NonZero(x) y = Concat<axis=1>(a, b) }")
-    assert len(assert_becomes(model, "a = NonZero(x)", "y = Concat(a, a)").signature.learnt) == 1
-    assert len(simplified(model, bounds={"a": 2}).signature.learnt) == 2
+    assert len(assert_becomes(model, "a = NonZero(x)", "y = Concat(a, a)").signature.data_dims) == 1
+    assert len(simplified(model, bounds={"a": 2}).signature.data_dims) == 2
 
 
 def test_random_calls_are_neither_shared_nor_folded():

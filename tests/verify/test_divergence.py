@@ -8,8 +8,9 @@ import pytest
 from compiler.errors import VerificationFailed
 from compiler.ir.expr import Apply, apply
 from compiler.ir.traverse import Rewriter
-from compiler.lower import passes
+from compiler.lower.passes import fuse
 from compiler.pipeline import compile_model
+from compiler.schedule import kernels
 from tests.support.graphs import normal, parse
 from tests.support.running import saved, spec_of
 
@@ -28,8 +29,7 @@ def erf_for_tanh(node):
 
 
 def add_pass(monkeypatch, plant):
-    fuse = passes.fuse
-    monkeypatch.setattr(passes, "fuse", lambda segment, others: fuse(segment, (*others, plant)))
+    monkeypatch.setattr(kernels, "fuse", lambda segment, cpu: plant(fuse(segment, cpu)))
 
 
 def failure(monkeypatch, out, is_struck, **spec):
@@ -52,7 +52,7 @@ def test_a_wrong_operator_is_found_inside_its_fused_kernel(monkeypatch, tmp_path
 
 
 def test_a_fault_that_needs_the_fusion_is_found_at_the_kernel_s_last_node(monkeypatch, tmp_path):
-    error = failure(monkeypatch, tmp_path, lambda stage: len(stage.attrs["origins"]) > 1)
+    error = failure(monkeypatch, tmp_path, lambda stage: len(stage.origins) > 1)
     assert error.data["node"]["name"] == "shift"
     assert "It is right when it is not fused with the nodes before it." in error.detail
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from compiler.backends.cuda import nvrtc
-from compiler.placement import DeviceBackend, Unavailable
+from compiler.placement import Device, Unavailable
 from compiler.target.devices import CudaAttrs
 
 
-class Cuda(DeviceBackend):
+class Cuda(Device):
+    driver, runtime_files, source_suffix = "libcuda.so.1", ("cuda.c",), "cu"
+
     @property
     def arch(self) -> str:
         assert isinstance(self.target.attrs, CudaAttrs)

@@ -4,9 +4,8 @@ from compiler.backends.native import estimates
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Function
 from compiler.ir.steps import Program
-from compiler.lower.passes import cpu_passes, lower_region
-from compiler.lower.schedule import schedule
-from compiler.placement.backend import EVERY_OP, Backend
+from compiler.placement.backend import EVERY_OP, Backend, Options
+from compiler.schedule.kernels import lower_region
 from compiler.target import Target
 
 
@@ -17,12 +16,8 @@ class Native(Backend):
     def crossing(self, tensor: Buffer, target: Target) -> float:
         return estimates.crossing(tensor, target)
 
-    def compile(self, region: Function, target: Target) -> Program:
-        """It heeds the region's attributes `precision`, and `direct`, which rules Winograd's convolution out."""
-        passes = cpu_passes(
-            target, region.attrs.get("precision", "float32"), is_direct=region.has_nonzero_attr("direct")
-        )
-        return lower_region(region, lambda stage, constants: schedule(stage, target, constants), passes)
+    def compile(self, region: Function, options: Options) -> Program:
+        return lower_region(region, options.target, options.precision, allows_winograd=options.allows_winograd)
 
 
 NATIVE = Native("native")

@@ -8,12 +8,13 @@ from functools import lru_cache
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Load
 from compiler.ir.graph import Call
-from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import product, typical
 from compiler.ir.steps import Definition, all_steps
 from compiler.ir.traverse import cost
-from compiler.lower.cpu.borders import is_pad
-from compiler.lower.cpu.winograd import convolution_of
+from compiler.lower.algorithms.winograd import convolution_of
+from compiler.lower.contraction import Contraction, contraction_of
+from compiler.lower.factors import is_pad
 from compiler.lower.op_patterns import OpPattern, factors, has_window, infer
 from compiler.lower.work import bytes_of, flops
 from compiler.placement import work_of
@@ -61,9 +62,9 @@ def _operations(stage: LoopFunction, target: Target) -> float:
         return flops(stage.body) * lanes / _VECTOR_SHARE_OF_PEAK
     if isinstance(compute.value, Load):
         return 0
-    if columns := _tile_columns(stage, compute):
+    if (contraction := contraction_of(stage)) and (columns := _tile_columns(contraction)):
         padded = -(-columns // lanes) * lanes
-        return 2 * compute.steps * padded / columns / _TILE_SHARE_OF_PEAK * _left_by_winograd(compute, target)
+        return 2 * compute.steps * padded / columns / _TILE_SHARE_OF_PEAK * _left_by_winograd(contraction, target)
     if _is_window(stage):
         return 2 * compute.steps / _WINDOW_SHARE_OF_PEAK
     return (cost(compute.value) + 1) * typical(product(compute.shape)) / _VECTOR_SHARE_OF_PEAK
@@ -78,17 +79,17 @@ def _is_window(stage: LoopFunction) -> bool:
     return all(axis.extent == 1 or axis in operand.variables for axis in compute.axes)
 
 
-def _left_by_winograd(compute: Compute, target: Target) -> float:
+def _left_by_winograd(contraction: Contraction, target: Target) -> float:
     """The share of the plain product's time. A convolution's weights are taken to be constant."""
-    found, rates = convolution_of(compute), Rates.of(target)
+    found, rates = convolution_of(contraction), Rates.of(target)
     return found.seconds(found.best_tile(rates), rates) / found.seconds(1, rates) if found else 1.0
 
 
-def _tile_columns(stage: LoopFunction, compute: Compute) -> int:
-    """How many results of a product share an element of the first factor, or 0 if there is no tile for it."""
-    pair = factors(compute)
-    if not pair or compute.output.dtype != DType.FLOAT32 or infer(stage) != OpPattern.OUT_FUSABLE:
+def _tile_columns(contraction: Contraction) -> int:
+    """How many results share an element of the first factor, or 0 if there is no register tile for them."""
+    compute = contraction.compute
+    if compute.output.dtype != DType.FLOAT32:
         return 0
-    first, second = (factor.variables for factor in pair)
+    first, second = (factor.variables for factor in factors(compute) or ())
     shared = [axis for axis in compute.axes if axis in second and axis not in first]
     return max(typical(product(axis.extent for axis in shared)), 0) if shared else 0

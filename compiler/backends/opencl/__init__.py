@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
-from compiler.placement import DeviceBackend
+from compiler.placement import Device
 
 
-class OpenCl(DeviceBackend):
+class OpenCl(Device):
+    driver, runtime_files, source_suffix = "libOpenCL.so.1", ("opencl.c", "opencl_api.h"), "cl"
+
     def images(self, source: str) -> Mapping[str, bytes]:
         """OpenCL has no binary that every driver takes, so the driver compiles the source when the model is loaded."""
         return {"cl": source.encode()}

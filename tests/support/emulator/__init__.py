@@ -53,7 +53,7 @@ class Emulator:
 
         def images(backend, source):
             built = build_images(backend, source)
-            self.learn(source, built)
+            self.read_size(source, built)
             return built
 
         try:
@@ -65,7 +65,7 @@ class Emulator:
             card.version, card.devices, card.capability = settings
         assert card.misuses == misuses, "The emulated driver was misused, and has said how on stderr."
 
-    def learn(self, source, images):
+    def read_size(self, source, images):
         first, *others = (self.folder / f"{len(image)}-{zlib.adler32(image)}.so" for image in images.values())
         if first.exists():
             return

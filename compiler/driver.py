@@ -1,0 +1,147 @@
+"""Takes a module through placement, lowering, linking and building, with the backends that one spec names.
+
+A target of several x86 levels is placed and lowered once for each level, and linked into one library."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from compiler.backends import devices_of, in_priority_order
+from compiler.backends.gpu import GpuBackend
+from compiler.backends.installed import register_installed_intrinsics
+from compiler.bundle.build import build_bundle
+from compiler.bundle.manifest import memory_bytes
+from compiler.frontend import import_model
+from compiler.ir.graph import Fate, Module
+from compiler.ir.loops import LoopFunction
+from compiler.ir.steps import Launch, Program, launches
+from compiler.ir.verify import verify
+from compiler.link.levels import Level, levels_of
+from compiler.link.linked import Linked
+from compiler.link.linker import link, number_kernels
+from compiler.placement import (
+    Backend,
+    Decision,
+    Device,
+    Library,
+    LibraryBackend,
+    Options,
+    annotate,
+    compile_region,
+    decide,
+    report_placement,
+)
+from compiler.spec import Placement, Spec
+from compiler.target import Target
+from compiler.transform import simplify
+
+Decisions = Mapping[Level, Decision]
+Programs = Mapping[Level, Sequence[Program]]
+
+
+def load(model: Path, spec: Spec) -> Module:
+    """Imports and simplifies the model. Constants are folded, and repeated calls shared, while its nodes are read."""
+    module = import_model(model, spec)
+    verify(module.main, after="import")
+    fates = dict(module.fates)
+    main = simplify(module.main, fates)
+    verify(main, after="simplify")
+    return replace(module, main=main, fates=fates)
+
+
+@dataclass(frozen=True)
+class Driver:
+    """`backends` are in priority order, and `libraries` are by the name of their backend."""
+
+    model: Path
+    spec: Spec
+    backends: Sequence[Backend]
+    libraries: Mapping[str, Library]
+    devices: Sequence[Device]
+    allows_winograd: bool
+
+    @classmethod
+    def of(cls, model: Path, spec: Spec) -> Self:
+        """Winograd's convolution rounds a little more than the plain one, so a tight tolerance rules it out."""
+        (on_host, libraries), devices = in_priority_order(spec.backends, spec.host), devices_of(spec)
+        backends = sorted([*on_host, *map(GpuBackend, devices)], key=lambda each: each.device != spec.default_device)
+        register_installed_intrinsics()
+        return cls(model, spec, backends, libraries, devices, allows_winograd=not spec.has_tight_tolerance)
+
+    def for_target(self, target: Target) -> Self:
+        return replace(self, spec=self.spec.model_copy(update={"target": target.describe()}))
+
+    def place(self, module: Module) -> Decisions:
+        levels, policy = levels_of(self.spec.host), self.spec.policy
+        decisions = {level: decide(annotate(module.main, self.backends, level.target), policy) for level in levels}
+        for plan in (decision.plan for decision in decisions.values()):
+            verify(plan.function, after="insert_copies")
+            for region in plan.regions:
+                verify(region, after="partition")
+        return decisions
+
+    def lower(self, decisions: Decisions) -> Programs:
+        programs: dict[Level, list[Program]] = {}
+        for level, decision in decisions.items():
+            compiled = []
+            for region in decision.plan.regions:
+                backend = decision.plan.backend_of(region)
+                # A library backend's own C is built only once, for the lowest level.
+                target = self.spec.host.levels[0] if isinstance(backend, LibraryBackend) else level.target
+                options = Options(target, self.spec.precision, self.allows_winograd)
+                compiled.append(compile_region(region, backend, options))
+            programs[level] = number_kernels(compiled, first=len({each.kernel for each in _launches(programs)}))
+        return programs
+
+    def link(self, module: Module, programs: Programs) -> Linked:
+        return link(module, programs, self.libraries, self.devices)
+
+    def lower_and_link(self, module: Module, decisions: Decisions) -> tuple["Compiled", Linked]:
+        """Winograd's convolution has larger weights, so it is left out where they would pass the spec's limit."""
+        programs, most = self.lower(decisions), self.spec.require.max_memory_bytes
+        linked = self.link(module, programs)
+        fast = [x for x in _launches(programs) if isinstance(x.kernel, LoopFunction) and x.kernel.algorithm]
+        if not fast or most is None or memory_bytes(linked) <= most:
+            return Compiled(self, module, programs), linked
+        fate = Fate("placed", "Winograd's convolution would take more memory than require.max_memory_bytes allows.")
+        fates = {node: fate for launch in fast for node in launch.origins if "Conv" in node.op}
+        plain = replace(self, allows_winograd=False)
+        return plain.lower_and_link(replace(module, fates={**module.fates, **fates}), decisions)
+
+    def build(self, linked: Linked, out: Path, digest: str | None = None) -> None:
+        """`digest` is for the manifest, and is by default that of the model's file."""
+        with self.model.open("rb") as file:
+            build_bundle(linked, self.spec, digest or hashlib.file_digest(file, "sha256").hexdigest(), out)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What a bundle was made of. Verification makes further libraries from it, in the same way."""
+
+    driver: Driver
+    module: Module
+    programs: Programs
+
+    def lower(self, module: Module, target: Target) -> Sequence[Program]:
+        driver = self.driver.for_target(target)
+        return driver.lower(driver.place(module))[Level(target)]
+
+    def build(self, module: Module, programs: Sequence[Program], target: Target, out: Path) -> None:
+        """Builds the programs' C for a target, which need not be the one that they were lowered for."""
+        driver = self.driver.for_target(target)
+        driver.build(driver.link(module, {Level(target): programs}), out, digest="0" * 64)
+
+
+def write_placements(module: Module, decisions: Decisions, programs: Programs, out: Path) -> list[Placement]:
+    placements = []
+    for level, decision in decisions.items():
+        placement = report_placement(module, decision, programs.get(level, ()))
+        placements.append(placement.model_copy(update={"level": level.name} if len(decisions) > 1 else {}))
+        (out / level.placement).write_text(placements[-1].model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return placements
+
+
+def _launches(programs: Programs) -> list[Launch]:
+    return [launch for own in programs.values() for program in own for launch in launches(program.steps)]

@@ -1,0 +1,1 @@
+"""Rewrites that change what is computed, and find their cases by indices alone."""

@@ -1,0 +1,181 @@
+"""Winograd's convolution: `m` results of a window of 3 from `m + 2` multiplications, along each axis of the window.
+
+    v[point, tile, c] = sum(B[point, k] * x[m * tile + k, c])
+    u[point, c, f]    = sum(G[point, k] * w[k, c, f])                    at compile time
+    p[point, tile, f] = sum(v[point, tile, c] * u[point, c, f])          an ordinary batch of products
+    y[at, f]          = sum(A[at % m, point] * p[point, at // m, f])
+
+In two dimensions, with `m` = 4, that is a quarter of the multiplications and four times the weights.
+
+Every result is rounded to the scale of the largest value in its tile, so a NaN or an outlier would spoil results whose
+windows do not hold it. The last stage is therefore a `Shortcut`, and its schedule computes such a tile directly.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from dataclasses import replace as changed
+from functools import cache, reduce
+from itertools import product as every
+from math import prod
+
+import numpy as np
+
+from compiler.ir import sizes
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Expr, Load, as_expr, below, cast, guard, maximum
+from compiler.ir.guards import all_of
+from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.reductions import Reduce
+from compiler.ir.sizes import Axis, Size, Var, ceil_divide, typical
+from compiler.ir.traverse import children, replace, substitute
+from compiler.lower.algorithms.transforms import Entry, Matrix, Shortcut
+from compiler.lower.constants import Constants
+from compiler.lower.contraction import Contraction, contraction_of
+from compiler.lower.factors import is_pad
+from compiler.lower.op_patterns import factors
+from compiler.lower.segments import Segment
+from compiler.target import Rates
+
+_TAPS = 3
+# Where the polynomials are evaluated, beside infinity. These round several times less than 1 and 2 do.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+_FEWEST_CHANNELS = 16
+_TRANSFORM_FLOPS = 40  # What one transformed element costs, in the FLOPs of a product that takes as long.
+_LEAST_NORM = 2.0**-40  # Squared. It keeps the reciprocal finite for a filter that training has switched off.
+_MOST_TIME = 0.8  # Of the plain convolution's, for the larger weights to be worth it.
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """`x` is read at `output + tap` for each pair of `windows`, and at `channel`. Only `w` has the `filters`."""
+
+    compute: Compute
+    x: Load
+    w: Load
+    windows: dict[Axis, Axis]
+    channel: Axis
+    filters: Axis
+
+    @property
+    def batch(self) -> list[Axis]:
+        return [axis for axis in self.compute.axes if axis not in self.windows and axis is not self.filters]
+
+    def seconds(self, m: int, rates: Rates) -> float:
+        """With tiles of `m`, where 1 is the plain convolution."""
+        tiles = prod(
+            typical(ceil_divide(a.extent, m if a in self.windows else 1)) for a in (*self.batch, *self.windows)
+        )
+        points, c, f = (
+            prod(m + _TAPS - 1 for _ in self.windows),
+            typical(self.channel.extent),
+            typical(self.filters.extent),
+        )
+        computing = tiles * points * (2 * c * f + (m > 1) * _TRANSFORM_FLOPS * (c + f)) / rates.flops_per_second
+        reading = points * c * f * DType.FLOAT32.bytes / rates.bytes_per_second
+        return max(computing, reading) + min(computing, reading) / 4
+
+    def best_tile(self, rates: Rates) -> int:
+        m = min(_POINTS, key=lambda m: self.seconds(m, rates))
+        return m if self.seconds(m, rates) < _MOST_TIME * self.seconds(1, rates) else 1
+
+
+def winograd(segment: Segment, rates: Rates) -> Segment:
+    pads = {stage.outputs[0]: stage.compute for stage in segment.stages if segment.is_private(stage) and is_pad(stage)}
+
+    def rewritten(stage: LoopFunction) -> Iterator[LoopFunction]:
+        found = (contraction := contraction_of(stage)) and convolution_of(contraction)
+        if found and found.w.buffer in segment.constants and (m := found.best_tile(rates)) > 1:
+            yield from _stages(stage, found, m, segment.constants, pads.get(found.x.buffer))
+        else:
+            yield stage
+
+    return segment.of([new for stage in segment.stages for new in rewritten(stage)])
+
+
+def convolution_of(contraction: Contraction) -> Convolution | None:
+    compute = contraction.compute
+    match factors(compute), compute.summed:
+        case (Load() as x, Load() as w), (*taps, channel) if 1 <= len(taps) <= 2 and x.dtype == DType.FLOAT32:
+            filters = [axis for axis in compute.axes if axis in w.variables]
+        case _:
+            return None
+    windows = {axis: tap for tap in taps for axis in compute.axes if tap.extent == _TAPS and axis + tap in x.indices}
+    if len(windows) != len(taps) or len(filters) != 1 or filters[0] in x.variables or children(x) or children(w):
+        return None
+    moved = [index for index in x.indices if not sizes.variables(index).isdisjoint({*windows, *taps})]
+    is_wide = all(isinstance(axis.extent, int) and axis.extent >= _FEWEST_CHANNELS for axis in (channel, *filters))
+    is_fixed = w.variables == {*taps, channel, *filters}
+    is_plain = len(moved) == len(taps) and compute.output.size != 0
+    return Convolution(compute, x, w, windows, channel, filters[0]) if is_wide and is_fixed and is_plain else None
+
+
+@cache
+def _matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
+    """A, G and B: Toom and Cook's product of polynomials, transposed. B's rows are scaled to end in 1."""
+    points = _POINTS[m]
+    others = [np.poly([q for q in points if q != p]) for p in points]
+    b = [[*each[::-1], 0] for each in others] + [np.poly(points)[::-1]]
+    g = [[p**k / np.polyval(each, p) for k in range(_TAPS)] for p, each in zip(points, others)] + [np.eye(_TAPS)[-1]]
+    a = [[*(p**row for p in points), row == m - 1] for row in range(m)]
+    first, second, third = (tuple(tuple(map(float, row)) for row in matrix) for matrix in (a, g, b))
+    return first, second, third
+
+
+def _stages(
+    stage: LoopFunction, conv: Convolution, m: int, constants: Constants, pad: Compute | None
+) -> Iterator[LoopFunction]:
+    """`pad` is the stage that gives `x`, if that only puts a border round an image."""
+    (a, g, b), compute, c, f = _matrices(m), conv.compute, conv.channel, conv.filters
+    assert compute.reduction is not None
+    points = [Axis(f"point{n}", len(b)) for n, _ in enumerate(conv.windows)]
+    steps = [Axis(f"step{n}", len(b)) for n, _ in enumerate(conv.windows)]
+    tiles = [Axis(f"tile{n}", ceil_divide(axis.extent, m)) for n, axis in enumerate(conv.windows)]
+
+    def defined(part: str, axes: Sequence[Axis], value: Expr) -> tuple[LoopFunction, Load]:
+        place = Buffer(f"{compute.output.name}~{part}", value.dtype, tuple(x.extent for x in axes))[
+            (x.index for x in axes)
+        ]
+        return stage.computing(Compute(place, tuple(axes), value)), place
+
+    def transformed(matrix: Matrix, rows: Sequence[Size], x: Expr) -> Expr:
+        for row, step in reversed(list(zip(rows, steps))):
+            x = Entry(matrix, row, step) * x
+        return Reduce("add", tuple(steps), x)
+
+    corner: dict[Var, Size] = {axis: tile.index * m for axis, tile in zip(conv.windows, tiles)}
+    element = substitute(conv.x, corner | dict(zip(conv.windows.values(), steps)))
+    # The last tile stops where the last window does, even if `x` is a slice of something longer.
+    is_read = all_of(below(corner[axis] + step, axis.extent + _TAPS - 1) for axis, step in zip(conv.windows, steps))
+    element = guard(is_read, element, 0)
+    first, v = defined("v", [*points, *conv.batch, *tiles, c], transformed(b, points, element))
+    weights, u = defined("u", [*points, c, f], _transformed_weights(conv, g, points, constants))
+    constants.derive(weights)
+    second, p = defined("p", [*points, *conv.batch, *tiles, f], Reduce("add", (c,), v * u))
+
+    holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
+    total = transformed(a, [axis.index % m for axis in conv.windows], substitute(p, holding | dict(zip(points, steps))))
+    norms, weight = defined("norms", [f], 1 / maximum(Reduce("add", compute.summed, conv.w * conv.w), _LEAST_NORM))
+    constants.derive(norms)
+    value = replace(compute.value, compute.reduction, _shortcut(total, conv, pad, weight))
+    third = stage.computing(Compute(compute.target, compute.axes, value))
+    name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(_TAPS)] * len(tiles))})"
+    for each, innermost in (first, c), (second, f), (third, f):
+        yield changed(each, innermost=innermost.name, algorithm=name)
+
+
+def _shortcut(fast: Expr, conv: Convolution, pad: Compute | None, weight: Expr) -> Shortcut:
+    """The plain sum tests for the border itself, as the first transform will, so the padded image is never stored."""
+    old = conv.compute.summed
+    axes = tuple(Axis(f"direct{n}", axis.extent) for n, axis in enumerate(old))
+    x = pad.at(conv.x.indices) if pad else conv.x
+    return Shortcut(fast, axes, substitute(x * conv.w, dict(zip(old, axes))), weight)
+
+
+def _transformed_weights(conv: Convolution, g: Matrix, points: Sequence[Axis], constants: Constants) -> Expr:
+    """Summed in float64, and so rounded once."""
+    table = constants.given(f"winograd~{len(g)}", np.array(g))
+    terms, one = [], as_expr(1, DType.FLOAT64)
+    for taps in every(range(_TAPS), repeat=len(points)):
+        factor = reduce(Expr.__mul__, [table[point, tap] for point, tap in zip(points, taps)], one)
+        terms.append(factor * cast(substitute(conv.w, dict(zip(conv.windows.values(), taps))), DType.FLOAT64))
+    return cast(reduce(Expr.__add__, terms), DType.FLOAT32)

@@ -1,1 +1,0 @@
-"""The passes that only a CPU's regions go through. Each asks the target whether it pays."""

@@ -1,0 +1,281 @@
+"""Writes the loops of a CPU's matrix products and convolutions, in the terms of `lower.contraction`.
+
+                   b, in panels              for each task: a batch, a panel, a block of rows
+                  +----+----+----+               for each split of K:
+                k |    |////|    |                   stage this part of the panel, if the config says so
+         k        +----+----+----+                   for each tile of the block:
+     +-------+    +----+----+----+                       accumulators += a * b         <- tensorized
+rows |///////|    |    |tile|    |                       after the last split, y = epilogue(accumulators)
+     |       |    |    |    |    |
+     +-------+    +----+----+----+           `a` is read where it lies.
+         a               y
+
+A long sum of floats goes in runs, as `summation` describes. Where an instruction sums a group of neighbouring terms, a
+panel holds each column's group together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from math import gcd
+from typing import NamedTuple
+
+from compiler.ir import sizes
+from compiler.ir.expr import TRUE, Buffer, Check, Expr, Load, below, const, non_negative, same
+from compiler.ir.loops import Compute, Outlined, Prefetch
+from compiler.ir.offsets import flatten, point
+from compiler.ir.sizes import Axis, Shape, Size, Var, ceil_divide, extents, product, typical
+from compiler.ir.traverse import children, find, on_loads, replace, substitute
+from compiler.ir.vector import broadcast, load_lanes
+from compiler.lower.blocking import BlockedLayout, Split
+from compiler.lower.contraction import Contraction, stored
+from compiler.schedule.common.builder import is_constant, is_packable
+from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
+from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.sweep import sweep
+from compiler.schedule.intrinsics import Mismatch, get, tensorize
+
+Batch = dict[Var, Size]
+Panel = Callable[[Shape, Size, Size], Expr]
+"""Gives the element of `b` at a step of the reduction, a column of the panel and a member of the group."""
+
+
+class Tile(NamedTuple):
+    """A register tile, each step of which sums `group` terms. `intrinsics` has a name or None for each row count."""
+
+    rows: int
+    columns: int
+    group: int
+    intrinsics: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A task computes this many `rows` of one panel, and goes through K in `splits`.
+
+    If `b` `is_packed`, it is stored in panels before the kernel runs. If it `is_staged`, each task first copies its
+    panel into scratch memory, and widens it on the way. With neither, `b` is read where it lies."""
+
+    rows: int
+    splits: int
+    panels_outermost: bool
+    is_packed: bool
+    is_staged: bool
+
+
+class _Position(NamedTuple):
+    """Where a register tile is. `turn` counts the tiles that have used this split of `b` before it."""
+
+    batch: Batch
+    row: Size
+    split: Size
+    b: Panel
+    turn: Size
+
+
+def is_widened(c: Contraction, tile: Tile) -> bool:
+    """Whether `b` is computed from narrow weights, which are packed as they are and widened by the kernel."""
+    is_narrow = any(load.dtype.bytes < c.b.dtype.bytes for load in find(c.b, Load)) or bool(find(c.b, Check))
+    return tile.group == 1 and c.b.dtype.is_float and is_constant(c.b) and is_narrow
+
+
+class ContractionWriter:
+    def __init__(self, s: CpuBuilder, c: Contraction, tile: Tile, blocks: Blocks) -> None:
+        self.s, self.c, self.tile, self.blocks = s, c, tile, blocks
+        *outer, innermost = c.reduction.axes
+        self.panels = Split.of(c.columns, tile.columns, "panel", "lane")
+        self.groups = Split.of((innermost,), tile.group, "step", "member")
+        self.steps = (*outer, self.groups.outer)
+        self.split_shape = (self.steps[0].extent // blocks.splits, *extents(self.steps[1:]))
+        most = PRODUCT_RUN // tile.group
+        is_long = c.reduction.dtype.is_float and most_steps(extents(self.steps)) > most
+        self.runs = Runs.of(self.split_shape, most) if is_long else None
+
+        self.b = stored(c.b) if tile.group > 1 else c.b
+        order = (*c.batch, self.panels.outer, *self.steps, self.panels.inner, self.groups.inner)
+        self.layout = BlockedLayout(order, (self.panels, self.groups))
+        self.source = self._packed() if blocks.is_packed else substitute(self.b, self.layout.sources)
+        """The element of `b` at the layout's axes."""
+
+    def in_tasks(self) -> None:
+        c, order = self.c, -1 if self.blocks.panels_outermost else 1
+        counts = [ceil_divide(c.m, self.blocks.rows), self.panels.outer.extent][::order]
+        with self.s.tasks("at", [*extents(c.batch), *counts]) as indices:
+            self._block(dict(zip(c.batch, indices)), *indices[-2:][::order])
+
+    def whole_rows(self, batch: Batch, block: Size) -> None:
+        """Writes one block of rows for every panel, within a task that the caller has begun."""
+        with self.s.loop("panel", self.panels.outer.extent) as panel:
+            self._block(batch, block, panel)
+
+    def _block(self, batch: Batch, block: Size, panel: Size) -> None:
+        s, c, tile, blocks = self.s, self.c, self.tile, self.blocks
+        is_split, first_row = blocks.splits > 1, block * blocks.rows
+        sums = s.allocate("sums", c.reduction.dtype, [blocks.rows if is_split else tile.rows, tile.columns])
+        has_many_runs = self.runs and blocks.splits * most_steps(self.runs.counts) > LONGEST_CHAIN
+        carries = s.allocate("carries", sums.dtype, sums.shape) if has_many_runs else None
+        with s.loop("split", blocks.splits) as split:
+            b = self._staged(batch, panel, split) if blocks.is_staged else partial(self._element, batch, panel)
+            with s.loop("tile", ceil_divide(part(c.m, first_row, blocks.rows), tile.rows)) as number:
+                row = s.let("row", first_row + number * tile.rows, c.m)
+                held = number * tile.rows if is_split else 0
+                turn = block * (blocks.rows // tile.rows) * self._shares_panel + number
+                step = partial(self._accumulate, _Position(batch, row, split, b, turn), sums, carries, held)
+                *taller, least = self._row_counts()
+                cases = [(non_negative(c.m - row - rows), partial(step, rows)) for rows in taller]
+                is_last = same(split, blocks.splits - 1)
+                s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
+                s.choose(*cases, (TRUE, partial(step, least)))
+                s.choose((is_last, partial(self._epilogue, batch, row, panel, sums, held)))
+
+    # Panels
+
+    def _packed(self) -> Expr:
+        """A narrow weight is packed load by load, so that it stays narrow. Any other `b` is packed as one value."""
+        if not is_widened(self.c, self.tile):
+            return self.s.pack(self.b, self.layout)
+        packed = on_loads(lambda x: self.s.pack(x, self.layout) if is_packable(x, self.layout) else x).expr(self.b)
+        # What could not be packed has no padding, so the lanes beyond the last column read that column again.
+        column = (
+            self.panels.position if self.panels.is_inside is TRUE else sizes.least(self.panels.position, self.c.n - 1)
+        )
+        return substitute(packed, {**self.layout.sources, self.c.column: column})
+
+    def _element(self, batch: Batch, panel: Size, steps: Sequence[Size], column: Size, member: Size) -> Expr:
+        at: Batch = {self.panels.outer: panel, self.panels.inner: column, self.groups.inner: member}
+        return substitute(self.source, {**batch, **dict(zip(self.steps, steps)), **at})
+
+    def _staged(self, batch: Batch, panel: Size, split: Size) -> Panel:
+        """Copies one split of the panel into the task's scratch memory."""
+        s, columns, group = self.s, self.tile.columns, self.tile.group
+        width = columns if self.blocks.is_packed else part(self.c.n, panel * columns, columns)
+        staged = s.allocate("panel", self.b.dtype, [*self.split_shape, columns * group])
+        s.choose((below(width, columns), partial(self._clear, staged, 0, staged.size)))
+        steps = tuple(Axis(f"step{n}", extent) for n, extent in enumerate(self.split_shape))
+        at, first = Axis("j", width * group), split * self.split_shape[0]
+        value = self._element(batch, panel, (first + steps[0], *steps[1:]), at.index // group, at.index % group)
+        sweep(s, Compute(staged[(*steps, at)], (*steps, at), value))
+        return lambda k, j, member: staged[(k[0] - first, *k[1:], j * group + member)]
+
+    @property
+    def _shares_panel(self) -> bool:
+        """Whether neighbouring tasks go on with the same split of `b`."""
+        return self.blocks.panels_outermost and self.blocks.splits == 1
+
+    # Tiles
+
+    def _row_counts(self) -> list[int]:
+        """The numbers of rows that a tile can have, greatest first."""
+        whole = self.tile.rows
+        if isinstance(rest := self.c.m % whole, int):
+            return [whole, rest] if rest else [whole]
+        return list(range(whole, 0, -1))
+
+    def _accumulate(self, at: _Position, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
+        """Adds one split of the reduction to the tile's accumulators, which begin at the row `held` of `sums`."""
+        s, runs, columns = self.s, self.runs, self.tile.columns
+        if runs:  # A sum of no terms has no first run to set it.
+            s.choose((below(product(runs.counts), 1), partial(self._clear, sums, held * columns, rows * columns)))
+        with s.loops("run", runs.counts if runs else ()) as run:
+            is_first = same(at.split + sum(run), 0)
+            with s.capture() as body:
+                if runs:
+                    own = s.allocate("partials", sums.dtype, [rows, columns])
+                    for place, lanes in self._vectors(own, 0, rows):
+                        s.store(place, broadcast(const(0, own.dtype), lanes))
+                    self._multiply(at, runs.steps(s, run), own, 0, rows)
+                    store = partial(self._store_run, own, sums, carries, held, rows)
+                    s.choose((is_first, partial(store, is_first=True)), (TRUE, partial(store, is_first=False)))
+                else:
+                    s.choose((is_first, partial(self._clear, sums, held * columns, rows * columns)))
+                    self._multiply(at, s.loops("k", self.split_shape), sums, held, rows)
+            is_tensorized = self.tile.intrinsics[rows] in s.intrinsics
+            s.add(*([Outlined(f"tile_{rows}x{columns}", tuple(body))] if is_tensorized else body))
+
+    def _vectors(self, buffer: Buffer, first_row: Size, rows: int) -> list[tuple[Load, int]]:
+        """Each vector of a tile, with its lanes. They are written out, so that a run's sums stay in registers."""
+        lanes = gcd(self.s.lanes(self.tile.columns), self.tile.columns)
+        return [(buffer[first_row + i, j], lanes) for i in range(rows) for j in range(0, self.tile.columns, lanes)]
+
+    def _store_run(
+        self, own: Buffer, sums: Buffer, carries: Buffer | None, held: Size, rows: int, *, is_first: bool
+    ) -> None:
+        for (source, lanes), (total, _) in zip(self._vectors(own, 0, rows), self._vectors(sums, held, rows)):
+            carry = carries[total.indices] if carries else None
+            if not is_first:
+                add_run(self.s, total, carry, load_lanes(source, lanes))
+                continue
+            self.s.store(total, load_lanes(source, lanes))
+            if carry is not None:
+                self.s.store(carry, broadcast(const(0, own.dtype), lanes))
+
+    def _multiply(
+        self, at: _Position, loops: AbstractContextManager[Shape], sums: Buffer, held: Size, rows: int
+    ) -> None:
+        """Writes `sums += a * b` over the steps that `loops` goes through, as an intrinsic if one matches."""
+        s, c, tile, shape = self.s, self.c, self.tile, self.split_shape
+        first = at.split * shape[0]
+        with s.capture() as nest, loops as steps:
+            k = (first + steps[0], *steps[1:])
+            self._prefetch_weights(at.b((first, *[0] * len(steps[1:])), 0, 0), at.turn, flatten(steps, shape))
+            with s.loop("i", rows) as i, s.loop("j", tile.columns) as j, s.loop("member", tile.group) as member:
+                term: Batch = dict(zip(c.reduction.axes, [*k[:-1], k[-1] * tile.group + member]))
+                a = substitute(c.a, {**at.batch, **point(c.rows, at.row + i), **term})
+                s.store(sums[held + i, j], sums[held + i, j] + a * replace(c.b, self.b, at.b(k, j, member)))
+        try:
+            if not (name := tile.intrinsics[rows]):
+                raise Mismatch("no intrinsic has that shape")
+            s.add(*tensorize(tuple(nest), get(name)))
+            s.intrinsics[name] = None
+        except Mismatch as reason:
+            s.add(*nest)
+            s.notes[f"Tiles of {rows}x{tile.columns} are not tensorized: {reason}."] = None
+
+    def _clear(self, buffer: Buffer, start: Size, length: Size) -> None:
+        j = Axis("j", length)
+        sweep(self.s, Compute(buffer[(*[0] * (buffer.rank - 1), start + j)], (j,), const(0, buffer.dtype)))
+
+    def _prefetch_weights(self, start: Expr, turn: Size, step: Size) -> None:
+        """The tiles that use one split of large weights take turns to fetch the next one, a little in each step."""
+        target, start = self.s.target, stored(start)
+        if not (
+            isinstance(start, Load) and is_constant(self.b) and self.blocks.is_packed and not self.blocks.is_staged
+        ):
+            return
+        if start.buffer.type.max_bytes > target.attrs.l2_bytes // 8:
+            across, depth = self.tile.columns * self.tile.group, product(self.split_shape)
+            rows = typical(self.c.m) if self._shares_panel else min(typical(self.c.m), self.blocks.rows)
+            each = min(-(-across // max(rows // self.tile.rows, 1)), target.cache_line_bytes // start.dtype.bytes)
+            ahead = depth * across + (turn * depth + step) * each
+            self.s.add(Prefetch(start.buffer[(*start.indices[:-1], start.indices[-1] + ahead)]))
+
+    def _prefetch_epilogue(self, batch: Batch, row: Size, panel: Size) -> None:
+        """A tile's rows lie too far apart for the hardware to foresee them. They arrive while the tile is summed."""
+        s, c, columns = self.s, self.c, self.tile.columns
+        operands = find(replace(c.compute.value, c.reduction, const(0, c.reduction.dtype)), Load)
+        for place in dict.fromkeys([c.compute.target, *operands]):
+            is_far = typical(place.buffer.size) * place.dtype.bytes > s.target.attrs.l2_bytes // 2
+            if is_far and not children(place) and sizes.stride(place.offset, c.column) == 1:
+                with s.loop("i", self.tile.rows) as i:
+                    for j in range(0, columns, s.target.cache_line_bytes // place.dtype.bytes):
+                        ahead = substitute(place, {**batch, **point(c.rows, row + i), c.column: panel * columns + j})
+                        assert isinstance(ahead, Load)
+                        s.add(Prefetch(ahead))
+
+    def _epilogue(self, batch: Batch, row: Size, panel: Size, sums: Buffer, held: Size) -> None:
+        """A whole tile has loops of a fixed length, which the C compiler unrolls."""
+        c, start, tile = self.c, panel * self.tile.columns, self.tile
+        height, width = part(c.m, row, tile.rows), part(c.n, start, tile.columns)
+
+        def over(columns: Size) -> None:
+            i, j = Axis("i", height), Axis("j", columns)
+            epilogue = Compute(c.compute.target, (), replace(c.compute.value, c.reduction, sums[held + i, j]))
+            sweep(self.s, epilogue.over((i, j), {**batch, **point(c.rows, row + i), c.column: start + j}))
+
+        rest, is_whole = c.n % tile.columns, non_negative(width - tile.columns)
+        self.s.choose(
+            (is_whole, partial(over, tile.columns)), (TRUE, partial(over, rest if isinstance(rest, int) else width))
+        )

@@ -1,0 +1,33 @@
+"""Tells the passes before scheduling what a CPU's schedules and intrinsics can make use of."""
+
+from compiler.ir.dtypes import DType
+from compiler.ir.sizes import largest, typical
+from compiler.ir.traverse import find
+from compiler.lower.algorithms.dots import DotFormat
+from compiler.lower.algorithms.transforms import Entry
+from compiler.lower.contraction import Contraction
+from compiler.lower.passes import CpuPreferences
+from compiler.schedule.cpu.tiling import FEWEST_ROWS_TO_PACK, intrinsics_for
+from compiler.schedule.intrinsics import available
+from compiler.spec import Precision
+from compiler.target import Rates, Target
+
+
+def preferences(target: Target, precision: Precision, allows_winograd: bool) -> CpuPreferences:
+    def is_tiled(c: Contraction) -> bool:
+        is_transform = find(c.compute.value, Entry)  # It has the form of a contraction, but a schedule of its own.
+        return bool(
+            c.columns and not is_transform and typical(c.m) >= FEWEST_ROWS_TO_PACK and intrinsics_for(c, target)
+        )
+
+    totals = (DType.INT32, DType.FLOAT32) if precision == "bfloat16" else (DType.INT32,)
+    dots = {total: found for total in totals if (found := _fastest_dot(target, total))}
+    # Winograd's transforms would magnify the rounding to bfloat16.
+    rates = Rates.of(target) if allows_winograd and DType.FLOAT32 not in dots else None
+    return CpuPreferences(target.attrs.l2_bytes, is_tiled, rates, dots)
+
+
+def _fastest_dot(target: Target, total: DType) -> DotFormat | None:
+    dots = [each for each in available(target).values() if each.result.dtype == total and each.group > 1]
+    best = min(dots, key=lambda dot: dot.cycles / (largest(dot.result.size) * dot.group), default=None)
+    return DotFormat(best.operands, best.group) if best else None

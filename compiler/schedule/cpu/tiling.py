@@ -1,0 +1,170 @@
+"""The configs of a CPU's contractions: a register tile, the blocks that fit the caches, and where `b` is read from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compiler.ir import sizes
+from compiler.ir.expr import Check, Load
+from compiler.ir.loops import LoopFunction
+from compiler.ir.offsets import point
+from compiler.ir.sizes import Axis, largest, typical
+from compiler.ir.traverse import find, substitute
+from compiler.lower.algorithms.transforms import Entry
+from compiler.lower.contraction import Contraction, contraction_of, stored
+from compiler.schedule.common.builder import is_constant
+from compiler.schedule.common.config import Config, Declined, Offers
+from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.contraction import Blocks, ContractionWriter, Tile, is_widened
+from compiler.schedule.intrinsics import TensorIntrin, available
+from compiler.spec import Precision
+from compiler.target import Target
+
+FEWEST_ROWS_TO_PACK = 4
+
+_BLOCK_ROWS = 48  # A task has few rows, so that there are many tasks to share out.
+_DEEP_BLOCK_ROWS = 256  # A task that must bring its panel into L2 itself needs more rows to pay for that.
+_MOST_UNEVEN_ROWS = 8  # Each such row takes a general register, and ranged rows take a tile for each remainder.
+_LEAST_SPLIT_DEPTH = 64
+_SLOWEST_TILE = 1.5  # A tile that is estimated this much slower than the best is not worth trying.
+_OFF_MODEL = 1.05  # Blocks other than those which the cache sizes suggest are taken to be this much slower.
+
+
+@dataclass(frozen=True)
+class Tiling(Config[CpuBuilder]):
+    tile: Tile
+    blocks: Blocks
+
+    def emit(self, s: CpuBuilder, stage: LoopFunction) -> None:
+        contraction = contraction_of(stage)
+        assert contraction
+        ContractionWriter(s, contraction, self.tile, self.blocks).in_tasks()
+
+    def describe(self, stage: LoopFunction) -> str:
+        return f"A {contraction_of(stage)}, {self}."
+
+    def __str__(self) -> str:
+        tile, blocks = self.tile, self.blocks
+        if blocks.is_staged:
+            panels = "packed ahead and widened by each task" if blocks.is_packed else "packed by each task"
+        else:
+            panels = "packed ahead" if blocks.is_packed else "read in place"
+        return f"in tiles of {tile.rows}x{tile.columns} and tasks of {blocks.rows} rows, with panels {panels}"
+
+
+def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[Tiling]:
+    if not (c := contraction_of(stage)) or find(c.compute.value, Entry):
+        return
+    if not c.columns:
+        raise Declined("no factor is shared between neighbouring results, so a register tile would save no loads")
+    if largest(c.m) < FEWEST_ROWS_TO_PACK and not (_is_weight(c) or _is_contiguous(c)):
+        raise Declined("there are too few rows to pay for packing the other factor in each run")
+    for cycles, tile in tiles(c, target):
+        best = _blocks(c, tile, target)
+        yield cycles, Tiling(tile, best)
+        yield from ((cycles * _OFF_MODEL, Tiling(tile, other)) for other in _variations(c, tile, best))
+
+
+def intrinsics_for(c: Contraction, target: Target) -> dict[str, TensorIntrin]:
+    """The intrinsics that take the factors as they are stored, or else those that take them as they are summed."""
+    for operands in (stored(c.a).dtype, stored(c.b).dtype), (c.a.dtype, c.b.dtype):
+        if found := {
+            name: each
+            for name, each in available(target).items()
+            if (each.result.dtype, each.operands) == (c.reduction.dtype, operands)
+            and each.result.rank == 2
+            and each.result.shape[0] in range(largest(c.m) + 1)
+            and c.reduction.axes[-1].extent % each.group == 0
+            and (each.group > 1) == (operands[1] != c.b.dtype)
+        }:
+            return found
+    return {}
+
+
+def tiles(c: Contraction, target: Target) -> Offers[Tile]:
+    """Each tile with the cycles that it takes to cover the result. The last panel is padded, but the last rows are not.
+
+    Between equally fast intrinsics, the order of the target's keys decides."""
+    if not (family := intrinsics_for(c, target)):
+        raise Declined(f"no intrinsic for {c.reduction.dtype} is registered for this target")
+    shapes = {name: tuple(map(largest, each.result.shape)) for name, each in family.items()}
+    most_rows = max(_most_tile_rows(c), min(rows for rows, _ in shapes.values()))
+    by_width: dict[tuple[int, int], dict[int, str]] = {}
+    for name in sorted(family, key=lambda name: -family[name].cycles):
+        if (rows := shapes[name][0]) <= most_rows:
+            names = by_width.setdefault((shapes[name][1], family[name].group), {})
+            names[rows] = min(names.get(rows, name), name, key=lambda each: family[each].cycles)
+
+    found = []
+    for (columns, group), names in by_width.items():
+        for rows in sorted(names, reverse=True):
+            whole, rest = divmod(max(typical(c.m), 1), rows)
+            # Rows that have no intrinsic stay plain loops, at about an element a cycle.
+            last = family[names[rest]].cycles if rest in names else rest * columns
+            cycles = -(-max(typical(c.n), 1) // columns) * (whole * family[names[rows]].cycles + last) / group
+            found.append((cycles, Tile(rows, columns, group, tuple(map(names.get, range(rows + 1))))))
+    least = min(cycles for cycles, _ in found)
+    return (offer for offer in found if offer[0] <= least * _SLOWEST_TILE)
+
+
+def _most_tile_rows(c: Contraction) -> int:
+    row = Axis("row", c.m)
+    is_even = all(sizes.stride(x.offset, row) is not None for x in find(substitute(c.a, point(c.rows, row)), Load))
+    return c.m if is_even and isinstance(c.m, int) else min(_MOST_UNEVEN_ROWS, largest(c.m))
+
+
+def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
+    """The blocks that the cache sizes suggest.
+
+    A split of a panel stays in L2 while the rows pass it, beside the next split, which is being prefetched. If all the
+    panels fit in L2, it is a task's rows that stay near for all of them. So they do if the rows are the larger
+    operand, which then comes from memory only once."""
+    m, n, l2_words = typical(c.m), typical(c.n), target.attrs.l2_bytes // 4
+    depth = typical(c.k) * (stored(c.b) if tile.group > 1 else c.b).dtype.bytes // 4  # It counts words of 4 bytes.
+    is_packed = _is_weight(c)
+    if is_packed:  # To widen a panel once pays as soon as a few tiles share it.
+        is_staged = is_widened(c, tile) and m > 2 * tile.rows
+    else:  # Packing spares a large `b` its cache misses. One that fits in L1 has none.
+        is_small = 4 * depth * n <= target.attrs.l1_bytes // 2
+        is_staged = not (_can_read_in_place(c, tile) and (is_small or largest(c.m) < FEWEST_ROWS_TO_PACK))
+
+    possible = _possible_splits(c, tile)
+    splits = next((each for each in possible if depth // each * tile.columns <= l2_words // 4), possible[-1])
+    splits = splits if depth // splits >= _LEAST_SPLIT_DEPTH else 1
+    is_ready = is_packed and not is_staged
+    wanted = _BLOCK_ROWS if is_ready and splits == 1 else _DEEP_BLOCK_ROWS
+    panels_outermost, rows_in_l2 = depth * n > l2_words // 2, l2_words // 2 // max(depth, 1)
+    if is_ready and panels_outermost and m > n and rows_in_l2 >= tile.columns:
+        wanted, panels_outermost = min(rows_in_l2, _DEEP_BLOCK_ROWS), False
+    tile_count, block_count = -(-max(m, 1) // tile.rows), max(round(m / wanted), 1)
+    return Blocks(-(-tile_count // block_count) * tile.rows, splits, panels_outermost, is_packed, is_staged)
+
+
+def _variations(c: Contraction, tile: Tile, best: Blocks) -> Iterator[Blocks]:
+    """Blocks that differ from the suggested ones in a single choice."""
+    yield replace(best, panels_outermost=not best.panels_outermost)
+    if best.rows > tile.rows:
+        yield replace(best, rows=best.rows // tile.rows // 2 * tile.rows)
+    yield from (replace(best, splits=each) for each in _possible_splits(c, tile)[:2] if each != best.splits)
+    if is_widened(c, tile) if best.is_packed else _can_read_in_place(c, tile):
+        yield replace(best, is_staged=not best.is_staged)
+
+
+def _possible_splits(c: Contraction, tile: Tile) -> list[int]:
+    """K is split along its outermost loop, into equal parts."""
+    first, *inner = c.reduction.shape
+    steps = first if inner else first // tile.group
+    small = [n for n in range(1, int(steps**0.5) + 1) if steps % n == 0] if isinstance(steps, int) else []
+    return sorted({1, *small, *(largest(steps) // n for n in small)})
+
+
+def _is_weight(c: Contraction) -> bool:
+    """Whether `b` can be packed at compile time. A check in it could fail, and so is left for the run."""
+    return is_constant(c.b) and isinstance(c.n * c.k, int) and (c.b.dtype.is_float or not find(c.b, Check))
+
+
+def _is_contiguous(c: Contraction) -> bool:
+    return isinstance(c.b, Load) and sizes.stride(c.b.offset, c.column) == 1
+
+
+def _can_read_in_place(c: Contraction, tile: Tile) -> bool:
+    return _is_contiguous(c) and c.n % tile.columns == 0

@@ -1,0 +1,9 @@
+"""The schedules of devices. A kernel is a grid of blocks, each with its shared memory and its threads."""
+
+from compiler.schedule.gpu import groups, plain, reductions, sweep, transposes
+from compiler.schedule.gpu.contraction import config
+
+SCHEDULES = {
+    "sm_80": (config.tensor_core_offers,),
+    "gpu": (config.offers, groups.offers, reductions.offers, transposes.offers, sweep.offers, plain.offers),
+}

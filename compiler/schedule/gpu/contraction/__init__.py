@@ -1,0 +1,1 @@
+"""A device's schedule for matrix products and convolutions."""

@@ -1,0 +1,13 @@
+"""Tensor intrinsics: the registry, our own tiles, and `tensorize`, which puts one in place of loops."""
+
+from compiler.schedule.intrinsics.dots import register_dots
+from compiler.schedule.intrinsics.mma import register_warp_tiles
+from compiler.schedule.intrinsics.registry import TensorIntrin, available, get, register
+from compiler.schedule.intrinsics.tensorize import Mismatch, tensorize
+from compiler.schedule.intrinsics.tiles import register_tiles
+
+__all__ = ["Mismatch", "TensorIntrin", "available", "get", "register", "tensorize"]
+
+register_tiles()
+register_dots()
+register_warp_tiles()

@@ -1,0 +1,88 @@
+"""Register tiles of instructions that add a small group of narrow products to each lane:
+
+    c[i, j] += a[i, k, g] * b[k, j, g]        for each g of the group
+
+A step loads a row of `b`, and multiplies it by each row's group of `a`, repeated in every lane.
+
+x86 without VNNI has such an instruction for bytes too, but it saturates. So `a` is stored in 16 bits, `b` is widened as
+it is loaded, and a product takes one more register until it has been added.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from compiler.ir.builder import Builder
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Bfloat, Buffer, Expr, cast
+from compiler.ir.loops import LoopFunction
+from compiler.ir.vector import Dot, Repeated, VectorLoad
+from compiler.schedule.intrinsics.registry import TensorIntrin, register
+from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles
+
+
+class Family(NamedTuple):
+    """`most_rows` is by the number of vectors across, and `instructions` counts those for one vector of sums."""
+
+    key: str
+    name: str
+    lanes: int
+    a: DType
+    b: DType
+    most_rows: Mapping[int, int]
+    instructions: float = 1
+
+    @property
+    def group(self) -> int:
+        return 4 // self.a.bytes
+
+    @property
+    def total(self) -> DType:
+        return DType.FLOAT32 if self.name == "bf16" else DType.INT32
+
+
+_WITH_32_REGISTERS = {4: 6, 2: 8, 1: 8}
+FAMILIES = (
+    Family("avx512bf16", "bf16", 16, DType.UINT16, DType.UINT16, _WITH_32_REGISTERS),
+    Family("avx512vnni", "u8i8", 16, DType.UINT8, DType.INT8, _WITH_32_REGISTERS),
+    Family("avxvnni", "u8i8", 8, DType.UINT8, DType.INT8, {2: 6, 1: 8}),
+    Family("dotprod", "i8i8", 4, DType.INT8, DType.INT8, _WITH_32_REGISTERS),
+    Family("avx512", "i16i8", 16, DType.INT16, DType.INT8, _WITH_32_REGISTERS, 1.5),
+    Family("avx2", "i16i8", 8, DType.INT16, DType.INT8, {2: 6, 1: 8}, 1.5),
+    Family("cpu", "i16i8", 4, DType.INT16, DType.INT8, {2: 5, 1: 8}, 1.5),
+    Family("neon", "i16i8", 4, DType.INT16, DType.INT8, {3: 7, 2: 8, 1: 8}, 1.5),
+)
+
+
+def register_dots() -> None:
+    for family in FAMILIES:
+        for vectors, most in family.most_rows.items():
+            for rows in range(1, most + 1):
+                register(f"{family.key}.{family.name}.{rows}x{vectors * family.lanes}", dot_tile(family, rows, vectors))
+
+
+def dot_tile(family: Family, rows: int, vectors: int) -> TensorIntrin:
+    lanes, group, columns = family.lanes, family.group, vectors * family.lanes
+    a, b = Buffer("a", family.a, (rows, DEPTH, group)), Buffer("b", family.b, (DEPTH, columns, group))
+    c = Buffer("c", family.total, (rows, columns))
+
+    def widened(x: Expr) -> Expr:
+        return Bfloat(x, c.dtype) if c.dtype.is_float else cast(x, c.dtype)
+
+    plain = Builder()
+    with plain.loop("k", DEPTH) as k, plain.loops("i", [rows, columns, group]) as (i, j, g):
+        plain.store(c[i, j], c[i, j] + widened(a[i, k, g]) * widened(b[k, j, g]))
+
+    fast, starts = Builder(), range(0, columns, lanes)
+    taken = family.a if family.a.bytes > family.b.bytes else family.b
+    sums = {(i, j): fast.local(f"c{i}_{j}", VectorLoad(c[i, j], lanes)) for i in range(rows) for j in starts}
+    with fast.loop("k", DEPTH) as k:
+        across = {j: fast.local(f"b{j}", cast(VectorLoad(b[k, j, 0], lanes * group), taken)) for j in starts}
+        for i in range(rows):
+            members = fast.local(f"a{i}", Repeated(VectorLoad(a[i, k, 0], group), lanes))
+            for j in starts:
+                fast.assign(sums[i, j], Dot(sums[i, j], members, across[j]))
+    for place, total in sums.items():
+        fast.store(c[place], total)
+
+    description, implementation = (LoopFunction("tile", (c,), each.body) for each in (plain, fast))
+    return TensorIntrin(description, implementation, family.key, step_cycles(rows, vectors) * family.instructions)

@@ -1,0 +1,67 @@
+"""Tensor intrinsics by name."""
+
+from dataclasses import dataclass
+
+from compiler.errors import did_you_mean
+from compiler.ir.cached import cached_property
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer
+from compiler.ir.loops import For, LoopFunction, statements
+from compiler.ir.sizes import largest, product
+from compiler.target import GpuTarget, Target
+
+
+@dataclass(frozen=True)
+class TensorIntrin:
+    """Two loop functions over the same buffers: what is computed, as plain loops, and how.
+
+    The description is a nest of loops around one store, whose indices are the loops' own variables. Its outermost
+    reduction loop may have a `Dim` for its extent, and then stands for any nest of them. Nothing is said of strides,
+    except that what the implementation reads or writes as a vector must be contiguous.
+    """
+
+    description: LoopFunction
+    implementation: LoopFunction
+    key: str
+    """The target key that selects it."""
+    cycles: float
+    """An estimate for one step of the symbolic reduction, by which schedules choose among intrinsics."""
+
+    def __post_init__(self) -> None:
+        if {*self.description.params} != {*self.implementation.params}:
+            raise ValueError("an intrinsic's description and implementation must use the same buffers")
+
+    @property
+    def result(self) -> Buffer:
+        return self.description.outputs[0]
+
+    @cached_property
+    def operands(self) -> tuple[DType, ...]:
+        """The types in which the factors are stored."""
+        return tuple(x.dtype for x in self.description.inputs)
+
+    @cached_property
+    def group(self) -> int:
+        """How many terms it sums in one step of the symbolic reduction."""
+        fixed = [stmt.axis.extent for stmt in statements(self.description.body) if isinstance(stmt, For)]
+        return largest(product(extent for extent in fixed if isinstance(extent, int)) // self.result.size)
+
+
+REGISTRY: dict[str, TensorIntrin] = {}
+
+
+def register(name: str, intrin: TensorIntrin, *, override: bool = False) -> None:
+    if name in REGISTRY and not override:
+        raise ValueError(f"The intrinsic {name!r} is registered already. Pass override=True to replace it.")
+    REGISTRY[name] = intrin
+
+
+def get(name: str) -> TensorIntrin:
+    if name not in REGISTRY:
+        raise LookupError(f"There is no intrinsic {name!r}. {did_you_mean(name, REGISTRY)}")
+    return REGISTRY[name]
+
+
+def available(target: Target | GpuTarget) -> dict[str, TensorIntrin]:
+    """The intrinsics that the target can run, in the order of its keys. Among equally fast ones, the first wins."""
+    return {name: intrin for key in target.keys for name, intrin in REGISTRY.items() if intrin.key == key}

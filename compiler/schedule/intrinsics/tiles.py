@@ -1,0 +1,93 @@
+"""Register tiles: `c[i, j] += a[i, k] * b[k, j]`, with all of `c` held in vector registers while `k` runs.
+
+A step loads a row of `b` as vectors, and multiplies it by each row's element of `a`, broadcast. So a tile of `rows`
+by `vectors` takes `rows * vectors + vectors + 1` registers:
+
+    AVX-512, 32 registers      6 x 4 takes 29     8 x 3 takes 28     14 x 2 takes 31     14 x 1
+    AVX2, 16 registers         4 x 3 takes 16     6 x 2 takes 15     12 x 1
+    NEON, 32 registers         6 x 4 takes 29     8 x 3 takes 28     12 x 2 takes 27     12 x 1
+    128 bits, 16 registers     3 x 3 takes 14     5 x 2 takes 14      8 x 1     (one more, for the product, without FMA)
+
+Each comes with every smaller number of rows too, for remainders.
+
+On a device a tile belongs to one thread, and its registers are scalars. It may have 255, and 8 x 8 takes 80.
+"""
+
+from compiler.ir.builder import Builder
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer
+from compiler.ir.loops import LoopFunction
+from compiler.ir.sizes import Dim
+from compiler.ir.vector import Splat, VectorLoad
+from compiler.schedule.intrinsics.registry import TensorIntrin, register
+
+# For each target key: the bytes of a vector, and the most rows for each number of vectors.
+_TILES = {
+    "avx512": (64, {4: 6, 3: 8, 2: 14, 1: 14}),
+    "avx2": (32, {3: 4, 2: 6, 1: 12}),
+    "cpu": (16, {3: 3, 2: 5, 1: 8}),
+    "neon": (16, {4: 6, 3: 8, 2: 12, 1: 12}),
+}
+_THREAD_TILES = [(1, 1), (1, 4), (2, 2), (2, 4), (4, 1), (4, 4), (8, 4), (8, 8)]
+
+DEPTH = Dim("depth", 0, 1 << 30, 256)
+
+
+def register_tiles() -> None:
+    for key, (vector_bytes, most_rows) in _TILES.items():
+        lanes = vector_bytes // DType.FLOAT32.bytes
+        for vectors, most in most_rows.items():
+            for rows in range(1, most + 1):
+                tile = register_tile(DType.FLOAT32, rows, vectors, lanes, key)
+                register(f"{key}.f32.{rows}x{vectors * lanes}", tile)
+    for rows, columns in _THREAD_TILES:
+        register(f"gpu.f32.{rows}x{columns}", thread_tile(DType.FLOAT32, rows, columns))
+
+
+def register_tile(dtype: DType, rows: int, vectors: int, lanes: int, key: str) -> TensorIntrin:
+    columns = vectors * lanes
+    a, b, c, description = _described(dtype, rows, columns)
+    fast, starts = Builder(), range(0, columns, lanes)
+    sums = {(i, j): fast.local(f"c{i}_{j}", VectorLoad(c[i, j], lanes)) for i in range(rows) for j in starts}
+    with fast.loop("k", DEPTH) as k:
+        across = {j: fast.local(f"b{j}", VectorLoad(b[k, j], lanes)) for j in starts}
+        for i in range(rows):
+            element = fast.local(f"a{i}", Splat(a[i, k], lanes))
+            for j in starts:
+                fast.assign(sums[i, j], sums[i, j] + element * across[j])
+    for place, total in sums.items():
+        fast.store(c[place], total)
+
+    return TensorIntrin(description, LoopFunction("tile", (c,), fast.body), key, step_cycles(rows, vectors))
+
+
+def step_cycles(rows: int, vectors: int) -> float:
+    """Two multiply-adds a cycle, each with a latency of four; `b` comes from L2, at a vector in two cycles."""
+    return max(rows * vectors / 2, 4, 2 * vectors) + (rows + vectors) / 10
+
+
+def thread_tile(dtype: DType, rows: int, columns: int) -> TensorIntrin:
+    """`c` is the thread's own memory, which is registers already."""
+    a, b, c, description = _described(dtype, rows, columns)
+    fast = Builder()
+    with fast.loop("k", DEPTH) as k:
+        down, across = fast.allocate("down", dtype, [rows]), fast.allocate("across", dtype, [columns])
+        with fast.loop("i", rows) as i:
+            fast.store(down[i], a[i, k])
+        with fast.loop("j", columns) as j:
+            fast.store(across[j], b[k, j])
+        with fast.loop("i", rows) as i, fast.loop("j", columns) as j:
+            fast.store(c[i, j], c[i, j] + down[i] * across[j])
+
+    # A warp issues one instruction a cycle. A load takes up to four elements, and four warps share the memory's port.
+    loads = [min(extent, 4) for extent in (rows, columns) for _ in range(0, extent, 4)]
+    cycles = max(rows * columns + len(loads), sum(4 * -(-width // 2) for width in loads))
+    return TensorIntrin(description, LoopFunction("tile", (c,), fast.body), "gpu", cycles)
+
+
+def _described(dtype: DType, rows: int, columns: int) -> tuple[Buffer, Buffer, Buffer, LoopFunction]:
+    a, b = Buffer("a", dtype, (rows, DEPTH)), Buffer("b", dtype, (DEPTH, columns))
+    c, plain = Buffer("c", dtype, (rows, columns)), Builder()
+    with plain.loop("k", DEPTH) as k, plain.loop("i", rows) as i, plain.loop("j", columns) as j:
+        plain.store(c[i, j], c[i, j] + a[i, k] * b[k, j])
+    return a, b, c, LoopFunction("tile", (c,), plain.body)

@@ -1,0 +1,141 @@
+"""Compiles a region into launches. Stages that differ only in their buffers share one kernel, scheduled once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+
+from compiler.ir.expr import HOST, Buffer, Scope
+from compiler.ir.graph import Function
+from compiler.ir.loops import Block, Compute, LoopFunction, Store, statements
+from compiler.ir.printer import digest, show
+from compiler.ir.steps import KernelFacts, Launch, Layout, Program, Steps, all_steps, reads
+from compiler.ir.traverse import renaming
+from compiler.ir.verify import verify, verify_device_kernel
+from compiler.lower.axes import normalised
+from compiler.lower.constants import Constants, fold_constants
+from compiler.lower.op_patterns import OpPattern, pattern_of
+from compiler.lower.passes import fuse
+from compiler.lower.segments import Segment, map_segments, without_dead_stages
+from compiler.lower.work import bytes_of, flops
+from compiler.schedule import choice
+from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.preferences import preferences
+from compiler.schedule.gpu.builder import GpuBuilder
+from compiler.spec import Precision
+from compiler.target import GpuTarget, Target
+
+_MOST_OPS_IN_NAME = 4
+_VIEW_OPS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A stage's kernel, and the stages that its schedule wants around it. The kernel may have an empty body."""
+
+    before: tuple[Compute, ...]
+    kernel: LoopFunction
+    facts: KernelFacts
+    after: tuple[Compute, ...]
+
+
+def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precision = "float32") -> Scheduled:
+    declined: list[str] = []
+    config = choice.choose(choice.candidates(stage, target, precision, declined))
+    s = CpuBuilder(target) if isinstance(target, Target) else GpuBuilder(target)
+    config.emit(s, stage)
+
+    stored = dict.fromkeys(stmt.target.buffer for stmt in statements(s.body) if isinstance(stmt, Store))
+    outputs = tuple(y for y in stored if y.scope == Scope.GLOBAL) if s.after else stage.outputs
+    outputs += tuple(y for y in stored if y.scope == Scope.GLOBAL and y not in outputs)
+    kernel = replace(stage, outputs=outputs, body=s.body, rounds_to=s.rounds_to or stage.rounds_to)
+    verify(kernel, after="schedule")
+    if isinstance(target, GpuTarget) and kernel.body:
+        verify_device_kernel(kernel, target.attrs.max_threads, target.attrs.shared_bytes)
+
+    sentences = [
+        config.describe(stage),
+        *s.notes,
+        *(f"Not tensorized: {reason}." for reason in dict.fromkeys(declined)),
+    ]
+    sentences += [f"It is a step of {stage.algorithm}."] if stage.algorithm else []
+    counted = kernel if s.after else stage
+    work = flops(counted.body), bytes_of(counted.params)
+    facts = KernelFacts(" ".join(sentences), pattern_of(stage), *work, tuple(s.intrinsics), config)
+    return Scheduled(tuple(s.before), kernel, facts, tuple(s.after))
+
+
+def lower_region(
+    region: Function,
+    target: Target | GpuTarget,
+    precision: Precision,
+    device: str = HOST,
+    allows_winograd: bool = False,
+) -> Program:
+    definition = region.expand()
+    verify(definition, after="expand")
+    constants, layouts = Constants(definition.constants), dict[str, Layout | None]()
+    launcher = _Launcher(target, precision, device, constants)
+    cpu = preferences(target, precision, allows_winograd) if isinstance(target, Target) else None
+
+    def lower(segment: Segment) -> Steps:
+        fused = fuse(segment, cpu)
+        layouts.update(fused.layouts)
+        return tuple(launch for stage in fused.stages for launch in launcher.launches(stage, _name(stage)))
+
+    steps = map_segments(fold_constants(without_dead_stages(definition), constants), constants, lower)
+    weights = (buffer for step in all_steps(steps) for buffer in reads(step) if buffer in constants)
+    return Program(steps, {buffer: partial(constants.value, buffer) for buffer in weights}, layouts=layouts)
+
+
+class _Launcher:
+    def __init__(self, target: Target | GpuTarget, precision: Precision, device: str, constants: Constants) -> None:
+        self._schedule = partial(schedule, target=target, precision=precision)
+        self._device, self._constants = device, constants
+        self._scheduled: dict[tuple[tuple[Buffer, ...], Block], Scheduled] = {}
+
+    def launches(self, stage: LoopFunction, name: str, depth: int = 0) -> Iterator[Launch]:
+        """`depth` counts the schedules that have handed this stage on. It keeps their workspaces' names apart."""
+        params = _parameters(stage, self._constants)
+        plain = replace(stage.rewritten(renaming(params)), name=name)
+        if (key := (plain.outputs, plain.body)) not in self._scheduled:
+            self._scheduled[key] = self._schedule(plain)
+        scheduled, args = self._scheduled[key], {param: buffer for buffer, param in params.items()}
+
+        def with_workspaces(function: LoopFunction) -> LoopFunction:
+            for y in function.outputs:
+                args.setdefault(y, replace(y, name=f"{stage.outputs[0].name}~{y.name}~{depth}"))
+            return function
+
+        def run(compute: Compute, name: str) -> Iterator[Launch]:
+            extra = LoopFunction(name, (compute.output,), (compute,), origins=stage.origins)
+            if compute.output.scope == Scope.WEIGHTS:
+                # A packed weight is named after its contents, so kernels that want the same layout share one copy.
+                contents = digest(show(extra.rewritten(renaming(args))))
+                args[compute.output] = Buffer(f"packed~{contents}", compute.output.dtype, compute.output.shape)
+                self._constants.derive(extra.rewritten(renaming(args)))
+            else:
+                extra = with_workspaces(extra).computing(normalised(compute)).rewritten(renaming(args))
+                pattern = OpPattern.INJECTIVE if compute.reduction is None else OpPattern.REDUCTION
+                yield from self.launches(extra.with_attr("op_pattern", pattern), name, depth + 1)
+
+        for compute in scheduled.before:
+            yield from run(compute, "pack" if stage.group else name)
+        if (kernel := with_workspaces(scheduled.kernel)).body:
+            buffers = tuple(args[param].on(self._device) for param in kernel.params)
+            yield Launch(kernel, buffers, scheduled.facts, origins=stage.origins)
+        for compute in scheduled.after:
+            yield from run(compute, name)
+
+
+def _parameters(stage: LoopFunction, constants: Constants) -> dict[Buffer, Buffer]:
+    """Operands become x0, x1 and so on, weights w0, and results y0."""
+    numbers = {letter: count() for letter in "xwy"}
+    letters = {x: "y" if x in stage.outputs else "w" if x in constants else "x" for x in stage.params}
+    scopes = {"x": Scope.GLOBAL, "w": Scope.WEIGHTS, "y": Scope.GLOBAL}
+    return {x: Buffer(f"{c}{next(numbers[c])}", x.dtype, x.shape, scope=scopes[c]) for x, c in letters.items()}
+
+
+def _name(stage: LoopFunction) -> str:
+    ops = dict.fromkeys(origin.op.lower() for origin in stage.origins if origin.op not in _VIEW_OPS)
+    return "_".join(list(ops)[:_MOST_OPS_IN_NAME]) or "copy"
