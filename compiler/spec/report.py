@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from compiler.ir.types import Port
 from compiler.spec.request import Policy, Precision, Range
 
-Estimate = Annotated[float | None, Field(description="Estimated for one thread at typical sizes, and never measured.")]
+_ESTIMATED = Field(description="Estimated for one thread at typical sizes, and never measured.")
+Estimate = Annotated[float, _ESTIMATED]
+OptionalEstimate = Annotated[float | None, _ESTIMATED]
 
 
 def duration(seconds: float) -> str:
@@ -34,10 +36,10 @@ class Declined(BaseModel):
     """Why a backend did not get a node."""
 
     by: str
-    device: str = "cpu"
+    device: str
     code: str
     reason: str
-    estimate_seconds: Estimate = None
+    estimate_seconds: OptionalEstimate = None
 
 
 class NodeReport(BaseModel):
@@ -46,7 +48,7 @@ class NodeReport(BaseModel):
     name: str
     op: str
     scope: str
-    inputs: list[str] | None = Field(default=None, description="Null in the report of an earlier release.")
+    inputs: list[str]
     outputs: list[str]
     fate: Literal["placed", "folded", "removed"]
     device: str | None = None
@@ -55,7 +57,7 @@ class NodeReport(BaseModel):
     pattern: str | None = Field(default=None, description="The backend's pattern that it is a part of.")
     kernels: list[str] = []
     flops: int | None = None
-    estimate_seconds: Estimate = None
+    estimate_seconds: OptionalEstimate = None
     reason: str
     declined: list[Declined] = []
 
@@ -66,17 +68,17 @@ class RegionReport(BaseModel):
     backend: str
     inputs: list[str]
     outputs: list[str]
-    flops: int | None = None
-    estimate_seconds: Estimate = None
-    crossing_estimate_seconds: Estimate = None
+    flops: int
+    estimate_seconds: Estimate
+    crossing_estimate_seconds: Estimate
 
 
 class KernelReport(BaseModel):
     """One function of the library. Work is counted for one launch, at typical sizes."""
 
     name: str
-    device: str = "cpu"
-    backend: str = "native"
+    device: str
+    backend: str
     op_pattern: str
     schedule: str = Field(description="How the loops were arranged, or why they were not tensorized.")
     intrinsics: list[str]
@@ -84,7 +86,7 @@ class KernelReport(BaseModel):
     launches: int = Field(description="How many places in the model share this kernel.")
     flops: int
     bytes: int
-    estimate_seconds: Estimate = None
+    estimate_seconds: OptionalEstimate = None
 
 
 class Copy(BaseModel):
@@ -105,11 +107,9 @@ class Summary(BaseModel):
     placed: int
     folded: int
     removed: int
-    policy: Policy = "priority"
-    estimate_seconds: Estimate = None
-    other_plans_estimate_seconds: dict[str, float] = Field(
-        {}, description="Of `native` where pins allow, and `priority`."
-    )
+    policy: Policy
+    estimate_seconds: Estimate
+    other_plans_estimate_seconds: dict[str, float] = Field(description="Of `native` where pins allow, and `priority`.")
 
 
 class Placement(BaseModel):
