@@ -52,3 +52,8 @@ class Targets(BaseModel):
 
 class Health(BaseModel):
     status: str = "ok"
+    warnings: list[str] = Field(
+        default_factory=list,
+        exclude_if=lambda warnings: not warnings,
+        description="From /readyz only, and only if there are any: why a worker cannot confine its compiles.",
+    )

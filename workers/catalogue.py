@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from compiler.spec import Extensions, OperatorReport
 from compiler.spec.catalogue import Extension
+from workers import sandbox
 from workers.errors import Unavailable
 from workers.isolation import child_environment
 from workers.needs import Offer
@@ -83,7 +84,7 @@ def _answer(question: str) -> BaseModel:
     if question == "operators":
         return Operators(ops=ops.catalogue())
     extensions = catalogue()
-    return Offer(build=build_digest(extensions), extensions=extensions)
+    return Offer(build=build_digest(extensions), extensions=extensions, sandbox_shortfall=sandbox.shortfall())
 
 
 if __name__ == "__main__":

@@ -43,6 +43,8 @@ class Offer(BaseModel):
     build: str
     """A digest of all that shapes a result, apart from the request."""
     extensions: Extensions
+    sandbox_shortfall: str | None = None
+    """Why the worker cannot confine its compiles, if it cannot."""
 
     def lacks(self, needs: Needs) -> Needs:
         backends = {Need(_BACKEND, it.name) for it in self.extensions.backends if it.available}

@@ -45,6 +45,7 @@ class Settings(BaseSettings):
     max_attempts: int = Field(default=3, ge=1)
     wait_seconds: Seconds | None = Field(default=None, ge=0)
     pass_env: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
+    pass_network: bool = False
 
     time_limit_seconds: Seconds = Field(default=1800, gt=0)
     memory_limit_bytes: ByteSize = Field(default=ByteSize(16 << 30), gt=0)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import timedelta
 from types import FrameType
 
-from workers import housekeeping, sandbox
+from workers import housekeeping
 from workers.attempt import Attempt
 from workers.catalogue import own_offer
 from workers.errors import Unavailable
@@ -54,8 +54,8 @@ class Worker:
             for number in _STOP_SIGNALS:
                 signal.signal(number, self._stop)
             log.info("Worker %s takes up to %d jobs at once.", self._name, concurrency)
-            if shortfall := sandbox.shortfall():
-                log.warning("%s", shortfall)
+            if self._offer.sandbox_shortfall:
+                log.warning("%s", self._offer.sandbox_shortfall)
             period = min(2, service.settings.lease_seconds / 4)
             self._repeat("sweep", period, self._sweep)
             self._repeat("housekeeping", 2 * period, self._keep_house)

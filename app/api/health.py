@@ -23,7 +23,8 @@ def check_ready(service: TheService) -> schemas.Health:
     """Answers 200 only if the database, the files, the broker and the local disk can all be used."""
     if failing := service.failing():
         raise Unavailable(f"The service cannot use its {' or '.join(failing)}. Its log says why.", failing=failing)
-    return schemas.Health()
+    shortfalls = {offer.sandbox_shortfall for offer in service.fleet.offers()}
+    return schemas.Health(warnings=sorted(f"On a worker: {each}" for each in shortfalls if each))
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

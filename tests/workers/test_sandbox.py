@@ -13,7 +13,7 @@ import pytest
 
 from compiler.bundle.toolchain import cache_root
 from tests.app import models
-from tests.app.harness import Server, lacking
+from tests.app.harness import ROOT, Server, lacking
 from workers import sandbox
 from workers.isolation import child_environment
 from workers.records import Database, Tokens
@@ -49,7 +49,7 @@ def probe(job, data, here, port):
         "read .env beside a plug-in": lambda: (here / ".env").read_bytes(),
         "change a plug-in": lambda: (here / "nosy.py").open("a"),
         "read the worker's variables": lambda: Path(f"/proc/{worker}/environ").read_bytes(),
-        "replace its events": lambda: (job / "events.jsonl").rename(job / "tmp/events"),
+        "put a link beside its events": lambda: (job / "events.new").symlink_to(data / "jobs.db"),
         "link a result elsewhere": lambda: (job / "out/link").symlink_to(data / "jobs.db"),
         "move a folder into its results": lambda: (job / "tmp/folder").rename(job / "out/folder"),
         "leave its group": os.setsid,
@@ -125,6 +125,20 @@ def test_a_compile_reaches_its_own_job_and_nothing_else(checkout, settings, tmp_
     assert [name for name, outcome in first.items() if outcome == "done"] == ALLOWED
     assert "FileNotFoundError" not in first.values()
     assert first["cache"] != second["cache"]
+
+
+def test_a_kernel_without_landlock_is_named_at_the_start_and_by_readyz(checkout, settings, tmp_path):
+    """It also shows that the plug-in's attempts can succeed, and that the network can be let through."""
+    (old_kernel := tmp_path / "old_kernel").mkdir()
+    (old_kernel / "sitecustomize.py").write_text(
+        "from workers.sandbox import landlock; landlock._CREATE_RULESET = 9999"
+    )
+    settings |= {"PYTHONPATH": f"{checkout}:{old_kernel}:{ROOT}", "KILN_PASS_NETWORK": "true"}
+    with Server(checkout, **settings) as server:
+        found = probed(server, models.dense(tmp_path / "model.onnx"))
+        (warning,) = server.get("/readyz")["warnings"]
+    assert "no Landlock" in warning and any("no Landlock" in each["message"] for each in server.records)
+    assert [found[name] for name in ("read the database", "list other jobs", "connect by TCP")] == ["done"] * 3
 
 
 def test_a_folder_that_holds_a_store_is_readable_only_around_it(tmp_path):

@@ -7,7 +7,6 @@ from datetime import timedelta
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from compiler.spec import Extensions
 from workers.needs import Needs, Offer
 from workers.records.database import Database, clock, insert
 from workers.records.tables import Presence
@@ -23,7 +22,7 @@ class Fleet:
         """A term of zero says that the worker takes no more jobs."""
         with self.database.transaction() as session:
             time = clock(session)
-            values = {"build": offer.build, "extensions": offer.extensions.model_dump(), "alive_until": time + term}
+            values = {**offer.model_dump(), "alive_until": time + term}
             row = insert(session, Presence).values(name=worker, **values)
             session.execute(row.on_conflict_do_update(index_elements=[Presence.name], set_=values))
 
@@ -44,7 +43,7 @@ class Fleet:
 def offers(session: Session, within: timedelta = timedelta()) -> list[Offer]:
     """Those of the workers that are alive, or were `within` this long."""
     rows = session.scalars(select(Presence).where(Presence.alive_until > clock(session) - within).order_by("name"))
-    return [Offer(build=row.build, extensions=Extensions.model_validate(row.extensions)) for row in rows]
+    return [Offer.model_validate(row, from_attributes=True) for row in rows]
 
 
 def why_none_serves(needs: Needs, workers: Sequence[Offer]) -> str | None:

@@ -239,6 +239,7 @@ class Presence(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     build: Mapped[str] = mapped_column(String(64))
     extensions: Mapped[dict[str, Any]]
+    sandbox_shortfall: Mapped[str | None]
     alive_until: Mapped[datetime]
 
 

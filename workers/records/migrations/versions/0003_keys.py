@@ -1,4 +1,4 @@
-"""A key for each stored file, the queue of removals, the workers' retention, and replaced webhook secrets."""
+"""Keys for stored files, the queue of removals, each worker's retention and sandbox, and replaced webhook secrets."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("subject", "seconds", name="pk_retentions"),
     )
     op.add_column("tenants", sa.Column("replaced_secrets", sa.JSON))
+    op.add_column("workers", sa.Column("sandbox_shortfall", sa.Text))
     _give_files_keys()
 
 
