@@ -27,6 +27,7 @@ def normalise_axes(segment: Segment) -> Segment:
 
 
 def normalised(compute: Compute) -> Compute:
+    """The same work, with its axes split and merged until neither helps any more."""
     compute = _numbered(compute)
     while better := _split(compute) or _merged(compute):
         compute = _numbered(better)
@@ -39,7 +40,7 @@ def value_at_offset(compute: Compute, offset: Size) -> Expr:
 
 
 def _flat(load: Load) -> Load:
-    """Loads of one element become one node, however their indices were spelt."""
+    """The load from a buffer of rank 1. Loads of one element become one node, however their indices were spelt."""
     return Buffer(load.buffer.name, load.dtype, (load.buffer.size,), scope=load.buffer.scope)[load.offset]
 
 
@@ -79,6 +80,8 @@ def _divisions(compute: Compute) -> Iterator[Div | Mod]:
 
 
 def _split(compute: Compute) -> Compute | None:
+    """Cuts one axis in two so that a division disappears from the indices, or gives None if no cut does that."""
+
     def count(candidate: Compute) -> int:
         return len({atom for atom in _divisions(candidate) if not atom.variables.isdisjoint(candidate.all_axes)})
 
@@ -102,7 +105,7 @@ def _split(compute: Compute) -> Compute | None:
 
 
 def _merged(compute: Compute) -> Compute | None:
-    """A merge is right if splitting it again gives back what there was."""
+    """Joins two neighbouring axes, or gives None. A merge is right if splitting it again restores the stage."""
     for outer, inner in [*pairwise(compute.axes), *pairwise(compute.summed)]:
         both = Axis("both", outer.extent * inner.extent)
         candidate = _regrouped(compute, (outer, inner), (both,), {outer: 0, inner: both})

@@ -17,11 +17,13 @@ _FREE_ELEMENTS = 1 << 12  # A result may be this much larger than its operands, 
 
 
 class Constants:
-    """Buffers go by name, since passes give them other shapes."""
+    """The given and the derived constants. They go by name, since passes give their buffers other shapes."""
 
     def __init__(self, given: Mapping[Buffer, Array]) -> None:
         self._given = {buffer.name: data for buffer, data in given.items()}
         self._derived: dict[str, LoopFunction] = {}
+        self.sources: dict[str, frozenset[Buffer]] = {buffer.name: frozenset([buffer]) for buffer in given}
+        """For each constant, the given ones that it is computed from."""
 
     def __contains__(self, buffer: Buffer) -> bool:
         return buffer.name in self._given or buffer.name in self._derived
@@ -35,12 +37,14 @@ class Constants:
         """Makes a constant of the result of a stage that reads only constants."""
         (output,) = stage.outputs
         self._derived[output.name] = stage
+        self.sources[output.name] = frozenset().union(*(self.sources.get(x.name, ()) for x in stage.inputs))
 
     def derivation(self, buffer: Buffer) -> LoopFunction | None:
         """The stage that computes a derived constant."""
         return self._derived.get(buffer.name)
 
     def value(self, buffer: Buffer) -> Array:
+        """Computes the constant, and on the way those that it derives from. Nothing is kept afterwards."""
         known: dict[str, Array] = {}
         pending = [buffer.name]
         while pending:

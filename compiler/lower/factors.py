@@ -1,7 +1,9 @@
 """The inliner's policies for the operands of contractions and windows, each element of which is read many times."""
 
+from collections import ChainMap
+
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Cast, Const, Expr, Guard, Load, guard
+from compiler.ir.expr import Cast, Const, Expr, Guard, Load, guard
 from compiler.ir.loops import LoopFunction
 from compiler.ir.traverse import children, find
 from compiler.lower.contraction import contraction_of
@@ -18,33 +20,18 @@ def narrow_weights(segment: Segment) -> Policy:
         t[k, n] = float32(w[k, n]) * scale[k // 32, n];  y[m, n] = sum(x[m, k] * t[k, n])
         becomes  y[m, n] = sum(x[m, k] * (float32(w[k, n]) * scale[k // 32, n]))
     """
-    sources: dict[Buffer, frozenset[Buffer]] = {}  # These are the model's own constants that a buffer is made from.
-
-    def sources_of(buffer: Buffer) -> frozenset[Buffer] | None:
-        pending = [buffer] if buffer in segment.constants else []
-        while pending:
-            stage = segment.constants.derivation(pending[-1])
-            if unknown := [x for x in (stage.inputs if stage else ()) if x not in sources]:
-                pending += unknown
-            else:
-                sources[pending[-1]] = gathered(stage) if stage else frozenset(pending[-1:])
-                pending.pop()
-        return sources.get(buffer)
-
-    def gathered(stage: LoopFunction) -> frozenset[Buffer]:
-        return frozenset().union(*(sources[x] for x in stage.inputs))
-
+    # A stage that reads only weights is not folded if its result has more elements than they do.
+    sources = ChainMap({}, segment.constants.sources)
     for stage in segment.stages:
-        if stage.compute and not stage.dims and all(sources_of(x) is not None for x in stage.inputs):
-            sources[stage.outputs[0]] = gathered(stage)
+        if stage.compute and not stage.dims and all(x.name in sources for x in stage.inputs):
+            sources[stage.outputs[0].name] = frozenset().union(*(sources[x.name] for x in stage.inputs))
 
     def policy(use: Use) -> bool:
         contraction, result = contraction_of(use.reader), use.compute.output
-        if not (contraction and contraction.reduction.dtype.is_float and _is_plain_operand(use)):
+        is_weight = result.name in sources and not use.reader.algorithm  # Winograd's weights are larger on purpose.
+        if not (is_weight and contraction and contraction.reduction.dtype.is_float and _is_plain_operand(use)):
             return False
-        if use.reader.algorithm:  # A fast algorithm has chosen larger weights on purpose.
-            return False
-        narrow, wide = bytes_of(sources_of(result) or [result] * 2), bytes_of([result])
+        narrow, wide = bytes_of(sources[result.name]), bytes_of([result])
         # A step on narrow values, such as taking the low half of each byte, is no larger, but would be a second copy.
         return narrow < wide or (narrow == wide and result.dtype.bytes < DType.FLOAT32.bytes)
 

@@ -4,7 +4,7 @@ A product with constant weights wants their axes innermost, because its vectors 
 the other factor is read one element at a time and may lie in any order. For a convolution that is channels-last.
 Every other stage follows the operand that it reads most of. So the order spreads from the first convolution through
 activations, pads, pools and sums, and is undone only where a result is kept. No operator is named here.
-A pass can name a stage's `innermost` axis.
+An earlier pass can overrule this by naming a stage's `innermost` axis.
 """
 
 from compiler.ir import sizes
@@ -68,7 +68,7 @@ def _weights_innermost(contraction: Contraction, constants: Constants) -> Order 
 
 
 def _as_read(compute: Compute, segment: Segment, is_private: bool) -> Order:
-    """Where the only reader sums over the innermost axis and others, those come together, as attention's heads do."""
+    """If the only reader sums over the innermost axis and others, they are put together, as attention's heads are."""
     readers = [segment.stages[n].compute for n in segment.readers[compute.output]]
     if not (is_private and len(readers) == 1 and (reader := readers[0])):
         return compute.axes
@@ -78,8 +78,8 @@ def _as_read(compute: Compute, segment: Segment, is_private: bool) -> Order:
 
 
 def _following_operand(compute: Compute, constants: Constants, written_at: dict[str, int]) -> Order:
-    """Of equally large operands it follows the newest, whose epilogue it may then become. An axis that the operand
-    does not have stays where it is."""
+    """The order in which the stage's largest operand lies. Among equally large ones the newest leads, since the stage
+    may then become its epilogue. An axis that this operand lacks stays where it is."""
     loads = [load for load in find(compute.value, Load) if load.buffer not in constants]
     if not loads:
         return compute.axes

@@ -15,7 +15,7 @@ from compiler.ir.sizes import Axis, Dim, Size
 from compiler.ir.traverse import find, on_loads, substitute, walk
 from compiler.lower.segments import Segment
 
-_MOST_KEPT = 0.75  # To save less is not worth a shape of its own, whose kernel no other layer shares.
+_MOST_KEPT = 0.75  # A smaller saving is not worth a new shape, whose kernel no other layer would share.
 
 
 def narrow_results(segment: Segment) -> Segment:
@@ -28,16 +28,14 @@ def narrow_results(segment: Segment) -> Segment:
         loads = [load for reader in readers for load in _loads(stages[reader], compute.output)]
         parts = [_part([x.indices[n] for x in loads], extent) for n, extent in enumerate(compute.output.shape)]
         axes = [Axis(axis.name, extent) for axis, (_, extent) in zip(compute.axes, parts, strict=True)]
-        if sizes.typical(sizes.product(axis.extent for axis in axes)) >= _MOST_KEPT * sizes.typical(
-            compute.output.size
-        ):
+        shape = sizes.extents(axes)
+        if sizes.typical(sizes.product(shape)) >= _MOST_KEPT * sizes.typical(compute.output.size):
             continue
         starts = [start for start, _ in parts]
-        narrow = Buffer(compute.output.name, compute.output.dtype, tuple(axis.extent for axis in axes))
+        narrow = Buffer(compute.output.name, compute.output.dtype, shape)
+        place = narrow[[axis.index for axis in axes]]
         value = substitute(compute.value, {old: at + new.index for old, new, at in zip(compute.axes, axes, starts)})
-        stages[position] = stages[position].computing(
-            Compute(narrow[[axis.index for axis in axes]], tuple(axes), value)
-        )
+        stages[position] = stages[position].computing(Compute(place, tuple(axes), value))
         narrowed.append(narrow.name)
         for reader in readers:
             stages[reader] = _reading(stages[reader], compute.output, narrow, starts)
@@ -49,9 +47,9 @@ def _loads(stage: LoopFunction, buffer: Buffer) -> list[Load]:
 
 
 def _reading(stage: LoopFunction, old: Buffer, new: Buffer, starts: Sequence[Size]) -> LoopFunction:
-    return stage.rewritten(
-        on_loads(lambda x: new[[i - at for i, at in zip(x.indices, starts)]] if x.buffer is old else x)
-    )
+    """The stage, reading `new` in place of `old`. `new` holds the part of `old` that begins at `starts`."""
+    moved = on_loads(lambda x: new[[i - at for i, at in zip(x.indices, starts)]] if x.buffer is old else x)
+    return stage.rewritten(moved)
 
 
 def _part(indices: Sequence[Size], extent: Size) -> tuple[Size, Size]:
@@ -66,6 +64,6 @@ def _part(indices: Sequence[Size], extent: Size) -> tuple[Size, Size]:
 
 
 def _is_fixed(index: Size) -> bool:
-    """Whether it follows from the run's sizes alone."""
+    """Whether the index follows from the run's sizes alone."""
     has_data = any(isinstance(atom, Lookup) for atom in sizes.atoms(index))
     return not has_data and all(isinstance(var, Dim) for var in sizes.variables(index))

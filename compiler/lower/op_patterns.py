@@ -12,7 +12,7 @@ from compiler.lower.segments import Segment
 
 
 class OpPattern(StrEnum):
-    """From the easiest to fuse to the hardest."""
+    """The kinds of stage, in order from the easiest to fuse to the hardest."""
 
     ELEMENTWISE = "elementwise"
     BROADCAST = "broadcast"
@@ -62,13 +62,14 @@ def factors(compute: Compute) -> tuple[Expr, Expr] | None:
 
 
 def _is_ordered_subset(load: Load, compute: Compute) -> bool:
+    """Whether the load's indices are just some of the result's axes, in the result's own order."""
     used = [axis for axis in compute.axes if axis in load.variables]
-    shape = [axis.extent for axis in used]
+    shape = sizes.extents(used)
     return load.offset == flatten(used, shape) and load.buffer.size == sizes.product(shape)
 
 
 def _reuses_factor(compute: Compute) -> bool:
-    """Whether it multiplies two tensors along the reduction, and an element of one serves several results."""
+    """Whether the stage multiplies two tensors along the reduction, and an element of one serves several results."""
     pair = factors(compute)
     if pair is None or any(factor.variables.isdisjoint(compute.summed) for factor in pair):
         return False
@@ -76,6 +77,6 @@ def _reuses_factor(compute: Compute) -> bool:
 
 
 def has_window(compute: Compute) -> bool:
-    """Whether one index moves with both the result and the reduction."""
+    """Whether some index of a load moves with both the result and the reduction."""
     moved_by = [sizes.variables(index) for load in find(compute.value, Load) for index in load.indices]
     return any(not used.isdisjoint(compute.axes) and not used.isdisjoint(compute.summed) for used in moved_by)

@@ -24,14 +24,15 @@ from compiler.lower.constants import Constants
 
 @dataclass(frozen=True)
 class Segment:
-    """No buffer is written twice, or after it is read. Those named in `kept` are seen from outside, in row-major
-    order. Any other may change its layout or vanish."""
+    """A run of stages in which no buffer is written twice, or after it is read.
+
+    The buffers named in `kept` are seen from outside, in row-major order. Any other may change its layout or vanish."""
 
     stages: tuple[LoopFunction, ...]
     kept: Container[str]
     constants: Constants
     layouts: Mapping[str, Layout | None] = field(default_factory=dict)
-    """What passes have made of buffers, as in `Program`."""
+    """How each buffer that a pass has rearranged holds its tensor, as in `Program`."""
 
     @cached_property
     def readers(self) -> dict[Buffer, list[int]]:
@@ -55,7 +56,7 @@ class Segment:
         return old and Layout(old.tensor, tuple(old.order[axis] for axis in order), old.shift + shift)
 
     def pruned(self) -> "Segment":
-        """Without the private stages that nothing reads any more."""
+        """The segment without the private stages that nothing reads any more."""
         read: set[Buffer] = set()
         live = []
         for stage in reversed(self.stages):
@@ -119,7 +120,7 @@ def map_segments(definition: Definition, constants: Constants, change: Callable[
 
 
 def _runs(steps: Steps) -> Iterator[list[Step]]:
-    """A step of the host stands alone, except that a test on sizes can move to the front of a run of stages."""
+    """Cuts the steps into runs of stages. A step of the host stands alone, but a test on sizes may join a run."""
     run: list[Step] = []
     touched: set[Buffer] = set()
     for step in steps:

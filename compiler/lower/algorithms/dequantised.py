@@ -19,11 +19,11 @@ from compiler.lower.contraction import contraction_of
 from compiler.lower.op_patterns import factors
 from compiler.lower.segments import Segment, with_provenance
 
-_MOST_TERMS = (1 << 31) // 255**2  # So that no sum can overflow.
+_MOST_TERMS = (1 << 31) // 255**2  # A sum of this many products of bytes cannot overflow.
 
 
 class Centred(NamedTuple):
-    """An element of 8 bits less its zero point, which is in int32."""
+    """An 8-bit `element` minus its `zero` point, which is an int32."""
 
     element: Load
     zero: Expr
@@ -43,7 +43,7 @@ class Centred(NamedTuple):
 
 
 class _Factor(NamedTuple):
-    """`bypassed` are the stages that made the floats, and `pads` those that are needed instead."""
+    """A dequantised factor, as `steps * scale`. It no longer needs the `bypassed` stages, but needs the `pads`."""
 
     steps: Centred
     scale: Expr
@@ -75,6 +75,7 @@ def _rewritten(stage: LoopFunction, producers: dict[Buffer, LoopFunction], segme
 
 
 def _factor(value: Expr, producers: dict[Buffer, LoopFunction], segment: Segment) -> _Factor | None:
+    """Follows a float back through its producers to the integers that it was dequantised from, if there are any."""
     match value:
         case Apply("mul", (Cast(whole, DType.FLOAT32), scale)) if (steps := Centred.of(whole)) is not None:
             return None if children(steps.element) else _Factor(steps, scale)
@@ -89,6 +90,7 @@ def _factor(value: Expr, producers: dict[Buffer, LoopFunction], segment: Segment
 
 
 def _padded(load: Load, pad: LoopFunction, producers: dict[Buffer, LoopFunction], segment: Segment) -> _Factor | None:
+    """Moves a border of zeros from the dequantised tensor to its integers."""
     match pad.compute:
         case Compute(target, axes, Guard(condition, Load() as inner, Const(0))):
             found = _factor(inner, producers, segment)

@@ -57,7 +57,7 @@ def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segm
 
 
 class _Rewriting:
-    """`before` gathers the stages that the product then needs, and `layouts` says how they hold its integers."""
+    """Rewrites one contraction. `before` gathers the stages that it needs, and `layouts` describes their results."""
 
     def __init__(self, stage: LoopFunction, compute: Compute, dot: DotFormat, segment: Segment) -> None:
         self.stage, self.compute, self.dot, self.constants = stage, compute, dot, segment.constants
@@ -85,9 +85,8 @@ class _Rewriting:
 
     def _integers(self, left: Expr, right: Expr) -> Expr | None:
         a, b, (a_type, b_type) = Centred.of(left), Centred.of(right), self.dot.operands
-        if not (a and b and self._can_store(a.element)) or not (a.zero.variables | b.zero.variables).isdisjoint(
-            self.compute.summed
-        ):
+        summed = set(self.compute.summed)
+        if not (a and b and self._can_store(a.element)) or summed & (a.zero.variables | b.zero.variables):
             return None
         a_shift, b_shift = _shift(a.element.dtype, a_type), _shift(b.element.dtype, b_type)
         narrow_a = self._stored(a.element, lambda x: _shifted(x, a_shift, a_type))
@@ -101,12 +100,14 @@ class _Rewriting:
         return total
 
     def _note_layout(self, x: Load, copy: Buffer, shift: int) -> None:
+        """Records how the copy holds the model's tensor, so that verification can read the tensor back from it."""
         *others, last = sorted(range(x.buffer.rank), key=lambda n: self.term in sizes.variables(x.indices[n]))
         is_whole = x.indices[last] is self.term and x.buffer.shape[last] == self.term.extent
         if copy is not x.buffer and copy.rank == x.buffer.rank and is_whole:
             self.layouts[copy.name] = self.segment.rearranged(x.buffer, [*others, last], shift)
 
     def _is_always(self, zero: Expr, number: int) -> bool:
+        """Whether every zero point is known at compile time to be this number."""
         match stored(zero):
             case Const(value):
                 return value == number
@@ -115,7 +116,7 @@ class _Rewriting:
         return False
 
     def _filled(self, value: Expr) -> Expr:
-        """With zeros up to the end of the last group."""
+        """The value, with zeros from the last term up to the end of the last group."""
         return guard(below(self.padded, self.term.extent), substitute(value, {self.term: self.padded}), 0)
 
     def _can_store(self, x: Load) -> bool:
@@ -128,7 +129,7 @@ class _Rewriting:
         )
 
     def _stored(self, x: Load, convert: Callable[[Expr], Expr]) -> Load:
-        """From a converted copy of the buffer, which has the innermost term as its last dimension."""
+        """The same element in a converted copy of the buffer, whose last dimension is the innermost term."""
         if convert(x) is x and self.padded is self.term and sizes.stride(x.offset, self.term) == 1:
             return x
         others = {
@@ -145,7 +146,7 @@ class _Rewriting:
         return sums[axes]
 
     def _define(self, stem: str, axes: tuple[Axis, ...], value: Expr) -> Buffer:
-        """It is named after its value, so that products which share a factor share its copy."""
+        """Adds a stage. Its result is named after its value, so that products which share a factor share its copy."""
         shape: tuple[Size, ...] = tuple(axis.extent for axis in axes)
         buffer = Buffer(f"{stem}~{digest(f'{shape} {value}')}", value.dtype, shape)
         stage = self.stage.computing(Compute(buffer[[axis.index for axis in axes]], axes, value))
@@ -158,7 +159,7 @@ class _Rewriting:
 
 
 def _shift(source: DType, operand: DType) -> int:
-    """What takes every value of a type of 8 bits into the operand's range."""
+    """The number to add so that every value of the 8-bit `source` type lies in the range of `operand`."""
     return int(max(operand.lowest - source.lowest, 0) + min(operand.highest - source.highest, 0))
 
 

@@ -17,27 +17,22 @@ def skip_conversions(segment: Segment) -> Segment:
 
 def _shorter(node: Expr) -> Expr:
     match node:
-        case Cast(Cast(x, narrow), wide) if (
-            narrow.is_integer and wide.is_integer and _fits(x, narrow) and _fits(x, wide)
-        ):
+        case Cast(Cast(x, narrow), wide) if _fits(x, narrow) and _fits(x, wide):
             return cast(x, wide)
-        case Cast(Apply("sub", (Cast(x, DType.INT32), Const(zero))), DType.FLOAT32) if (
-            _is_level(x) and abs(zero) < 1 << 16
-        ):
-            return x - zero if zero else x
+        case Cast(Apply("sub", (Cast(x, DType.INT32), Const(zero))), DType.FLOAT32) if _is_level(x):
+            return node if abs(zero) >= 1 << 16 else x - zero if zero else x
     return node
 
 
 def _fits(x: Expr, dtype: DType) -> bool:
+    """Whether the type is an integer one, and `x` is clamped to a range within it."""
     bounds = clamp_bounds(x)
-    return bounds is not None and dtype.lowest <= bounds[0] and bounds[1] <= dtype.highest
+    return dtype.is_integer and bounds is not None and dtype.lowest <= bounds[0] and bounds[1] <= dtype.highest
 
 
 def _is_level(x: Expr) -> bool:
-    """Whether it is a small whole number in float32."""
-    if x.dtype != DType.FLOAT32 or not (
-        _fits(x, DType.INT16) and all(bound % 1 == 0 for bound in clamp_bounds(x) or ())
-    ):
+    """Whether `x` is a small whole number in float32, as a quantisation level is before it is cast."""
+    if x.dtype != DType.FLOAT32 or not _fits(x, DType.INT16) or any(bound % 1 for bound in clamp_bounds(x) or ()):
         return False
     match x.parts[0][0]:
         case Apply("less", (_, Apply("add", (Apply("rint"), Const(zero))))):

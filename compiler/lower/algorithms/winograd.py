@@ -37,12 +37,12 @@ from compiler.lower.segments import Segment
 from compiler.target import Rates
 
 _TAPS = 3
-# Where the polynomials are evaluated, beside infinity. These round several times less than 1 and 2 do.
+# The polynomials are evaluated at these points and at infinity. They round several times less than 1 and 2 do.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _FEWEST_CHANNELS = 16
-_TRANSFORM_FLOPS = 40  # What one transformed element costs, in the FLOPs of a product that takes as long.
-_LEAST_NORM = 2.0**-40  # Squared. It keeps the reciprocal finite for a filter that training has switched off.
-_MOST_TIME = 0.8  # Of the plain convolution's, for the larger weights to be worth it.
+_TRANSFORM_FLOPS = 40  # Transforming one element takes as long as this many FLOPs of a product.
+_LEAST_NORM = 2.0**-40  # This floor on a squared norm keeps its reciprocal finite for a filter of zeros.
+_MOST_TIME = 0.8  # The larger weights are worth it only below this share of the plain convolution's time.
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,9 @@ class Convolution:
         return [axis for axis in self.compute.axes if axis not in self.windows and axis is not self.filters]
 
     def seconds(self, m: int, rates: Rates) -> float:
-        """With tiles of `m`, where 1 is the plain convolution."""
-        tiles = prod(
-            typical(ceil_divide(a.extent, m if a in self.windows else 1)) for a in (*self.batch, *self.windows)
-        )
-        points, c, f = (
-            prod(m + _TAPS - 1 for _ in self.windows),
-            typical(self.channel.extent),
-            typical(self.filters.extent),
-        )
+        """The estimated time with tiles of `m` by `m` results, where 1 stands for the plain convolution."""
+        tiles = prod(typical(x.extent) for x in self.batch) * prod(-(-typical(x.extent) // m) for x in self.windows)
+        points, c, f = (m + _TAPS - 1) ** len(self.windows), typical(self.channel.extent), typical(self.filters.extent)
         computing = tiles * points * (2 * c * f + (m > 1) * _TRANSFORM_FLOPS * (c + f)) / rates.flops_per_second
         reading = points * c * f * DType.FLOAT32.bytes / rates.bytes_per_second
         return max(computing, reading) + min(computing, reading) / 4
@@ -124,7 +118,7 @@ def _matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
 def _stages(
     stage: LoopFunction, conv: Convolution, m: int, constants: Constants, pad: Compute | None
 ) -> Iterator[LoopFunction]:
-    """`pad` is the stage that gives `x`, if that only puts a border round an image."""
+    """The three stages of the module's formula. `pad` is the producer of `x`, if it only puts a border round it."""
     (a, g, b), compute, c, f = _matrices(m), conv.compute, conv.channel, conv.filters
     assert compute.reduction is not None
     points = [Axis(f"point{n}", len(b)) for n, _ in enumerate(conv.windows)]
@@ -132,9 +126,7 @@ def _stages(
     tiles = [Axis(f"tile{n}", ceil_divide(axis.extent, m)) for n, axis in enumerate(conv.windows)]
 
     def defined(part: str, axes: Sequence[Axis], value: Expr) -> tuple[LoopFunction, Load]:
-        place = Buffer(f"{compute.output.name}~{part}", value.dtype, tuple(x.extent for x in axes))[
-            (x.index for x in axes)
-        ]
+        place = Buffer(f"{compute.output.name}~{part}", value.dtype, sizes.extents(axes))[(x.index for x in axes)]
         return stage.computing(Compute(place, tuple(axes), value)), place
 
     def transformed(matrix: Matrix, rows: Sequence[Size], x: Expr) -> Expr:
@@ -172,7 +164,7 @@ def _shortcut(fast: Expr, conv: Convolution, pad: Compute | None, weight: Expr) 
 
 
 def _transformed_weights(conv: Convolution, g: Matrix, points: Sequence[Axis], constants: Constants) -> Expr:
-    """Summed in float64, and so rounded once."""
+    """An element of `u`. It is summed in float64, and so rounded only once."""
     table = constants.given(f"winograd~{len(g)}", np.array(g))
     terms, one = [], as_expr(1, DType.FLOAT64)
     for taps in every(range(_TAPS), repeat=len(points)):

@@ -122,9 +122,10 @@ def _sweeps(compute: Compute, target: Target) -> Offers[Sweep]:
 def tasks(
     s: CpuBuilder, axes: Sequence[Axis], work: int, *, innermost_is_whole: bool = False
 ) -> Iterator[tuple[Sequence[Axis], dict[Var, Size]]]:
-    """The axes that are left for one task, and the old ones in terms of them. `work` is that of one point.
+    """Opens the parallel loop. It gives the axes that are left for one task, and the old axes in terms of those.
 
-    Inner axes stay whole while they are too little for a task. The next is cut, and its last chunk takes the rest."""
+    `work` is the cost of one point. Inner axes stay whole while they are too little work for a task. The next one is
+    cut into chunks, the last of which takes the rest."""
     if not axes:
         yield (), {}
         return
@@ -141,7 +142,7 @@ def tasks(
 
 
 def _pieces(compute: Compute) -> list[Compute]:
-    """Cuts the innermost axis where a guard changes its mind, as between the operands of a Concat."""
+    """Cuts the innermost axis where the outcome of a guard changes, as between the operands of a Concat."""
     if not compute.axes or not isinstance(extent := (axis := compute.axes[-1]).extent, int):
         return [compute]
     cuts = {0, extent}
@@ -156,7 +157,7 @@ def _pieces(compute: Compute) -> list[Compute]:
 
 
 def in_vectors(s: CpuBuilder, extent: Size, lanes: int, write: Callable[[Size, Axis], None]) -> None:
-    """`write` gets where a vector starts, and the axis of its lanes. A line shorter than one is taken in scalars."""
+    """Calls `write` with the start and the lane axis of each vector. A line shorter than a vector goes in scalars."""
 
     def in_steps_of(lanes: int) -> None:
         with s.loop("j", sizes.ceil_divide(extent, lanes)) as step:
@@ -170,6 +171,7 @@ def in_vectors(s: CpuBuilder, extent: Size, lanes: int, write: Callable[[Size, A
 
 
 def _point(s: CpuBuilder, compute: Compute, lane: Axis) -> None:
+    """Computes and stores one vector of results."""
     value, total = compute.value, compute.reduction
     if total is not None:
         value = replace(value, total, reduce_across(s, total, lane))

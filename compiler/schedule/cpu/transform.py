@@ -117,7 +117,7 @@ class _Gauge:
 
 
 def _period(axis: Axis, rows: Sequence[Size]) -> int:
-    """After how many steps along the axis the rows repeat, or the axis ends."""
+    """The number of steps along the axis after which the matrices' rows repeat, or the axis ends."""
     for period in count(1):
         tile = Axis("tile", sizes.ceil_divide(axis.extent, period))
         if not any(tile in sizes.variables(sizes.substitute(row, {axis: _number(tile) * period})) for row in rows):
@@ -126,11 +126,12 @@ def _period(axis: Axis, rows: Sequence[Size]) -> int:
 
 
 def _number(tile: Axis) -> Size:
-    """A ranged axis that has one tile or none needs no variable either."""
+    """The tile's index. An axis that never has more than one tile needs no variable."""
     return tile if sizes.largest(tile.extent) > 1 else 0
 
 
 def _tile(s: CpuBuilder, compute: Compute, spans: Spans, lane: Axis, gauge: _Gauge | None) -> None:
+    """Writes the unrolled transform of one tile, for one vector of the innermost axis."""
     assert compute.reduction is not None
     entries, element = find(compute.value, Entry), compute.reduction.body
     while isinstance(element, Apply) and element.args[0] in entries:
@@ -176,6 +177,7 @@ def _tile(s: CpuBuilder, compute: Compute, spans: Spans, lane: Axis, gauge: _Gau
 
 
 def _plain_tile(s: CpuBuilder, compute: Compute, shortcut: Shortcut, spans: Spans, inner: Axis) -> None:
+    """Computes one tile again by the plain sum."""
     plain = Compute(compute.target, compute.axes, replace(compute.value, shortcut, shortcut.plain))
     phases = {axis: Axis(f"phase_{axis.name}", part(axis.extent, *span)) for axis, span in spans.items()}
     values: dict[Var, Size] = {axis: first + phases[axis].index for axis, (first, _) in spans.items()}

@@ -36,12 +36,12 @@ class GpuBuilder(KernelBuilder):
 
     @contextmanager
     def if_below(self, name: str, value: Size, extent: Size) -> Iterator[Size]:
-        """An index, in the threads where it lies below the extent."""
+        """Runs the body only in the threads where the value lies below the extent, and gives it as an index."""
         with self.only_if(below(value, extent)):
             yield self.let(name, value, extent)
 
     def clamped(self, name: str, value: Size, extent: Size) -> Size:
-        """An index that stops at the last. Threads beyond it then repeat that work, and reach every barrier."""
+        """The value as an index, held below the extent. Threads beyond it repeat work, and so reach every barrier."""
         return self.let(name, least(value, extent - 1), extent)
 
     @contextmanager

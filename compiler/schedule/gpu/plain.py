@@ -22,7 +22,7 @@ from compiler.target import GpuTarget
 
 _THREADS = 64  # Tasks are few and long, and small blocks spread them over more of the device.
 _MOST_PRIVATE_BYTES = 256
-_WORKSPACE_BYTES = 64 << 20  # Beyond it, a thread takes several tasks in turn.
+_WORKSPACE_BYTES = 64 << 20  # If the arrays would take more, a thread takes several tasks in turn.
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,14 @@ def _thread_per_task(s: GpuBuilder, axes: tuple[Axis, ...], body: Block) -> None
 
 
 def _in_workspaces(s: GpuBuilder, body: Block, large: list[Buffer], worker: Size, workers: Size) -> Block:
-    """The workers' arrays are interleaved, so that threads which keep in step read neighbours."""
+    """Moves the `large` arrays to the arena, interleaved so that threads which keep in step read neighbours."""
     spaces = {x: s.workspace("arrays", x.dtype, (x.type.max_bytes // x.dtype.bytes, workers)) for x in large}
     body = loops.without(body, lambda stmt: isinstance(stmt, Allocate) and stmt.buffer in spaces)
     return loops.rewrite(body, on_loads(lambda x: spaces[x.buffer][x.offset, worker] if x.buffer in spaces else x))
 
 
 def _nest(stmt: Stmt) -> tuple[list[For | If], Store] | None:
-    """Loops over a box and tests, around one store. Of the store's buffer they may read only its target."""
+    """Matches loops and tests around a single store, which reads no other element of the buffer that it writes."""
     around: list[For | If] = []
     inner = stmt
     while True:
@@ -104,7 +104,7 @@ def _nest(stmt: Stmt) -> tuple[list[For | If], Store] | None:
 
 
 def _as_compute(stmt: Stmt, task: Axis, lets: Block) -> Compute | None:
-    """The nest in all the tasks, if it writes no element twice."""
+    """The nest of all the tasks together as one `Compute`, provided that it writes no element twice."""
     around, store = _nest(stmt) or ([], None)
     axes = [task, *(each.axis for each in around if isinstance(each, For))]
     if not store or not around or len(axes) <= len(around) or store.target in walk(store.value):
@@ -124,7 +124,7 @@ def _as_compute(stmt: Stmt, task: Axis, lets: Block) -> Compute | None:
 
 
 def _without_columns(body: Block) -> tuple[tuple[Axis, ...], Block]:
-    """The innermost loops of a lone nest that are the lowest digits of its store's offset, and what is left."""
+    """Takes out of a lone nest the inner loops that never write the same element. Gives their axes, and the rest."""
     if len(body) != 1 or not (nest := _nest(body[0])):
         return (), body
     around, store = nest

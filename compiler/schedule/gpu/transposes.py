@@ -1,4 +1,4 @@
-"""Where operands run along one axis and the result along another, a block turns a tile in shared memory.
+"""Where operands run along one axis and the result along another, a block transposes a tile in shared memory.
 
     read along `across`        tile[along, across] = x[..]
     barrier

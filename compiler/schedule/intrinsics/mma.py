@@ -42,7 +42,7 @@ class Lanes:
         return i * self.down + lane // self.across, (j // 2 * self.across + lane % self.across) * 2 + j % 2
 
     def slot(self, row: Size, column: Size) -> tuple[Size, Size]:
-        """The inverse: which of its own sums this is, to the lane that holds it."""
+        """The inverse of `element`: where the lane that holds this row and column keeps it."""
         return row // self.down, column // (2 * self.across) * 2 + column % 2
 
 
@@ -55,7 +55,7 @@ class WarpIntrin(TensorIntrin):
 
     operand: DType
     depth: int
-    """Of one step of the symbolic reduction."""
+    """The number of terms in one step of the symbolic reduction."""
     rounds_to: Precision | None
 
 

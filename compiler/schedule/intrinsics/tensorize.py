@@ -110,13 +110,14 @@ def _unify(pattern: Expr, value: Expr, bindings: Bindings) -> Iterator[Bindings]
 
 
 def _vector_buffers(implementation: LoopFunction) -> dict[Buffer, int]:
-    """The most neighbours that it takes of each at once."""
+    """For each buffer, the most neighbouring elements that the implementation loads or stores at once."""
     loaded = [(x.first.buffer, x.width) for x in walk(*expressions(implementation.body)) if isinstance(x, VectorLoad)]
     stored = [(x.target.buffer, x.value.lanes) for x in statements(implementation.body) if isinstance(x, Store)]
     return dict(sorted([*loaded, *stored], key=lambda pair: pair[1]))
 
 
 def _faults(bindings: Bindings, pairing: Pairing, vectors: Mapping[Buffer, int]) -> Iterator[str]:
+    """The reasons why the intrinsic cannot take the operands as they are bound."""
     (target, accumulator), *operands = bindings.items()
     assert isinstance(accumulator, Load)
     for operand, value in bindings.items():
@@ -142,6 +143,7 @@ def _faults(bindings: Bindings, pairing: Pairing, vectors: Mapping[Buffer, int])
 
 
 def _instantiate(implementation: LoopFunction, bindings: Bindings, pairing: Pairing, hints: Block) -> Block:
+    """The implementation, with the nest's operands and reduction loops in the place of its own."""
     operands = {operand.buffer: operand for operand in bindings}
     open_loops = {own.extent: axes for own, axes in pairing.items() if isinstance(own, Axis) and _is_open(own)}
 

@@ -53,7 +53,7 @@ class Staged:
         return self.shared[self._ordered(position, k)]
 
     def registers(self) -> Buffer:
-        """What a wide load brings stays in words, since taking them apart would wait for it."""
+        """Allocates a thread's room for the next step. Wide loads stay in words, as unpacking would wait for them."""
         dtype, words = self.factor.dtype, self.width * self.factor.dtype.bytes // _WORD.bytes
         dtype, shape = (dtype, [self.each, 1]) if self.width == 1 else (_WORD, [self.each // self.width, words])
         return self.s.allocate(f"{self.name}_next", dtype, shape)
@@ -81,7 +81,7 @@ class Staged:
 
     @contextmanager
     def _turns(self, thread: Size) -> Iterator[Size]:
-        """In each, every thread takes `width` elements, unless the part has too few."""
+        """The loop in each turn of which every thread takes `width` elements, as long as the part has any left."""
         s, tiling = self.s, self.tiling
         with s.loop("turn", self.each // self.width) as turn:
             with s.capture() as body:
@@ -90,7 +90,9 @@ class Staged:
             s.choose((is_needed, partial(s.add, *body)))
 
     def _place(self, thread: Size, turn: Size, n: Size) -> tuple[Size, Size]:
-        """Neighbouring threads go along the axis that is contiguous in global memory. Where shared memory has the
+        """The position and the depth of a thread's element number `n` in this turn.
+
+        Neighbouring threads go along the axis that is contiguous in global memory. Where shared memory has the
         other one so, a warp takes only a sector from each of several lines, and its stores fall in different banks."""
         tiling = self.tiling
         lines, length = (self.extent, tiling.depth) if self.is_along_depth else (tiling.depth, self.extent)
@@ -102,7 +104,7 @@ class Staged:
         return (line, offset) if self.is_along_depth else (offset, line)
 
     def _ordered(self, position: S, k: S) -> tuple[S, S]:
-        """As the indices of shared memory."""
+        """Puts the two in the order of the shared array's indices."""
         return (position, k) if self.tiling.tile.is_warp else (k, position)
 
     def _element(self, value: Expr, batch: Batch, block: Size, step: Size, position: Size, k: Size) -> Expr:
@@ -115,15 +117,16 @@ class Staged:
         return guard(inside, substitute(value, batch), 0)
 
     def _width(self) -> int:
-        """How many neighbours one load takes."""
+        """How many neighbouring elements one load fetches."""
         axes, length = (self.c.reduction.axes, self.tiling.depth) if self.is_along_depth else (self.own, self.extent)
         width = math.gcd(_WIDEST_BYTES // self.factor.dtype.bytes, self.each, length)
         is_whole = self.weights is self.factor or (self.weights is None and _comes_whole(self.factor, axes[-1], width))
         return width if is_whole and width * self.factor.dtype.bytes >= _WORD.bytes else 1
 
     def _weights(self) -> Load | None:
-        """The load that is worth packing: of constants, with an element for each of the factor's, and read whatever
-        the data. It is packed as it is, so quantised weights stay small, and are widened as they are fetched."""
+        """The load that is worth packing: an unconditional one of weights, with an element for each of the factor's.
+
+        It is packed as it is, so quantised weights stay small, and are widened as they are fetched."""
         axes = (*(axis for axis in self.c.batch if axis in self.factor.variables), *self.own, *self.c.reduction.axes)
         is_conditional = any(isinstance(node, Guard | Check) for node in walk(self.factor))
         if is_conditional:
@@ -132,7 +135,7 @@ class Staged:
         return next((load for load in loads if load.variables.issuperset(axes)), None)
 
     def _packed(self, weights: Load) -> Element:
-        """Each part lies in one piece, in the order of shared memory, and is filled up with zeros."""
+        """Packs the weights so that each step's part lies in one piece, in the order of shared memory."""
         packed, hole = self.s.pack(weights, self.layout), Local("hole", weights.dtype, 1)
         axes = self.blocks.outer, self.steps.outer, self.blocks.inner, self.steps.inner
 
@@ -144,7 +147,7 @@ class Staged:
         return element
 
     def _is_contiguous_in_depth(self) -> bool:
-        """By the largest of the factor's loads."""
+        """Whether the largest buffer that the factor reads runs along K in memory."""
         loads = find(self.factor, Load)
         if not loads or not self.own:
             return True
@@ -156,7 +159,7 @@ class Staged:
 
 
 def _unguarded(value: Expr) -> tuple[Expr, Expr]:
-    """A condition, and what the value is where that holds. Elsewhere it is zero."""
+    """Splits the value into a condition and what it is where that holds. Elsewhere the value is zero."""
     if isinstance(value, Guard) and value.otherwise is const(0, value.dtype):
         condition, inner = _unguarded(value.then)
         return value.condition & condition, inner

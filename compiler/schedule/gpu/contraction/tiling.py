@@ -38,7 +38,7 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """The sums of one thread, or of the lanes of a warp. A step takes `depth` terms, in `cycles`."""
+    """The accumulators of one thread, or of the lanes of a warp. One step adds `depth` terms, and takes `cycles`."""
 
     intrinsic: str | None
     rows: int
@@ -56,7 +56,7 @@ class Tile:
 
     @property
     def held(self) -> tuple[int, int]:
-        """The shape of one thread's sums."""
+        """The shape of one thread's accumulators."""
         return self.rows // self.lanes.down, self.columns // self.lanes.across
 
 
@@ -93,7 +93,7 @@ class Tiling:
         return GpuTarget.sector_bytes // self.tile.operand.bytes
 
     def staged_shape(self, extent: int) -> tuple[int, int]:
-        """Of a factor's part in shared memory, where `extent` is the block's rows or columns.
+        """The shape of a factor's part in shared memory, where `extent` is the block's rows or columns.
 
         A thread reads along the extent, and four more elements in each line spread a transposing store over the
         banks. A warp reads `tile.depth` elements from several lines, which do not clash an odd number of those apart.
@@ -104,7 +104,7 @@ class Tiling:
 
     @property
     def results_shape(self) -> tuple[int, int, int]:
-        """Of one pass's sums in shared memory. A warp stores 8 columns to several lines."""
+        """The shape of one pass's accumulators in shared memory. It is padded so that a warp's stores do not clash."""
         return self.splits, self.rows // self.passes, self.columns | 8 * self.tile.is_warp
 
     @property
@@ -160,6 +160,7 @@ def plain_tiles(total: DType) -> list[Tile]:
 
 
 def fitting(target: GpuTarget, tile: Tile) -> Iterator[Tiling]:
+    """Every tiling with this tile that fits the threads, the registers and the shared memory of the target."""
     most = target.attrs.max_threads
     for threads, down, across in product(sorted({min(128, most), most}), _POWERS, _POWERS):
         splits, columns = threads // (down * across * tile.lanes.count), across * tile.columns

@@ -101,7 +101,7 @@ class ContractionWriter:
             s.store(sums[at], totals[at])
 
     def _accumulation(self, sums: Buffer, a: Staged, b: Staged, me: "_Coordinates") -> Block:
-        """The nest is over the whole tile. A warp's implementation touches only the sums of the lane that runs it."""
+        """The multiply-adds of one step. The nest covers a whole tile, of which a warp's lane keeps only its share."""
         s, tiling, tile = self.s, self.tiling, self.tile
         whole = Buffer("tile", tile.total, (tile.rows, tile.columns), scope=Scope.LOCAL)
         unrolled = min(tiling.steps, _UNROLLED)
@@ -141,7 +141,7 @@ class ContractionWriter:
         s.choose((same(me.down // down, pass_), partial(s.add, *stores)))
 
     def _finish(self, results: Buffer, thread: Size, batch: Batch, first_row: Size, first_column: Size) -> None:
-        """A thread keeps to one column."""
+        """Adds up the splits, applies the epilogue and stores the results. Each thread keeps to one column."""
         s, c, tiling = self.s, self.c, self.tiling
         apart, top, j = tiling.threads // tiling.columns, thread // tiling.columns, thread % tiling.columns
         rows = results.shape[1]
