@@ -7,7 +7,6 @@ from compiler.lower.inlining import Use
 from compiler.lower.op_patterns import OpPattern, hardest, is_aligned, pattern_of
 
 _MOST_ORIGINS = 256  # A chain of views is cut by a copy before the list of its nodes grows without bound.
-_MOST_RECOMPUTED_NODES = 2  # So few operations take no longer than the load that they replace.
 
 
 def is_view(use: Use) -> bool:
@@ -34,7 +33,8 @@ def is_aligned_producer(use: Use) -> bool:
 def is_cheap_producer(use: Use) -> bool:
     """Whether to compute the producer inside a reader that indexes it in any other way.
 
-    Its op pattern says how much repeated work is better than storing its result:
+    Its op pattern says how much repeated work is better than storing its result. A stage is **light** if it is a single
+    operation, which takes no longer than the load that it replaces.
 
     - A light `broadcast` stage writes more than it reads, so every reader computes it again.
     - A light `elementwise` stage is computed for each load of its only reader, unless that broadcasts it.
@@ -44,7 +44,7 @@ def is_cheap_producer(use: Use) -> bool:
         return False
     if use.is_summed and pattern_of(use.reader) == OpPattern.OUT_FUSABLE:
         return False  # A contraction reads each factor many times. `factors` has the policies for those.
-    is_light = sum(not isinstance(x, Load | Const) for x in walk(use.compute.value)) <= _MOST_RECOMPUTED_NODES
+    is_light = sum(not isinstance(x, Load | Const) for x in walk(use.compute.value)) <= 1
     match pattern_of(use.producer):
         case OpPattern.BROADCAST if is_light:
             return True
