@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
-# What the system says of a disk, or a quota, that is full.
+# The system reports a full disk, or a full quota, with one of these error numbers.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -21,7 +21,7 @@ class KilnError(Exception):
         self.data = data
 
     def problem(self) -> dict[str, Any]:
-        """The error as an RFC 9457 problem, less the HTTP status."""
+        """The error as an RFC 9457 problem, without the HTTP status."""
         kind = f"urn:tensorkiln:error:{self.code}"
         return {"type": kind, "title": self.title, "code": self.code, "detail": self.detail, **self.data}
 
@@ -91,7 +91,7 @@ class CompilerBug(KilnError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest of `known`, or lists a few of them when none is near."""
+    """A sentence that suggests the `known` name nearest to `word`, or lists a few when none is near."""
     by_lower = {name.lower(): name for name in known}
     if near := get_close_matches(word.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[near[0]]!r}?"

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from compiler.errors import LimitExceeded
 
 OPEN = 1 << 29
-"""Stands for any larger number. A run-time size that can come near it has no bound."""
+"""This number stands for infinity: a run-time size whose upper bound comes near it counts as unbounded."""
 
 
 @dataclass(frozen=True)
 class Limit:
-    """Some limits rise by `per_byte` with each byte of weights, so that only a small model is held to `most`."""
+    """A limit of `most` units. `given` raises it by `per_byte` for each byte of the model's weights."""
 
     name: str
     most: int
@@ -22,7 +22,7 @@ class Limit:
         return replace(self, most=self.most + self.per_byte * weights_bytes, per_byte=0)
 
     def require(self, found: int, what: str) -> None:
-        """`what` begins a sentence that the amount ends, as in "The input 'x' has"."""
+        """Raises if `found` is over the limit. `what` begins the message, as in "The input 'x' has"."""
         if found > self.most:
             raise self.exceeded(f"{what} {found:,} {self.unit}")
 
@@ -53,7 +53,7 @@ NESTING = Limit("nesting", 32, "levels", "Flatten the model's subgraphs, functio
 RANK = Limit("rank", 32, "dimensions", "Merge some of them.")
 PORT_RANK = Limit("port_rank", 16, "dimensions", "Reshape it inside the model.")  # KILN_MAX_RANK
 
-# These keep every size, stride and offset of a library far from overflowing 64 bits.
+# These limits keep every size, stride and offset of a library far from overflowing 64 bits.
 TENSOR_BYTES = Limit("tensor_bytes", 1 << 40, "bytes", _NARROW)
 VARYING_SIZE = Limit("varying_size", OPEN - 1, "elements", "Lower it.")
 TRIPS = Limit("trips", OPEN - 1, "trips", "Give the loop a lower trip count, or a condition that ends it.")

@@ -1,4 +1,4 @@
-"""ONNX to graph. Protobuf stops here."""
+"""Imports an ONNX model as a graph. The passes that follow never see protobuf."""
 
 from compiler.frontend import branches, loops, sequences  # noqa: F401  They register their operators.
 from compiler.frontend.files import external_locations

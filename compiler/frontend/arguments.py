@@ -19,7 +19,7 @@ from compiler.ops import Operator
 
 
 def attribute_value(attribute: onnx.AttributeProto, files: DataFiles) -> Any:
-    """Numbers, text, arrays, and tuples of them."""
+    """The attribute as a Python number, string or array, or as a tuple of those."""
 
     def plain(value: Any) -> Any:
         match value:
@@ -46,7 +46,7 @@ def constant_value(attributes: dict[str, Any]) -> Array:
     return np.asarray(value, np.float32 if "float" in kind else np.int64 if "int" in kind else None)
 
 
-def arrange(
+def bind_arguments(
     op: Operator,
     schema: onnx.defs.OpSchema | None,
     inputs: Sequence[Buffer | None],
@@ -56,7 +56,9 @@ def arrange(
     known: Callable[[Buffer, str], Any],
     constant: Callable[[str, Array], Buffer],
 ) -> tuple[list[Buffer | None], dict[str, Any]]:
-    """`known` gives an input's value at compile time, and `constant` makes an operand of an attribute."""
+    """Returns the operands and options for `op`. An entry of `on_request` is passed only if `op` has that option.
+
+    `known` returns an input's value at compile time, and `constant` turns an attribute into an operand."""
     operands: list[Buffer | None] = []
     options = {name: value for name, value in on_request.items() if name in op.options}
     for position, value in enumerate(inputs):
@@ -65,17 +67,17 @@ def arrange(
             operands.append(value)
         elif value:
             options[name] = known(value, name)
-    taken = [name for name in op.options if name not in ("outputs", "dtypes")]  # QLinearSoftmax has its own `opset`.
+    accepted = [name for name in op.options if name not in ("outputs", "dtypes")]  # QLinearSoftmax may set `opset`.
     for name, value in attributes.items():
-        if name in taken:
-            options[name] = value if schema else _typed(op, name, value)
+        if name in accepted:
+            options[name] = value if schema else _type_checked(op, name, value)
         elif name in op.operands and operands[0]:
             position = op.operands.index(name)
             operands += [None] * (position + 1 - len(operands))
             with np.errstate(over="ignore"):
                 operands[position] = constant(name, np.asarray(value).astype(operands[0].dtype.numpy))
         else:
-            raise Unsupported(f"its attribute {name!r} is none of {', '.join(taken) or 'the operator'}")
+            raise Unsupported(f"its attribute {name!r} is none of {', '.join(accepted) or 'the operator'}")
     while operands and operands[-1] is None:
         operands.pop()
     try:
@@ -90,8 +92,8 @@ def arrange(
     return operands, options
 
 
-def _typed(op: Operator, name: str, value: Any) -> Any:
-    """Outside ONNX's own domain no schema has checked an attribute, so it is held to the definition's annotation."""
+def _type_checked(op: Operator, name: str, value: Any) -> Any:
+    """Checks an attribute against the definition's annotation, since only ONNX's own domain has schemas."""
     try:
         _adapter(op, name).validate_python(value, strict=True)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""If. A condition that is known at compile time leaves only its branch; any other is decided by the host."""
+"""Imports If. A condition that is known at compile time leaves only its branch; the host decides any other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,14 +24,14 @@ _BRANCHES = ("then_branch", "else_branch")
 
 
 def condition_of(graph: GraphBuilder, value: Value) -> Expr:
-    """A constant, a formula over sizes, or the load of the data."""
+    """The value of a one-element bool tensor: a constant, a formula over sizes, or a load of its data."""
     flag = tensor(value, "the condition")
     if flag.dtype != DType.BOOL or flag.size != 1:
         raise Malformed(f"the condition must be one bool, but is {flag.type}")
     return graph.elements(flag)[0]
 
 
-def decided(condition: Expr) -> bool | None:
+def known_truth(condition: Expr) -> bool | None:
     known = condition.value if isinstance(condition, Const) else as_size(condition)
     return bool(known) if isinstance(known, int) else None
 
@@ -39,18 +39,18 @@ def decided(condition: Expr) -> bool | None:
 @structured("If")
 def _if(scope: Importer, site: Site) -> Sequence[Value]:
     condition = condition_of(scope.graph, site.argument(0))
-    if (taken := decided(condition)) is not None:
-        return _only(scope, site, _BRANCHES[not taken])
+    if (taken := known_truth(condition)) is not None:
+        return _import_taken_branch(scope, site, _BRANCHES[not taken])
 
-    sides = [_Side.of(scope, site, name) for name in _BRANCHES]
-    viable = [side for side in sides if isinstance(side, _Side)]
+    sides = [_Branch.of(scope, site, name) for name in _BRANCHES]
+    viable = [side for side in sides if isinstance(side, _Branch)]
     if not viable:
         raise next(fault for fault in sides if isinstance(fault, Exception))
     then, otherwise = viable[0].values, viable[-1].values
-    if list(map(_form, then)) != list(map(_form, otherwise)):
+    if list(map(_dtype_and_rank, then)) != list(map(_dtype_and_rank, otherwise)):
         by_data = isinstance(condition, Load)
         advice = "the input that decides it through `constants`" if by_data else "the sizes that it tests"
-        forms = " and ".join(f"({', '.join(map(_form, values))})" for values in (then, otherwise))
+        forms = " and ".join(f"({', '.join(map(_dtype_and_rank, values))})" for values in (then, otherwise))
         raise Unsupported(f"its branches must give the same types and ranks, but give {forms}; fix {advice}")
     if not flattened(then):
         return then
@@ -60,7 +60,7 @@ def _if(scope: Importer, site: Site) -> Sequence[Value]:
     types = _common_types(flattened(then), flattened(otherwise), label)
 
     def define(*given: Buffer) -> list[Buffer]:
-        def run(side: _Side | Exception) -> None:
+        def run(side: _Branch | Exception) -> None:
             if isinstance(side, Exception):
                 fail(f"its branch cannot run on these sizes: {side}")
                 return
@@ -83,25 +83,25 @@ def _if(scope: Importer, site: Site) -> Sequence[Value]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Side:
+class _Branch:
     """A branch, imported in a scope of its own."""
 
     scope: Importer
     values: Sequence[Value]
 
     @classmethod
-    def of(cls, scope: Importer, site: Site, name: str) -> "_Side | Exception":
-        """A branch may be meant for other sizes than the spec's. Its fault then matters only to a run that takes it."""
+    def of(cls, scope: Importer, site: Site, name: str) -> "_Branch | Exception":
+        """Imports a branch, or returns its error: a branch that suits other sizes fails only a run that takes it."""
         if (given := len(site.subgraph(name).output)) < len(site.names):
             raise Malformed(f"it has {len(site.names)} outputs, but its {name} gives {given}")
-        inner = scope.apart()
+        inner = scope.with_own_builder()
         try:
             return cls(inner, inner.run_subgraph(site, name)[: len(site.names)])
         except (InvalidModel, Malformed) as fault:
             return fault
 
 
-def _only(scope: Importer, site: Site, taken: str) -> Sequence[Value]:
+def _import_taken_branch(scope: Importer, site: Site, taken: str) -> Sequence[Value]:
     for origin in site.origins:
         scope.graph.fates[origin] = Fate("folded", f"Its condition is known, and always picks the {taken}.")
         for name, body in subgraphs(site.node):
@@ -111,14 +111,14 @@ def _only(scope: Importer, site: Site, taken: str) -> Sequence[Value]:
     return scope.run_subgraph(site, taken)
 
 
-def _form(value: Value) -> str:
+def _dtype_and_rank(value: Value) -> str:
     if isinstance(value, Buffer):
         return f"{value.dtype} of rank {value.rank}"
-    return f"[{', '.join(map(_form, value))}]" if isinstance(value, tuple) else described(value)
+    return f"[{', '.join(map(_dtype_and_rank, value))}]" if isinstance(value, tuple) else described(value)
 
 
 def _common_types(then: Sequence[Buffer], otherwise: Sequence[Buffer], label: str) -> list[TensorType]:
-    """Each pair of sizes that differ becomes one size, which the branch that runs learns."""
+    """The types of the If's results. Where the branches differ in a size, it becomes a data-dependent size."""
     joined: dict[tuple[Size, Size], Dim] = {}
 
     def join(*pair: Size) -> Size:

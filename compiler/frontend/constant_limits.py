@@ -10,20 +10,20 @@ from compiler.ir.types import TensorType
 
 
 def require_room(tensor: TensorType, who: str) -> None:
-    """An empty tensor has strides too, so a size of 0 does not excuse the others."""
+    """Enforces the limits on rank and bytes. A size of 0 counts as 1, since an empty tensor has strides too."""
     limits.RANK.require(tensor.rank, f"{who} needs a tensor of")
     if math.prod(max(extent, 1) for extent in tensor.max_shape) * tensor.dtype.bytes > limits.TENSOR_BYTES.most:
         raise limits.TENSOR_BYTES.exceeded(f"{who} can need {tensor.dtype}{list(tensor.max_shape)}")
 
 
 def require_modest_constants(function: Function, weights_bytes: int) -> None:
-    """A call on constants that was too large to fold is left to the backends, within limits of its own."""
+    """Limits the memory and work of the calls on constants that were too large to fold."""
     room, work = limits.CONSTANT_BYTES.given(weights_bytes), limits.Tally(limits.CONSTANT_STEPS.given(weights_bytes))
-    fixed = set(function.constants)
+    constants = set(function.constants)
     for call in function.calls:
         definition = call.definition
-        if not definition.dims and fixed.issuperset(call.reads):
-            fixed.update(call.results)
+        if not definition.dims and constants.issuperset(call.reads):
+            constants.update(call.results)
             largest = max(buffer.type.max_bytes for buffer in (*definition.buffers, *definition.results))
             room.require(largest, f"{call.label} depends on no input, and makes a constant of")
             steps = sum(least_steps(stage.body, {}) for stage in stages(definition.steps))

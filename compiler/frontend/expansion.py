@@ -1,4 +1,4 @@
-"""Holds a model to the limits on nodes and nesting, if possible before the nodes that pass them are imported."""
+"""Enforces the limits on nodes and nesting, where possible before the offending nodes are imported."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,18 +19,18 @@ class _Extent(NamedTuple):
 
 
 class Expansion:
-    """What inlining gives is told from the text. What unrolling gives is told from the trips so far."""
+    """Predicts how many nodes the model will have once its functions are inlined and its loops unrolled."""
 
     def __init__(self, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
         self._functions = functions
         self._measured: dict[FunctionKey, _Extent] = {}
         self._imported = 0
-        self._trips: list[tuple[int, int]] = []  # For each trip under way: the count at its start, and those to come.
+        self._trips: list[tuple[int, int]] = []  # A trip under way is (the node count at its start, trips to come).
 
-    def foresee(self, nodes: Sequence[Node], depth: int = 0) -> None:
+    def check_inlined(self, nodes: Sequence[Node], depth: int = 0) -> None:
         NODES.require(self._measure(nodes, depth).nodes, "With its functions inlined, the model has")
 
-    def count(self, nodes: int) -> None:
+    def count_imported(self, nodes: int) -> None:
         self._imported += nodes
         expected = self._imported
         for start, to_come in reversed(self._trips):
@@ -39,7 +39,7 @@ class Expansion:
 
     @contextmanager
     def trip(self, to_come: int) -> Iterator[None]:
-        """The trips to come are taken to be like this one."""
+        """Encloses the import of one unrolled trip. Each of the `to_come` trips is assumed to add as many nodes."""
         self._trips.append((self._imported, to_come))
         try:
             yield

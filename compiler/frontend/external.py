@@ -30,20 +30,20 @@ class DataFiles:
 
     def __init__(self, model: Path) -> None:
         self.stored_bytes = model.stat().st_size  # This also refuses links that go round in a circle.
-        self._folder, self._allowed = Path(os.path.realpath(model.parent)), _folders_of(model)
+        self._folder, self._allowed = Path(os.path.realpath(model.parent)), _allowed_folders(model)
         self._mapped: dict[Path, mmap.mmap | bytes] = {}
         self.weights = Tally(WEIGHT_BYTES)
 
     def locations(self, model: onnx.ModelProto) -> list[str]:
         """The files that the model names, relative to its folder."""
-        found = {_entries(each).get("location", ""): None for each in _tensors(model) if uses_external_data(each)}
+        found = {_entries(each).get("location", ""): None for each in _all_tensors(model) if uses_external_data(each)}
         for location in found:
-            self._path(location)
+            self._checked_path(location)
         return list(found)
 
     def require(self, model: onnx.ModelProto) -> list[str]:
-        """Returns the `locations`, once it is sure that each has a file."""
-        paths = {location: self._path(location) for location in self.locations(model)}
+        """Checks that every file of the model exists, and returns their `locations`."""
+        paths = {location: self._checked_path(location) for location in self.locations(model)}
         if missing := [location for location, path in paths.items() if not os.path.isfile(path)]:  # noqa: PTH113
             raise MissingData(
                 f"The model keeps weights in {', '.join(map(repr, missing[:10]))}. Put each file beside the model, "
@@ -57,7 +57,7 @@ class DataFiles:
     def view(self, tensor: onnx.TensorProto, dtype: DType) -> Array:
         entries, count = _entries(tensor), math.prod(tensor.dims)
         location, size = entries.get("location", ""), count * dtype.bytes
-        offset, length = _number(tensor, "offset", default=0), _number(tensor, "length", default=size)
+        offset, length = _byte_count(tensor, "offset", default=0), _byte_count(tensor, "length", default=size)
         if length != size:
             raise InvalidModel(
                 f"The external data of {tensor.name!r} has {length} bytes, but {dtype}{list(tensor.dims)} takes "
@@ -72,28 +72,28 @@ class DataFiles:
             )
         return np.frombuffer(data, dtype.numpy, count, offset).reshape(tuple(tensor.dims))
 
-    def are_plain(self, locations: Iterable[str]) -> bool:
-        """Whether no symbolic link leads to any of these files, and none has a second name."""
-        paths = {self._folder / location: self._path(location) for location in locations}
+    def have_no_links(self, locations: Iterable[str]) -> bool:
+        """Whether none of these files is reached through a symbolic link, or has a second hard link."""
+        paths = {self._folder / location: self._checked_path(location) for location in locations}
         return all(named == real and real.stat().st_nlink == 1 for named, real in paths.items())
 
     def copy(self, locations: Iterable[str], folder: Path) -> None:
         for location in set(map(PurePosixPath, locations)):
             (folder / location).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self._path(str(location)), folder / location)
+            shutil.copyfile(self._checked_path(str(location)), folder / location)
 
     def _map(self, location: str) -> mmap.mmap | bytes:
-        path = self._path(location)
+        path = self._checked_path(location)
         if path not in self._mapped:
             try:
                 with path.open("rb") as file:
-                    is_empty = not path.stat().st_size  # Nothing cannot be mapped.
+                    is_empty = not path.stat().st_size  # mmap refuses an empty file.
                     self._mapped[path] = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             except OSError as error:
                 raise MissingData(f"{location!r} cannot be read: {error.strerror}.", locations=[location]) from None
         return self._mapped[path]
 
-    def _path(self, location: str) -> Path:
+    def _checked_path(self, location: str) -> Path:
         written = PurePosixPath(location)
         if written.is_absolute() or ".." in written.parts or not written.parts or "\0" in location:
             raise InvalidModel(
@@ -109,11 +109,11 @@ class DataFiles:
         return path
 
 
-def _folders_of(model: Path) -> list[Path]:
+def _allowed_folders(model: Path) -> list[Path]:
     """The folder of the model, and that of each link on the way to its real file.
 
-    Hugging Face's cache links a snapshot's files into the repository's `blobs/`. It may link those on into a store that
-    all repositories share, and spreads them over subfolders there. So such a store counts as a whole."""
+    Hugging Face's cache links a snapshot's files into the repository's `blobs/`, and may link the blobs into a store
+    that all repositories share. The store spreads its files over subfolders, so the whole of it is allowed."""
     folders = [Path(os.path.realpath(model.parent))]
     while (model := folders[-1] / model.name).is_symlink():
         model = folders[-1] / model.readlink()
@@ -126,7 +126,7 @@ def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _number(tensor: onnx.TensorProto, key: str, default: int) -> int:
+def _byte_count(tensor: onnx.TensorProto, key: str, default: int) -> int:
     text = _entries(tensor).get(key)
     if text is None:
         return default
@@ -138,7 +138,7 @@ def _number(tensor: onnx.TensorProto, key: str, default: int) -> int:
     return int(text)
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
     while pending:
         body = pending.pop()

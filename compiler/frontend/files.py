@@ -43,46 +43,46 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise InvalidModel(f"The file's {len(data)} bytes are not an ONNX model. {advice}") from None
     if not (model.graph.output and model.opset_import):
         raise InvalidModel(f"The file has no {'opset' if model.graph.output else 'graph with outputs'}. {advice}")
-    NODES.require(len(model.graph.node), "The model has")  # Before anything walks them. `Expansion` counts the rest.
-    if field := _garbled_text(model):
+    NODES.require(len(model.graph.node), "The model has")  # This precedes any walk. `Expansion` counts inner nodes.
+    if field := _field_with_invalid_utf8(model):
         raise InvalidModel(f"A {field} in the model is not UTF-8. The file is damaged; copy or export it again.")
     return model
 
 
-def _garbled_text(model: onnx.ModelProto) -> str | None:
-    """The first kind of name that is no text. Protobuf gives it as bytes, instead of refusing the file."""
+def _field_with_invalid_utf8(model: onnx.ModelProto) -> str | None:
+    """Names a string field that is not UTF-8. Protobuf returns it as bytes, and does not refuse the file."""
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()
-        for field in _names_and_parts(message.DESCRIPTOR):
+        for field in _string_and_message_fields(message.DESCRIPTOR):
             value = getattr(message, field.name)
-            if field.type == field.TYPE_MESSAGE:
-                pending += value if field.is_repeated else [value] * message.HasField(field.name)
-            elif any(isinstance(each, bytes) for each in (value if field.is_repeated else [value])):
+            values = value if field.is_repeated else [value]
+            if field.type == field.TYPE_MESSAGE and (field.is_repeated or message.HasField(field.name)):
+                pending += values
+            elif field.type == field.TYPE_STRING and any(isinstance(each, bytes) for each in values):
                 return f"{message.DESCRIPTOR.name}.{field.name}"
     return None
 
 
 @cache
-def _names_and_parts(kind: Descriptor) -> list[FieldDescriptor]:
+def _string_and_message_fields(kind: Descriptor) -> list[FieldDescriptor]:
     fields = [each for each in kind.fields if each.name not in ("doc_string", "metadata_props")]
     return [each for each in fields if each.type in (each.TYPE_STRING, each.TYPE_MESSAGE)]
 
 
 def external_locations(path: Path) -> list[str]:
     """The files that hold the model's external data, relative to its folder."""
-    model = read_model(path)  # It tells of a file that is not there.
+    model = read_model(path)  # This comes first, since it has the better error for a missing file.
     return DataFiles(path).locations(model)
 
 
 @contextmanager
 def without_links(path: Path, locations: Sequence[str]) -> Iterator[Path]:
-    """The model as the oracles take it: itself, or a temporary copy if its external data is reached through links.
+    """Yields a path that the oracles accept: the model's own, or a copy's if links lead to its external data.
 
-    onnx refuses data that has a symbolic or a hard link. onnxruntime takes some links, but only with the model's path.
-    """
+    onnx refuses data that has a symbolic or hard link. onnxruntime takes some links, but only with the model's path."""
     files = DataFiles(path)
-    if files.are_plain(locations):
+    if files.have_no_links(locations):
         yield path
         return
     with TemporaryDirectory(prefix="kiln-") as folder:
@@ -95,7 +95,7 @@ def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
 
 
 def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, files: DataFiles) -> Array:
-    """External data is mapped, not read."""
+    """The tensor as a dense array. External data is memory-mapped, and not copied."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _dense(tensor, files)
     dtype = dtype_of(tensor.data_type)
@@ -109,21 +109,22 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, files: DataFi
         raise InvalidModel(
             f"The data of {tensor.name!r} does not fill its shape {list(tensor.dims)}: {error}. Export the model again."
         ) from None
-    _admit(TensorType(dtype, data.shape), f"The weight {tensor.name!r}", files)
+    _count_weight(TensorType(dtype, data.shape), f"The weight {tensor.name!r}", files)
     return data
 
 
-def _admit(tensor: TensorType, who: str, files: DataFiles) -> None:
+def _count_weight(tensor: TensorType, who: str, files: DataFiles) -> None:
     require_room(tensor, who)
     files.weights.add(tensor.max_bytes, f"{who} brings the model's weights to")
 
 
 def _dense(sparse: onnx.SparseTensorProto, files: DataFiles) -> Array:
     values, places = read_tensor(sparse.values, files), read_tensor(sparse.indices, files)
-    _admit(TensorType(DType(values.dtype.name), tuple(sparse.dims)), f"The sparse tensor {sparse.values.name!r}", files)
+    who = f"The sparse tensor {sparse.values.name!r}"
+    _count_weight(TensorType(DType(values.dtype.name), tuple(sparse.dims)), who, files)
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
     except (ValueError, IndexError, TypeError) as error:
-        raise InvalidModel(f"The sparse tensor {sparse.values.name!r} is malformed: {error}.") from None
+        raise InvalidModel(f"{who} is malformed: {error}.") from None
     return dense

@@ -14,23 +14,14 @@ from typing import Any
 import onnx
 
 from compiler.errors import InvalidModel, LimitExceeded, UnboundDims
-from compiler.frontend.arguments import arrange, attribute_value, constant_value
+from compiler.frontend import schemas
+from compiler.frontend.arguments import attribute_value, bind_arguments, constant_value
 from compiler.frontend.constant_limits import require_room
 from compiler.frontend.expansion import Expansion, FunctionKey, require_shallow
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor, subgraphs
-from compiler.frontend.known import Known
+from compiler.frontend.known import shape_value, with_checked_bound
 from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
-from compiler.frontend.schemas import (
-    check_attributes,
-    check_form,
-    check_types,
-    function_body,
-    opset_versions,
-    schema_of,
-    why_unknown,
-    with_attributes,
-)
 from compiler.frontend.site import Site, Skipped, Value, described, flattened, names_for, regrouped
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Fate
@@ -60,44 +51,37 @@ class Model:
 Structured = Callable[["Importer", Site], Sequence[Value]]
 
 STRUCTURED: dict[str, Structured] = {}
-"""Operators that hold subgraphs or handle sequences, and so cannot be defined by tensors alone."""
+"""The importers of operators that hold subgraphs or handle sequences, and so cannot be defined by tensors alone."""
 
 
 def structured(op: str) -> Callable[[Structured], Structured]:
+    """A decorator that registers a function in `STRUCTURED` as the importer of `op`."""
     return lambda define: STRUCTURED.setdefault(op, define)
 
 
+@dataclass(eq=False)
 class Importer:
-    """One scope of names. Within a function's body it has a `caller`, which answers for all its nodes."""
+    """Imports one scope of names. The nodes of a function's body are reported under the node that is its `caller`."""
 
-    def __init__(
-        self,
-        model: Model,
-        graph: GraphBuilder,
-        opsets: Mapping[str, int],
-        *,
-        outer: Importer | None = None,
-        prefix: str = "",
-        path: str | None = None,
-        caller: Site | None = None,
-    ) -> None:
-        self.model, self.graph, self.opsets = model, graph, opsets
-        self.prefix, self.path, self.caller = prefix, path, caller
-        self.values: ChainMap[str, Value | Unsupported | Skipped] = ChainMap()
-        self.known: Known = outer.known.within(graph) if outer else Known(graph)
-        self.depth: int = outer.depth + 1 if outer else 0
+    model: Model
+    graph: GraphBuilder
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Value | Unsupported | Skipped] = field(default_factory=ChainMap)
+    prefix: str = ""
+    path: str | None = None
+    caller: Site | None = None
+    depth: int = 0
+
+    def __post_init__(self) -> None:
         require_shallow(self.depth)
 
     def name(self, name: str) -> str:
-        """A name of the model as one that is unique in the module. A single `~` marks the compiler's own names."""
+        """Makes a name of this scope unique in the module. A single `~` marks the compiler's own names."""
         return self.prefix + str(name).replace("~", "~~")
 
-    def apart(self) -> Importer:
-        """This scope with a builder of its own, for what is to become part of one call's definition."""
-        graph = GraphBuilder(self.graph)
-        inner = Importer(self.model, graph, self.opsets, outer=self, prefix=self.prefix, caller=self.caller)
-        inner.values, inner.path, inner.depth = self.values, self.path, self.depth
-        return inner
+    def with_own_builder(self) -> Importer:
+        """This scope with an empty builder, to gather the calls that will become the definition of one call."""
+        return replace(self, graph=GraphBuilder(self.graph))
 
     def run(self, body: onnx.GraphProto) -> list[Value]:
         """Imports a graph whose inputs are in `values`, and returns its outputs."""
@@ -108,21 +92,20 @@ class Importer:
                     self.values[name] = self.graph.constant(self.name(name), read_tensor(tensor, self.model.files))
                 except Unsupported as error:
                     self.values[name] = Unsupported(f"in its input {name!r}, {error}")
-        return self._run(body.node, [value.name for value in body.output])
+        return self._import_nodes(body.node, [value.name for value in body.output])
 
     def run_subgraph(self, site: Site, attribute: str, arguments: Sequence[Value] = (), trip: str = "") -> list[Value]:
-        """Adds a subgraph's calls to this scope's builder. One that is added several times needs a `trip` each."""
+        """Imports a subgraph into this scope's builder. `trip` keeps the names of repeated imports apart."""
         body = site.subgraph(attribute)
         if len(body.input) != len(arguments):
             raise Malformed(f"its {attribute} must have {len(arguments)} inputs, but has {len(body.input)}")
         path = inner_path(site.origins[0], attribute) if site.origins else None
         prefix = f"{site.names[0]}~{attribute}{trip}~"
-        inner = Importer(self.model, self.graph, self.opsets, outer=self, prefix=prefix, path=path, caller=self.caller)
-        inner.values = self.values.new_child({value.name: given for value, given in zip(body.input, arguments)})
-        return inner.run(body)
+        values = self.values.new_child({value.name: given for value, given in zip(body.input, arguments)})
+        return replace(self, values=values, prefix=prefix, path=path, depth=self.depth + 1).run(body)
 
     def definition(self, params: Sequence[Buffer], results: Sequence[Buffer], label: str) -> Definition:
-        """What this scope's own builder has gathered. It takes `params`, and then what it reads from outside."""
+        """The builder's calls as one definition, which takes `params` and then the outer values that they read."""
         outputs = [(f"{label}~result{position}", value) for position, value in enumerate(results)]
         function = simplify(self.graph.finish("body", params, outputs), self.graph.fates)
         constants = {x: data for x, data in function.constants.items() if not self.graph.inherits(x)}
@@ -137,12 +120,13 @@ class Importer:
         """The numbers or sizes in a tensor that decides a shape. `role` is the input's name in ONNX."""
         if role != "split" and largest(tensor.size) > 2 * RANK.most:  # Pads has two entries for each axis.
             raise RANK.exceeded(f"{site} has {largest(tensor.size):,} entries in its input {role!r}")
-        return self.known.value(tensor, site.names[0], site.origins, site.bound, is_start=role == "starts")
+        return shape_value(self.graph, tensor, site, site.bound, is_start=role == "starts")
 
     def add(self, call: Call, site: Site) -> tuple[Buffer, ...]:
+        """Adds a call to the graph, after checking that its tensors are bounded and within the limits."""
         for position, result in enumerate(call.results):
-            learnt = [size for size in result.shape if any(largest(var) >= OPEN for var in variables(size))]
-            if any(largest(size) >= OPEN // 64 for size in learnt):
+            open_sizes = [size for size in result.shape if any(largest(var) >= OPEN for var in variables(size))]
+            if any(largest(size) >= OPEN // 64 for size in open_sizes):
                 raise Unbounded(position)
             require_room(result.type, str(site))
         for buffer in call.definition.buffers:
@@ -152,7 +136,7 @@ class Importer:
     def define(
         self, site: Site, define: Define, operands: Sequence[Buffer], names: Sequence[str] | None = None
     ) -> tuple[Buffer, ...]:
-        """Adds the call for a node whose operator has no definition of its own, with `define` traced as one."""
+        """Traces `define`, and adds it as the call for a node whose operator has no registered definition."""
         definition = trace(define, [x.type for x in operands])
         return self.add(call_of(site.node.op_type, definition, operands, {}, names or site.names, site.origins), site)
 
@@ -162,32 +146,33 @@ class Importer:
             raise value
         return value
 
-    def _run(self, nodes: Sequence[Node], outputs: Sequence[str]) -> list[Value]:
+    def _import_nodes(self, nodes: Sequence[Node], outputs: Sequence[str]) -> list[Value]:
         if again := [name for node in nodes for name in node.output if name in self.values.maps[0]]:
             raise InvalidModel(f"{again[0]!r} is given by a node, but is already an input or a weight. Rename one.")
-        self.model.expansion.count(max(len(nodes), 1))
+        self.model.expansion.count_imported(max(len(nodes), 1))
         for position in needed_in_order(nodes, outputs, self.values):
             node = nodes[position]
             results: Sequence[Value | Skipped]
             if self.caller:
-                results = self._inner_node(node, position, self.caller)
+                results = self._import_function_node(node, position, self.caller)
             else:
-                results = self._own_node(node, self.model.origins[self.path, position])
+                results = self._import_node(node, self.model.origins[self.path, position])
             self.values.update({name: result for name, result in zip(node.output, results) if name})
         return list(map(self._lookup, outputs))
 
-    def _inner_node(self, node: Node, position: int, caller: Site) -> Sequence[Value]:
+    def _import_function_node(self, node: Node, position: int, caller: Site) -> Sequence[Value]:
         try:
-            return self._call(self._site(node, position, (), [caller.bound] * len(node.output)))
+            return self._checked_results(self._site(node, position, (), [caller.bound] * len(node.output)))
         except (Malformed, Unsupported) as error:
             raise type(error)(f"at {qualified(node.domain, node.op_type)} in its body, {error}") from None
         except Unbounded:
             raise Unbounded from None
 
-    def _own_node(self, node: Node, origin: Origin) -> Sequence[Value | Skipped]:
+    def _import_node(self, node: Node, origin: Origin) -> Sequence[Value | Skipped]:
+        """Imports a node of the model. If it cannot be compiled, that is noted, and its results are `Skipped`."""
         try:
             site = self._site(node, origin.index, (origin,), list(map(self.model.bounds.get, node.output)))
-            return [self._within(bound, value, origin) for value, bound in zip(self._call(site), site.bounds)]
+            return [self._bounded(y, bound, origin) for y, bound in zip(self._checked_results(site), site.bounds)]
         except Unsupported as error:
             self.model.refusals[origin] = str(error)
         except Skipped:
@@ -196,9 +181,8 @@ class Importer:
             types = ", ".join(described(self._lookup(name)) for name in node.input)
             raise InvalidModel(f"{origin}: {error}. Its inputs are {types or 'none'}.") from None
         except OverflowError:
-            raise LimitExceeded(
-                f"{origin}: its sizes or attributes give a number beyond 64 bits. Lower them."
-            ) from None
+            detail = f"{origin}: its sizes or attributes give a number beyond 64 bits. Lower them."
+            raise LimitExceeded(detail) from None
         except Unbounded as error:
             name = next(filter(None, [*node.output[error.position :], *node.output]))
             raise UnboundDims(
@@ -207,28 +191,28 @@ class Importer:
                 tensors=[name],
                 fix={"bounds": {name: 1000}},
             ) from None
-        self._refuse_unknown_within(node, origin)
+        self._refuse_unknown_in_subgraphs(node, origin)
         return [Skipped()] * len(node.output)
 
-    def _within(self, bound: int | None, value: Value, origin: Origin) -> Value:
-        """A size that is a formula over data, as Tile's is, can pass its bound although each number in it does not."""
+    def _bounded(self, value: Value, bound: int | None, origin: Origin) -> Value:
+        """Enforces the spec's bound on a result. A product of sizes, as in Tile, can exceed it when no factor does."""
         if bound is None or not isinstance(value, Buffer):
             return value
         loose = [size for size in value.shape if largest(size) > bound and variables(size) - self.model.input_dims]
-        return self.known.narrowed(value, loose, bound, (origin,)) if loose else value
+        return with_checked_bound(self.graph, value, loose, bound, origin) if loose else value
 
-    def _refuse_unknown_within(self, node: Node, origin: Origin) -> None:
-        """Subgraphs that were not reached have no types, but their operators can still be told."""
+    def _refuse_unknown_in_subgraphs(self, node: Node, origin: Origin) -> None:
+        """Notes the unknown operators inside a node that was not imported, which needs none of their types."""
         for attribute, body in subgraphs(node):
             for position, inner in enumerate(body.node):
                 place = self.model.origins[inner_path(origin, attribute), position]
                 if reason := self._why_unknown(inner):
                     self.model.refusals.setdefault(place, reason)
-                self._refuse_unknown_within(inner, place)
+                self._refuse_unknown_in_subgraphs(inner, place)
 
     def _why_unknown(self, node: Node) -> str | None:
         is_local = (qualified(node.domain, node.op_type), node.overload) in self.model.functions
-        return None if is_local else why_unknown(node, self.opsets.get("", 0))
+        return None if is_local else schemas.why_unknown(node, self.opsets.get("", 0))
 
     def _site(self, node: Node, position: int, origins: tuple[Origin, ...], bounds: Sequence[int | None]) -> Site:
         if reason := self._why_unknown(node):
@@ -237,31 +221,31 @@ class Importer:
         names = [self.name(x) if x else f"{self.prefix}~{position}.{n}" for n, x in enumerate(node.output[:named])]
         return Site(node, list(map(self._lookup, node.input)), names, origins, bounds)
 
-    def _call(self, site: Site) -> Sequence[Value]:
-        results = self._results(site)
+    def _checked_results(self, site: Site) -> Sequence[Value]:
+        results = self._dispatch(site)
         if len(results) < len(site.names):
             raise Malformed(f"it has {len(site.names)} outputs, but the operator gives {len(results)}")
         return results
 
-    def _results(self, site: Site) -> Sequence[Value]:
+    def _dispatch(self, site: Site) -> Sequence[Value]:
         node = site.node
         op, opset = qualified(node.domain, node.op_type), self.opsets.get(qualified(node.domain, "").rstrip("."), 1)
         if op not in OPERATORS and (op, node.overload) in self.model.functions:
-            return self._compose(site, self.model.functions[op, node.overload])
-        if schema := schema_of(op, opset) if op == node.op_type else None:
-            check_form(node, schema)
-        check_attributes(node)
+            return self._call_function(site, self.model.functions[op, node.overload])
+        if schema := schemas.schema_of(op, opset) if op == node.op_type else None:
+            schemas.check_form(node, schema)
+        schemas.check_attributes(node)
         if op == "Identity" and not isinstance(site.arguments[0], Buffer):
             return site.arguments
         if op in STRUCTURED:
             return STRUCTURED[op](self, site)
         if schema:
-            check_types(schema, site.inputs)
+            schemas.check_types(schema, site.inputs)
         if op not in OPERATORS:
-            if not (schema and (body := function_body(node, schema, opset, site.inputs))):
+            if not (schema and (body := schemas.function_body(node, schema, opset, site.inputs))):
                 raise Unsupported("ONNX does not spell it out for these types and attributes")
-            return self._compose(site, body)
-        operands, options = arrange(
+            return self._call_function(site, body)
+        operands, options = bind_arguments(
             OPERATORS[op],
             schema,
             site.inputs,
@@ -273,20 +257,21 @@ class Importer:
         call = make_call(op, operands, options, site.names, site.origins, bound=site.bound, traced=self.graph.traced)
         return self.add(call, site)
 
-    def _compose(self, site: Site, body: onnx.FunctionProto) -> Sequence[Value]:
-        """One call, whose definition is the body. What is known of its results stays known outside it."""
+    def _call_function(self, site: Site, body: onnx.FunctionProto) -> Sequence[Value]:
+        """Imports a function's body as the definition of one call. Results that are constants or formulas stay so."""
         node, label = site.node, site.names[0]
         if len(node.input) > len(body.input):
             raise Malformed(f"it has {len(node.input)} inputs, but the function takes {len(body.input)}")
-        opsets = {**self.opsets, **opset_versions(body.opset_import)}
-        inner = Importer(self.model, GraphBuilder(self.graph), opsets, outer=self, prefix=f"{label}~f~", caller=site)
+        opsets = {**self.opsets, **schemas.opset_versions(body.opset_import)}
+        graph = GraphBuilder(self.graph)
+        inner = Importer(self.model, graph, opsets, prefix=f"{label}~f~", caller=site, depth=self.depth + 1)
         inner.values.update(dict.fromkeys(body.input) | dict(zip(body.input, site.arguments)))
         attributes = {attribute.name: attribute for attribute in (*body.attribute_proto, *node.attribute)}
         wanted = [output if name else "" for output, name in zip(body.output, node.output)]
-        nodes = [with_attributes(each, attributes) for each in body.node]
-        if subgraphs(node):  # A graph that is handed in may be used many times, and handed on.
-            self.model.expansion.foresee(nodes, inner.depth)
-        values = inner._run(nodes, wanted)
+        nodes = [schemas.with_attributes(each, attributes) for each in body.node]
+        if subgraphs(node):  # The body may use a graph attribute many times, and pass it to other functions.
+            self.model.expansion.check_inlined(nodes, inner.depth)
+        values = inner._import_nodes(nodes, wanted)
         if not (results := flattened(values)):
             return values
         definition = inner.definition(flattened(site.arguments), results, label)

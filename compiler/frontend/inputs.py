@@ -20,7 +20,7 @@ from compiler.limits import RANK, VARYING_SIZE
 from compiler.ops.common import dtype_of
 from compiler.spec import Range, Spec
 
-# A size as it is written: a number, a name or formula, or nothing at all.
+# A model declares a size as a number, as a name or formula, or not at all.
 Declared = int | str | None
 
 _ARITHMETIC: dict[type, Callable[[Size, Size], Size]] = {
@@ -42,7 +42,7 @@ class Inputs:
 
 
 def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
-    """An input that has an initializer is a weight, unless the spec fixes it to something else."""
+    """Types the graph's inputs. An input with an initializer is a weight, unless the spec's `constants` fix it."""
     declared = {value.name: value for value in graph.input}
     weights = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
     given = {name: value for name, value in declared.items() if name not in weights or name in spec.constants}
@@ -51,16 +51,16 @@ def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
     _require_known("constants", spec.constants, declared, "input")
     _require_known("shapes", spec.shapes, {**fed, **refused}, "input")
 
-    names = _Names({name: _size(name, extent) for name, extent in spec.dims.items()})
+    names = _NamedDims({name: _size(name, extent) for name, extent in spec.dims.items()})
     shapes = {name: names.bind_shape(given[name], sizes) for name, sizes in spec.shapes.items()}
     shapes |= {name: names.resolve_shape(given[name]) for name in (*fed, *refused) if name not in shapes}
     _require_known("dims", spec.dims, names.mentioned, "dimension of an input")
     if any((shape := shapes[name]) is None or None in shape for name in fed):
-        raise _unbound(fed, shapes, names)
+        raise _unbound_error(fed, shapes, names)
 
     ports = tuple(Port(name, TensorType(_dtype(fed[name]), tuple(shapes[name]))) for name in fed)  # type: ignore[arg-type]
     for port in ports:
-        _require_sizes(port)
+        _require_valid_sizes(port)
     extents = [extent for port in ports for extent in port.type.shape]
     dims = tuple(dict.fromkeys(extent for extent in extents if isinstance(extent, Dim)))
     if hidden := sorted({var.name for extent in extents for var in variables(extent) if var not in dims}):
@@ -68,11 +68,11 @@ def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
             f"No input has {hidden[0]!r} alone as a size, so a run cannot read it. "
             "Fix it to one number, or give a range to the whole formula that it is part of."
         )
-    constants = {name: _constant(given[name], value) for name, value in spec.constants.items() if name not in refused}
+    constants = {name: _constant_array(given[name], x) for name, x in spec.constants.items() if name not in refused}
     return Inputs(ports, dims, constants, refused)
 
 
-def _require_sizes(port: Port) -> None:
+def _require_valid_sizes(port: Port) -> None:
     require_room(port.type, f"The input {port.name!r}")
     for axis, size in enumerate(port.type.shape):
         if not isinstance(size, int):
@@ -81,8 +81,8 @@ def _require_sizes(port: Port) -> None:
             raise InvalidSpec(f"With these `dims`, axis {axis} of {port.name!r} has the negative size {size}.")
 
 
-class _Names:
-    """The named dimensions that have a size, and every name that an input mentions."""
+class _NamedDims:
+    """Holds the `sizes` of the named dimensions, and records every name that an input has `mentioned`."""
 
     def __init__(self, sizes: dict[str, Size]) -> None:
         self.sizes = sizes
@@ -91,16 +91,16 @@ class _Names:
     def resolve(self, extent: Declared) -> Size | None:
         if not isinstance(extent, str):
             return extent
-        self.mentioned.update(dict.fromkeys([extent, *_parts(extent)]))
-        return self.sizes[extent] if extent in self.sizes else self._derive(_parse(extent))
+        self.mentioned.update(dict.fromkeys([extent, *_names_in(extent)]))
+        return self.sizes[extent] if extent in self.sizes else self._evaluate(_parse_formula(extent))
 
     def resolve_shape(self, value: onnx.ValueInfoProto) -> list[Size | None] | None:
-        shape = _shape(value)
+        shape = _declared_shape(value)
         return None if shape is None else [self.resolve(extent) for extent in shape]
 
     def bind_shape(self, value: onnx.ValueInfoProto, given: Sequence[int | Range | str]) -> list[Size | None] | None:
-        """A size that is given for a named dimension holds for the other inputs that have the name, too."""
-        declared = _shape(value)
+        """Resolves an input's entry in `shapes`. A size given for a named dimension holds for the other inputs too."""
+        declared = _declared_shape(value)
         if declared is not None and len(declared) != len(given):
             raise InvalidSpec(f"shapes: {value.name!r} has rank {len(declared)}, but {len(given)} sizes are given.")
         shape: list[Size | None] = []
@@ -119,23 +119,23 @@ class _Names:
         return shape
 
     def lacking(self, name: str) -> list[str]:
-        """The parts of an open name that have no size. If all have one and still give none, it needs its own."""
-        return [part for part in _parts(name) if part not in self.sizes] or [name]
+        """The names in the formula `name` that have no size, or else `name` itself, which then needs a size."""
+        return [part for part in _names_in(name) if part not in self.sizes] or [name]
 
-    def _derive(self, formula: ast.expr | None) -> Size | None:
+    def _evaluate(self, formula: ast.expr | None) -> Size | None:
         match formula:
             case ast.Name(name):
                 return self.sizes.get(name)
             case ast.Constant(int(number)):
                 return number
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                a, b = self._derive(left), self._derive(right)
+                a, b = self._evaluate(left), self._evaluate(right)
                 if a is not None and b is not None and (not isinstance(op, ast.FloorDiv) or never_negative(b - 1)):
                     return _ARITHMETIC[type(op)](a, b)
         return None
 
 
-def _parse(name: str) -> ast.expr | None:
+def _parse_formula(name: str) -> ast.expr | None:
     """A name such as `past + sequence` as a formula, if it is made of nothing but arithmetic."""
     try:
         formula = ast.parse(name.strip()[:200], mode="eval").body
@@ -145,8 +145,8 @@ def _parse(name: str) -> ast.expr | None:
     return formula if len(name) <= 200 and all(isinstance(node, allowed) for node in ast.walk(formula)) else None
 
 
-def _parts(name: str) -> list[str]:
-    formula = _parse(name)
+def _names_in(name: str) -> list[str]:
+    formula = _parse_formula(name)
     return [node.id for node in ast.walk(formula) if isinstance(node, ast.Name)] if formula else [name]
 
 
@@ -156,8 +156,8 @@ def _size(name: str, extent: int | Range) -> Size:
     return Dim(name, extent.min, extent.max, extent.max if extent.typical is None else extent.typical)
 
 
-def _shape(value: onnx.ValueInfoProto) -> list[Declared] | None:
-    """Some exporters call every open dimension `?` or `None`, which does not make them equal."""
+def _declared_shape(value: onnx.ValueInfoProto) -> list[Declared] | None:
+    """The shape that the model declares. Some exporters name every open size `?` or `None`, which is no name."""
 
     def declared(dim: onnx.TensorShapeProto.Dimension) -> Declared:
         if dim.HasField("dim_value"):
@@ -185,8 +185,8 @@ def _dtype(value: onnx.ValueInfoProto) -> DType:
     return dtype_of(value.type.tensor_type.elem_type)
 
 
-def _constant(value: onnx.ValueInfoProto, given: Any) -> Array:
-    dtype, shape = _dtype(value), _shape(value)
+def _constant_array(value: onnx.ValueInfoProto, given: Any) -> Array:
+    dtype, shape = _dtype(value), _declared_shape(value)
     try:
         exact = np.array(given, object)
         RANK.require(exact.ndim, f"The value of {value.name!r} in `constants` has at least")
@@ -212,13 +212,14 @@ def _require_known(field: str, given: Mapping[str, Any], known: Mapping[str, Any
         raise InvalidSpec("\n".join(faults))
 
 
-def _unbound(
-    fed: Mapping[str, onnx.ValueInfoProto], shapes: Mapping[str, list[Size | None] | None], names: _Names
+def _unbound_error(
+    fed: Mapping[str, onnx.ValueInfoProto], shapes: Mapping[str, list[Size | None] | None], names: _NamedDims
 ) -> UnboundDims:
+    """The error that lists the inputs with open sizes, and proposes the `dims` and `shapes` to add to the spec."""
     inputs, whole = [], {}
     dims: dict[str, object] = {}
     for name, value in fed.items():
-        shape, declared = shapes[name], _shape(value)
+        shape, declared = shapes[name], _declared_shape(value)
         if shape is None or None in shape:
             unbound = [extent for extent, size in zip(declared or [], shape or []) if size is None]
             named = [part for each in unbound if isinstance(each, str) for part in names.lacking(each)]
@@ -228,9 +229,10 @@ def _unbound(
                 whole[name] = [1 if extent is None else extent for extent in declared or [1]]
     fix = {field: entries for field, entries in (("dims", dims), ("shapes", whole)) if entries}
     listing = ", ".join(f"{each['name']!r} {json.dumps(each['shape'] or 'of unknown rank')}" for each in inputs[:8])
+    more = ", ..." if len(inputs) > 8 else ""
     flags = f" On the command line: {' '.join(f'--dim {name}=1' for name in dims)}." if dims and not whole else ""
     return UnboundDims(
-        f"These inputs have open sizes: {listing}{', ...' * (len(inputs) > 8)}. Give each a number, or a range such as "
+        f"These inputs have open sizes: {listing}{more}. Give each a number, or a range such as "
         f'{{"min": 1, "max": 256}}, by adding this to the spec with your own sizes: {json.dumps(fix)}.{flags}',
         inputs=inputs,
         dims=list(dims),

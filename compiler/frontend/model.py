@@ -1,4 +1,4 @@
-"""A model's file as a module."""
+"""Imports a model's file as a module, or lists every node that cannot be compiled."""
 
 from collections import Counter
 from pathlib import Path
@@ -31,7 +31,7 @@ def import_model(path: Path, spec: Spec) -> Module:
     proto, files = read_model(path), DataFiles(path)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
     expansion = Expansion(functions)
-    expansion.foresee(proto.graph.node)
+    expansion.check_inlined(proto.graph.node)
     locations = files.require(proto)
     opsets = opset_versions(proto.opset_import)
     origins = tuple(all_origins(proto.graph))
@@ -54,10 +54,10 @@ def import_model(path: Path, spec: Spec) -> Module:
     try:
         results = importer.run(proto.graph)
     except Skipped:
-        raise _refusal(model.refusals) from None
+        raise _refusal_error(model.refusals) from None
     except (UnboundDims, LimitExceeded):
-        if model.refusals:  # No change to the spec would get past these.
-            raise _refusal(model.refusals) from None
+        if model.refusals:  # Refused nodes are reported first, since no change to the spec would mend them.
+            raise _refusal_error(model.refusals) from None
         raise
     except Unsupported as error:
         raise UnsupportedOps(f"An output cannot be compiled: {error}.", nodes=[]) from None
@@ -65,29 +65,29 @@ def import_model(path: Path, spec: Spec) -> Module:
         raise UnsupportedOps(f"An input cannot be compiled: {'; '.join(inputs.refused.values())}. Remove it.", nodes=[])
 
     # An output that is listed twice is given twice, as by onnxruntime.
-    outputs = [(str(value.name), _tensor(value.name, result)) for value, result in zip(proto.graph.output, results)]
+    outputs = [(str(each.name), _output_tensor(each.name, y)) for each, y in zip(proto.graph.output, results)]
     copies = [(f"{importer.name(name)}~copy{position}", value) for position, (name, value) in enumerate(outputs)]
     main = graph.finish("main", params, copies)
     ports = tuple(Port(name, value.type) for name, value in outputs)
     for port in (*inputs.ports, *ports):
         PORT_RANK.require(port.type.rank, f"The input or output {port.name!r} has")
     require_modest_constants(main, files.stored_bytes)
-    learnt = tuple(dim for call in main.calls for dim in call.definition.data_dims)
-    signature = Signature(inputs.ports, ports, inputs.dims, learnt)
+    data_dims = tuple(dim for call in main.calls for dim in call.definition.data_dims)
+    signature = Signature(inputs.ports, ports, inputs.dims, data_dims)
     fates = dict.fromkeys(origins, UNUSED) | graph.fates
     return Module(signature, with_pins(main, pins), origins, fates, pins, inputs.constants, locations)
 
 
-def _tensor(name: str, value: Value) -> Buffer:
+def _output_tensor(name: str, value: Value) -> Buffer:
     if not isinstance(value, Buffer):
         raise UnsupportedOps(f"The output {name!r} is {described(value)}, and a library gives only tensors.", nodes=[])
     return value
 
 
-def _refusal(refusals: dict[Origin, str]) -> UnsupportedOps:
+def _refusal_error(refusals: dict[Origin, str]) -> UnsupportedOps:
     counts = ", ".join(f"{op} ({count})" for op, count in Counter(origin.op for origin in refusals).items())
     lines = [f"{origin}: {reason}." for origin, reason in refusals.items()]
-    more = [f"... and {len(lines) - _MOST_LISTED} more."] * (len(lines) > _MOST_LISTED)
+    more = [f"... and {len(lines) - _MOST_LISTED} more."] if len(lines) > _MOST_LISTED else []
     head = f"These nodes cannot be compiled: {counts}. Replace them in the model, or cut it before them."
     return UnsupportedOps(
         "\n".join([head, *lines[:_MOST_LISTED], *more]),

@@ -1,4 +1,4 @@
-"""What can be told of a graph's nodes before any is imported: their order, their use and their place in the model."""
+"""Analyses a graph's nodes before any is imported: their order, what they read, and their place in the model."""
 
 import ast
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -42,19 +42,19 @@ def needed_in_order(nodes: Sequence[Node], outputs: Iterable[str], defined: Cont
             raise InvalidModel(f"{reader} reads {missing[0]!r}, which is no input, weight or output of a node.")
         return [producers[name] for name in names if name in producers]
 
-    before: dict[int, list[int]] = {}
+    predecessors: dict[int, list[int]] = {}
     pending = sources(list(filter(None, outputs)), "An output of the graph")
     while pending:
-        if (position := pending.pop()) not in before:
+        if (position := pending.pop()) not in predecessors:
             node = nodes[position]
-            before[position] = sources(reads(node), f"{node.op_type} {node.name or position!r}")
-            pending += before[position]
+            predecessors[position] = sources(reads(node), f"{node.op_type} {node.name or position!r}")
+            pending += predecessors[position]
 
     order: dict[int, None] = {}
     entered: set[int] = set()
-    pending = sorted(before, reverse=True)
+    pending = sorted(predecessors, reverse=True)
     while pending:
-        waiting = [source for source in before[pending[-1]] if source not in order]
+        waiting = [source for source in predecessors[pending[-1]] if source not in order]
         if not waiting:
             order[pending.pop()] = None
         elif pending[-1] in entered:
@@ -66,7 +66,7 @@ def needed_in_order(nodes: Sequence[Node], outputs: Iterable[str], defined: Cont
 
 
 def all_origins(graph: onnx.GraphProto, path: str | None = None) -> Iterator[Origin]:
-    """Every node, each followed by those of its subgraphs."""
+    """The origin of every node, each followed by the nodes of its subgraphs."""
     scopes: dict[str, str] = {}
     for index, node in enumerate(graph.node):
         scope = _own_scope(node) or (scopes.get(node.input[0], "") if node.input else "")
@@ -84,12 +84,12 @@ def inner_path(origin: Origin, attribute: str) -> str:
 
 
 def reads(node: Node) -> list[str]:
-    """Its inputs, and what its subgraphs capture."""
+    """The names of the node's inputs, and of the values that its subgraphs capture."""
     return [*filter(None, node.input), *_captured(node)]
 
 
 def _own_scope(node: Node) -> str:
-    """PyTorch lists the enclosing modules, outermost first, and then the node itself."""
+    """The path of the module that the node came from. PyTorch lists the enclosing modules, and then the node."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             try:

@@ -17,7 +17,7 @@ from compiler.ops.stepping import slice_at
 
 @dataclass(frozen=True)
 class Stack:
-    """Items of one shape, which `axis` counts."""
+    """A sequence of items of one shape, stacked along `axis` of `whole`."""
 
     whole: Buffer
     axis: int
@@ -29,21 +29,18 @@ class Stack:
     def item(self, position: Size) -> Buffer:
         return slice_at(self.whole, self.axis, position)
 
-    def joined(self, axis: int, new_axis: bool) -> Buffer:
+    def concatenated(self, axis: int, new_axis: bool) -> Buffer:
         others = replaced(range(self.whole.rank), self.axis)
         along = axis_of(axis, len(others) + new_axis)
         moved = transpose(self.whole, perm=[*others[:along], self.axis, *others[along:]])
-        shape = moved.shape
-        return (
-            moved
-            if new_axis
-            else reshaped(moved, [*shape[:along], self.length * shape[along + 1], *shape[along + 2 :]])
-        )
+        if new_axis:
+            return moved
+        return reshaped(moved, [*moved.shape[:along], self.length * moved.shape[along + 1], *moved.shape[along + 2 :]])
 
 
 @dataclass(frozen=True)
 class Chunks:
-    """Items that lie end to end along `axis`. All but the last have the size `each`, or else they vary."""
+    """A sequence of items that lie end to end along `axis`. All but the last have the size `each`, if it is given."""
 
     whole: Buffer
     axis: int
@@ -51,24 +48,24 @@ class Chunks:
 
     @property
     def length(self) -> Size:
-        return sizes.ceil_divide(self.whole.shape[self.axis], self._step())
+        return sizes.ceil_divide(self.whole.shape[self.axis], self._chunk_size())
 
     def item(self, position: Size) -> Buffer:
-        whole, axis, start = self.whole, self.axis, position * self._step()
-        size = sizes.clamp(whole.shape[axis] - start, 0, self._step())
+        whole, axis, start = self.whole, self.axis, position * self._chunk_size()
+        size = sizes.clamp(whole.shape[axis] - start, 0, self._chunk_size())
         return compute(replaced(whole.shape, axis, size), lambda i: whole[replaced(i, axis, start + i[axis])])
 
-    def joined(self, axis: int, new_axis: bool) -> Buffer:
+    def concatenated(self, axis: int, new_axis: bool) -> Buffer:
         if new_axis or axis_of(axis, self.whole.rank) != self.axis:
-            raise self._uneven()
+            raise self._uneven_error()
         return copy(self.whole)
 
-    def _step(self) -> int:
+    def _chunk_size(self) -> int:
         if self.each is None:
-            raise self._uneven()
+            raise self._uneven_error()
         return self.each
 
-    def _uneven(self) -> Unsupported:
+    def _uneven_error(self) -> Unsupported:
         return Unsupported(
             f"its sequence has an open length, and items that can differ along axis {self.axis}, "
             "so they can only be concatenated along that axis"

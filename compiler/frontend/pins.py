@@ -1,4 +1,4 @@
-"""Matches the spec's pins against the nodes of the submitted graph, and annotates the calls that come of those."""
+"""Matches the spec's pins against the nodes of the submitted graph, and annotates the calls of those nodes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
@@ -14,7 +14,7 @@ from compiler.spec import OnDevice
 
 
 def _enclosing(scope: str) -> list[str]:
-    """`a.b` is in `a.b`, in `a`, and in the whole model, whose path is empty."""
+    """The scopes that contain `scope`: for `a.b`, the whole model (an empty path), `a` and `a.b`."""
     parts = scope.split(".")
     return [".".join(parts[:count]) for count in range(len(parts) + 1)]
 
@@ -25,13 +25,13 @@ _NAMES: Mapping[str, Callable[[Origin], Sequence[str]]] = {
     "tensor": lambda node: [name for name in node.outputs if name],
     "scope": lambda node: _enclosing(node.scope),
 }
-"""What each selector may call a node."""
+"""For each selector, the values that match a given node."""
 
 
 def resolve_pins(nodes: Sequence[Origin], given: Sequence[OnDevice]) -> dict[Origin, Pin]:
-    """A node's pin is also that of the nodes in its subgraphs, which may take its place."""
+    """The pin of each pinned node. The nodes in a node's subgraphs inherit its pin, since they may replace it."""
     pins: dict[Origin, Pin] = {}
-    indices = {selector: _index(nodes, selector) for selector in {key for each in given for key in each.selectors}}
+    indices = {key: _nodes_by_name(nodes, key) for key in {key for each in given for key in each.selectors}}
     for number, each in enumerate(given):
         label = f"on_device[{number}] ({', '.join(f'{key} {value!r}' for key, value in each.selectors.items())})"
         first, *others = (_selected(indices[key], key, value, label) for key, value in each.selectors.items())
@@ -44,7 +44,7 @@ def resolve_pins(nodes: Sequence[Origin], given: Sequence[OnDevice]) -> dict[Ori
 
 
 def _inside(nodes: Sequence[Origin], outer: Set[Origin]) -> Iterator[Origin]:
-    """Each node is followed by those of its subgraphs."""
+    """The nodes in the subgraphs of the `outer` nodes. In `nodes`, a node is followed by those of its subgraphs."""
     enclosing: Origin | None = None
     for node in nodes:
         if enclosing and enclosing.encloses(node):
@@ -53,7 +53,7 @@ def _inside(nodes: Sequence[Origin], outer: Set[Origin]) -> Iterator[Origin]:
             enclosing = node if node in outer else None
 
 
-def _index(nodes: Iterable[Origin], selector: str) -> dict[str, list[Origin]]:
+def _nodes_by_name(nodes: Iterable[Origin], selector: str) -> dict[str, list[Origin]]:
     found: dict[str, list[Origin]] = {}
     for node in nodes:
         for name in _NAMES[selector](node):
@@ -62,19 +62,19 @@ def _index(nodes: Iterable[Origin], selector: str) -> dict[str, list[Origin]]:
 
 
 def _selected(index: Mapping[str, list[Origin]], selector: str, value: str, label: str) -> dict[Origin, None]:
-    """A node's name matches itself even if it has brackets, which mean something else in a glob."""
+    """The nodes that one selector matches. A name matches itself even if it has brackets, which a glob would not."""
     names = [value, *(name for name in index if fnmatchcase(name, value))] if selector == "nodes" else [value]
     if selected := dict.fromkeys(node for name in names for node in index.get(name, ())):
         return selected
     known = [name for name in index if name]
     longer = [name for name in known if name.endswith((f".{value}", f"/{value}"))]
-    note = " An input or a weight cannot be pinned; pin the nodes that read it." * (selector == "tensor")
+    note = " An input or a weight cannot be pinned; pin the nodes that read it." if selector == "tensor" else ""
     hint = did_you_mean(value, longer or known) if known else "The model has no names or scopes for its nodes."
     raise InvalidSpec(f"{label} matches no node. {hint}{note}")
 
 
 def with_pins(function: Function, pins: Mapping[Origin, Pin]) -> Function:
-    """A call answers for the nodes in its subgraphs too."""
+    """Annotates each call with the pins of its nodes. A pin on a node inside a loop moves the whole loop."""
 
     def annotations() -> Iterator[tuple[Buffer, Pin]]:
         for call in function.calls:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from compiler.frontend.branches import condition_of, decided
+from compiler.frontend.branches import condition_of, known_truth
 from compiler.frontend.importer import Importer
 from compiler.frontend.site import Site, Value
-from compiler.frontend.state import Body, settle
+from compiler.frontend.state import Body, infer_state_types
 from compiler.frontend.trips import Collector, Stacking, Trips
 from compiler.ir.expr import TRUE, Buffer, Expr, below, index
 from compiler.ir.sizes import Dim, Size
@@ -14,50 +14,52 @@ from compiler.limits import OPEN, TRIPS
 from compiler.ops.common import scalar
 
 
-def repeated(
+def add_loop(
     scope: Importer, site: Site, trips: Trips, initial: Sequence[Buffer], body: Body, stackings: Sequence[Stacking]
 ) -> list[Value]:
-    """The last state, and then the stacked outputs."""
+    """Adds the loop's call, and returns its final state followed by its stacked outputs."""
     if stackings and trips.counter.high == OPEN:
         raise Unbounded(len(initial))
-    inner, carried, trip = settle(scope, site, initial, body, trips.counter.high)
-    flags = [(scope, trips.going), (inner, trip.going)]
-    watched = any(flag and not decided(condition_of(where.graph, flag)) for where, flag in flags)
-    if trips.count is None and trips.counter.high == OPEN and not watched:
+    inner, carried, trip = infer_state_types(scope, site, initial, body, trips.counter.high)
+    flags = [(scope, trips.condition), (inner, trip.condition)]
+    tests_condition = any(flag and not known_truth(condition_of(where.graph, flag)) for where, flag in flags)
+    if trips.count is None and trips.counter.high == OPEN and not tests_condition:
         raise TRIPS.exceeded(f"{site} has a trip count that is too high or none, and its condition always holds")
-    going = [trip.going] if watched and trip.going else []
-    once = inner.definition(carried, [*going, *trip.state, *trip.slices[: len(stackings)]], site.names[0])
-    captured = once.params[len(carried) :]
-    operands = list(dict.fromkeys(x for x in (trips.count, trips.going, *initial, *captured) if isinstance(x, Buffer)))
-    growing = [dim for x, y in zip(carried, initial) for dim in _differing(x, y)]
-    unsteady = {trips.counter, *growing, *once.data_dims}
-    ends_early = watched or trips.count != trips.most
-    stacks = [
-        Collector(f"{site.names[0]}#output{n}", part.type, stacking, trips, unsteady)
+    next_flag = [trip.condition] if tests_condition and trip.condition else []
+    one_trip = inner.definition(carried, [*next_flag, *trip.state, *trip.slices[: len(stackings)]], site.names[0])
+    captured = one_trip.params[len(carried) :]
+    controls = [x for x in (trips.count, trips.condition) if isinstance(x, Buffer)]
+    operands = list(dict.fromkeys([*controls, *initial, *captured]))
+    growing = [dim for x, y in zip(carried, initial) for dim in _differing_dims(x, y)]
+    per_trip_dims = {trips.counter, *growing, *one_trip.data_dims}
+    ends_early = tests_condition or trips.count != trips.most
+    collectors = [
+        Collector(f"{site.names[0]}#output{n}", part.type, stacking, trips, per_trip_dims)
         for n, (part, stacking) in enumerate(zip(trip.slices, stackings))
     ]
 
     def define(*given: Buffer) -> list[Buffer]:
         own = dict(zip(operands, given))
-        state = [_resized(own[x], like.shape, _differing(like, x)) for x, like in zip(initial, carried)]
-        flag = [compute([], lambda _: scalar(own[trips.going]) if trips.going else TRUE)] if watched else []
-        for stack in stacks:
+        state = [_resized(own[x], like.shape, _differing_dims(like, x)) for x, like in zip(initial, carried)]
+        first_flag = scalar(own[trips.condition]) if trips.condition else TRUE
+        flag = [compute([], lambda _: first_flag)] if tests_condition else []
+        for stack in collectors:
             stack.start()
 
         def step() -> list[Buffer]:
-            results = inline(once, [*state, *(own[x] for x in captured)])
+            results = inline(one_trip, [*state, *(own[x] for x in captured)])
             following, parts = results[len(flag) :][: len(state)], results[len(flag) + len(state) :]
-            for stack, part in zip(stacks, parts):
+            for stack, part in zip(collectors, parts):
                 stack.store(part)
-            return [*(compute([], lambda _: scalar(results[0])) for _ in flag), *_handed_on(following, state, growing)]
+            return [*(compute([], lambda _: scalar(results[0])) for _ in flag), *_next_state(following, state, growing)]
 
         condition = _below_count(trips, own) & (flag[0][()] if flag else TRUE)
         repeat(trips.counter, condition, flag + state, step)
-        return [*state, *(stack.finished(trips.counter if ends_early else trips.most) for stack in stacks)]
+        return [*state, *(stack.finished(trips.counter if ends_early else trips.most) for stack in collectors)]
 
     scope.graph.fates.update(inner.graph.fates)
     results = scope.define(site, define, operands)
-    return [*results[: len(initial)], *map(Collector.value, stacks, results[len(initial) :])]
+    return [*results[: len(initial)], *map(Collector.value, collectors, results[len(initial) :])]
 
 
 def _below_count(trips: Trips, own: dict[Buffer, Buffer]) -> Expr:
@@ -66,19 +68,19 @@ def _below_count(trips: Trips, own: dict[Buffer, Buffer]) -> Expr:
     return TRUE if trips.count is None else below(trips.counter, trips.count)
 
 
-def _differing(x: Buffer, y: Buffer) -> list[Dim]:
+def _differing_dims(x: Buffer, y: Buffer) -> list[Dim]:
     return [dim for dim, size in zip(x.shape, y.shape) if isinstance(dim, Dim) and dim != size]
 
 
 def _resized(x: Buffer, shape: Sequence[Size], dims: Sequence[Dim]) -> Buffer:
-    """A copy in another shape, whose dimensions `dims` learn the operand's sizes."""
+    """A copy of `x` with the given shape. Each of `dims` in that shape is first set to the matching size of `x`."""
     for dim in dims:
         read_size(index(x.shape[shape.index(dim)]), dim)
     return copy(x, into=declare(x.dtype, shape))
 
 
-def _handed_on(following: Sequence[Buffer], state: Sequence[Buffer], growing: Sequence[Dim]) -> list[Buffer]:
-    """The next state's sizes are formulas over this one's, so it moves to sizes of its own before these change."""
+def _next_state(following: Sequence[Buffer], state: Sequence[Buffer], growing: Sequence[Dim]) -> list[Buffer]:
+    """Moves the next state to spare dimensions, and then updates the `growing` ones, on which its sizes depend."""
     spare: dict[Size, Dim] = {dim: Dim(f"{dim.name}'", *dim.bounds, dim.typical) for dim in growing}
 
     def moved(new: Buffer, old: Buffer) -> Buffer:

@@ -11,7 +11,6 @@ from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import qualified
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
-from compiler.ir.sizes import Size
 from compiler.ir.tensor import Malformed
 from compiler.ops.registry import BACKDATED, FIRST_OPSET, OPERATORS, STRUCTURAL, has_body
 
@@ -33,13 +32,13 @@ def opset_versions(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]
 
 @cache
 def schema_of(op: str, opset: int) -> OpSchema | None:
-    """Only the default domain has schemas here."""
+    """The operator's schema in the default domain at that opset, or None if ONNX has none."""
     opset = max(opset, BACKDATED.get(op, opset))
     return onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
 
 
 def why_unknown(node: onnx.NodeProto, opset: int) -> str | None:
-    """Why the node's operator is not taken, whatever its inputs. `opset` is that of the default domain."""
+    """Why the node's operator is unsupported whatever its inputs, or None. `opset` is that of the default domain."""
     op = qualified(node.domain, node.op_type)
     if op != node.op_type or "." in op:
         is_taken = node.domain and op in OPERATORS
@@ -57,7 +56,7 @@ def formal_input(schema: OpSchema, position: int) -> OpSchema.FormalParameter:
 
 
 def check_form(node: onnx.NodeProto, schema: OpSchema) -> None:
-    """Its attributes, and the number of its inputs and outputs. ONNX's own checker would open external data."""
+    """Checks the node's attributes and its numbers of inputs and outputs. ONNX's checker would open external data."""
     for what, names, least, most in (
         ("inputs", node.input, schema.min_input, schema.max_input),
         ("outputs", node.output, schema.min_output, schema.max_output),
@@ -81,8 +80,8 @@ def check_form(node: onnx.NodeProto, schema: OpSchema) -> None:
 
 
 def check_attributes(node: onnx.NodeProto) -> None:
-    """What holds in any domain. ONNX gives a flag a meaning only for 0 and 1, and runtimes differ on 2.
-    GroupedMatMul is the exception: its specification takes any value."""
+    """Refuses a repeated attribute, and a flag other than 0 or 1, on whose meaning runtimes differ. GroupedMatMul is
+    the exception, since its specification takes any value."""
     seen = set()
     for attribute in node.attribute:
         if attribute.name in seen:
@@ -99,8 +98,8 @@ def check_types(schema: OpSchema, operands: Sequence[Buffer | None]) -> None:
         if not operand and formal.option != OpSchema.FormalParameterOption.Optional:
             raise Malformed(f"its input {formal.name!r} holds no value")  # Its function's caller left it out.
         if operand:
-            if _spelling(operand.dtype) not in formal.types:
-                allowed = ", ".join(dtype for dtype in DType if _spelling(dtype) in formal.types)
+            if _schema_type_name(operand.dtype) not in formal.types:
+                allowed = ", ".join(dtype for dtype in DType if _schema_type_name(dtype) in formal.types)
                 raise Malformed(f"its input {formal.name} is {operand.dtype}, but must be one of {allowed}")
             if formal.is_homogeneous and bound.setdefault(formal.type_str, operand.dtype) != operand.dtype:
                 raise Malformed(f"its inputs must have one type, but are {bound[formal.type_str]} and {operand.dtype}")
@@ -109,7 +108,7 @@ def check_types(schema: OpSchema, operands: Sequence[Buffer | None]) -> None:
 def function_body(
     node: onnx.NodeProto, schema: OpSchema, opset: int, operands: Sequence[Buffer | None]
 ) -> onnx.FunctionProto | None:
-    """The newest body that the opset has reached, with the schema's defaults for its attributes."""
+    """The operator's newest function body at `opset`, with the schema's defaults for its attributes."""
     fixed: list[int] = schema.function_opset_versions  # type: ignore[attr-defined]
     dependent: list[int] = schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
     if not (versions := sorted(fixed + dependent)):
@@ -130,10 +129,8 @@ def with_attributes(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProt
     """A node of a function's body, with the caller's attributes in place of its references to them."""
     if not (subgraphs(node) or any(attribute.ref_attr_name for attribute in node.attribute)):
         return node
-    bound = onnx.NodeProto(
-        op_type=node.op_type, domain=node.domain, name=node.name, input=node.input, output=node.output
-    )
-    bound.overload = node.overload
+    kept = ("op_type", "domain", "overload", "name", "input", "output")
+    bound = onnx.NodeProto(**{field: getattr(node, field) for field in kept})
     for attribute in node.attribute:
         if (source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute) is not None:
             copy = bound.attribute.add()
@@ -144,14 +141,12 @@ def with_attributes(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProt
     return bound
 
 
-def _spelling(dtype: DType) -> str:
+def _schema_type_name(dtype: DType) -> str:
     return f"tensor({onnx.TensorProto.DataType.Name(dtype.code).lower()})"
 
 
 def _type_proto(operand: Buffer | None) -> onnx.TypeProto:
-    def declared(extent: Size) -> int | str:
-        return extent if isinstance(extent, int) else str(extent)
-
     if operand is None:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(operand.dtype.code, list(map(declared, operand.shape)))
+    shape = [extent if isinstance(extent, int) else str(extent) for extent in operand.shape]
+    return onnx.helper.make_tensor_type_proto(operand.dtype.code, shape)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from compiler.frontend.importer import Importer, structured
+from compiler.frontend.known import shape_value
 from compiler.frontend.pieces import Chunks, Pieces, Stack
 from compiler.frontend.site import Site, Value, tensor
 from compiler.ir import sizes
@@ -21,14 +22,14 @@ from compiler.ops.shaping import concat, reshaped, split_up, squeeze, unsqueeze
 _MOST_ITEMS = 4096
 
 
-def joined(scope: Importer, site: Site, parts: Sequence[Buffer], name: str, axis: int, new_axis: bool) -> Buffer:
-    if len({x.dtype for x in parts}) != 1:
+def concat_sequence(scope: Importer, site: Site, items: Sequence[Buffer], name: str, axis: int, stack: bool) -> Buffer:
+    if len({x.dtype for x in items}) != 1:
         raise Malformed("it must join at least one tensor, and all must have one type")
 
     def define(*xs: Buffer) -> Buffer:
-        return concat(*(unsqueeze(x, axes=[axis]) if new_axis else x for x in xs), axis=axis)
+        return concat(*(unsqueeze(x, axes=[axis]) if stack else x for x in xs), axis=axis)
 
-    return scope.graph.define("ConcatFromSequence", define, parts, name, site.origins)[0]
+    return scope.graph.define("ConcatFromSequence", define, items, name, site.origins)[0]
 
 
 def _items(site: Site) -> tuple[Buffer, ...]:
@@ -40,10 +41,8 @@ def _items(site: Site) -> tuple[Buffer, ...]:
 
 
 def _from_pieces(scope: Importer, site: Site, pieces: Pieces, define: Callable[[Pieces], Buffer]) -> Sequence[Value]:
-    def on_whole(whole: Buffer) -> Buffer:
-        return define(replace(pieces, whole=whole))
-
-    return scope.define(site, on_whole, [pieces.whole])
+    """Adds the call that `define` computes from a sequence of open length."""
+    return scope.define(site, lambda whole: define(replace(pieces, whole=whole)), [pieces.whole])
 
 
 def _position(value: Value) -> Buffer:
@@ -52,8 +51,8 @@ def _position(value: Value) -> Buffer:
     return given
 
 
-def _place(scope: Importer, value: Value, length: int, default: int, last: int) -> int | None:
-    """A position from 0 to `last`, or None if only a run knows it."""
+def _known_position(scope: Importer, value: Value, length: int, default: int, last: int) -> int | None:
+    """The position in `value`, or else `default`, as an index from 0 to `last`. It is None if it depends on data."""
     if value is None:
         place = default
     elif (given := _position(value)) in scope.graph.constants:
@@ -65,13 +64,13 @@ def _place(scope: Importer, value: Value, length: int, default: int, last: int) 
     return place + length if place < 0 else place
 
 
-def _fixed_place(place: int | None) -> int:
+def _require_constant(place: int | None) -> int:
     if place is None:
         raise Unsupported("its position must be a constant; fix the input that decides it through `constants`")
     return place
 
 
-def _resolved(scope: Importer, site: Site, value: Value) -> list[Value]:
+def _folded(scope: Importer, site: Site, value: Value) -> list[Value]:
     fate = Fate("folded", "It only arranges tensors, which is done at compile time.")
     scope.graph.fates.update(dict.fromkeys(site.origins, fate))
     return [value]
@@ -79,26 +78,26 @@ def _resolved(scope: Importer, site: Site, value: Value) -> list[Value]:
 
 @structured("SequenceEmpty")
 def _empty(scope: Importer, site: Site) -> Sequence[Value]:
-    return _resolved(scope, site, ())
+    return _folded(scope, site, ())
 
 
 @structured("SequenceConstruct")
 def _construct(scope: Importer, site: Site) -> Sequence[Value]:
-    return _resolved(scope, site, tuple(tensor(value, "an input") for value in site.arguments))
+    return _folded(scope, site, tuple(tensor(value, "an input") for value in site.arguments))
 
 
 @structured("SequenceInsert")
 def _insert(scope: Importer, site: Site) -> Sequence[Value]:
     items = _items(site)
-    at = _fixed_place(_place(scope, site.argument(2), len(items), len(items), len(items)))
-    return _resolved(scope, site, (*items[:at], tensor(site.argument(1), "the new item"), *items[at:]))
+    at = _require_constant(_known_position(scope, site.argument(2), len(items), len(items), len(items)))
+    return _folded(scope, site, (*items[:at], tensor(site.argument(1), "the new item"), *items[at:]))
 
 
 @structured("SequenceErase")
 def _erase(scope: Importer, site: Site) -> Sequence[Value]:
     items = _items(site)
-    at = _fixed_place(_place(scope, site.argument(1), len(items), -1, len(items) - 1))
-    return _resolved(scope, site, (*items[:at], *items[at + 1 :]))
+    at = _require_constant(_known_position(scope, site.argument(1), len(items), -1, len(items) - 1))
+    return _folded(scope, site, (*items[:at], *items[at + 1 :]))
 
 
 @structured("SequenceLength")
@@ -112,11 +111,11 @@ def _length(scope: Importer, site: Site) -> Sequence[Value]:
 def _at(scope: Importer, site: Site) -> Sequence[Value]:
     given, position = site.argument(0), _position(site.argument(1))
     if isinstance(given, Pieces):
-        place = single_size(scope.known.value(position, site.names[0], site.origins, None))
-        return _from_pieces(scope, site, given, partial(_item, place))
+        place = single_size(shape_value(scope.graph, position, site, None))
+        return _from_pieces(scope, site, given, partial(_checked_item, place))
     items = _items(site)
-    if (at := _place(scope, position, len(items), 0, len(items) - 1)) is not None:
-        return _resolved(scope, site, items[at])
+    if (at := _known_position(scope, position, len(items), 0, len(items) - 1)) is not None:
+        return _folded(scope, site, items[at])
     if len({x.type for x in items}) != 1:
         raise Unsupported("its position is not a constant, so the sequence must hold tensors of one type and shape")
 
@@ -127,7 +126,7 @@ def _at(scope: Importer, site: Site) -> Sequence[Value]:
     return scope.define(site, define, [position, *items])
 
 
-def _item(place: Size, pieces: Pieces) -> Buffer:
+def _checked_item(place: Size, pieces: Pieces) -> Buffer:
     length = pieces.length
     require(non_negative(place + length) & below(place, length), "the position is outside the sequence")
     from_start = place + length * sizes.clamp(-place, 0, 1)
@@ -147,10 +146,10 @@ def _split(scope: Importer, site: Site) -> Sequence[Value]:
             raise Malformed(f"the size of a part must be positive, but is {each}")
         count = sizes.ceil_divide(x.shape[axis], each)
         if not (isinstance(count, int) and count <= _MOST_ITEMS):
-            return _cut(scope, site, x, axis, each, keep)
+            return _split_open_length(scope, site, x, axis, each, keep)
         split = (*[each] * (count - 1), x.shape[axis] - each * (count - 1))[:count]
     if not split:
-        return _resolved(scope, site, ())
+        return _folded(scope, site, ())
 
     def define(whole: Buffer) -> list[Buffer]:
         parts = split_up(whole, outputs=len(split), axis=axis, split=split)
@@ -160,7 +159,7 @@ def _split(scope: Importer, site: Site) -> Sequence[Value]:
 
 
 def _split_sizes(scope: Importer, site: Site, split: Buffer, extent: Size) -> Size | tuple[Size, ...]:
-    """One size for all parts, or one for each. PyTorch cuts an axis into single slices by a vector of ones."""
+    """The size of every part, or a size for each. PyTorch asks for single slices with a vector of ones."""
     if not split.dtype.is_integer:
         raise Malformed(f"split must hold integers, but is {split.type}")
     each = scope.graph.fill(split)
@@ -170,14 +169,13 @@ def _split_sizes(scope: Importer, site: Site, split: Buffer, extent: Size) -> Si
     return given
 
 
-def _cut(scope: Importer, site: Site, x: Buffer, axis: int, each: int, keep: bool) -> Sequence[Value]:
+def _split_open_length(scope: Importer, site: Site, x: Buffer, axis: int, each: int, keep: bool) -> Sequence[Value]:
     if not keep:
-        return _resolved(scope, site, Stack(x, axis))
+        return _folded(scope, site, Stack(x, axis))
     if x.shape[axis] % each != 0:
-        return _resolved(scope, site, Chunks(x, axis, each))
-    (parts,) = scope.define(
-        site, lambda whole: reshaped(whole, replaced(x.shape, axis, x.shape[axis] // each, each)), [x]
-    )
+        return _folded(scope, site, Chunks(x, axis, each))
+    shape = replaced(x.shape, axis, x.shape[axis] // each, each)
+    (parts,) = scope.define(site, lambda whole: reshaped(whole, shape), [x])
     return [Stack(parts, axis)]
 
 
@@ -186,13 +184,13 @@ def _concat(scope: Importer, site: Site) -> Sequence[Value]:
     options = scope.attributes(site)
     axis, new_axis = options["axis"], bool(options.get("new_axis"))
     if isinstance(given := site.argument(0), Pieces):
-        return _from_pieces(scope, site, given, lambda pieces: pieces.joined(axis, new_axis))
-    return [joined(scope, site, _items(site), site.names[0], axis, new_axis)]
+        return _from_pieces(scope, site, given, lambda pieces: pieces.concatenated(axis, new_axis))
+    return [concat_sequence(scope, site, _items(site), site.names[0], axis, new_axis)]
 
 
 @structured("SequenceMap")
 def _map(scope: Importer, site: Site) -> Sequence[Value]:
-    """A tensor among the inputs is the same for every item."""
+    """Imports the body once for each item. An input that is a plain tensor is passed to every item's body."""
     length = len(_items(site))
     columns = [x if isinstance(x, tuple) else (tensor(x, "an input"),) * length for x in site.arguments]
     if any(len(column) != length for column in columns):
@@ -201,23 +199,23 @@ def _map(scope: Importer, site: Site) -> Sequence[Value]:
     for n, row in enumerate(zip(*columns)):
         with scope.model.expansion.trip(to_come=length - n - 1):
             rows.append(scope.run_subgraph(site, "body", row, str(n)))
-    _resolved(scope, site, None)
+    _folded(scope, site, None)
     outputs = range(len(site.subgraph("body").output))
     return [tuple(tensor(row[n], "an output of its body") for row in rows) for n in outputs]
 
 
 @structured("Optional")
 def _optional(scope: Importer, site: Site) -> Sequence[Value]:
-    return _resolved(scope, site, site.argument(0))
+    return _folded(scope, site, site.argument(0))
 
 
 @structured("OptionalHasElement")
 def _has_element(scope: Importer, site: Site) -> Sequence[Value]:
-    return _resolved(scope, site, scope.graph.constant(site.names[0], np.array(site.argument(0) is not None)))
+    return _folded(scope, site, scope.graph.constant(site.names[0], np.array(site.argument(0) is not None)))
 
 
 @structured("OptionalGetElement")
 def _get_element(scope: Importer, site: Site) -> Sequence[Value]:
     if site.argument(0) is None:
         raise Malformed("its input holds no value")
-    return _resolved(scope, site, site.argument(0))
+    return _folded(scope, site, site.argument(0))

@@ -22,7 +22,7 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Site:
-    """`names` are for the node's results, and `bounds` are the spec's limits for the sizes of each."""
+    """A node that is being imported. Each result has one of `names`, and one of the spec's `bounds` or None."""
 
     node: Node
     arguments: Sequence[Value]
@@ -42,7 +42,7 @@ class Site:
         return self.arguments[position] if position < len(self.arguments) else None
 
     def with_outputs(self, positions: Sequence[int]) -> "Site":
-        """The outputs in another order. One that the node does not name gets a name."""
+        """This site with the outputs at `positions`, in that order. An unnamed output gets a name."""
         names = [self.names[n] if n < len(self.names) else f"{self.names[0]}~unused{n}" for n in positions]
         return replace(self, names=names, bounds=[self.bounds[n] if n < len(self.bounds) else None for n in positions])
 
@@ -60,6 +60,7 @@ def lowest(bounds: Iterable[int | None]) -> int | None:
 
 
 def tensor(value: Value, what: str) -> Buffer:
+    """Returns `value` if it is a tensor, and otherwise raises an error that calls it `what`."""
     if value is None:
         raise Malformed(f"{what} is missing")
     if not isinstance(value, Buffer):
@@ -82,7 +83,7 @@ def _tensors(value: Value) -> tuple[Buffer, ...]:
 
 
 def regrouped(tensors: Iterable[Buffer], like: Iterable[Value]) -> list[Value]:
-    """Undoes `flattened`."""
+    """Undoes `flattened`, by grouping the tensors into values of the same structure as `like`."""
     rest = iter(tensors)
     return [tuple(next(rest) for _ in value) if isinstance(value, tuple) else value and next(rest) for value in like]
 

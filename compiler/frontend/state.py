@@ -1,4 +1,4 @@
-"""The types of a loop's state: ones that hold before every trip.
+"""Infers types for a loop's state that hold before every trip, by iterating to a fixed point.
 
 The body is imported for the types that the state starts with. A size that comes out different becomes a dimension of
 its own, and the body is imported again, until each size that comes out lies in the range that went in. A size that
@@ -17,7 +17,7 @@ from compiler.ir.tensor import Unbounded, Unsupported
 from compiler.ir.types import TensorType
 from compiler.limits import OPEN
 
-_ROUNDS = 4  # Enough for one tensor of the state. A change can then take one more to reach each other tensor.
+_ROUNDS = 4  # One tensor of the state needs this many. A change can take one more round to reach each other tensor.
 
 
 class Irregular(Unsupported):
@@ -30,19 +30,19 @@ class Trip:
 
     state: Sequence[Buffer]
     slices: Sequence[Buffer]
-    going: Buffer | None = None
+    condition: Buffer | None = None
 
 
 Body = Callable[[Importer, Sequence[Buffer]], Trip]
 
 
-def settle(
+def infer_state_types(
     scope: Importer, site: Site, initial: Sequence[Buffer], body: Body, most_trips: int
 ) -> tuple[Importer, list[Buffer], Trip]:
-    """The scope that holds the body, the state as the body takes it, and what it gives."""
+    """Returns the scope that the body was last imported in, the state that it took, and what it returned."""
     types = [x.type for x in initial]
     for _ in range(_ROUNDS + len(initial)):
-        inner = scope.apart()
+        inner = scope.with_own_builder()
         state = [Buffer(f"{site.names[0]}~state{n}", each.dtype, each.shape) for n, each in enumerate(types)]
         trip = body(inner, state)
         tried = types
@@ -53,6 +53,7 @@ def settle(
 
 
 def _widened(site: Site, position: int, first: Buffer, now: Buffer, following: Buffer, most_trips: int) -> TensorType:
+    """A type for the state's tensor at `position` that covers its value both `now` and in the `following` trip."""
     if (following.dtype, following.rank) != (now.dtype, now.rank):
         raise Irregular(f"its state must keep its type and rank, but goes from {now.type} to {following.type}")
     bound = site.bounds[position] if position < len(site.bounds) else None

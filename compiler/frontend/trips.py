@@ -1,4 +1,4 @@
-"""The trips of a loop: how many there can be, and the outputs that get one part in each."""
+"""The trips (iterations) of a loop: how many there can be, and the outputs that gain one slice in each."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -20,21 +20,22 @@ Count = Size | Buffer | None
 
 @dataclass(frozen=True)
 class Trips:
-    """How long a loop goes on: while its counter is below `count` and its condition holds."""
+    """A loop goes on while its `counter` is below `count` and its `condition` holds."""
 
     counter: Dim
     count: Count
-    going: Buffer | None
+    condition: Buffer | None
 
     @classmethod
-    def of(cls, label: str, count: Count, going: Buffer | None = None, bound: int | None = None) -> "Trips":
+    def of(cls, label: str, count: Count, condition: Buffer | None = None, bound: int | None = None) -> "Trips":
         size = OPEN if count is None or isinstance(count, Buffer) else count
         high = min(largest(size), OPEN if bound is None else bound, OPEN)
         typical = 1 if high == OPEN else min(sizes.typical(size), high)
-        return cls(Dim(f"{label}#trips", 0, high, typical), count, going)
+        return cls(Dim(f"{label}#trips", 0, high, typical), count, condition)
 
     @property
     def most(self) -> Size:
+        """An upper bound on the number of trips, which sizes the stacked outputs."""
         high = self.counter.high
         return high if self.count is None or isinstance(self.count, Buffer) else sizes.least(self.count, high)
 
@@ -45,7 +46,7 @@ class Trips:
 
 @dataclass(frozen=True)
 class Stacking:
-    """Along which axis of an output the slices go, and whether from its end. A `listed` output is a sequence."""
+    """Slices lie along `axis`, starting from its end if `backwards`. A `listed` output is a sequence."""
 
     axis: int = 0
     backwards: bool = False
@@ -53,52 +54,52 @@ class Stacking:
 
 
 class Collector:
-    """An output of a loop, with room for the most trips. `start`, `store` and `finished` are called in a trace.
+    """Gathers one slice from each trip into a loop's output. `start`, `store` and `finished` are called in a trace.
 
-    A size of the part that depends on `unsteady` dimensions is known only inside the body, and must be the same in
-    every trip. The items of a sequence may differ in the first such size, along which they are then laid end to end.
+    A size of the slice that depends on `per_trip` dimensions is known only inside the body, and must be the same in
+    every trip. The items of a sequence may differ along the first such axis, and are then laid end to end along it.
     """
 
-    def __init__(self, label: str, part: TensorType, stacking: Stacking, trips: Trips, unsteady: Set[Dim]) -> None:
-        varying = [axis for axis, size in enumerate(part.shape) if not unsteady.isdisjoint(sizes.variables(size))]
+    def __init__(self, label: str, part: TensorType, stacking: Stacking, trips: Trips, per_trip: Set[Dim]) -> None:
+        varying = [axis for axis, size in enumerate(part.shape) if not per_trip.isdisjoint(sizes.variables(size))]
         self._part, self._stacking, self._trips = part, stacking, trips
-        self._ragged = varying[0] if varying and stacking.listed else None
+        self._ragged_axis = varying[0] if varying and stacking.listed else None
         self._axis = axis_of(stacking.axis, part.rank + 1)
-        self._learnt: dict[int, Dim] = {}
+        self._data_dims: dict[int, Dim] = {}
         for axis in varying:
-            most = largest(part.shape[axis]) * (trips.counter.high if axis == self._ragged else 1)
-            self._learnt[axis] = Dim(f"{label}[{axis}]", 0, most, most)
+            most = largest(part.shape[axis]) * (trips.counter.high if axis == self._ragged_axis else 1)
+            self._data_dims[axis] = Dim(f"{label}[{axis}]", 0, most, most)
 
     def start(self) -> None:
-        for dim in self._learnt.values():
+        for dim in self._data_dims.values():
             read_size(index(0), dim)
-        room = {axis: dim.high for axis, dim in self._learnt.items()}
+        room = {axis: dim.high for axis, dim in self._data_dims.items()}
         self._whole = zeros(self._part.dtype, self._shape(room, self._trips.most))
 
     def store(self, part: Buffer) -> None:
-        trips, along = self._trips, self._ragged
+        trips, along = self._trips, self._ragged_axis
         if along is None:
             position = trips.most - 1 - trips.number if self._stacking.backwards else trips.number
             store_slice(self._whole, self._axis, position, part)
         else:
             with procedure(self._whole) as b, b.loops("i", part.shape) as i:
-                b.store(self._whole[replaced(i, along, self._learnt[along] + i[along])], part[i])
-        for axis, dim in self._learnt.items():
+                b.store(self._whole[replaced(i, along, self._data_dims[along] + i[along])], part[i])
+        for axis, dim in self._data_dims.items():
             size = part.shape[axis]
             if axis != along:
                 require(same(trips.counter, 0) | same(dim, size), "an output of the loop changes its shape")
             read_size(index(dim + size if axis == along else size), dim)
 
     def finished(self, trips: Size) -> Buffer:
-        shape = self._shape(self._learnt, trips)
+        shape = self._shape(self._data_dims, trips)
         return self._whole if shape == self._whole.shape else compute(shape, lambda i: self._whole[i])
 
     def value(self, result: Buffer) -> Value:
-        """What the finished output stands for."""
-        if self._ragged is not None:
-            return Chunks(result, self._ragged)
+        """The finished output as the importer's value, which is a sequence if the output is `listed`."""
+        if self._ragged_axis is not None:
+            return Chunks(result, self._ragged_axis)
         return Stack(result, self._axis) if self._stacking.listed else result
 
     def _shape(self, varying: Mapping[int, Size], trips: Size) -> Shape:
         shape = tuple(varying.get(axis, size) for axis, size in enumerate(self._part.shape))
-        return (*shape[: self._axis], trips, *shape[self._axis :]) if self._ragged is None else shape
+        return (*shape[: self._axis], trips, *shape[self._axis :]) if self._ragged_axis is None else shape

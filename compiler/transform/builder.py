@@ -19,7 +19,7 @@ from compiler.ir.graph import Call, Fate, Function
 from compiler.ir.loops import Compute, LoopFunction, least_steps
 from compiler.ir.origins import Origin
 from compiler.ir.pins import Pin
-from compiler.ir.sizes import Bounds, largest
+from compiler.ir.sizes import Bounds, Dim, largest
 from compiler.ir.steps import Definition, stages
 from compiler.ir.tensor import converted, trace
 from compiler.ir.widening import as_wide, widened
@@ -31,13 +31,14 @@ from compiler.transform.value_ranges import value_range
 
 _FREE_BYTES = 1 << 20  # A folded result may be this large, or as large as its operands.
 _LARGEST_WIDENED = 1 << 10  # A narrow constant of more elements than this is taken for a weight.
-_FREE_STEPS = 1 << 28
-_STATEMENT_BUDGET = 20_000
+_FREE_STEPS = 1 << 28  # A folded stage may visit this many points, or as many as its operands have bytes.
+_STATEMENT_BUDGET = 20_000  # One fold may interpret this many statements of plain loops.
 _SPARE_POINTS = 1 << 14  # A fold this small, as on shapes, is made even once the budget of all folds is spent.
+_ONLY_SIZES = Fate("folded", "It only computes sizes, which are worked out from the inputs'.")
 
 
 class GraphBuilder:
-    """A builder with an `outer` one is for a function's body or a subgraph. It knows what the outer one knows.
+    """A builder for a subgraph or a function's body has an `outer` one, whose constants and formulas it sees.
 
     Calls of nodes whose `pins` differ are never shared. All folds draw on one budget, which grows with the weights."""
 
@@ -49,17 +50,18 @@ class GraphBuilder:
         self.fates: dict[Origin, Fate] = {}
         self.traced: dict[Any, Definition] = outer.traced if outer else {}
         self.constants: ChainMap[Buffer, Array] = outer.constants.new_child() if outer else ChainMap()
+        self.sizes_read: ChainMap[Expr, Dim] = outer.sizes_read.new_child() if outer else ChainMap()
+        """The data-dependent size that each value was read into, so that a value is read only once."""
         self._formulas: ChainMap[Buffer, Elements] = outer._formulas.new_child() if outer else ChainMap()
         self._producers: ChainMap[Buffer, Call] = outer._producers.new_child() if outer else ChainMap()
         self._unrounded: ChainMap[Buffer, Array] = outer._unrounded.new_child() if outer else ChainMap()
         """For each float16 constant that a fold had to round, the float32 values that it came from."""
         self._calls: list[Call] = []
-        self._values: dict[Call, tuple[Buffer, ...]] = {}
-        self._same_call: dict[Hashable, Call] = {}
+        self._same_call: dict[Hashable, tuple[Call, tuple[Buffer, ...]]] = {}
         self._same_constant: dict[Any, Buffer] = {}
 
     def constant(self, name: str, data: Array) -> Buffer:
-        """Small constants that are equal become one, so that the calls on them can too."""
+        """Adds a constant. Equal small constants share a buffer, so that the calls on them can be shared too."""
         buffer = Buffer(name, DType(data.dtype.name), data.shape)
         if is_small(data.size):
             buffer = self._same_constant.setdefault((buffer.type, data.tobytes()), buffer)
@@ -70,7 +72,7 @@ class GraphBuilder:
         return constant in self.constants.parents
 
     def adopt(self, value: Buffer, inner: GraphBuilder, source: Buffer) -> Buffer:
-        """Takes over what an inner builder knows of `source`, which is `value` here. Returns what stands for it."""
+        """Carries the constant or formulas of `source` in `inner` over to `value`, and returns the buffer to use."""
         if source in inner._unrounded:
             return value
         if value not in self.constants and source in inner.constants:
@@ -83,7 +85,7 @@ class GraphBuilder:
     def elements(self, buffer: Buffer) -> Elements:
         """What is known of each element of a small tensor: a formula, or else a load."""
         return self._formulas.get(buffer) or tuple(
-            buffer[at] if (known := self._element(buffer, offset)) is None else known
+            buffer[at] if (known := self._known_element(buffer, offset)) is None else known
             for offset, at in enumerate(points(buffer.shape))
         )
 
@@ -91,15 +93,9 @@ class GraphBuilder:
         return value_range(value, self._producers)
 
     def fill(self, buffer: Buffer) -> float | None:
-        """The number in every element of a tensor of open size, where a call simply fills it with one."""
+        """The number that every element of `buffer` holds, if its producer does nothing but fill it with one."""
         stage = _sole_stage(self._producers[buffer]) if buffer in self._producers else None
         return stage.value.value if stage and isinstance(stage.value, Const) else None
-
-    def call(
-        self, op: str, operands: Sequence[Buffer | None], name: str, origins: tuple[Origin, ...] = (), **options: Any
-    ) -> Buffer:
-        """Adds a call of an operator, and returns its first result."""
-        return self.add(make_call(op, operands, options, [name], origins, traced=self.traced))[0]
 
     def define(
         self, op: str, define: Define, operands: Sequence[Buffer], name: str, origins: tuple[Origin, ...] = ()
@@ -108,25 +104,26 @@ class GraphBuilder:
         return self.add(call_of(op, trace(define, [x.type for x in operands]), operands, {}, [name], origins))
 
     def add(self, call: Call) -> tuple[Buffer, ...]:
-        """The values that stand for the call's results."""
-        if source := _copied(call):
-            return self._settle(call, Fate("removed", "It leaves its operand as it is."), (source,))
+        """Adds a call, unless it can be skipped, folded or shared, and returns the buffers that hold its results."""
+        if source := _copied_operand(call):
+            return self._record_fate(call, Fate("removed", "It leaves its operand as it is."), (source,))
         if (arrays := self._fold(call)) is not None:
             constants = tuple(map(self._folded, call.results, arrays))
             why = "Its operands are constants." if call.reads else "It depends only on sizes that are fixed."
-            return self._settle(call, Fate("folded", why), constants)
-        identity = _identity(call), frozenset(self._pins[node] for node in call.origins if node in self._pins)
-        if first := self._same_call.get(identity):
+            return self._record_fate(call, Fate("folded", why), constants)
+        identity = _sharing_key(call), frozenset(self._pins[node] for node in call.origins if node in self._pins)
+        if identity in self._same_call:
+            first, values = self._same_call[identity]
             why = f"It repeats {first.origins[0] if first.origins else 'another call'}."
-            return self._settle(call, Fate("removed", why), self._values[first])
-        call, values = self._follow_formulas(call)
+            return self._record_fate(call, Fate("removed", why), values)
+        call, values = self._propagate_formulas(call)
         self._calls.append(call)
         self._producers.update(dict.fromkeys(call.results, call))
-        self._same_call[identity], self._values[call] = call, values
+        self._same_call[identity] = call, values
         return values
 
     def finish(self, name: str, inputs: Sequence[Buffer], outputs: Sequence[tuple[str, Buffer]]) -> Function:
-        """Each output gets a buffer that a call writes for it alone. A copy is named as given beside the output."""
+        """Returns the function. An output that is no call's result, or is repeated, is copied under its label."""
         unclaimed = set(self._producers.maps[0])
         results: list[Buffer] = []
         for label, value in outputs:
@@ -137,18 +134,16 @@ class GraphBuilder:
                 copy = make_call("Identity", [value], {}, [label])
                 self._calls.append(replace(copy, host_duty="copies a tensor into an output"))
                 results.extend(self._calls[-1].results)
-        # A constant that was rounded is given by a call again, so that its readers can have the float32 instead.
+        # A rounded float16 constant becomes a Cast of its float32 values, so that its readers can use those instead.
         rounded = self._unrounded.maps[0]
         wide = {as_wide(x, "~unrounded"): data for x, data in rounded.items()}
-        narrowing = [_narrowing(x, y) for x, y in zip(wide, rounded)]
-        function = Function(
-            name, tuple(inputs), tuple(results), (*narrowing, *self._calls), self.constants.new_child(wide)
-        )
-        function = remove_dead_code(function, self.fates)
+        narrowing = [_narrowing_cast(x, y) for x, y in zip(wide, rounded)]
+        calls, constants = (*narrowing, *self._calls), self.constants.new_child(wide)
+        function = remove_dead_code(Function(name, tuple(inputs), tuple(results), calls, constants), self.fates)
         return replace(function, constants={x: data for x, data in function.constants.items() if x not in rounded})
 
     def _folded(self, result: Buffer, data: Array) -> Buffer:
-        """`data` is float32 where the result is a float16 that was computed."""
+        """Adds a folded result as a constant. For a computed float16 result, `data` is the unrounded float32."""
         narrow = convert(data, result.dtype) if data.dtype != result.dtype.numpy else data
         if narrow is data or np.array_equal(narrow, data, equal_nan=True):
             return self.constant(result.name, narrow)
@@ -156,17 +151,17 @@ class GraphBuilder:
         self.constants[constant], self._unrounded[constant] = narrow, data
         return constant
 
-    def _settle(self, call: Call, fate: Fate, values: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
+    def _record_fate(self, call: Call, fate: Fate, values: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
         self.fates.update(dict.fromkeys(call.origins, fate))
         return values
 
-    def _element(self, buffer: Buffer, offset: int) -> Expr | None:
+    def _known_element(self, buffer: Buffer, offset: int) -> Expr | None:
         if buffer in self.constants:
             return const(self.constants[buffer].flat[offset], buffer.dtype)
         return self._formulas[buffer][offset] if buffer in self._formulas else None
 
     def _fold(self, call: Call) -> list[Array] | None:
-        """A call that would fault is left to do so in a run, which may never reach it."""
+        """Evaluates a call on constants, or returns None. A call that faults is kept, as runs may never reach it."""
         definition = call.definition
         if definition.is_random or definition.dims.difference(definition.data_dims):
             return None
@@ -187,11 +182,11 @@ class GraphBuilder:
         except (Fault, TooLong):
             return None
 
-    def _follow_formulas(self, call: Call) -> tuple[Call, tuple[Buffer, ...]]:
-        """The call stays, in case its data is read, and is the host's work if no data goes into its results.
-        A result that turns out to be fixed becomes a constant."""
+    def _propagate_formulas(self, call: Call) -> tuple[Call, tuple[Buffer, ...]]:
+        """Records the call's results as formulas over sizes, and replaces the fixed ones by constants. It returns the
+        call, marked as the host's work if its results depend on no data, and the buffers that hold the results."""
         on_shapes = any(not y.dtype.is_float for y in call.results) or any(x in self._formulas for x in call.reads)
-        found = evaluate_symbolically(call, self._element) if on_shapes else None
+        found = evaluate_symbolically(call, self._known_element) if on_shapes else None
         values = list(call.results)
         for position, (result, elements) in enumerate(zip(call.results, found or ())):
             numbers = [element.value for element in elements if isinstance(element, Const)]
@@ -201,14 +196,14 @@ class GraphBuilder:
             elif not (result.dtype.is_float and all(isinstance(element, Load) for element in elements)):
                 self._formulas[result] = elements
             if not any(isinstance(element, Load) for element in elements):
-                self._settle(call, Fate("folded", "It only computes sizes, which are worked out from the inputs'."), ())
+                self._record_fate(call, _ONLY_SIZES, ())
         if found and not any(isinstance(element, Load) for elements in found for element in elements):
             call = replace(call, host_duty="only computes sizes")
         return call, tuple(values)
 
 
 def _computes_on_narrow_weight(call: Call) -> bool:
-    """Folding such a call could store a weight wide. Lowering folds it instead, unless a contraction can take it in."""
+    """Whether folding the call could store a weight in a wider type. Lowering decides about such calls instead."""
     narrow = [x for x in call.reads if x.rank > 1 and x.dtype.bytes <= 2 and x.dtype != DType.BOOL]
     if call.op.endswith("DequantizeLinear"):
         return call.reads[0] in narrow
@@ -216,13 +211,13 @@ def _computes_on_narrow_weight(call: Call) -> bool:
     return not only_moves and any(largest(x.size) > _LARGEST_WIDENED for x in narrow)
 
 
-def _narrowing(wide: Buffer, narrow: Buffer) -> Call:
+def _narrowing_cast(wide: Buffer, narrow: Buffer) -> Call:
     definition = trace(lambda x: converted(x, narrow.dtype), [wide.type])
     return call_of("Cast", definition, [wide], {"to": narrow.dtype.code}, [narrow.name], ())
 
 
-def _identity(call: Call) -> Hashable:
-    """What a call shares with those that give the same results. Each that learns sizes has a definition of its own."""
+def _sharing_key(call: Call) -> Hashable:
+    """Calls with equal keys give equal results. Those with data-dependent sizes never have the same definition."""
     definition = call.definition
     if not definition.data_dims:
         return definition, call.operands
@@ -236,8 +231,8 @@ def _sole_stage(call: Call) -> Compute | None:
     return first.compute if isinstance(first, LoopFunction) and not others else None
 
 
-def _copied(call: Call) -> Buffer | None:
-    """The operand, where the call does nothing but copy it."""
+def _copied_operand(call: Call) -> Buffer | None:
+    """The call's operand, if the call does nothing but copy it."""
     stage = _sole_stage(call)
     if stage and isinstance(load := stage.value, Load) and call.reads:
         return call.reads[0] if load.buffer.type == stage.output.type and load.offset == stage.target.offset else None

@@ -10,7 +10,7 @@ UNUSED = Fate("removed", "No output depends on its data.")
 
 
 def remove_dead_code(function: Function, fates: dict[Origin, Fate]) -> Function:
-    """A call that learns a size stays for as long as the size is used, even if its results are not."""
+    """Records removals in `fates`. A call that defines a data-dependent size stays as long as the size is used."""
     needed = set(function.outputs)
     dims: set[Var] = set()
     kept: list[Call] = []

@@ -14,27 +14,14 @@ from compiler.ops import make_call
 from compiler.ops.common import axes_of
 from compiler.transform.builder import GraphBuilder
 
-Rewrite = Callable[[Match, GraphBuilder], Call | None]
-
 
 @dataclass(frozen=True)
 class Rule:
-    """The builder that `rewrite` gets is for new constants."""
+    """`rewrite` adds any new constants to the builder that it is given. `reason` goes into the report."""
 
     pattern: Pattern
-    rewrite: Rewrite
+    rewrite: Callable[[Match, GraphBuilder], Call | None]
     reason: str
-
-
-RULES: list[Rule] = []
-
-
-def rule(pattern: Pattern, reason: str) -> Callable[[Rewrite], Rewrite]:
-    def register(rewrite: Rewrite) -> Rewrite:
-        RULES.append(Rule(pattern, rewrite, reason))
-        return rewrite
-
-    return register
 
 
 def _replacement(found: Match, graph: GraphBuilder, op: str, *operands: Buffer | None, **options: object) -> Call:
@@ -44,12 +31,9 @@ def _replacement(found: Match, graph: GraphBuilder, op: str, *operands: Buffer |
 x = Value("x")
 
 _statistics = [Value(name, constant=True) for name in ("scale", "bias", "mean", "variance")]
+_conv_norm = Op("BatchNormalization", Op("Conv", x, Value("w", constant=True), name="conv"), *_statistics, name="norm")
 
 
-@rule(
-    Op("BatchNormalization", Op("Conv", x, Value("w", constant=True), name="conv"), *_statistics, name="norm"),
-    "The BatchNormalization is folded into the Conv's weights.",
-)
 def batch_norm_into_conv(found: Match, graph: GraphBuilder) -> Call | None:
     """norm(conv(x, w, b)) = conv(x, w * f, norm(b)), where f = scale / sqrt(variance + epsilon)"""
     conv, norm = found.named["conv"], found.named["norm"]
@@ -57,7 +41,7 @@ def batch_norm_into_conv(found: Match, graph: GraphBuilder) -> Call | None:
     old_bias = conv.operands[2] if len(conv.operands) > 2 else None
     if norm.options["training_mode"] or scale.ndim != 1 or (old_bias and old_bias not in graph.constants):
         return None
-    if norm.results[0].dtype == DType.FLOAT16:  # The scaled weights would be rounded to it.
+    if norm.results[0].dtype == DType.FLOAT16:  # Rounding the scaled weights to float16 would lose digits.
         return None
     weights, name = graph.constants[found.values["w"]], norm.results[0].name
     with np.errstate(all="ignore"):
@@ -79,11 +63,9 @@ _variance = Op("ReduceMean", _squared(_centred), name="variance")
 _deviation = Op("Sqrt", Op("Add", _variance, Value("epsilon", constant=True)))
 _normalised = OneOf(Op("Div", _centred, _deviation), Op("Mul", _centred, Op("Reciprocal", _deviation)))
 _scaled = Op("Mul", _normalised, Value("scale", constant=True))
+_shifted = Op("Add", _scaled, Value("bias", constant=True))
 
 
-@rule(
-    OneOf(Op("Add", _scaled, Value("bias", constant=True)), _scaled), "It is part of a spelled-out LayerNormalization."
-)
 def layer_norm(found: Match, graph: GraphBuilder) -> Call | None:
     """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon) * scale + bias, with both means over the last axes"""
     data, epsilon = found.values["x"], graph.constants[found.values["epsilon"]]
@@ -110,8 +92,13 @@ _cubic = Op("Add", x, Op("Mul", _cubed, Number(0.044715)))
 _tanh = Op("Tanh", Op("Mul", _cubic, Number(math.sqrt(2 / math.pi))), name="tanh")
 
 
-@rule(_gelu_around(OneOf(_erf, _tanh)), "It is part of a spelled-out Gelu.")
 def gelu(found: Match, graph: GraphBuilder) -> Call | None:
-    return _replacement(
-        found, graph, "Gelu", found.values["x"], approximate="tanh" if "tanh" in found.named else "none"
-    )
+    approximate = "tanh" if "tanh" in found.named else "none"
+    return _replacement(found, graph, "Gelu", found.values["x"], approximate=approximate)
+
+
+RULES = (
+    Rule(_conv_norm, batch_norm_into_conv, "The BatchNormalization is folded into the Conv's weights."),
+    Rule(OneOf(_shifted, _scaled), layer_norm, "It is part of a spelled-out LayerNormalization."),
+    Rule(_gelu_around(OneOf(_erf, _tanh)), gelu, "It is part of a spelled-out Gelu."),
+)

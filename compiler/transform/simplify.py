@@ -12,9 +12,9 @@ from compiler.transform.rules import RULES
 
 
 def simplify(function: Function, fates: dict[Origin, Fate]) -> Function:
-    """It goes from the outputs back, so that the longest form of a pattern is met first.
+    """Applies `RULES` from the outputs backwards, so that the longest form of a pattern is met first.
 
-    Calls that are pinned differently stay apart."""
+    Calls that are pinned differently are never merged."""
     graph = GraphBuilder(weights_bytes=sum(constant.type.max_bytes for constant in function.constants))
     graph.constants.update(function.constants)
     absorbed: set[Call] = set()

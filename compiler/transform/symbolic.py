@@ -11,22 +11,9 @@ from itertools import product as grid
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import (
-    Apply,
-    Buffer,
-    Cast,
-    Check,
-    Const,
-    Expr,
-    Guard,
-    Index,
-    Load,
-    NonNegative,
-    Select,
-    const,
-)
+from compiler.ir.expr import Apply, Buffer, Cast, Check, Const, Expr, Guard, Index, Load, NonNegative, Select, const
 from compiler.ir.graph import Call
-from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.steps import Require
@@ -64,7 +51,7 @@ def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | No
             return node if known is None else known
         return node
 
-    def plain(value: Expr, place: Load) -> Expr:
+    def formula_or_load(value: Expr, place: Load) -> Expr:
         if isinstance(value, Load) and isinstance(value.offset, int):
             return value
         return place if find(value, Load) or len(list(walk(value))) > _MOST_NODES else value
@@ -72,22 +59,20 @@ def evaluate_symbolically(call: Call, element: Callable[[Buffer, int], Expr | No
     rewriter = Rewriter(resolve)
     for step in definition.steps:
         if isinstance(step, LoopFunction) and (stage := step.compute):
-            inner[stage.output] = tuple(plain(rewriter.expr(stage.at(i)), stage.output[i]) for i in points(stage.shape))
+            elements = (formula_or_load(rewriter.expr(stage.at(i)), stage.output[i]) for i in points(stage.shape))
+            inner[stage.output] = tuple(elements)
     return [inner[result] for result in call.results]
 
 
 def _is_small_stage(step: object) -> bool:
-    stage: Compute | None = step.compute if isinstance(step, LoopFunction) else None
-    return (
-        stage is not None
-        and all(map(is_small, stage.shape))
-        and is_small(sizes.product(a.extent for a in stage.all_axes))
-    )
+    if not (isinstance(step, LoopFunction) and (stage := step.compute)):
+        return False
+    return all(map(is_small, stage.shape)) and is_small(sizes.product(sizes.extents(stage.all_axes)))
 
 
 def as_size(value: Expr) -> Size | None:
     """The value as a size, where it is provably a whole number that no rounding or wrapping has changed."""
-    size = _exact(value)
+    size = _size_ignoring_overflow(value)
     if size is None or value.dtype == DType.BOOL or isinstance(value, Const):
         return size
     low, high = sizes.bounds(size)
@@ -96,14 +81,14 @@ def as_size(value: Expr) -> Size | None:
     return size if least <= low and high <= most else None
 
 
-def _exact(value: Expr) -> Size | None:
+def _size_ignoring_overflow(value: Expr) -> Size | None:
     match value:
         case Const(number):
             return int(number) if float(number).is_integer() else None
         case Index(size):
             return size
         case NonNegative(size):
-            return sizes.clamp(size + 1, 0, 1)
+            return _one_if_non_negative(size)
         case Check(_, inner):
             return as_size(inner)
         case Cast(inner, dtype) if inner.dtype.is_float and dtype.is_integer:
@@ -115,14 +100,12 @@ def _exact(value: Expr) -> Size | None:
         case Apply() | Select() | Guard():
             args = [each for each in map(as_size, value.parts[0]) if each is not None]
             name = value.op if isinstance(value, Apply) else "select"
-            return _combined(name, value.dtype, args) if len(args) == len(value.parts[0]) else None
+            return _primitive_on_sizes(name, value.dtype, args) if len(args) == len(value.parts[0]) else None
     return None
 
 
-def _combined(op: str, dtype: DType, args: list[Size]) -> Size | None:
-    def holds(size: Size) -> Size:
-        return sizes.clamp(size + 1, 0, 1)
-
+def _primitive_on_sizes(op: str, dtype: DType, args: list[Size]) -> Size | None:
+    """The primitive's result as a size, or None if it has no such form. A bool is 0 or 1."""
     match op, args:
         case "add", [a, b]:
             return a + b
@@ -143,11 +126,11 @@ def _combined(op: str, dtype: DType, args: list[Size]) -> Size | None:
         case "rem", [a, b] if (quotient := _truncated((a, b))) is not None:
             return a % b if sizes.never_negative(a) else a - quotient * b
         case "less", [a, b]:
-            return holds(b - a - 1)
+            return _one_if_non_negative(b - a - 1)
         case "at_most", [a, b]:
-            return holds(b - a)
+            return _one_if_non_negative(b - a)
         case "equal", [a, b]:
-            return holds(a - b) * holds(b - a)
+            return _one_if_non_negative(a - b) * _one_if_non_negative(b - a)
         case "and" | "or" | "xor", [a, b] if dtype == DType.BOOL:
             return {"and": a * b, "or": a + b - a * b, "xor": a + b - 2 * a * b}[op]
         case "not", [a] if dtype == DType.BOOL:
@@ -158,8 +141,12 @@ def _combined(op: str, dtype: DType, args: list[Size]) -> Size | None:
     return None
 
 
+def _one_if_non_negative(size: Size) -> Size:
+    return sizes.clamp(size + 1, 0, 1)
+
+
 def _ratio(value: Expr) -> tuple[Size, Size] | None:
-    """A float as a fraction that rounds to the same whole numbers as it does."""
+    """A float value as a numerator and a denominator whose quotient has the same floor and ceiling."""
     if (size := as_size(value)) is not None:
         return size, 1
     match value:

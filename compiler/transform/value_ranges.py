@@ -18,7 +18,7 @@ _MOST_LOADS = 32
 
 
 def value_range(value: Expr, producers: Mapping[Buffer, Call]) -> Bounds:
-    """Of an integer or a bool. Where nothing is implied, or the value may have wrapped, they are those of its type."""
+    """The bounds of an integer or bool value. They are those of its type if nothing is implied, or it may wrap."""
     stages: dict[Buffer, Expr] = {}
     loads_left = _MOST_LOADS
 
@@ -28,10 +28,10 @@ def value_range(value: Expr, producers: Mapping[Buffer, Call]) -> Bounds:
         if loads_left < 0:
             return None
         if buffer not in stages and buffer in producers:
-            stages.update(_stages(producers[buffer]))
+            stages.update(_stored_values(producers[buffer]))
         return stages.get(buffer)
 
-    def of(node: Expr) -> Bounds:
+    def range_of(node: Expr) -> Bounds:
         least, most = int(node.dtype.lowest), int(node.dtype.highest)
         found = None if node.dtype == DType.BOOL else implied(node)
         return found if found and least <= found[0] and found[1] <= most else (least, most)
@@ -43,24 +43,24 @@ def value_range(value: Expr, producers: Mapping[Buffer, Call]) -> Bounds:
             case Index(size):
                 return sizes.bounds(size)
             case Cast(inner) if not inner.dtype.is_float:
-                return of(inner)
+                return range_of(inner)
             case Load() if (stored := stored_in(node.buffer)) is not None:
-                return of(stored)
+                return range_of(stored)
             case Apply("add", (a, b)):
-                (a_low, a_high), (b_low, b_high) = of(a), of(b)
+                (a_low, a_high), (b_low, b_high) = range_of(a), range_of(b)
                 return a_low + b_low, a_high + b_high
             case Reduce("add", axes, body):
-                (low, high), count = of(body), sizes.largest(sizes.product(axis.extent for axis in axes))
+                (low, high), count = range_of(body), sizes.largest(sizes.product(sizes.extents(axes)))
                 return min(low, 0) * count, max(high, 0) * count
             case Reduce("max" | "min", axes, body) if all(sizes.bounds(axis.extent)[0] > 0 for axis in axes):
-                return of(body)
+                return range_of(body)
         return None
 
-    return of(value)
+    return range_of(value)
 
 
-def _stages(call: Call) -> dict[Buffer, Expr]:
-    """The value of each buffer that the call writes. Plain loops and control flow may write one several times."""
+def _stored_values(call: Call) -> dict[Buffer, Expr]:
+    """The value of each buffer that the call writes, or nothing if loops or branches may write one many times."""
     steps = [step for step in call.expand().steps if not isinstance(step, Require)]
     stages = [step.compute for step in steps if isinstance(step, LoopFunction) and step.compute]
     return {stage.output: stage.value for stage in stages} if len(stages) == len(steps) else {}
