@@ -25,5 +25,4 @@ class Attributed:
         return self.get_attr(key, 0) != 0
 
     def with_attr(self, key: str, value: Any) -> Self:
-        """A copy that has the attribute."""
         return replace(self, attrs={**self.attrs, key: value})

@@ -45,7 +45,7 @@ class Builder:
 
     @contextmanager
     def loop(self, name: str, extent: Size, *, parallel: bool = False) -> Iterator[Size]:
-        """A loop from 0 up to `extent`, which is read once. One of a single step is only its body."""
+        """A loop from 0 up to `extent`, which is read once. For an extent of 1, only the body is emitted."""
         if extent == 1:
             yield 0
             return
@@ -89,7 +89,7 @@ class Builder:
         self.add(replace(last, otherwise=tuple(body)))
 
     def choose(self, *cases: tuple[Expr, Callable[[], None]]) -> None:
-        """Runs what the first case whose condition holds writes. What is decided already leaves no test."""
+        """Emits an if-else chain from pairs of a condition and a writer. A constant condition leaves no test."""
         if not cases:
             return
         (condition, write), *rest = cases
@@ -104,7 +104,7 @@ class Builder:
                 self.choose(*rest)
 
     def let(self, name: str, value: Size, extent: Size) -> Size:
-        """A name for an index that lies below `extent`."""
+        """Binds an index that lies below `extent` to a new name, unless it is a number or a variable already."""
         if isinstance(value, int | Var):
             return value
         axis = Axis(self.fresh(name), extent)

@@ -11,8 +11,8 @@ DEVICE_COPY = "device_copy"
 
 
 def on_device(function: Function, pins: Iterable[tuple[Buffer, Pin]]) -> Function:
-    """Annotates the calls that compute the values. Inputs and constants go wherever they are needed, and are skipped.
-    A call has one annotation at most: a second is joined with the first."""
+    """Annotates the call that computes each value with its pin, joined with any pin that the call has already. Inputs
+    and constants are skipped, since they go wherever they are needed."""
     annotations: dict[Call, Pin] = {}
     for value, pin in pins:
         if call := function.producers.get(value):

@@ -78,7 +78,7 @@ DTYPE_OF_CODE = {
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """Floats become integers through int64, rounded toward zero, and float16 through float32. Integers wrap."""
+    """Casts as generated code does. Floats truncate to int64 first, float16 goes via float32, and integers wrap."""
     with np.errstate(all="ignore"):
         if dtype == DType.FLOAT16:
             array = array.astype(np.float32)
@@ -92,7 +92,7 @@ def convert(array: Array, dtype: DType) -> Array:
 
 
 def recode_bfloat16(array: Array) -> Array:
-    """From float32 to the bits of the nearest bfloat16, or back."""
+    """Converts float32 to the uint16 bits of the nearest bfloat16, or such bits back to float32."""
     if array.dtype == np.uint16:
         return np.asarray(array.view(ml_dtypes.bfloat16), np.float32)
     return array.astype(ml_dtypes.bfloat16).view(np.uint16)

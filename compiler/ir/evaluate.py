@@ -18,7 +18,7 @@ from compiler.ir.reductions import Reduce, Reducer
 from compiler.ir.sizes import Atom, Axis, Size, Var
 from compiler.ir.steps import Definition, Steps
 
-_CHUNK = 1 << 21  # Points that are computed at once, which bounds the memory that temporaries take.
+_CHUNK = 1 << 21  # At most this many points are computed at once, which bounds the memory of temporaries.
 
 
 class Fault(Exception):
@@ -31,7 +31,7 @@ class TooLong(Exception):
 
 @dataclass
 class Budget:
-    """What is left to spend. Plain loops are interpreted a statement at a time, and a stage at many `points` at once.
+    """The work that an evaluation may still do. Plain loops spend `statements`, and a stage spends `points`.
 
     Each byte of a result counts as a point too."""
 
@@ -51,12 +51,12 @@ def evaluate(
     dims: Mapping[Var, int] | None = None,
     budget: Budget | None = None,
 ) -> list[Array]:
-    """The results. One that only re-indexes an operand is a view of it."""
+    """Computes the definition's results. A result that only re-indexes an operand is a view of it."""
     draws: dict[Var, int] = {dim: 0 for dim in definition.data_dims if isinstance(dim, sizes.DrawCount)}
-    machine = _Machine({**definition.constants, **operands}, {**draws, **(dims or {})}, budget or Budget())
+    interpreter = _Interpreter({**definition.constants, **operands}, {**draws, **(dims or {})}, budget or Budget())
     with np.errstate(all="ignore"):
-        machine.run(definition.steps)
-    return [machine.memory[result].reshape(machine.shape(result)) for result in definition.results]
+        interpreter.run(definition.steps)
+    return [interpreter.memory[result].reshape(interpreter.shape(result)) for result in definition.results]
 
 
 def evaluate_stage(stage: LoopFunction, operands: Mapping[Buffer, Array]) -> list[Array]:
@@ -64,12 +64,12 @@ def evaluate_stage(stage: LoopFunction, operands: Mapping[Buffer, Array]) -> lis
 
 
 def evaluate_at(value: Expr, variables: Mapping[Var, Array]) -> Array:
-    """A value that reads no memory, at many points at once. Each array has a variable's value at every point."""
+    """Computes a value that reads no memory at many points, given an array of each variable's values."""
     with np.errstate(all="ignore"):
-        return np.asarray(_Grid(_Machine({}, dict(variables), Budget()), {}).value(value))
+        return np.asarray(_Grid(_Interpreter({}, dict(variables), Budget()), {}).value(value))
 
 
-class _Machine:
+class _Interpreter:
     def __init__(self, memory: dict[Buffer, Array], numbers: dict[Var, Any], budget: Budget) -> None:
         self.memory = memory
         self.numbers = numbers
@@ -93,7 +93,7 @@ class _Machine:
                 case LoopFunction():
                     for output in step.outputs:
                         self.memory[output] = self._writable(output)
-                    self._execute(step.body)
+                    self._run_statements(step.body)
                 case steps.Require(value, message) if not self._scalar(value):
                     raise Fault(message)
                 case steps.ReadSize(value, dim):
@@ -111,36 +111,36 @@ class _Machine:
                         self.run(body + update)
                         self.numbers[dim] += 1
 
-    def _execute(self, block: Block) -> None:
+    def _run_statements(self, block: Block) -> None:
         for stmt in block:
             self._budget.spend(statements=1)
             match stmt:
                 case loops.For(axis, body):
                     for step in range(self._scalar(e.index(axis.extent))):
                         self.numbers[axis] = step
-                        self._execute(body)
+                        self._run_statements(body)
                 case loops.While(condition, body):
                     while self._scalar(condition):
-                        self._execute(body)
+                        self._run_statements(body)
                 case loops.If(condition, then, otherwise):
-                    self._execute(then if self._scalar(condition) else otherwise)
+                    self._run_statements(then if self._scalar(condition) else otherwise)
                 case loops.Let(axis, size):
                     self.numbers[axis] = int(self._scalar(e.index(size)))
                 case loops.Declare(local, value) | loops.Assign(local, value):
                     self.locals[local] = self._scalar(value)
                 case loops.Allocate(buffer):
-                    self.memory[buffer] = self._new(buffer)
+                    self.memory[buffer] = self._allocate(buffer)
                 case loops.Store(target, value):
                     self.memory[target.buffer][self._scalar(e.index(target.offset))] = self._scalar(value)
                 case _:
                     raise TypeError(f"{type(stmt).__name__} is made by schedules, and only compiled code runs it")
 
-    def _new(self, buffer: Buffer) -> Array:
+    def _allocate(self, buffer: Buffer) -> Array:
         self._budget.spend(points=buffer.type.max_bytes)
         return np.zeros(math.prod(buffer.type.max_shape), buffer.dtype.numpy)
 
     def _writable(self, buffer: Buffer) -> Array:
-        """Plain loops may write only a part of a buffer. The rest stays, unless the buffer's size has changed."""
+        """An array for plain loops to write. They may write only a part, so it keeps old data of the same size."""
         size = math.prod(self.shape(buffer))
         self._budget.spend(points=size * buffer.dtype.bytes)
         kept = self.memory.get(buffer)
@@ -150,6 +150,7 @@ class _Machine:
         return np.asarray(_Grid(self, {}).value(value))[()]
 
     def _compute(self, compute: Compute) -> Array:
+        """Evaluates a stage, as a view if it is a strided load, and otherwise in chunks of its outer axes."""
         ranges = {axis: range(sizes.value_at(axis.extent, self.numbers)) for axis in compute.all_axes}
         shape = tuple(len(ranges[axis]) for axis in compute.axes)
         self._budget.spend(points=math.prod(map(len, ranges.values())) + math.prod(shape) * compute.output.dtype.bytes)
@@ -170,10 +171,10 @@ class _Machine:
 
 
 class _Grid:
-    """Values at many points at once. Each axis has a dimension of its own, and `active` masks the guarded points."""
+    """Evaluates expressions at many points at once, with a numpy dimension per axis. Only `active` points can fault."""
 
-    def __init__(self, machine: _Machine, ranges: Mapping[Axis, range], active: Any = True) -> None:
-        self._machine = machine
+    def __init__(self, interpreter: _Interpreter, ranges: Mapping[Axis, range], active: Any = True) -> None:
+        self._interpreter = interpreter
         self._ranges = ranges
         self._active = active
         self._done: dict[Expr, Any] = {}
@@ -184,7 +185,7 @@ class _Grid:
         return self._done[node]
 
     def view(self, load: Load) -> Array | None:
-        """The load without a copy, where its offset is linear and stays inside the buffer."""
+        """The load as a strided view, or None unless its offset is linear and stays inside the buffer."""
         strides = [sizes.stride(load.offset, axis) for axis in self._ranges]
         steps = [stride for stride in strides if isinstance(stride, int)]
         if len(steps) < len(strides) or not all(self._ranges.values()):
@@ -192,7 +193,7 @@ class _Grid:
         first = sizes.substitute(load.offset, {axis: span.start for axis, span in self._ranges.items()})
         if not isinstance(first, int):
             return None
-        data = self._machine.flat(load.buffer)
+        data = self._interpreter.flat(load.buffer)
         shape = [len(span) if step else 1 for span, step in zip(self._ranges.values(), steps)]
         reach = [step * (count - 1) for step, count in zip(steps, shape)]
         if first + sum(r for r in reach if r < 0) < 0 or first + sum(r for r in reach if r > 0) >= data.size:
@@ -209,11 +210,11 @@ class _Grid:
             case e.NonNegative(size):
                 return np.asarray(self._size(size) >= 0)
             case e.Local():
-                return self._machine.locals[node]
+                return self._interpreter.locals[node]
             case Load():
                 if self._ranges and (view := self.view(node)) is not None:
                     return view
-                offset, data = self._size(node.offset), self._machine.flat(node.buffer)
+                offset, data = self._size(node.offset), self._interpreter.flat(node.buffer)
                 return data.take(offset, mode="clip") if data.size else data.dtype.type(0)
             case e.Apply(op, args):
                 return PRIMITIVES[op].evaluate(*map(self.value, args))
@@ -225,7 +226,7 @@ class _Grid:
                 return np.where(self.value(condition), self.value(then), self.value(otherwise))
             case e.Guard(condition, then, otherwise):
                 mask = self.value(condition)
-                return np.where(mask, self._under(mask).value(then), self._under(~mask).value(otherwise))
+                return np.where(mask, self._masked(mask).value(then), self._masked(~mask).value(otherwise))
             case e.Check(condition, value, message):
                 if np.any(~self.value(condition) & self._active):
                     raise Fault(message)
@@ -249,11 +250,11 @@ class _Grid:
         return np.broadcast_to(values, values.shape[: -len(axes)] + tuple(len(self._ranges[axis]) for axis in axes))
 
     def _reduced_in_pairs(self, node: Reduce) -> Any:
-        """Each round combines one half of the terms with the other. An odd count is made even by the identity."""
+        """Reduces as a tree: each round combines half of the terms with the other half, padded by the identity."""
 
         def computed(values: Sequence[Expr], arrays: Sequence[Array]) -> list[Array]:
-            self._machine.locals.update(zip(left + right, arrays))
-            return list(map(_Grid(self._machine, {}).value, values))
+            self._interpreter.locals.update(zip(left + right, arrays))
+            return list(map(_Grid(self._interpreter, {}).value, values))
 
         left, right = (
             tuple(e.Local(f"{x}{n}", y.dtype, 1) for n, y in enumerate(node.terms)) for x in ("left", "right")
@@ -267,8 +268,8 @@ class _Grid:
             rows = computed(node.combine(left, right), [half for side in zip(*halves) for half in side])
         return computed([node.result(left)], rows)[0].reshape(kept + (1,) * len(node.axes))
 
-    def _under(self, mask: Any) -> "_Grid":
-        return _Grid(self._machine, self._ranges, self._active & mask)
+    def _masked(self, mask: Any) -> "_Grid":
+        return _Grid(self._interpreter, self._ranges, self._active & mask)
 
     def _size(self, size: Size) -> Any:
         return sum(reduce(np.multiply, map(self._atom, atoms), factor) for atoms, factor in sizes.terms(size))
@@ -279,7 +280,7 @@ class _Grid:
                 span = self._ranges[atom]
                 return np.arange(span.start, span.stop).reshape([-1 if a is atom else 1 for a in self._ranges])
             case Var():
-                return self._machine.numbers[atom]
+                return self._interpreter.numbers[atom]
             case e.Lookup(value):
                 return self.value(value)
         assert isinstance(atom, sizes.Binary)

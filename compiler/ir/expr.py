@@ -42,7 +42,7 @@ HOST = "cpu"
 
 
 class Scope(StrEnum):
-    """Which of its device's memories a buffer lies in."""
+    """The kind of memory that a buffer lies in, on its device."""
 
     GLOBAL = "global"  # It is an input, an output or a part of the arena.
     WEIGHTS = "weights"  # It is a constant. Only a kernel's parameters have this scope.
@@ -90,18 +90,26 @@ class Buffer(metaclass=_InternedBuffer):
     __iter__ = None
 
 
+def _operator(op: str, *, swapped: bool = False) -> Callable[[Expr, Operand], Expr]:
+    """The method for a binary operator of Python that applies the primitive `op`."""
+    return lambda self, other: apply(op, other, self) if swapped else apply(op, self, other)
+
+
 class Expr(metaclass=Interned):
     dtype: DType
 
     def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        """This node, simplified, with the functions applied to the expressions and sizes directly inside it."""
-        return self
+        """This node with `expr` applied to its child expressions. A node that holds sizes, or that can be simplified,
+        overrides this method."""
+        return type(self)(*(expr(x) if isinstance(x, Expr) else x for x in self._fields())) if self.parts[0] else self
+
+    def _fields(self) -> list[Any]:
+        return [getattr(self, name) for name in type(self).__match_args__]  # type: ignore[attr-defined]
 
     @cached_property
     def parts(self) -> tuple[tuple[Expr, ...], tuple[Size, ...]]:
         """The expressions and the sizes directly inside this node."""
-        fields = [getattr(self, name) for name in type(self).__match_args__]  # type: ignore[attr-defined]
-        inside = [item for field in fields for item in (field if isinstance(field, tuple) else (field,))]
+        inside = [item for field in self._fields() for item in (field if isinstance(field, tuple) else (field,))]
         return tuple(x for x in inside if isinstance(x, Expr)), tuple(x for x in inside if isinstance(x, Term))
 
     @cached_property
@@ -116,13 +124,12 @@ class Expr(metaclass=Interned):
 
     @cached_property
     def text(self) -> str:
-        """Shared parts are written out each time, so a very long text is cut, and ends in a checksum of the whole."""
+        """The node as text. Shared parts are repeated, so a very long text is cut short and ends in a checksum."""
         text = self._spell()
         return text if len(text) <= 2000 else f"{text[:1000]}...{zlib.crc32(text.encode()):08x}"
 
     def _spell(self) -> str:
-        fields = (getattr(self, name) for name in type(self).__match_args__)  # type: ignore[attr-defined]
-        return f"{type(self).__name__.lower()}({', '.join(map(str, fields))})"
+        return f"{type(self).__name__.lower()}({', '.join(map(str, self._fields()))})"
 
     def __repr__(self) -> str:
         return self.text
@@ -130,56 +137,27 @@ class Expr(metaclass=Interned):
     def __bool__(self) -> bool:
         raise TypeError(f"{self} has no truth value at compile time; use select() or guard()")
 
-    def __add__(self, other: Operand) -> Expr:
-        return apply("add", self, other)
-
-    def __radd__(self, other: float) -> Expr:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: float) -> Expr:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: float) -> Expr:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: float) -> Expr:
-        return apply("div", other, self)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", swapped=True)
+    __sub__ = _operator("sub")
+    __rsub__ = _operator("sub", swapped=True)
+    __mul__ = _operator("mul")
+    __rmul__ = _operator("mul", swapped=True)
+    __truediv__ = _operator("div")
+    __rtruediv__ = _operator("div", swapped=True)
+    __lt__ = _operator("less")
+    __le__ = _operator("at_most")
+    __gt__ = _operator("less", swapped=True)
+    __ge__ = _operator("at_most", swapped=True)
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
 
     def __neg__(self) -> Expr:
         return apply("neg", self)
 
     def __abs__(self) -> Expr:
         return apply("abs", self)
-
-    def __lt__(self, other: Operand) -> Expr:
-        return apply("less", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return apply("at_most", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return apply("less", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return apply("at_most", other, self)
-
-    def __and__(self, other: Operand) -> Expr:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Operand) -> Expr:
-        return apply("xor", self, other)
 
     def __invert__(self) -> Expr:
         return apply("not", self)
@@ -283,7 +261,7 @@ class Apply(Derived):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cast(Expr):
-    """It means what `dtypes.convert` does."""
+    """A conversion to `dtype`, by the rules of `dtypes.convert`."""
 
     value: Expr
     dtype: DType
@@ -297,7 +275,7 @@ class Cast(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rounding(Cast):
-    """A cast to float16 that the model itself asks for. Any other may be dropped, as `widening` describes."""
+    """A cast to float16 that the model itself asks for. `widening` may drop any other cast to float16."""
 
     def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
         return explicit_cast(expr(self.value), self.dtype)
@@ -305,37 +283,28 @@ class Rounding(Cast):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bfloat(Expr):
-    """From float32 to the nearest bfloat16, whose bits a uint16 holds, or back."""
+    """A conversion from float32 to the uint16 bits of the nearest bfloat16, or back."""
 
     value: Expr
     dtype: DType
 
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Bfloat(expr(self.value), self.dtype)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Select(Derived):
+class _Choice(Derived):
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return _choice(type(self), expr(self.condition), expr(self.then), expr(self.otherwise))
+
+
+class Select(_Choice):
     """A choice between two values that may both be computed."""
 
-    condition: Expr
-    then: Expr
-    otherwise: Expr
 
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return select(expr(self.condition), expr(self.then), expr(self.otherwise))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Guard(Derived):
-    """A choice that computes only the chosen value: the other may load out of bounds."""
-
-    condition: Expr
-    then: Expr
-    otherwise: Expr
-
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return guard(expr(self.condition), expr(self.then), expr(self.otherwise))
+class Guard(_Choice):
+    """A choice that computes only the chosen value, since the other may load out of bounds."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -404,14 +373,14 @@ def as_expr(value: Operand, dtype: DType) -> Expr:
     return value
 
 
-def _alike(*values: Operand) -> tuple[Expr, ...]:
+def _with_common_dtype(*values: Operand) -> tuple[Expr, ...]:
     dtype = next((value.dtype for value in values if isinstance(value, Expr)), DType.INT64)
     return tuple(as_expr(value, dtype) for value in values)
 
 
 def apply(op: str, *operands: Operand) -> Expr:
-    """A primitive. Numbers and sizes among the operands take the type of the expressions."""
-    args = _alike(*operands)
+    """Applies a primitive. Numbers and sizes among the operands take the type of the expressions."""
+    args = _with_common_dtype(*operands)
     if args[0].dtype == DType.FLOAT16:
         raise TypeError(f"{op} of float16: cast to float32 first")
     if op in ("div", "rem") and args[0].dtype.is_integer:
@@ -478,6 +447,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
 
 
 def explicit_cast(value: Expr, dtype: DType) -> Expr:
+    """A cast that the model asks for, whose rounding to float16 must therefore be kept."""
     result = cast(value, dtype)
     return Rounding(value, dtype) if dtype == DType.FLOAT16 != value.dtype and isinstance(result, Cast) else result
 
@@ -490,8 +460,8 @@ def guard(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
     return _choice(Guard, condition, then, otherwise)
 
 
-def _choice(kind: type[Select | Guard], condition: Expr, then: Operand, otherwise: Operand) -> Expr:
-    a, b = _alike(then, otherwise)
+def _choice(kind: type[_Choice], condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    a, b = _with_common_dtype(then, otherwise)
     if isinstance(condition, Const) or a is b:
         return b if condition is FALSE else a
     return kind(as_expr(condition, DType.BOOL), a, b)

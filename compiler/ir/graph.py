@@ -20,7 +20,7 @@ from compiler.ir.types import Signature
 
 @dataclass(frozen=True)
 class Fate:
-    """What a pass did to a node. One that is still `placed` became part of another call."""
+    """What a pass did to a node. A node whose fate is `placed` became part of another call."""
 
     kind: Literal["placed", "folded", "removed"]
     reason: str
@@ -28,7 +28,7 @@ class Fate:
 
 @dataclass(frozen=True, eq=False)
 class Call(Attributed):
-    """`options` are the operator's attributes with their defaults, and the inputs that are known at compile time."""
+    """One use of an operator. `options` holds its attributes, and the inputs that are known at compile time."""
 
     op: str
     operands: tuple[Buffer | None, ...]
@@ -45,7 +45,7 @@ class Call(Attributed):
 
     @property
     def label(self) -> str:
-        """What messages call it."""
+        """The call's name in messages."""
         return ", ".join(map(str, self.origins)) or self.op
 
     @property
@@ -60,16 +60,16 @@ class Call(Attributed):
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
-        """The operands whose data it needs. Shape, for one, needs none."""
+        """The operands whose data the call needs. Shape, for example, needs none."""
         used = set(self.definition.buffers)
         return tuple(dict.fromkeys(given for param, given in zip(self.definition.params, self.given) if param in used))
 
     def expand(self) -> Definition:
-        """The definition, on this call's own buffers."""
+        """The call's definition, with its parameters and results replaced by the call's own buffers."""
         own = self.definition
         names = {b: Buffer(f"{self.results[0].name}~{b.name}", b.dtype, b.shape) for b in own.buffers}
         names.update(zip(own.params + own.results, self.given + self.results, strict=True))
-        steps = _traced(rewrite_steps(own.steps, renaming(names)), self.origins)
+        steps = _with_origins(rewrite_steps(own.steps, renaming(names)), self.origins)
         constants = {names[buffer]: data for buffer, data in own.constants.items() if buffer in names}
         return Definition(self.given, self.results, steps, constants)
 
@@ -118,9 +118,9 @@ class Module(Attributed):
     """The locations of the model's external data."""
 
 
-def _traced(steps: Steps, origins: tuple[Origin, ...]) -> Steps:
-    """A step that came from a subgraph keeps its own nodes, ahead of the node that holds the subgraph."""
+def _with_origins(steps: Steps, origins: tuple[Origin, ...]) -> Steps:
+    """Appends `origins` to those of every step, so that a subgraph's node comes before the node that holds it."""
     return tuple(
-        replace(with_blocks(step, lambda block: _traced(block, origins)), origins=step.origins + origins)
+        replace(with_blocks(step, lambda block: _with_origins(block, origins)), origins=step.origins + origins)
         for step in steps
     )

@@ -14,7 +14,7 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 
 
 def inside(indices: Iterable[Size], shape: Iterable[Size]) -> Expr:
-    """Whether an element lies in a tensor of that shape."""
+    """Whether the element at `indices` lies in a tensor of that shape."""
     return all_of(non_negative(i) & below(i, extent) for i, extent in zip(indices, shape, strict=True))
 
 
@@ -26,16 +26,11 @@ def checked_index(value: Expr, extent: Size) -> Size:
 
 
 def clamp_bounds(value: Expr) -> tuple[float, float] | None:
-    """Where the value, or each of its lanes, is held between two numbers even if it was NaN, those numbers."""
+    """The two constants that `value` is clamped between, if it is a clamp that also turns NaN into a number."""
     match value:
         case Select(Apply("less", (low, x)), Select(Apply("less", (y, high)), z, ceiling), floor):
             ends = [end.value if isinstance(end, Splat) else end for end in (low, high)]
-            if (
-                x is y is z
-                and low is floor
-                and high is ceiling
-                and isinstance(ends[0], Const)
-                and isinstance(ends[1], Const)
-            ):
-                return min(ends[0].value, ends[1].value), max(ends[0].value, ends[1].value)
+            numbers = [end.value for end in ends if isinstance(end, Const)]
+            if x is y is z and low is floor and high is ceiling and len(numbers) == 2:
+                return min(numbers), max(numbers)
     return None

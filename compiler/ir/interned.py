@@ -16,7 +16,7 @@ class Interned(type):
     """The metaclass of a frozen dataclass that has no default fields and is built from positional arguments."""
 
     def __call__(cls, *fields: Any) -> Any:
-        # Floats go by their spelling: 0.0 must differ from -0.0, and NaN must equal itself.
+        # Floats are compared by their text, since 0.0 must differ from -0.0, and NaN must equal itself.
         key = (cls, *[field.hex() if type(field) is float else field for field in fields])
         with _lock:
             instance = _instances.get(key)

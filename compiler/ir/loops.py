@@ -24,7 +24,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, Load, Local, Scope, index
 from compiler.ir.origins import Traced
 from compiler.ir.reductions import Reduce
-from compiler.ir.sizes import Axis, Dim, Shape, Size, Var, least_at, product, typical
+from compiler.ir.sizes import Axis, Dim, Shape, Size, Var, extents, least_at, product, typical
 from compiler.ir.traverse import Rewriter, Substitution, find, substitute, walk
 
 Block: TypeAlias = "tuple[Stmt, ...]"
@@ -49,7 +49,7 @@ class Compute:
 
     @property
     def shape(self) -> Shape:
-        return tuple(axis.extent for axis in self.axes)
+        return extents(self.axes)
 
     @cached_property
     def reduction(self) -> Reduce | None:
@@ -66,19 +66,19 @@ class Compute:
 
     @property
     def steps(self) -> int:
-        """How many points it visits, at typical sizes."""
-        return typical(product(axis.extent for axis in self.all_axes))
+        """The number of points that the loops visit, at typical sizes."""
+        return typical(product(extents(self.all_axes)))
 
     def at(self, indices: Shape) -> Expr:
         """The value at one point."""
         return substitute(self.value, dict(zip(self.axes, indices, strict=True)))
 
     def over(self, axes: Iterable[Axis], values: Mapping[Var, Size]) -> Compute:
-        """The same work over other axes, given the old ones in terms of the new."""
+        """The same computation over new `axes`. `values` gives each old axis in terms of the new ones."""
         return replace(self.rewritten(Substitution(values)), axes=tuple(axes))
 
     def rewritten(self, rewriter: Rewriter) -> Compute:
-        place = _place(self.target, rewriter)
+        place = _rewritten_target(self.target, rewriter)
         return Compute(place, self.axes, rewriter.stored(self.value, place.dtype))
 
 
@@ -86,8 +86,8 @@ class Compute:
 class Group:
     """Stages whose results each have this many `rows`, and in which a row needs only the same row of earlier results.
 
-    Only the last result is stored whole. The others are local, and a schedule keeps just the rows that a task is at,
-    as Halide's `compute_at` does. In a group of contractions, the stages between those form groups of their own."""
+    Only the last result is stored whole. The others are local, and a schedule keeps just a task's current rows, as
+    Halide's `compute_at` does. In a group with contractions, the stages between two contractions form a subgroup."""
 
     rows: Size
     body: Block
@@ -95,7 +95,7 @@ class Group:
 
 @dataclass(frozen=True)
 class For:
-    """The steps of a parallel loop are independent. Only a kernel's outermost loop may be one."""
+    """A loop. The iterations of a `parallel` one are independent, and it must be a kernel's outermost loop."""
 
     axis: Axis
     body: Block
@@ -117,7 +117,7 @@ class If:
 
 @dataclass(frozen=True)
 class Outlined:
-    """Statements that need every register. As a function of their own, nothing around them competes for one."""
+    """Statements that are emitted as a separate function, so that no surrounding code competes for registers."""
 
     name: str
     body: Block
@@ -152,7 +152,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Store:
-    """A vector goes to `target` and the elements after it."""
+    """Writes a scalar to `target`, or a vector to `target` and the elements after it."""
 
     target: Load
     value: Expr
@@ -160,14 +160,14 @@ class Store:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Asks for a line in the second-level cache. The target may lie outside its buffer."""
+    """Prefetches a line into the second-level cache. The target may lie outside its buffer."""
 
     target: Load
 
 
 @dataclass(frozen=True)
 class Threads:
-    """The threads of a task run the body at once. They share what is allocated before it, and own what is in it."""
+    """All threads of a task run the body. Memory allocated before it is shared, and memory inside it is private."""
 
     axis: Axis
     body: Block
@@ -175,7 +175,7 @@ class Threads:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Every thread of the task must reach it. After it, each sees what the others stored in their shared memory."""
+    """Waits for every thread of the task. Afterwards, each thread sees what the others stored in shared memory."""
 
 
 @dataclass(frozen=True)
@@ -191,34 +191,19 @@ class Instruction:
     values: tuple[Expr, ...] = ()
 
 
-Stmt: TypeAlias = (
-    Compute
-    | Group
-    | For
-    | While
-    | If
-    | Outlined
-    | Let
-    | Declare
-    | Allocate
-    | Assign
-    | Store
-    | Prefetch
-    | Threads
-    | Barrier
-    | Instruction
-)
+WithBody: TypeAlias = Group | For | While | Outlined | Threads
+Stmt: TypeAlias = WithBody | If | Compute | Let | Declare | Allocate | Assign | Store | Prefetch | Barrier | Instruction
 
 
 @dataclass(frozen=True, eq=False)
 class LoopFunction(Attributed, Traced):
-    """It writes `outputs`, and reads whatever other global buffers and weights its body mentions."""
+    """A stage or a kernel. It writes `outputs`, and reads the other global buffers and weights in its body."""
 
     name: str
     outputs: tuple[Buffer, ...]
     body: Block
     algorithm: str | None = None
-    """The fast algorithm that it is a step of, if a pass has rewritten its operator into one."""
+    """The fast algorithm, such as Winograd's, that this stage is a step of, if a pass has rewritten its operator."""
     rounds_to: str | None = None
     """The precision to which it rounds the factors of a product, if the spec has allowed that."""
     innermost: str | None = None
@@ -250,18 +235,18 @@ class LoopFunction(Attributed, Traced):
 
     @property
     def task_loop(self) -> For | None:
-        """The parallel loop that is its whole body. Without one it is a single task."""
+        """The parallel loop that is the whole body, or None if the function is a single task."""
         match self.body:
             case (For(parallel=True) as loop,):
                 return loop
         return None
 
     def computing(self, compute: Compute) -> LoopFunction:
-        """This function with another body."""
+        """This function with `compute` as its body, and the buffer that `compute` writes as its output."""
         return replace(self, outputs=(compute.output,), body=(compute,))
 
     def rewritten(self, rewriter: Rewriter) -> LoopFunction:
-        outputs = tuple(_place(output[[0] * output.rank], rewriter).buffer for output in self.outputs)
+        outputs = tuple(_rewritten_target(output[[0] * output.rank], rewriter).buffer for output in self.outputs)
         return replace(self, outputs=outputs, body=rewrite(self.body, rewriter))
 
 
@@ -269,11 +254,10 @@ def statements(block: Block) -> Iterator[Stmt]:
     """Every statement, outer ones first."""
     for stmt in block:
         yield stmt
-        match stmt:
-            case For(_, body) | While(_, body) | Outlined(_, body) | Threads(_, body) | Group(_, body):
-                yield from statements(body)
-            case If(_, then, otherwise):
-                yield from statements(then + otherwise)
+        if isinstance(stmt, WithBody):
+            yield from statements(stmt.body)
+        elif isinstance(stmt, If):
+            yield from statements(stmt.then + stmt.otherwise)
 
 
 def expressions(block: Block) -> Iterator[Expr]:
@@ -295,14 +279,14 @@ def expressions(block: Block) -> Iterator[Expr]:
 
 
 def variables_in(block: Block) -> frozenset[Var]:
-    """Every axis and dimension that is needed to run the statements, their own loops' included."""
+    """Every axis and dimension that the statements use, including the axes of their own loops."""
     exprs = list(expressions(block))
     exprs += [index(node.offset) for node in walk(*exprs) if isinstance(node, Load)]
     return frozenset().union(*(expr.variables for expr in exprs))
 
 
 def shared_bytes(buffers: Iterable[Buffer]) -> int:
-    """What they take of a block's shared memory, where each is aligned."""
+    """The bytes of a block's shared memory that the buffers take, when each is aligned."""
     return sum(-(-max(buffer.type.max_bytes, 1) // SHARED_ALIGNMENT) * SHARED_ALIGNMENT for buffer in buffers)
 
 
@@ -331,25 +315,25 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
             case Declare(local, value) | Assign(local, value):
                 return type(stmt)(local, rewriter.stored(value, local.dtype))
             case Allocate(buffer):
-                return Allocate(_place(buffer[[0] * buffer.rank], rewriter).buffer)
+                return Allocate(_rewritten_target(buffer[[0] * buffer.rank], rewriter).buffer)
             case Store(target, value):
-                place = _place(target, rewriter)
+                place = _rewritten_target(target, rewriter)
                 return Store(place, rewriter.stored(value, place.dtype))
             case Prefetch(target):
-                return Prefetch(_place(target, rewriter))
+                return Prefetch(_rewritten_target(target, rewriter))
             case Threads(axis, body):
                 return Threads(axis, rewrite(body, rewriter))
             case Barrier():
                 return stmt
             case Instruction(name, dtype, writes, reads, values):
-                written, read = (tuple(_place(x, rewriter) for x in places) for places in (writes, reads))
+                written, read = (tuple(_rewritten_target(x, rewriter) for x in places) for places in (writes, reads))
                 return Instruction(name, dtype, written, read, tuple(map(rewriter.expr, values)))
 
     return tuple(map(one, block))
 
 
 def without(block: Block, is_dropped: Callable[[Stmt], bool]) -> Block:
-    """Drops statements, however deep they lie."""
+    """The block without the statements that `is_dropped` selects, at any depth."""
 
     def one(stmt: Stmt) -> Stmt:
         match stmt:
@@ -362,14 +346,14 @@ def without(block: Block, is_dropped: Callable[[Stmt], bool]) -> Block:
     return tuple(one(stmt) for stmt in block if not is_dropped(stmt))
 
 
-def _place(target: Load, rewriter: Rewriter) -> Load:
+def _rewritten_target(target: Load, rewriter: Rewriter) -> Load:
     moved = rewriter.expr(target)
     assert isinstance(moved, Load), f"{target} is written to, but became {moved}"
     return moved
 
 
 def least_steps(block: Block, known: Mapping[Var, int]) -> int:
-    """The points that its loops visit at these sizes. An extent that depends on data counts at its least."""
+    """A lower bound on the points that the block's loops visit, when the `known` variables have these values."""
 
     def steps(stmt: Stmt) -> int:
         match stmt:

@@ -1,4 +1,4 @@
-"""Between the indices of an element and its row-major offset."""
+"""Converts between the indices of an element and its row-major offset."""
 
 from collections.abc import Sequence
 
@@ -29,5 +29,5 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Shape:
 
 
 def point(axes: Sequence[Axis], offset: Size) -> dict[Var, Size]:
-    """The index along each of the axes at a row-major offset among them."""
+    """Maps each of the axes to its index at a row-major offset into their extents."""
     return dict(zip(axes, unflatten(offset, extents(axes))))

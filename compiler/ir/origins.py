@@ -16,7 +16,7 @@ class Origin:
     inputs: tuple[str, ...] = ()
 
     def encloses(self, other: "Origin") -> bool:
-        """Whether the other node is in one of this one's subgraphs, however deep."""
+        """Whether `other` is in a subgraph of this node, at any depth."""
         return (other.path or "").startswith(f"{self.path + '/' if self.path else ''}{self.index}/")
 
     def __str__(self) -> str:

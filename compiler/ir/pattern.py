@@ -21,7 +21,7 @@ _COMMUTATIVE = ("Add", "Mul")
 
 @dataclass(frozen=True)
 class Value:
-    """Any value, or any constant."""
+    """Matches any value, or only a constant if `constant` is set."""
 
     name: str
     constant: bool = False
@@ -29,13 +29,13 @@ class Value:
 
 @dataclass(frozen=True)
 class Number:
-    """A constant of one element that is this number, as nearly as float32 can say it."""
+    """Matches a constant of one element that equals this number, within float32's precision."""
 
     value: float
 
 
 class Op:
-    """The first result of a call. Operands beyond those that are listed may be anything."""
+    """Matches the first result of a call of `op`. Operands beyond those that are listed may be anything."""
 
     def __init__(self, op: str, *operands: Pattern, name: str | None = None) -> None:
         self.op, self.operands, self.name = op, operands, name
@@ -63,7 +63,7 @@ def match(pattern: Pattern, call: Call, function: Function) -> Match | None:
 
 
 def matches(pattern: Pattern, call: Call, function: Function) -> Iterator[Match]:
-    """The pattern, ending in this call. Nothing outside a match reads the values inside it, and no `Value` is one."""
+    """Yields each match that ends in `call`, and whose intermediate values have no other reader and are no `Value`."""
 
     def is_private(value: Buffer, found: Match) -> bool:
         return value not in function.outputs and all(user in found.calls for user in function.consumers.get(value, ()))

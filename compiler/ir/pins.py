@@ -20,10 +20,11 @@ class Pin:
         return f"{self.backend} on {self.device!r}" if self.backend else repr(self.device)
 
     def admits(self, device: str, backend: str | None) -> bool:
+        """Whether the pin allows that device and backend. A backend of None matches any."""
         return device == self.device and (None in (backend, self.backend) or backend == self.backend)
 
     def joined(self, other: "Pin", subject: object) -> "Pin":
-        """The one pin that asks what both do of `subject`."""
+        """The pin that requires what both pins do. `subject` names the node in the error if they conflict."""
         if not self.admits(other.device, other.backend):
             raise PlacementConflict(
                 f"{subject} is pinned to {self.place} by {self.label}, and to {other.place} by {other.label}. "

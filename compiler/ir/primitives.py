@@ -19,7 +19,7 @@ class Primitive:
 
 
 def _divide(a: Any, b: Any) -> Any:
-    """Integers round toward zero."""
+    """Divides as C does, so an integer quotient is rounded toward zero."""
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
@@ -33,10 +33,10 @@ PRIMITIVES = {
     "mul": Primitive(np.multiply, infix="*"),
     "fma": Primitive(lambda a, b, c: a * b + c),  # It rounds once where the hardware has such an instruction.
     "div": Primitive(_divide, cost=4, infix="/"),
-    "rem": Primitive(np.fmod, cost=20),  # Takes the sign of the dividend.
+    "rem": Primitive(np.fmod, cost=20),  # The result has the sign of the dividend.
     "neg": Primitive(np.negative),
     "abs": Primitive(np.abs),
-    "max": Primitive(np.maximum),  # NaN wins, in both of these.
+    "max": Primitive(np.maximum),  # Both max and min propagate NaN.
     "min": Primitive(np.minimum),
     "less": Primitive(np.less, infix="<", compares=True),
     "at_most": Primitive(np.less_equal, infix="<=", compares=True),
@@ -54,8 +54,7 @@ PRIMITIVES = {
     "erf": Primitive(_erf, cost=16),
     "pow": Primitive(np.power, cost=60),
     **{name: Primitive(getattr(np, name), cost=16) for name in ("exp", "expm1", "tanh")},
-    # For arguments that are not positive. A result below the smallest normal number may be 0, and so never slows down
-    # the arithmetic that follows.
+    # This exp takes only arguments up to 0. It may flush a subnormal result to 0, which keeps later arithmetic fast.
     "exp_flushed": Primitive(np.exp, cost=16),
     **{name: Primitive(getattr(np, name), cost=40) for name in ("log", "log1p", "sin", "cos", "tan", "sinh", "cosh")},
     **{

@@ -1,4 +1,4 @@
-"""Both levels as text, for people and for golden tests."""
+"""Prints graphs and loops as text, for people and for golden tests."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -15,16 +15,9 @@ from compiler.ir.steps import Definition, Program, Steps
 
 
 def show(item: Module | Function | Definition | Program | LoopFunction) -> str:
-    match item:
-        case Module():
-            lines = _function(item.main)
-        case Function():
-            lines = _function(item)
-        case LoopFunction():
-            lines = _steps((item,))
-        case _:
-            lines = _steps(item.steps)
-    return "\n".join(lines)
+    if isinstance(item, Module | Function):
+        return "\n".join(_function(item.main if isinstance(item, Module) else item))
+    return "\n".join(_steps((item,) if isinstance(item, LoopFunction) else item.steps))
 
 
 def _function(function: Function) -> Iterator[str]:
@@ -50,7 +43,7 @@ def _steps(block: Steps) -> Iterator[str]:
             case steps.Require(value, message):
                 yield f"require {value}, {message!r}"
             case steps.ReadSize(value, dim):
-                yield f"learn {dim} in {dim.low}..{dim.high} = {value}"
+                yield f"read {dim} in {dim.low}..{dim.high} = {value}"
             case steps.Branch(value, then, otherwise):
                 yield from [f"if {value}:", *_indented(_steps(then)), "else:", *_indented(_steps(otherwise))]
             case steps.Repeat(value, dim, body, update):
@@ -64,7 +57,8 @@ def _block(block: Block) -> Iterator[str]:
                 over = ", ".join(f"{axis} < {axis.extent}" for axis in axes if axis.extent != 1)
                 yield f"{f'for all {over}: ' if over else ''}{target} = {value}"
             case loops.For(axis, body, parallel):
-                yield from [f"{'parallel ' * parallel}for {axis} < {axis.extent}:", *_indented(_block(body))]
+                keyword = "parallel for" if parallel else "for"
+                yield from [f"{keyword} {axis} < {axis.extent}:", *_indented(_block(body))]
             case loops.Group(rows, body):
                 yield from [f"group of {rows} rows:", *_indented(_block(body))]
             case loops.While(condition, body):
@@ -114,5 +108,5 @@ def _brief(value: Any) -> str:
 
 
 def digest(text: str) -> str:
-    """For naming a buffer after what it holds."""
+    """A short hash of the text, for naming a buffer after its contents."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Reductions. One with a single accumulator is named by its primitive, and one with several by its `Reducer`."""
+"""Reductions. A primitive names a reduction with one accumulator, and a `Reducer` names one with several."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Reduce(Derived):
 
     @property
     def shape(self) -> Shape:
-        return tuple(axis.extent for axis in self.axes)
+        return sizes.extents(self.axes)
 
     @property
     def terms(self) -> Accumulators:
@@ -64,7 +64,7 @@ class Reduce(Derived):
 
     @property
     def identity(self) -> Accumulators:
-        """What the accumulators start from."""
+        """The accumulators' initial values."""
         dtypes = [term.dtype for term in self.terms]
         if isinstance(self.op, Reducer):
             return tuple(map(const, self.op.identity(dtypes), dtypes))
@@ -77,11 +77,8 @@ class Reduce(Derived):
         return self.op.result(accumulators) if isinstance(self.op, Reducer) else accumulators[0]
 
     def over(self, axes: tuple[Axis, ...], terms: Accumulators) -> Expr:
-        """The same kind of reduction of other terms. Over no axes there is one term, and nothing to combine."""
+        """The same kind of reduction, of other `terms` over other `axes`. With no axes, it is the terms' own result."""
         return Reduce(self.op, axes, Terms(terms) if terms[1:] else terms[0]) if axes else self.result(terms)
-
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Reduce(self.op, self.axes, expr(self.body))
 
     def _dtype(self) -> DType:
         return self.result(self.terms).dtype
@@ -91,7 +88,7 @@ class Reduce(Derived):
 
 
 def _position_of_best(name: str, is_better: Callable[[Expr, Expr], Expr], worst: Callable[[DType], float]) -> Reducer:
-    """Its terms are a value and a position. As in numpy, NaN beats any number, and the lowest position wins a tie."""
+    """Reduces (value, position) terms to a position. As in numpy, NaN wins, and the lowest position wins a tie."""
 
     def combine(left: Accumulators, right: Accumulators) -> Accumulators:
         def beats(a: Expr, b: Expr) -> Expr:

@@ -102,7 +102,7 @@ class Var(Atom):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dim(Var):
-    """A size that the host knows at run time: an input's dimension, or one that a call has learnt."""
+    """A size that the host knows at run time: an input's dimension, or a data-dependent size."""
 
     low: int
     high: int
@@ -129,7 +129,7 @@ class Axis(Var):
 
     @property
     def index(self) -> Size:
-        """The axis as an index: a loop of one step needs no variable."""
+        """The axis as an index, which is plain 0 if its extent is 1."""
         return 0 if self.extent == 1 else self
 
 
@@ -153,6 +153,10 @@ class Binary(Atom):
     def text(self) -> str:
         return f"{type(self).__name__.lower()}({self.left}, {self.right})"
 
+    def rebuild(self, change: Callable[[Size], Size]) -> Size:
+        build: dict[type, Callable[[Size, Size], Size]] = {Div: _floor_divide, Mod: _modulo, Min: least, Max: greatest}
+        return build[type(self)](change(self.left), change(self.right))
+
 
 class Div(Binary):
     @cached_property
@@ -164,9 +168,6 @@ class Div(Binary):
     def text(self) -> str:
         return f"({_grouped(self.left)} // {_grouped(self.right)})"
 
-    def rebuild(self, change: Callable[[Size], Size]) -> Size:
-        return _floor_divide(change(self.left), change(self.right))
-
 
 class Mod(Binary):
     @cached_property
@@ -177,9 +178,6 @@ class Mod(Binary):
     def text(self) -> str:
         return f"({_grouped(self.left)} % {_grouped(self.right)})"
 
-    def rebuild(self, change: Callable[[Size], Size]) -> Size:
-        return _modulo(change(self.left), change(self.right))
-
 
 class Min(Binary):
     @cached_property
@@ -187,18 +185,12 @@ class Min(Binary):
         (a, b), (c, d) = bounds(self.left), bounds(self.right)
         return min(a, c), min(b, d)
 
-    def rebuild(self, change: Callable[[Size], Size]) -> Size:
-        return least(change(self.left), change(self.right))
-
 
 class Max(Binary):
     @cached_property
     def bounds(self) -> Bounds:
         (a, b), (c, d) = bounds(self.left), bounds(self.right)
         return max(a, c), max(b, d)
-
-    def rebuild(self, change: Callable[[Size], Size]) -> Size:
-        return greatest(change(self.left), change(self.right))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -265,6 +257,7 @@ def variables(size: Size) -> frozenset[Var]:
 
 
 def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    """The size as a sum of (monomial, coefficient) pairs."""
     if isinstance(size, Poly):
         return size.terms
     if isinstance(size, Atom):
@@ -304,12 +297,12 @@ def value_at(size: Size, values: Mapping[Var, int]) -> int:
 
 
 def least_at(size: Size, values: Mapping[Var, int]) -> int:
-    """The least that an extent can be when some of its variables have these values."""
+    """A lower bound on an extent, when some of its variables have these values."""
     return max(bounds(substitute(size, values))[0], 0)
 
 
 def typical(size: Size) -> int:
-    """The size that tiles and estimates are chosen for. What depends on a loop or on data counts at its largest."""
+    """The value that tiles and estimates assume. A `Dim` is at its typical value, and all else at its largest."""
     return largest(substitute(size, {v: v.typical if isinstance(v, Dim) else v.bounds[1] for v in variables(size)}))
 
 
@@ -350,10 +343,7 @@ def total(sizes: Iterable[Size]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def ceil_divide(size: Size, divisor: Size) -> Size:
@@ -443,7 +433,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial:
 
 
 def _long_divide(size: Size, divisor: Size) -> tuple[Size, Size]:
-    """A quotient and a rest, with `size == quotient * divisor + rest`, that take out every exact multiple."""
+    """Returns `(quotient, rest)` with `size == quotient * divisor + rest`, and every exact multiple taken out."""
     (lead, scale), *_ = terms(divisor)
     quotient: Size = 0
     while exact := {
@@ -461,7 +451,7 @@ def _long_divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     return quotient, size
 
 
-def _within(size: Size, limit: Size) -> bool:
+def _is_index_below(size: Size, limit: Size) -> bool:
     return never_negative(size) and never_negative(limit - 1 - size)
 
 
@@ -470,7 +460,7 @@ def _common_factor(size: Size, divisor: Size) -> tuple[int, Size, Size] | None:
     scale = math.gcd(*(coefficient for _, coefficient in terms(divisor)))
     for factor in sorted({math.gcd(scale, coefficient) for _, coefficient in terms(size)} - {1}, reverse=True):
         high, low = _long_divide(size, factor)
-        if _within(low, factor):
+        if _is_index_below(low, factor):
             return factor, high, low
     return None
 
@@ -483,7 +473,7 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
     low, high = bounds(rest)
     if isinstance(divisor, int) and low // divisor == high // divisor:
         return quotient + low // divisor
-    if _within(rest, divisor):
+    if _is_index_below(rest, divisor):
         return quotient
     if split := _common_factor(rest, divisor):
         return quotient + _floor_divide(split[1], _long_divide(divisor, split[0])[0])
@@ -503,7 +493,7 @@ def _modulo(size: Size, divisor: Size) -> Size:
     low, high = bounds(rest)
     if isinstance(divisor, int) and low // divisor == high // divisor:
         return rest - low // divisor * divisor
-    if _within(rest, divisor):
+    if _is_index_below(rest, divisor):
         return rest
     if split := _common_factor(rest, divisor):
         factor, upper, lower = split

@@ -2,7 +2,7 @@
 
     Step = LoopFunction       a stage, until a backend turns it into launches
          | Launch             a kernel on some buffers
-         | Require | ReadSize    a test on sizes; a size that comes from data
+         | Require | ReadSize a test on sizes; a data-dependent size
          | Branch | Repeat    control flow
 
 Within a run of stages that no `ReadSize`, `Branch` or `Repeat` interrupts, a buffer is written at most once, and before
@@ -28,7 +28,7 @@ Steps: TypeAlias = "tuple[Step, ...]"
 
 @dataclass(frozen=True, eq=False)
 class Foreign:
-    """A kernel whose `body` is C that a backend wrote. The host works out its `sizes` for it."""
+    """A kernel whose `body` is C that a backend wrote. The host computes `sizes`, and passes them to it."""
 
     name: str
     backend: str
@@ -37,7 +37,7 @@ class Foreign:
     sizes: Shape
     body: str
     kept_bytes: int = 0
-    """How much memory each launch of it allocates and keeps."""
+    """The memory that each launch of the kernel allocates and keeps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ Kernel: TypeAlias = LoopFunction | Foreign | Transfer
 
 @dataclass(frozen=True)
 class KernelFacts:
-    """What the report says of a kernel. `config` is that of its schedule, if it is one of ours."""
+    """What the report says of a kernel. `config` is its schedule's, or None if no schedule made the kernel."""
 
     description: str = ""
     op_pattern: str = "opaque"
@@ -89,7 +89,7 @@ class Require(Traced):
 
 @dataclass(frozen=True, eq=False)
 class ReadSize(Traced):
-    """Gives the dimension its value. One outside the dimension's range ends the run."""
+    """Sets the data-dependent size `dim` to `value`. A value outside the size's range ends the run."""
 
     value: Expr
     dim: Dim
@@ -167,10 +167,11 @@ class Program:
     weights: Mapping[Buffer, Callable[[], Array]]
     device: str = HOST
     layouts: Mapping[str, Layout | None] = field(default_factory=dict)
-    """By name, the buffers that are not simply the row-major tensor of that name. None is for a part of a tensor."""
+    """The layout of each buffer that is not simply the row-major tensor of its name, or None if it holds a part."""
 
 
 def blocks(step: Step) -> tuple[Steps, ...]:
+    """The blocks of steps directly inside a `Branch` or a `Repeat`. Any other step has none."""
     if isinstance(step, Branch):
         return step.then, step.otherwise
     return (step.body, step.update) if isinstance(step, Repeat) else ()
@@ -203,7 +204,7 @@ def data_dependent_dims(steps: Steps) -> tuple[Dim, ...]:
 
 
 def reads(step: Step) -> tuple[Buffer, ...]:
-    """What the step itself reads, leaving aside the steps inside it."""
+    """The buffers that the step itself reads, without those of the steps inside it."""
     if isinstance(step, LoopFunction):
         return step.inputs
     if isinstance(step, Launch):
@@ -216,7 +217,7 @@ def is_transfer(step: Step) -> bool:
 
 
 def is_size_check(step: Step) -> bool:
-    """Whether it is a test that reads no data, and so may run before the steps around it."""
+    """Whether the step is a test that reads no data, and so may run before the steps around it."""
     return isinstance(step, Require) and not reads(step)
 
 

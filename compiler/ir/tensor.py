@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Unsupported(Exception):
 
 
 class Unbounded(Exception):
-    """A size depends on data, and neither the model nor the spec bounds it. It is a size of the result `position`."""
+    """A size of the result at `position` depends on data, and neither the model nor the spec bounds it."""
 
     def __init__(self, position: int = 0) -> None:
         self.position = position
@@ -48,8 +49,8 @@ class _Trace:
     bound: int | None
     blocks: list[list[Step]] = field(default_factory=lambda: [[]])
     constants: dict[Buffer, Array] = field(default_factory=dict)
-    buffers: int = 0
-    dims: int = 0
+    buffer_numbers: Iterator[int] = field(default_factory=lambda: count(1))
+    dim_numbers: Iterator[int] = field(default_factory=lambda: count(1))
 
 
 _current: ContextVar[_Trace] = ContextVar("trace")
@@ -62,7 +63,7 @@ def trace(
     label: str = "size",
     bound: int | None = None,
 ) -> Definition:
-    """Sizes that it learns are named after `label`, and `bound` is the user's limit for them."""
+    """Runs `define` on placeholders. Data-dependent sizes are named after `label`, and limited by `bound`."""
     given = [type and Buffer(f"x{position}", type.dtype, type.shape) for position, type in enumerate(operands)]
     state = _Trace(label, bound)
     token = _current.set(state)
@@ -81,9 +82,11 @@ def declare(dtype: DType, shape: Sequence[Size]) -> Buffer:
     """A buffer that nothing has written yet."""
     for extent in shape:
         require(non_negative(extent), f"a result would have the negative size {extent}")
-    state = _current.get()
-    state.buffers += 1
-    return Buffer(f"t{state.buffers}", dtype, tuple(shape))
+    return _new_buffer(dtype, shape)
+
+
+def _new_buffer(dtype: DType, shape: Sequence[Size]) -> Buffer:
+    return Buffer(f"t{next(_current.get().buffer_numbers)}", dtype, tuple(shape))
 
 
 def compute(shape: Sequence[Size], element: Callable[[Shape], Expr], *, into: Buffer | None = None) -> Buffer:
@@ -115,7 +118,7 @@ def reduce(op: str | Reducer, shape: Sequence[Size], element: Callable[[Shape], 
 
 
 def table(array: Array) -> Buffer:
-    """A constant."""
+    """A constant buffer that holds `array`."""
     buffer = declare(DType(array.dtype.name), array.shape)
     _current.get().constants[buffer] = np.asarray(array)
     return buffer
@@ -123,7 +126,7 @@ def table(array: Array) -> Buffer:
 
 @contextmanager
 def procedure(*outputs: Buffer) -> Iterator[Builder]:
-    """Plain loops that write the outputs, for what no index expression can say."""
+    """Yields a builder for plain loops that write the outputs, where no index expression can describe them."""
     builder = Builder()
     yield builder
     _add(LoopFunction("procedure", outputs, builder.body))
@@ -143,41 +146,39 @@ def fail(message: str) -> None:
 
 
 def new_dim(limit: Size | None, *, low: int = 0) -> Dim:
-    """A size that is at most `limit`, or the user's bound if that is lower or there is no limit."""
+    """A new data-dependent size. It is at most `limit`, and at most the user's bound; one of them must exist."""
     state = _current.get()
     limits = [sizes.largest(each) for each in (limit, state.bound) if each is not None]
     if not limits:
         raise Unbounded
-    state.dims += 1
     high = max(min(limits), low)
     expected = high if limit is None else min(max(sizes.typical(limit), low), high)
-    return Dim(f"{state.label}#{state.dims}", low, high, expected)
+    return Dim(f"{state.label}#{next(state.dim_numbers)}", low, high, expected)
 
 
 def read_size(value: Expr, dim: Dim) -> Dim:
-    """Has the host read a size from data."""
+    """Makes the host set the data-dependent size `dim` to `value`, and returns `dim`."""
     _add(ReadSize(cast(value, DType.INT64), dim))
     return dim
 
 
 def count_draw() -> Dim:
-    """A number that is new each time the call runs. Since it is learnt, the call is never folded or merged."""
+    """A counter that rises each time the call runs. It is data-dependent, so the call is never folded or shared."""
     state, period = _current.get(), 1 << 30
-    state.dims += 1
-    draws = DrawCount(f"{state.label}#{state.dims}", 0, period - 1, 0)
+    draws = DrawCount(f"{state.label}#{next(state.dim_numbers)}", 0, period - 1, 0)
     return read_size(index((draws + 1) % period), draws)
 
 
 def branch(condition: Expr, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
     """Runs one of two blocks. They hand on their results by writing `into` the same buffers."""
-    _add(Branch(condition, _block(then), _block(otherwise)))
+    _add(Branch(condition, _record_steps(then), _record_steps(otherwise)))
 
 
 def repeat(counter: Dim, condition: Expr, state: Sequence[Buffer], body: Callable[[], Sequence[Buffer]]) -> None:
     """Runs `body` while the condition holds, and copies its results over `state`. It leaves the count in `counter`."""
     following: list[Buffer] = []
-    steps = _block(lambda: following.extend(copy(result) if result in state else result for result in body()))
-    update = _block(lambda: [copy(new, into=old) for old, new in zip(state, following, strict=True)])
+    steps = _record_steps(lambda: following.extend(copy(result) if result in state else result for result in body()))
+    update = _record_steps(lambda: [copy(new, into=old) for old, new in zip(state, following, strict=True)])
     _add(Repeat(condition, counter, steps, update))
 
 
@@ -188,9 +189,7 @@ def inline(definition: Definition, operands: Sequence[Buffer]) -> tuple[Buffer, 
         if buffer in definition.constants:
             names[buffer] = table(definition.constants[buffer])
         elif buffer not in names:
-            state = _current.get()
-            state.buffers += 1
-            names[buffer] = Buffer(f"t{state.buffers}", buffer.dtype, buffer.shape)
+            names[buffer] = _new_buffer(buffer.dtype, buffer.shape)
     _add(*rewrite_steps(definition.steps, renaming(names)))
     return tuple(names[result] for result in definition.results)
 
@@ -199,7 +198,7 @@ def _add(*steps: Step) -> None:
     _current.get().blocks[-1].extend(steps)
 
 
-def _block(write: Callable[[], object]) -> Steps:
+def _record_steps(write: Callable[[], object]) -> Steps:
     blocks = _current.get().blocks
     blocks.append([])
     write()

@@ -14,7 +14,7 @@ E = TypeVar("E", bound=Expr)
 
 
 def children(expr: Expr) -> list[Expr]:
-    """The expressions directly inside, with those that its indices look up."""
+    """The expressions directly inside `expr`, including those that its indices look up."""
     exprs, terms = expr.parts
     return [*exprs, *(atom.value for term in terms for atom in sizes.atoms(term) if isinstance(atom, Lookup))]
 
@@ -56,7 +56,7 @@ class Rewriter:
         return self._done[node]
 
     def stored(self, value: Expr, dtype: DType) -> Expr:
-        """A value that a statement writes to a place, which has this type once it is rewritten."""
+        """Rewrites a value that a statement stores. `dtype` is the type of the rewritten destination."""
         return self.expr(value)
 
     def size(self, size: Size) -> Size:
@@ -98,13 +98,14 @@ def replace(expr: Expr, old: Expr, new: Expr) -> Expr:
 
 
 def replace_all(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    """All at once, and a node before those inside it."""
+    """Makes all the replacements at once. A replaced node is not searched for further replacements."""
     rewriter = Rewriter()
     rewriter._done.update(replacements)
     return rewriter.expr(expr)
 
 
 def on_loads(change: Callable[[Load], Expr]) -> Rewriter:
+    """A rewriter that replaces each load by `change(load)`."""
     return Rewriter(lambda node: change(node) if isinstance(node, Load) else node)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from compiler.ir.dtypes import DType
-from compiler.ir.sizes import Dim, Shape, Size, largest, product
+from compiler.ir.sizes import Dim, Shape, largest, product
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,6 @@ class TensorType:
     @property
     def rank(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> Size:
-        """The number of elements."""
-        return product(self.shape)
 
     @property
     def max_shape(self) -> tuple[int, ...]:
@@ -45,7 +40,7 @@ class Signature:
     """What a library takes and gives.
 
     Each of `dims` stands alone as some dimension of some input, which is where a run reads it. Other dimensions
-    of inputs are numbers or formulas over `dims`. Those of outputs may also use `learnt`, which depend on data.
+    of inputs are numbers or formulas over `dims`. Those of outputs may also use the data-dependent `data_dims`.
     """
 
     inputs: tuple[Port, ...]

@@ -18,18 +18,15 @@ class Splat(Derived):
     def lanes(self) -> int:
         return self.width
 
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Splat(expr(self.value), self.width)
-
 
 def broadcast(value: Expr, lanes: int) -> Expr:
-    """The scalar in each of so many lanes. For one lane, that is the scalar itself."""
+    """A vector with the scalar in each lane. For one lane, that is the scalar itself."""
     return Splat(value, lanes) if lanes > 1 else value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VectorLoad(Derived):
-    """`width` neighbouring elements."""
+    """A load of `width` consecutive elements, starting at `first`."""
 
     first: Load
     width: int
@@ -63,9 +60,6 @@ class PerLane(Derived):
     def variables(self) -> frozenset[Var]:
         return self.value.variables - {self.lane}
 
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return PerLane(self.lane, expr(self.value))
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fold(Derived):
@@ -73,18 +67,12 @@ class Fold(Derived):
 
     op: str
     vector: Expr
-
-    @cached_property
-    def lanes(self) -> int:
-        return 1
-
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Fold(self.op, expr(self.vector))
+    lanes = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repeated(Derived):
-    """A few neighbouring elements, `times` over."""
+    """A vector that repeats a `group` of consecutive elements `times` times."""
 
     group: VectorLoad
     times: int
@@ -101,7 +89,7 @@ class Repeated(Derived):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dot(Derived):
-    """Each lane of `sums`, plus the products of the narrow lanes that lie in its place. uint16 stands for bfloat16."""
+    """Adds to each lane of `sums` the dot product of the narrow lanes of `a` and `b` there. uint16 means bfloat16."""
 
     sums: Expr
     a: Expr
@@ -110,9 +98,6 @@ class Dot(Derived):
     @cached_property
     def lanes(self) -> int:
         return self.sums.lanes
-
-    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Dot(expr(self.sums), expr(self.a), expr(self.b))
 
     def _dtype(self) -> DType:
         return self.sums.dtype

@@ -16,22 +16,22 @@ from compiler.ir.traverse import find, walk
 def verify(item: Function | Definition | LoopFunction, after: str) -> None:
     match item:
         case Function():
-            faults = _function(item)
+            faults = _function_faults(item)
         case Definition():
-            faults = _definition(item)
+            faults = _definition_faults(item)
         case LoopFunction():
-            faults = _loop_function(item)
+            faults = _loop_function_faults(item)
     if fault := next(faults, None):
         raise CompilerBug(f"The IR is broken after the pass {after!r}: {fault}.")
 
 
 def verify_device_kernel(kernel: LoopFunction, max_threads: int, shared_bytes: int) -> None:
-    """What a device's kernel must be, beyond a loop function."""
-    if fault := next(_device_kernel(kernel, max_threads, shared_bytes), None):
+    """Checks the rules that a device's kernel must follow, beyond those of any loop function."""
+    if fault := next(_device_kernel_faults(kernel, max_threads, shared_bytes), None):
         raise CompilerBug(f"The IR is broken after the pass 'schedule': in {kernel.name}, {fault}.")
 
 
-def _function(function: Function) -> Iterator[str]:
+def _function_faults(function: Function) -> Iterator[str]:
     defined: dict[tuple[str, str], Buffer] = {}
 
     def undefined(buffers: tuple[Buffer, ...]) -> list[str]:
@@ -56,26 +56,26 @@ def _function(function: Function) -> Iterator[str]:
     yield from (f"the output {name!r} is not defined" for name in undefined(function.outputs))
 
 
-def _definition(definition: Definition) -> Iterator[str]:
+def _definition_faults(definition: Definition) -> Iterator[str]:
     written = {*definition.params, *definition.constants}
     for step in all_steps(definition.steps):
         yield from (f"{b.name!r} is read before it is written" for b in reads(step) if b not in written)
         written.update(writes(step))
         if isinstance(step, LoopFunction):
-            yield from _loop_function(step)
+            yield from _loop_function_faults(step)
     yield from (f"the result {b.name!r} is never written" for b in definition.results if b not in written)
 
 
-def _loop_function(function: LoopFunction) -> Iterator[str]:
+def _loop_function_faults(function: LoopFunction) -> Iterator[str]:
     if (compute := function.compute) and product(compute.shape) != compute.output.size:
         yield f"the stage that gives {compute.output.name!r} does not cover it"
     stmts = list(loops.statements(function.body))
     if any(isinstance(stmt, loops.For) and stmt.parallel and (stmt,) != function.body for stmt in stmts):
         yield f"{function.name} has a parallel loop that is not its whole body"
-    yield from (f"in {function.name}, {fault}" for fault in _block(function.body, set(), set(function.outputs)))
+    yield from (f"in {function.name}, {fault}" for fault in _block_faults(function.body, set(), set(function.outputs)))
 
 
-def _device_kernel(kernel: LoopFunction, max_threads: int, shared_bytes: int) -> Iterator[str]:
+def _device_kernel_faults(kernel: LoopFunction, max_threads: int, shared_bytes: int) -> Iterator[str]:
     match kernel.task_loop.body if kernel.task_loop else kernel.body:
         case (*before, loops.Threads(axis, body)) if all(isinstance(x, loops.Let | loops.Allocate) for x in before):
             pass
@@ -113,56 +113,54 @@ def _divergent_barriers(block: Block, varying: set[Axis]) -> Iterator[str]:
                 yield from _divergent_barriers(body, varying)
 
 
-def _block(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Iterator[str]:
+def _block_faults(block: Block, scope: set[Axis | Local], writable: set[Buffer]) -> Iterator[str]:
     scope, writable = set(scope), set(writable)
     for stmt in block:
         match stmt:
             case loops.Compute(target, _, value) | loops.Store(target, value):
                 inner = scope.union(stmt.axes) if isinstance(stmt, loops.Compute) else scope
-                yield from _expr(target, inner)
-                yield from _expr(value, inner)
+                yield from _expr_faults(target, inner)
+                yield from _expr_faults(value, inner)
                 if target.buffer not in writable:
                     yield f"{target.buffer.name!r} is written, but is no output"
                 if target.dtype != value.dtype:
                     yield f"{target} is {target.dtype}, but is given {value.dtype}"
-                if len(find(value, Reduce)) > isinstance(stmt, loops.Compute):
+                if len(find(value, Reduce)) > (1 if isinstance(stmt, loops.Compute) else 0):
                     yield f"{target} is given too many reductions"
             case loops.For(axis, body) | loops.Threads(axis, body):
-                yield from _expr(index(axis.extent), scope)
+                yield from _expr_faults(index(axis.extent), scope)
                 yield from [f"the loop over {axis} is inside itself"] if axis in scope else []
-                yield from _block(body, scope | {axis}, writable)
+                yield from _block_faults(body, scope | {axis}, writable)
             case loops.Group(_, body):
                 results = (each.output for each in loops.statements(body) if isinstance(each, loops.Compute))
-                yield from _block(body, scope, writable | {y for y in results if y.scope == Scope.LOCAL})
+                yield from _block_faults(body, scope, writable | {y for y in results if y.scope == Scope.LOCAL})
             case loops.While(condition, body):
-                yield from [*_expr(condition, scope), *_block(body, scope, writable)]
+                yield from [*_expr_faults(condition, scope), *_block_faults(body, scope, writable)]
             case loops.If(condition, then, otherwise):
-                yield from [*_expr(condition, scope), *_block(then, scope, writable)]
-                yield from _block(otherwise, scope, writable)
+                yield from [*_expr_faults(condition, scope), *_block_faults(then, scope, writable)]
+                yield from _block_faults(otherwise, scope, writable)
             case loops.Outlined(_, body):
-                yield from _block(body, {each for each in scope if isinstance(each, Axis)}, writable)
+                yield from _block_faults(body, {each for each in scope if isinstance(each, Axis)}, writable)
             case loops.Let(axis, size):
-                yield from _expr(index(size), scope)
+                yield from _expr_faults(index(size), scope)
                 scope.add(axis)
             case loops.Declare(local, value) | loops.Assign(local, value):
-                yield from _expr(value, scope)
+                yield from _expr_faults(value, scope)
                 if (local.dtype, local.lanes) != (value.dtype, value.lanes):
                     yield f"{local} is given a value of another type"
                 scope.add(local)
             case loops.Allocate(buffer):
                 writable.add(buffer)
             case loops.Prefetch() | loops.Instruction():
-                yield from (fault for each in loops.expressions((stmt,)) for fault in _expr(each, scope))
+                yield from (fault for each in loops.expressions((stmt,)) for fault in _expr_faults(each, scope))
                 written = stmt.writes if isinstance(stmt, loops.Instruction) else ()
-                yield from (
-                    f"{x.buffer.name!r} is written, but is no output" for x in written if x.buffer not in writable
-                )
+                for buffer in (x.buffer for x in written if x.buffer not in writable):
+                    yield f"{buffer.name!r} is written, but is no output"
 
 
-def _expr(expr: Expr, scope: set[Axis | Local]) -> Iterator[str]:
-    yield from (
-        f"{var} is used outside its loop" for var in expr.variables if isinstance(var, Axis) and var not in scope
-    )
+def _expr_faults(expr: Expr, scope: set[Axis | Local]) -> Iterator[str]:
+    for axis in (var for var in expr.variables if isinstance(var, Axis) and var not in scope):
+        yield f"{axis} is used outside its loop"
     for node in walk(expr):
         if isinstance(node, Local) and node not in scope:
             yield f"{node} is used where it is not declared"

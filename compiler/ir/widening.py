@@ -29,14 +29,13 @@ def widened(definition: Definition, wide_params: Iterable[Buffer] = ()) -> Defin
         wide |= more  # A loop's state may be narrow at first, and wide from the second trip on.
     if not wide:
         return definition
-    params, results = (
-        tuple(as_wide(x) if x in wide else x for x in xs) for xs in (definition.params, definition.results)
-    )
+    params = tuple(as_wide(x) if x in wide else x for x in definition.params)
+    results = tuple(as_wide(x) if x in wide else x for x in definition.results)
     return Definition(params, results, rewrite_steps(definition.steps, _Widening(wide)), definition.constants)
 
 
 def _is_wide(value: Expr, wide: Set[Buffer]) -> bool:
-    """Whether a float16 expression would lose digits or range by being one."""
+    """Whether rounding this float16 expression to float16 could lose digits or range."""
     match value:
         case Load(buffer):
             return buffer in wide

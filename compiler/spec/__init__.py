@@ -12,7 +12,7 @@ from compiler.spec.report import (
     TensorReport,
     duration,
 )
-from compiler.spec.request import OnDevice, Policy, Precision, Range, Require, Spec, Tolerance, parse_spec
+from compiler.spec.request import OnDevice, Policy, Precision, Range, Require, Spec, parse_spec
 from compiler.spec.text import read_json
 
 __all__ = [
@@ -35,7 +35,6 @@ __all__ = [
     "Spec",
     "Summary",
     "TensorReport",
-    "Tolerance",
     "duration",
     "parse_spec",
     "read_json",

@@ -13,7 +13,7 @@ OptionalEstimate = Annotated[float | None, _ESTIMATED]
 
 
 def duration(seconds: float) -> str:
-    """A time, for people."""
+    """Formats a time to three digits, in s, ms or us."""
     scale, unit = next(((s, u) for s, u in ((1, "s"), (1e3, "ms")) if seconds * s >= 0.9995), (1e6, "us"))
     return f"{seconds * scale:.3g} {unit}" if 0.01 <= seconds * scale < 999.5 else f"{seconds * scale:.0f} {unit}"
 

@@ -38,9 +38,8 @@ class _Strict(BaseModel):
     def _fields_are_known(cls, given: Any) -> Any:
         unknown = [key for key in given if key not in cls.model_fields] if isinstance(given, Mapping) else []
         if unknown:
-            raise ValueError(
-                " ".join(f"Unknown field {k!r}. {did_you_mean(k, cls.model_fields)}" for k in unknown[:20])
-            )
+            faults = (f"Unknown field {key!r}. {did_you_mean(key, cls.model_fields)}" for key in unknown[:20])
+            raise ValueError(" ".join(faults))
         return given
 
 
@@ -75,7 +74,7 @@ class Tolerance(_Strict):
 
 
 class Require(_Strict):
-    """Gates. A missed gate fails the job and keeps the report."""
+    """The gates that a compile must pass. A missed gate fails the job, but keeps the report."""
 
     min_offload: float | None = Field(default=None, ge=0, le=1)
     max_copies: int | None = Field(default=None, ge=0)
@@ -115,15 +114,15 @@ def _explicit_device(given: dict[str, JsonValue]) -> dict[str, Any]:
 _Device = Annotated[dict[str, JsonValue], AfterValidator(_explicit_device)]
 
 
-def _form(given: Any) -> str:
-    """Picks the one member of a union that a value is checked against, so that it gets one error, not one each."""
+def _union_tag(given: Any) -> str:
+    """Picks the member of a union to check a value against, so that a bad value gets one error and not several."""
     if isinstance(given, list):
         return "<list>"  # No union has this member, so the error lists the forms that there are.
     return "<object>" if isinstance(given, Mapping | BaseModel) else "<text>" if isinstance(given, str) else "<plain>"
 
 
 def _one_of(expected: str) -> Discriminator:
-    return Discriminator(_form, custom_error_type="form", custom_error_message=f"Input should be {expected}")
+    return Discriminator(_union_tag, custom_error_type="form", custom_error_message=f"Input should be {expected}")
 
 
 _Number = Annotated[Count, Tag("<plain>")]
@@ -184,7 +183,7 @@ class Spec(_Strict):
     @field_validator("default_device")
     @classmethod
     def _default_is_explicit(cls, given: str | None, info: ValidationInfo) -> str | None:
-        """The order of an object's keys does not survive every store, so the spec spells out which came first."""
+        """Fills in the first device, since the order of an object's keys does not survive every store."""
         if "devices" not in info.data:
             return given
         known = [*info.data["devices"], HOST]
@@ -214,7 +213,7 @@ class Spec(_Strict):
 
     @property
     def stated_tolerance(self) -> dict[str, float]:
-        """Those of `rtol` and `atol` that are given."""
+        """The values of `rtol` and `atol`, as far as the spec gives them."""
         return self.verify.model_dump(exclude_none=True) if self.verify else {}
 
     @property
@@ -229,7 +228,7 @@ class Spec(_Strict):
 
     @property
     def device_targets(self) -> dict[str, GpuTarget]:
-        """The default device comes first, and the others by name."""
+        """The target of each device, with the default device first and the others sorted by name."""
         names = sorted(self.devices, key=lambda name: (name != self.default_device, name))
         return {name: resolve_device(self.devices[name]) for name in names}
 

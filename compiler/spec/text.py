@@ -7,7 +7,7 @@ from typing import Any
 
 from compiler.errors import InvalidSpec
 
-# What stands where the parser stopped, and what it means.
+# Each pattern matches a common mistake at the place where the parser stopped, and maps to its explanation.
 _SLIPS = {
     r"//|/\*|#": "JSON has no comments.",
     r",\s*[\]}]": "JSON allows no comma after the last item.",
@@ -18,14 +18,14 @@ _SLIPS = {
 
 
 def read_json(text: str | bytes) -> dict[str, Any]:
-    """A spec's fields before validation."""
+    """Parses a spec's text into its fields, without validating them."""
     if not isinstance(fields := read_value(text, "spec"), dict):
         raise InvalidSpec('The spec must be a JSON object, as in {"target": "x86-64-v3"}.')
     return fields
 
 
 def read_value(text: str | bytes, what: str) -> Any:
-    """Any JSON value, which an error calls `what`. Bytes are UTF-8, -16 or -32, with or without a byte-order mark."""
+    """Parses any JSON value, which errors call `what`. Bytes may be UTF-8, -16 or -32, even with a byte-order mark."""
     try:
         return json.loads(text.encode() if isinstance(text, str) else text, object_pairs_hook=distinct_keys)
     except json.JSONDecodeError as error:
@@ -37,7 +37,7 @@ def read_value(text: str | bytes, what: str) -> Any:
 
 
 def distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The later of two would win silently, and so a second `require` would drop the gates of the first."""
+    """Builds an object, but refuses a repeated key. Otherwise a second `require` would silently drop the first."""
     if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
         raise InvalidSpec(f"The spec has the key {repeated[0]!r} twice in one object. Merge the two.")
     return dict(pairs)

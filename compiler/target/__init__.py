@@ -2,14 +2,13 @@
 
 from compiler.target.devices import DEVICE_KINDS, CudaAttrs, GpuTarget, resolve_device
 from compiler.target.host import host_features, host_libc, probe_host
-from compiler.target.kinds import CpuAttrs, Target
+from compiler.target.kinds import Target
 from compiler.target.presets import PRESETS, level_name, resolve_target
 from compiler.target.rates import Rates
 
 __all__ = [
     "DEVICE_KINDS",
     "PRESETS",
-    "CpuAttrs",
     "CudaAttrs",
     "GpuTarget",
     "Rates",

@@ -13,7 +13,7 @@ CudaArch = Literal["sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100
 
 
 class GpuAttrs(BaseModel):
-    """What the kinds share. The rates are for estimates alone, and their defaults are those of a modest card."""
+    """The attrs of every kind of device. The rates serve only estimates, and default to those of a modest card."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -60,18 +60,18 @@ class GpuTarget:
     registers: ClassVar[int] = 64 << 10
     """The registers that the resident threads of one multiprocessor share."""
     sector_bytes: ClassVar[int] = 32
-    """The least that a load of global memory moves."""
+    """The fewest bytes that a load from global memory transfers."""
 
     @property
     def busy_threads(self) -> int:
-        """With fewer threads than this, the device cannot hide the latency of its memory. It is a power of two."""
+        """The number of threads, as a power of two, that the device needs to hide the latency of its memory."""
         return 1 << (512 * self.attrs.multiprocessors - 1).bit_length()
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """What selects schedules and intrinsics, most specific first. `sm_80` stands for it and all that follow."""
+        """The keys that select schedules and intrinsics, most specific first. `sm_80` includes all later archs."""
         has_sm_80 = isinstance(self.attrs, CudaAttrs) and self.attrs.capability >= 80
-        return (*["sm_80"] * has_sm_80, self.kind, "gpu")
+        return ("sm_80", self.kind, "gpu") if has_sm_80 else (self.kind, "gpu")
 
     @property
     def refuses_cpu(self) -> bool:

@@ -10,7 +10,7 @@ from compiler.target.presets import resolve_target
 _ARCHS = ("x86_64", "aarch64", "riscv64")
 _CPUINFO, _CACHES = Path("/proc/cpuinfo"), Path("/sys/devices/system/cpu/cpu0/cache")
 
-# Where Linux and the C compilers name a feature differently.
+# These features have another name in Linux than in the C compilers.
 _LINUX_NAMES = {
     "avx512bf16": "avx512_bf16",
     "avx512vnni": "avx512_vnni",
@@ -36,7 +36,7 @@ def host_features() -> tuple[str, ...]:
 
 
 def host_libc() -> str:
-    """Of the two that Linux targets have, only glibc makes itself known."""
+    """This machine's C library. Python detects only glibc, so any other is taken to be musl."""
     return "glibc" if platform.libc_ver()[0] == "glibc" else "musl"
 
 

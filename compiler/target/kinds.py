@@ -63,7 +63,7 @@ class Target:
     kind: Literal["cpu"]
     attrs: CpuAttrs
     higher: tuple[CpuAttrs, ...] = ()
-    """If it lists several x86 levels, `attrs` is the lowest, and these are the others in rising order."""
+    """For a target of several x86 levels, `attrs` is the lowest level, and these are the others in rising order."""
     cache_line_bytes: ClassVar[int] = 64
 
     @property
@@ -77,7 +77,7 @@ class Target:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """What selects schedules and intrinsics, most specific first."""
+        """The keys that select schedules and intrinsics, most specific first."""
         has = set(self.attrs.features)
         if self.attrs.arch == "aarch64":
             return (*has & {"dotprod"}, "neon", "arm", "cpu")
@@ -111,12 +111,11 @@ def x86_level(target: Target) -> tuple[str, list[str]]:
 
 
 def checked_attrs(schema: type[Attrs], attrs: Mapping[str, Any], subject: str, beside: Sequence[str]) -> Attrs:
-    """`beside` are the keys that may stand next to the attrs in a spec."""
+    """Validates `attrs` against `schema`. Errors begin with `subject`, and may suggest the keys `beside` too."""
     for key in attrs:
         if key not in schema.model_fields:
-            raise InvalidSpec(
-                f"{subject} has no attribute {key!r}. {did_you_mean(key, [*beside, *schema.model_fields])}"
-            )
+            hint = did_you_mean(key, [*beside, *schema.model_fields])
+            raise InvalidSpec(f"{subject} has no attribute {key!r}. {hint}")
     try:
         return schema.model_validate(attrs)
     except ValidationError as error:

@@ -43,7 +43,7 @@ PRESETS = {
     **{f"{name}-musl": replace(it, attrs=it.attrs.model_copy(update={"libc": "musl"})) for name, it in _LINUX.items()},
 }
 
-# What other tools call an architecture. These serve only to suggest a preset.
+# Other tools use these names for architectures. They serve only to suggest a preset.
 _ARCH_NAMES = {"x86": "x86_64", "x64": "x86_64", "amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -53,26 +53,28 @@ def resolve_target(given: str | Mapping[str, Any] | Sequence[Any]) -> Target:
     if isinstance(given, str):
         if given.lstrip().startswith(("[", "{")):
             raise InvalidSpec("The target is JSON inside a string. Write the list or object itself, with no quotes.")
-        return _of_levels([{"preset": name} for name in given.split(",")])
+        return _combine_levels([{"preset": name} for name in given.split(",")])
     if not isinstance(given, Mapping):
-        return _of_levels(given)
+        return _combine_levels(given)
     lowest = dict(given)
     if not isinstance(higher := lowest.pop("higher_levels", []), list | tuple):
         raise InvalidSpec("higher_levels must be a list of targets.")
-    return _of_levels([lowest, *({"kind": "cpu", **each} if isinstance(each, Mapping) else each for each in higher)])
+    return _combine_levels(
+        [lowest, *({"kind": "cpu", **each} if isinstance(each, Mapping) else each for each in higher)]
+    )
 
 
 def level_name(level: Target) -> str:
-    """That of the preset with the same features, or else a name such as `x86-64-v2+avx`."""
+    """The name of the preset with the same features, or else a name such as `x86-64-v2+avx`."""
     base, extras = x86_level(level)
     same = (name for name, preset in _LINUX.items() if preset.attrs.features == level.attrs.features != ())
     return next(same, "+".join([base, *extras]))
 
 
-def _of_levels(given: Sequence[Any]) -> Target:
+def _combine_levels(given: Sequence[Any]) -> Target:
     if not 1 <= len(given) <= MOST_LEVELS:
         raise InvalidSpec(f"The target lists {len(given)} levels; it can list from 1 to {MOST_LEVELS}.")
-    lowest, *higher = levels = sorted(map(_one, given), key=_rank)
+    lowest, *higher = levels = sorted(map(_resolve_level, given), key=_level_order)
     if not higher:
         return lowest
     if others := sorted({level.attrs.arch for level in levels} - {"x86_64"}):
@@ -88,12 +90,12 @@ def _of_levels(given: Sequence[Any]) -> Target:
     return replace(lowest, higher=tuple(level.attrs for level in higher))
 
 
-def _rank(level: Target) -> tuple[int, int, tuple[str, ...]]:
-    """Wider vectors count for most, and then further features."""
+def _level_order(level: Target) -> tuple[int, int, tuple[str, ...]]:
+    """The key that sorts levels: by the width of their vectors, and then by their number of features."""
     return level.vector_bytes, len(level.attrs.features), level.attrs.features
 
 
-def _one(given: Any) -> Target:
+def _resolve_level(given: Any) -> Target:
     if not isinstance(given, str | Mapping):
         raise InvalidSpec(f"A level is a preset's name or an object, and not {given!r}.")
     attrs = {"preset": given} if isinstance(given, str) else dict(given)
@@ -121,10 +123,10 @@ def _preset(name: str) -> Target:
 
 
 def _suggestion(name: str) -> str:
-    """The name that is spelled most alike may need more of the CPU, as x86-64-v4 does for `x86_64`, and its library
-    would then not load. So unless `name` holds a preset's whole name, this suggests the lowest of an architecture."""
-    presets = {_letters(preset): preset for preset in PRESETS if not preset.endswith("-musl")}
-    typed, libc = _letters(name), "-musl" if "musl" in name and "wasm" not in name else ""
+    """Suggests the preset whose name `name` contains, or else the lowest preset of the nearest architecture. The
+    closest spelling may need more of the CPU, as x86-64-v4 does for `x86_64`, and its library would not load."""
+    presets = {_without_punctuation(preset): preset for preset in PRESETS if not preset.endswith("-musl")}
+    typed, libc = _without_punctuation(name), "-musl" if "musl" in name and "wasm" not in name else ""
     if held := [letters for letters in presets if letters in typed]:
         return f"Did you mean {presets[max(held, key=len)] + libc!r}?"
     archs = _ARCH_NAMES | {letters: PRESETS[preset].attrs.arch for letters, preset in presets.items()}
@@ -135,5 +137,5 @@ def _suggestion(name: str) -> str:
     return f"Did you mean {lowest}?{faster}"
 
 
-def _letters(name: str) -> str:
+def _without_punctuation(name: str) -> str:
     return re.sub(r"[\W_]", "", name)

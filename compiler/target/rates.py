@@ -1,4 +1,4 @@
-"""How fast a target is taken to be, wherever a choice turns on time."""
+"""The assumed speed of a target, for the choices that depend on estimated time."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,12 +10,12 @@ _HERTZ = 3e9
 
 @dataclass(frozen=True)
 class Rates:
-    """Of a nominal core of the target's kind. They follow from its attrs alone, so a plan is the same on any worker."""
+    """The speed of a nominal core. It follows from the target's attrs alone, so a plan is the same on any worker."""
 
     flops_per_second: float
     """The peak in float32: two vector multiply-adds a cycle, or without them two vector operations."""
     bytes_per_second: float
-    """From beyond the core's own caches."""
+    """The bandwidth for data that is not in the core's own caches."""
 
     @classmethod
     def of(cls, target: Target) -> Self:
