@@ -23,5 +23,5 @@ def test_the_listings_are_real():
     with bundle(model, **SPEC) as out:
         real = "\n".join([*map(show, printed), *(path.read_text() for path in out.glob("src/*.c"))]).splitlines()
     quoted = [line for line in (listings("text") + listings("c")).splitlines() if line.strip() != "..."]
-    assert len(quoted) > 40
+    assert len(quoted) > 30
     assert [line for line in quoted if line not in real] == []

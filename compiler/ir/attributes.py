@@ -21,8 +21,5 @@ class Attributed:
             raise TypeError(f"attribute {key!r} is {type(value).__name__}, not {type(default).__name__}")
         return value  # type: ignore[no-any-return]
 
-    def has_nonzero_attr(self, key: str) -> bool:
-        return self.get_attr(key, 0) != 0
-
     def with_attr(self, key: str, value: Any) -> Self:
         return replace(self, attrs={**self.attrs, key: value})

@@ -28,9 +28,8 @@ def module():
 @pytest.mark.parametrize("pick", [lambda m: m, lambda m: m.main, lambda m: m.main.expand().steps[0]])
 def test_modules_and_functions_have_attributes(module, pick):
     plain = pick(module)
-    marked = plain.with_attr("level", 2).with_attr("off", 0)
+    marked = plain.with_attr("level", 2)
     assert (plain.get_attr("level", -1), marked.get_attr("level", -1)) == (-1, 2)
-    assert [marked.has_nonzero_attr(key) for key in ("level", "off", "absent")] == [True, False, False]
     with pytest.raises(TypeError, match="'level' is int, not str"):
         marked.get_attr("level", "")
 

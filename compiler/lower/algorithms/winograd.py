@@ -63,7 +63,8 @@ class Convolution:
     def seconds(self, m: int, rates: Rates) -> float:
         """The estimated time with tiles of `m` by `m` results, where 1 stands for the plain convolution."""
         tiles = prod(typical(x.extent) for x in self.batch) * prod(-(-typical(x.extent) // m) for x in self.windows)
-        points, c, f = (m + _TAPS - 1) ** len(self.windows), typical(self.channel.extent), typical(self.filters.extent)
+        points = prod(m + _TAPS - 1 for _ in self.windows)
+        c, f = typical(self.channel.extent), typical(self.filters.extent)
         computing = tiles * points * (2 * c * f + (m > 1) * _TRANSFORM_FLOPS * (c + f)) / rates.flops_per_second
         reading = points * c * f * DType.FLOAT32.bytes / rates.bytes_per_second
         return max(computing, reading) + min(computing, reading) / 4
