@@ -1,4 +1,4 @@
-/* Models and contexts. A context allocates all that our own kernels will need when it is created. */
+/* Implements models and contexts. When a context is created, it allocates all the memory that our kernels will need. */
 #define _GNU_SOURCE
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -13,13 +13,13 @@
 #define PART_ALIGNMENT (2 * KILN_ALIGNMENT)
 #define HUGE_PAGE ((size_t)2 << 20)
 
-/* Every library's handles have the same C types, so each starts by saying whose it is. */
+/* Every library's handles have the same C types, so each handle starts with a pointer that identifies its library. */
 struct kiln_model {
     const kiln_build *owner;
     const kiln_level *level;
     kiln_weights weights;
     kiln_slot *slots;
-    kiln_fleet *fleet;
+    kiln_devices *devices;
 };
 
 struct kiln_context {
@@ -36,8 +36,8 @@ struct kiln_context {
     char *arena;
     kiln_size *sizes;
     int64_t *dimensions;
-    void **data;   /* Of each port, in this run. */
-    size_t *bytes; /* Likewise. */
+    void **data;   /* The address of each port's data in this run. */
+    size_t *bytes; /* The size of each port's data in this run. */
 };
 
 static kiln_status check_handle(const char *what, const void *handle) {
@@ -47,8 +47,8 @@ static kiln_status check_handle(const char *what, const void *handle) {
     return KILN_OK;
 }
 
-/* A caller with a newer header may pass a longer struct, if it leaves the fields that are unknown here at zero. One
-   with an older header may pass a shorter one, of `least` bytes or more. */
+/* Checks the size of a struct of options. A caller with a newer header may pass more than the `known` bytes, if the
+   rest are zero. A caller with an older header may pass fewer, down to `least`. */
 static kiln_status check_options(const void *options, size_t least, size_t known) {
     if (!options) return KILN_OK;
     size_t size = *(const size_t *)options;
@@ -78,7 +78,7 @@ kiln_status kiln_open_model(const char *weights_path, const char *level_name, co
     }
     **model = (kiln_model){&kiln_this_build, level, weights, (kiln_slot *)(*model + 1), NULL};
     const kiln_offload *offload = kiln_this_build.offload;
-    kiln_status status = offload ? offload->open_fleet(weights_path, &weights, &(*model)->fleet) : KILN_OK;
+    kiln_status status = offload ? offload->open_devices(weights_path, &weights, &(*model)->devices) : KILN_OK;
     if (status != KILN_OK) {
         kiln_close_model(*model);
         *model = NULL;
@@ -86,19 +86,19 @@ kiln_status kiln_open_model(const char *weights_path, const char *level_name, co
     return status;
 }
 
-const char *kiln_level_taken(const kiln_model *model) {
+const char *kiln_model_level(const kiln_model *model) {
     return check_handle("model", model) == KILN_OK ? model->level->name : NULL;
 }
 
 kiln_identity kiln_identify_hardware(const kiln_model *model, size_t device) {
-    if (check_handle("model", model) != KILN_OK || !model->fleet) return (kiln_identity){NULL, NULL};
-    return kiln_this_build.offload->identify(model->fleet, device);
+    if (check_handle("model", model) != KILN_OK || !model->devices) return (kiln_identity){NULL, NULL};
+    return kiln_this_build.offload->identify(model->devices, device);
 }
 
 void kiln_close_model(kiln_model *model) {
     if (!model || check_handle("model", model) != KILN_OK) return;
     kiln_release_slots(model->level->program, model->slots);
-    if (model->fleet) kiln_this_build.offload->close_fleet(model->fleet);
+    if (model->devices) kiln_this_build.offload->close_devices(model->devices);
     kiln_weights_unmap(&model->weights);
     free(model);
 }
@@ -112,7 +112,7 @@ static uint64_t reserve(uint64_t *block_bytes, uint64_t bytes) {
     return offset;
 }
 
-/* A wish, which the system may deny. It covers the huge pages that lie wholly inside, and so takes no more memory. */
+/* The system may ignore this advice. It covers only the huge pages wholly inside the block, so it costs no memory. */
 static void ask_for_huge_pages(char *start, size_t bytes) {
 #ifdef __wasm__
     (void)start, (void)bytes;
@@ -161,7 +161,8 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     made->bytes = (size_t *)(block + bytes);
     kiln_status status =
         kiln_pool_create(threads, kiln_this_build.team, block + scratch, padded(program->scratch_bytes), &made->pool);
-    if (status == KILN_OK && model->fleet) status = kiln_this_build.offload->open_streams(model->fleet, &made->streams);
+    if (status == KILN_OK && model->devices)
+        status = kiln_this_build.offload->open_streams(model->devices, &made->streams);
     if (status == KILN_OK) *context = made;
     else kiln_close_context(made);
     return status;
@@ -175,21 +176,21 @@ void kiln_close_context(kiln_context *context) {
     free(context);
 }
 
-static kiln_status enter(kiln_context *context) {
+static kiln_status try_lock(kiln_context *context) {
     KILN_TRY(check_handle("context", context));
     if (atomic_exchange_explicit(&context->busy, true, memory_order_acquire))
         return kiln_refuse(KILN_BUSY, "The context is in another call. Create a context for each thread that calls.");
     return KILN_OK;
 }
 
-static kiln_status leave(kiln_context *context, kiln_status status) {
+static kiln_status unlock(kiln_context *context, kiln_status status) {
     atomic_store_explicit(&context->busy, false, memory_order_release);
     return status;
 }
 
-kiln_status kiln_measure(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
-                         size_t output_count) {
-    KILN_TRY(enter(context));
+kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
+                              kiln_tensor *outputs, size_t output_count) {
+    KILN_TRY(try_lock(context));
     kiln_status status = kiln_bind_shapes(context->program, inputs, input_count, outputs, output_count, context->sizes,
                                           context->dimensions);
     if (status == KILN_OK) {
@@ -197,7 +198,7 @@ kiln_status kiln_measure(kiln_context *context, const kiln_tensor *inputs, size_
         for (size_t i = 0; i < output_count; i++)
             if (!outputs[i].data) outputs[i].capacity = kiln_tensor_bytes(&outputs[i]);
     }
-    return leave(context, status);
+    return unlock(context, status);
 }
 
 static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kiln_tensor *outputs) {
@@ -232,24 +233,24 @@ static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kil
 
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                          size_t output_count) {
-    KILN_TRY(enter(context));
+    KILN_TRY(try_lock(context));
     kiln_status status = kiln_bind_shapes(context->program, inputs, input_count, outputs, output_count, context->sizes,
                                           context->dimensions);
-    return leave(context, status == KILN_OK ? execute(context, inputs, outputs) : status);
+    return unlock(context, status == KILN_OK ? execute(context, inputs, outputs) : status);
 }
 
 kiln_status kiln_start_timing(kiln_context *context) {
-    KILN_TRY(enter(context));
+    KILN_TRY(try_lock(context));
     kiln_stopwatch_reset(context->program, &context->watch);
     context->is_timed = true;
-    return leave(context, KILN_OK);
+    return unlock(context, KILN_OK);
 }
 
 kiln_status kiln_stop_timing(kiln_context *context, kiln_profile *profile) {
     if (!profile) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the profile is NULL.");
-    KILN_TRY(enter(context));
-    if (!context->is_timed) return leave(context, kiln_refuse(KILN_BAD_ARGUMENT, "No profile has been started."));
+    KILN_TRY(try_lock(context));
+    if (!context->is_timed) return unlock(context, kiln_refuse(KILN_BAD_ARGUMENT, "No profile has been started."));
     context->is_timed = false;
     *profile = (kiln_profile){context->watch.runs, (size_t)context->program->timer_count, context->watch.timings};
-    return leave(context, KILN_OK);
+    return unlock(context, KILN_OK);
 }

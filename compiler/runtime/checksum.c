@@ -1,5 +1,10 @@
-/* XXH64 with the seed 0. It needs no vector instructions, and still keeps up with the memory of most machines. */
+/* The checksum is XXH64 with the seed 0. Without vector instructions, it keeps up with the memory of most machines. */
+#define _GNU_SOURCE
 #include <string.h>
+#include <unistd.h>
+#ifndef __wasm__
+#include <sys/mman.h>
+#endif
 
 #include "kiln_runtime.h"
 
@@ -9,6 +14,7 @@
 #define PRIME_4 UINT64_C(0x85EBCA77C2B2AE63)
 #define PRIME_5 UINT64_C(0x27D4EB2F165667C5)
 #define STRIPE_BYTES 32
+#define PIECE_BYTES ((size_t)4 << 20)
 
 static uint64_t rotated(uint64_t word, int bits) { return word << bits | word >> (64 - bits); }
 
@@ -20,27 +26,29 @@ static uint64_t word_at(const char *data) {
     return word;
 }
 
-kiln_checksum kiln_checksum_begin(void) { return (kiln_checksum){{PRIME_1 + PRIME_2, PRIME_2, 0, -PRIME_1}, 0}; }
-
-void kiln_checksum_add(kiln_checksum *sum, const char *data, size_t bytes) {
-    uint64_t a = sum->lanes[0], b = sum->lanes[1], c = sum->lanes[2], d = sum->lanes[3];
-    for (size_t stripes = bytes / STRIPE_BYTES; stripes > 0; stripes--, data += STRIPE_BYTES) {
-        a = mixed(a, word_at(data));
-        b = mixed(b, word_at(data + 8));
-        c = mixed(c, word_at(data + 16));
-        d = mixed(d, word_at(data + 24));
+/* Each piece leaves the process's memory once it is hashed, since a run may need only a few rows of a large table. */
+uint64_t kiln_checksum(const char *section, size_t bytes) {
+    uint64_t a = PRIME_1 + PRIME_2, b = PRIME_2, c = 0, d = -PRIME_1;
+    for (size_t done = 0, piece; done < bytes; done += piece) {
+        piece = bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES;
+        const char *start = section + done, *data = start;
+        for (size_t stripes = piece / STRIPE_BYTES; stripes > 0; stripes--, data += STRIPE_BYTES) {
+            a = mixed(a, word_at(data));
+            b = mixed(b, word_at(data + 8));
+            c = mixed(c, word_at(data + 16));
+            d = mixed(d, word_at(data + 24));
+        }
+#ifndef __wasm__
+        size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+        madvise((void *)(start - into_page), into_page + piece, MADV_DONTNEED);
+#endif
     }
-    *sum = (kiln_checksum){{a, b, c, d}, sum->bytes + bytes};
-}
-
-uint64_t kiln_checksum_end(const kiln_checksum *sum) {
-    const uint64_t *lanes = sum->lanes;
-    uint64_t hash = PRIME_5;
-    if (sum->bytes >= STRIPE_BYTES) {
-        hash = rotated(lanes[0], 1) + rotated(lanes[1], 7) + rotated(lanes[2], 12) + rotated(lanes[3], 18);
+    uint64_t hash = PRIME_5, lanes[] = {a, b, c, d};
+    if (bytes >= STRIPE_BYTES) {
+        hash = rotated(a, 1) + rotated(b, 7) + rotated(c, 12) + rotated(d, 18);
         for (int i = 0; i < 4; i++) hash = (hash ^ mixed(0, lanes[i])) * PRIME_1 + PRIME_4;
     }
-    hash += sum->bytes;
+    hash += bytes;
     hash = (hash ^ hash >> 33) * PRIME_2;
     hash = (hash ^ hash >> 29) * PRIME_3;
     return hash ^ hash >> 32;

@@ -1,4 +1,4 @@
-/* Which of the generated code this CPU can run. Like all of the runtime, it is built for the baseline CPU. */
+/* Finds out which level this CPU can run. Like all of the runtime, this file is built for the baseline CPU. */
 #include <stdio.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 #include <cpuid.h>
 
 enum { EAX, EBX, ECX, EDX };
-enum { YMM = 0x06, ZMM = 0xe6 }; /* The bits of XCR0 which say that the system saves these registers. */
+enum { YMM = 0x06, ZMM = 0xe6 }; /* These bits of XCR0 say that the operating system saves those registers. */
 
 static const struct feature {
     const char *name;
@@ -54,7 +54,7 @@ static bool has_feature(const char *name) {
 
 #elif defined(__wasm__)
 
-/* An engine checks a module's instructions before it runs any. */
+/* An engine validates all of a module's instructions before it runs any, so running code has its features. */
 static bool has_feature(const char *name) { return strcmp(name, "simd128") == 0; }
 
 #else
@@ -66,29 +66,25 @@ static bool has_feature(const char *name) {
 
 #endif
 
-static bool has_all(const char *const *features) {
-    while (*features && has_feature(*features)) features++;
-    return !*features;
-}
+#define LIST_BYTES 512
 
-static kiln_status require_features(const char *const *features) {
-    char missing[512] = "";
-    for (; *features; features++) {
+/* Returns whether this CPU has all the features, and lists those that it lacks in `missing`. */
+static bool has_all(const char *const *features, char missing[LIST_BYTES]) {
+    for (*missing = '\0'; *features; features++) {
         size_t used = strlen(missing);
-        if (!has_feature(*features)) snprintf(missing + used, sizeof missing - used, used ? ", %s" : "%s", *features);
+        if (!has_feature(*features)) snprintf(missing + used, LIST_BYTES - used, used ? ", %s" : "%s", *features);
     }
-    if (!*missing) return KILN_OK;
-    return kiln_refuse(KILN_BAD_CPU,
-                       "This CPU lacks %s, which the library needs. Compile the model for the target that "
-                       "`kiln probe` prints on this machine.",
-                       missing);
+    return !*missing;
 }
 
 kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level) {
+    char missing[LIST_BYTES];
     const kiln_level *at = kiln_this_build.levels;
-    while (at[1].program && (name ? strcmp(at->name, name) != 0 : !has_all(at->cpu_features))) at++;
+    while (at[1].program && (name ? strcmp(at->name, name) != 0 : !has_all(at->cpu_features, missing))) at++;
     if (name && strcmp(at->name, name) != 0)
         return kiln_refuse(KILN_BAD_ARGUMENT, "The library has no level '%s'. manifest.json lists its levels.", name);
     *level = at;
-    return require_features(at->cpu_features);
+    if (has_all(at->cpu_features, missing)) return KILN_OK;
+    return kiln_refuse(KILN_BAD_CPU, "This CPU lacks %s, which the library needs. Compile the model for the target "
+                                     "that `kiln probe` prints on this machine.", missing);
 }

@@ -1,4 +1,4 @@
-/* How many CPUs this process may really use: its affinity, capped by the quota of its control group. */
+/* Counts the CPUs that this process may use: those in its affinity mask, capped by the quota of its control group. */
 #define _GNU_SOURCE
 #include "kiln_runtime.h"
 
@@ -14,7 +14,7 @@ size_t kiln_usable_cpus(void) { return 1; }
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
-/* Reads the one or two numbers that a file starts with, and leaves them alone if it does not. */
+/* Reads the one or two numbers that a file starts with. A number that is missing leaves its variable unchanged. */
 static void read_numbers(const char *folder, const char *name, long long *first, long long *second) {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return;
@@ -29,13 +29,13 @@ static void read_numbers(const char *folder, const char *name, long long *first,
 
 static size_t group_quota(const char *folder) {
     long long quota = 0, period = 0;
-    read_numbers(folder, "cpu.max", &quota, &period); /* Version 2, in which no quota is spelt "max". */
-    read_numbers(folder, "cpu.cfs_quota_us", &quota, NULL); /* Version 1, in which it is -1. */
+    read_numbers(folder, "cpu.max", &quota, &period); /* In cgroup v2, "max" stands for no quota. */
+    read_numbers(folder, "cpu.cfs_quota_us", &quota, NULL); /* In cgroup v1, -1 stands for no quota. */
     read_numbers(folder, "cpu.cfs_period_us", &period, NULL);
     return quota > 0 && period > 0 ? (size_t)((quota - 1) / period + 1) : SIZE_MAX;
 }
 
-/* The tightest quota from a group up to the root. In a container the group is often mounted as the root. */
+/* Returns the tightest quota of a group and its ancestors. In a container the group is often mounted as the root. */
 static size_t inherited_quota(const char *mount, const char *hierarchy, const char *group) {
     char folder[PATH_MAX];
     if (snprintf(folder, sizeof folder, "%s%s%s", mount, hierarchy, group) >= (int)sizeof folder) return SIZE_MAX;

@@ -1,4 +1,4 @@
-/* NVIDIA's cards, through the driver API alone, so that neither building nor running needs a toolkit.
+/* Drives NVIDIA's cards through the driver API alone, so that neither building nor running needs a toolkit.
 
    The card's primary context is shared with whatever else in the process uses CUDA. So it is current only during a
    call, and no work goes to the default stream. A graph is built node by node instead of captured from a stream: a
@@ -11,7 +11,7 @@
 
 #include "kiln_device.h"
 
-/* What is used of cuda.h. A function has the name of the symbol that CUDA 12 links it to. */
+/* These declare the part of cuda.h that is used. A function has the name of the symbol that CUDA 12 links it to. */
 
 typedef unsigned cu_result;
 typedef unsigned long long cu_address;
@@ -85,7 +85,7 @@ struct kiln_queue {
     kiln_hardware *card;
     cu_stream stream;
     cu_address arena, weights;
-    cu_graph graph; /* While it records. */
+    cu_graph graph; /* This is NULL unless the queue is recording. */
     cu_node last;
 };
 
@@ -93,7 +93,7 @@ struct kiln_recording {
     cu_executable executable;
 };
 
-/* Calls the driver with the card's context current, and then gives the thread its own back. */
+/* Calls the driver with the card's context current, and then restores the thread's own context. */
 #define CALL(card, function, ...)                                            \
     __extension__({                                                          \
         cu_context popped;                                                   \
@@ -105,8 +105,8 @@ struct kiln_recording {
         outcome;                                                             \
     })
 
-/* KILN_OK, or else `status` with a message that says what could not be done to what, and why. */
-static kiln_status judge(const kiln_hardware *card, cu_result result, kiln_status status, const char *verb,
+/* Returns KILN_OK if `result` is a success, and otherwise `status` with the message "CUDA could not VERB OBJECT". */
+static kiln_status check(const kiln_hardware *card, cu_result result, kiln_status status, const char *verb,
                          const char *object) {
     if (!result) return KILN_OK;
     const char *name, *meaning;
@@ -116,12 +116,12 @@ static kiln_status judge(const kiln_hardware *card, cu_result result, kiln_statu
     return kiln_refuse(status, "CUDA could not %s %s: %s (%s).", verb, object, meaning, name);
 }
 
-static kiln_status usable(const kiln_hardware *card, cu_result result, const char *verb, const char *object) {
-    return judge(card, result, KILN_NO_DEVICE, verb, object);
+static kiln_status check_usable(const kiln_hardware *card, cu_result result, const char *verb, const char *object) {
+    return check(card, result, KILN_NO_DEVICE, verb, object);
 }
 
-static kiln_status done(const kiln_hardware *card, cu_result result, const char *verb, const char *object) {
-    return judge(card, result, KILN_DEVICE_FAILED, verb, object);
+static kiln_status check_done(const kiln_hardware *card, cu_result result, const char *verb, const char *object) {
+    return check(card, result, KILN_DEVICE_FAILED, verb, object);
 }
 
 static kiln_status no_memory(void) { return kiln_refuse(KILN_NO_RESOURCES, "The host is out of memory."); }
@@ -138,7 +138,7 @@ static kiln_status open_driver(kiln_hardware *card) {
     DRIVER_FUNCTIONS(FIND)
 
     int version;
-    KILN_TRY(usable(card, card->cuDriverGetVersion(&version), "start", "its driver"));
+    KILN_TRY(check_usable(card, card->cuDriverGetVersion(&version), "start", "its driver"));
     if (version >= OLDEST_VERSION) return KILN_OK;
     return kiln_refuse(KILN_NO_DEVICE, OLDEST_DRIVER "; this one is for CUDA %d.%d.", version / 1000,
                        version % 1000 / 10);
@@ -148,7 +148,7 @@ static kiln_status find_card(kiln_hardware *card) {
     int count = 0, index = card->device->index, major, minor;
     cu_result result = card->cuInit(0);
     if (!result) result = card->cuDeviceGetCount(&count);
-    if (result != NO_DEVICE) KILN_TRY(usable(card, result, "start", "its driver"));
+    if (result != NO_DEVICE) KILN_TRY(check_usable(card, result, "start", "its driver"));
     if (index >= count)
         return kiln_refuse(KILN_NO_DEVICE, "There is no CUDA device with the index %d: NVIDIA's driver finds %d%s.",
                            index, count, getenv("CUDA_VISIBLE_DEVICES") ? " under CUDA_VISIBLE_DEVICES" : "");
@@ -158,17 +158,10 @@ static kiln_status find_card(kiln_hardware *card) {
     if (!result) result = card->cuDeviceGetAttribute(&major, CAPABILITY_MAJOR, card->handle);
     if (!result) result = card->cuDeviceGetAttribute(&minor, CAPABILITY_MINOR, card->handle);
     if (!result) card->capability = major * 10 + minor;
-    return usable(card, result, "describe", "the card");
+    return check_usable(card, result, "describe", "the card");
 }
 
-static kiln_status open_context(kiln_hardware *card) {
-    cu_context context;
-    KILN_TRY(usable(card, card->cuDevicePrimaryCtxRetain(&context, card->handle), "open", card->name));
-    card->context = context;
-    return KILN_OK;
-}
-
-/* The capability that the kernels were built for, as their PTX states it. */
+/* Returns the compute capability that the kernels were built for, as their PTX states it. */
 static int built_for(const kiln_device *device) {
     static const char directive[] = "\n.target sm_";
     for (int32_t i = 0; i < device->image_count; i++) {
@@ -179,7 +172,7 @@ static int built_for(const kiln_device *device) {
     return 0;
 }
 
-/* A cubin runs on the cards of one generation. The driver compiles PTX for later ones, if it is as new as the PTX. */
+/* A cubin runs on the cards of one generation. For later cards the driver compiles the PTX, unless it is too old to. */
 static kiln_status load_image(kiln_hardware *card) {
     const kiln_device *device = card->device;
     int built = built_for(device);
@@ -192,7 +185,7 @@ static kiln_status load_image(kiln_hardware *card) {
         cu_module module;
         if (!(result = CALL(card, cuModuleLoadData, &module, device->images[i].data))) card->module = module;
     }
-    if (result != UNSUPPORTED_PTX_VERSION) return usable(card, result, "load the kernels on", card->name);
+    if (result != UNSUPPORTED_PTX_VERSION) return check_usable(card, result, "load the kernels on", card->name);
     return kiln_refuse(KILN_NO_DEVICE,
                        "This build is for sm_%d, and the driver is too old to compile its PTX for %s, which is sm_%d. "
                        "Compile for that arch, or install NVIDIA's driver 575 (CUDA 12.9) or later.",
@@ -202,11 +195,14 @@ static kiln_status load_image(kiln_hardware *card) {
 static kiln_status prepare(kiln_hardware *card) {
     KILN_TRY(open_driver(card));
     KILN_TRY(find_card(card));
-    KILN_TRY(open_context(card));
+    cu_context context;
+    KILN_TRY(check_usable(card, card->cuDevicePrimaryCtxRetain(&context, card->handle), "open", card->name));
+    card->context = context;
     if (card->device->kernel_count) KILN_TRY(load_image(card));
     for (int32_t i = 0; i < card->device->kernel_count; i++) {
         const char *name = card->device->kernels[i].name;
-        KILN_TRY(done(card, CALL(card, cuModuleGetFunction, &card->functions[i], card->module, name), "load", name));
+        cu_result result = CALL(card, cuModuleGetFunction, &card->functions[i], card->module, name);
+        KILN_TRY(check_done(card, result, "load", name));
     }
     return KILN_OK;
 }
@@ -231,8 +227,8 @@ static kiln_identity identify(const kiln_hardware *card) { return (kiln_identity
 
 /* Memory. */
 
-/* Even the copy that is called synchronous may return while pageable memory is on its way, and our streams do not
-   wait for the default one. So the upload has a stream, and waits for that. */
+/* Even CUDA's synchronous copy may return while pageable memory is still in transit, and our streams do not wait for
+   the default stream. So the upload has a stream of its own, and waits for it. */
 static cu_result upload(kiln_hardware *card, cu_address to, const void *from, size_t bytes) {
     cu_stream stream;
     cu_result result = CALL(card, cuStreamCreate, &stream, STREAM_NON_BLOCKING);
@@ -249,8 +245,8 @@ static kiln_status allocate(kiln_hardware *card, uint64_t bytes, const void *con
     char amount[sizeof card->name + 32];
     snprintf(amount, sizeof amount, "%llu bytes on %s", (unsigned long long)bytes, card->name);
     cu_address address;
-    KILN_TRY(done(card, CALL(card, cuMemAlloc_v2, &address, bytes), "allocate", amount));
-    kiln_status status = contents ? done(card, upload(card, address, contents, bytes), "fill", amount) : KILN_OK;
+    KILN_TRY(check_done(card, CALL(card, cuMemAlloc_v2, &address, bytes), "allocate", amount));
+    kiln_status status = contents ? check_done(card, upload(card, address, contents, bytes), "fill", amount) : KILN_OK;
     if (status == KILN_OK) *memory = address;
     else release(card, address);
     return status;
@@ -265,7 +261,7 @@ static kiln_status open_queue(kiln_hardware *card, kiln_memory arena, kiln_memor
     cu_result result = CALL(card, cuStreamCreate, &queue->stream, STREAM_NON_BLOCKING);
     if (result) free(queue);
     else *opened = queue;
-    return done(card, result, "create", "a stream");
+    return check_done(card, result, "create", "a stream");
 }
 
 static void close_queue(kiln_queue *queue) {
@@ -275,15 +271,15 @@ static void close_queue(kiln_queue *queue) {
 
 static kiln_status copy_in(kiln_queue *queue, uint64_t offset, const void *from, size_t bytes) {
     cu_result result = CALL(queue->card, cuMemcpyHtoDAsync_v2, queue->arena + offset, from, bytes, queue->stream);
-    return done(queue->card, result, "copy to", queue->card->name);
+    return check_done(queue->card, result, "copy to", queue->card->name);
 }
 
 static kiln_status copy_out(kiln_queue *queue, uint64_t offset, void *to, size_t bytes) {
     cu_result result = CALL(queue->card, cuMemcpyDtoHAsync_v2, to, queue->arena + offset, bytes, queue->stream);
-    return done(queue->card, result, "copy from", queue->card->name);
+    return check_done(queue->card, result, "copy from", queue->card->name);
 }
 
-/* Each node waits for the one before it, as on a stream. */
+/* Adds a launch to the graph that is being recorded. Each node waits for the previous node, as on a stream. */
 static cu_result record(kiln_queue *queue, const cu_launch *launch) {
     cu_node node;
     const cu_node *before = queue->last ? &queue->last : NULL;
@@ -307,23 +303,23 @@ static kiln_status launch(kiln_queue *queue, int32_t which, int64_t blocks, cons
     unsigned grid = (unsigned)blocks, block = (unsigned)kernel->threads;
     if (queue->graph) {
         cu_launch node = {.function = function, .grid = {grid, 1, 1}, .block = {block, 1, 1}, .parameters = parameters};
-        return done(card, record(queue, &node), "record", kernel->name);
+        return check_done(card, record(queue, &node), "record", kernel->name);
     }
     cu_result result =
         CALL(card, cuLaunchKernel, function, grid, 1, 1, block, 1, 1, 0, queue->stream, parameters, NULL);
-    return done(card, result, "launch", kernel->name);
+    return check_done(card, result, "launch", kernel->name);
 }
 
 static kiln_status wait_for(kiln_queue *queue) {
     cu_result result = CALL(queue->card, cuStreamSynchronize, queue->stream);
-    return done(queue->card, result, "finish the work on", queue->card->name);
+    return check_done(queue->card, result, "finish the work on", queue->card->name);
 }
 
 /* Graphs. */
 
 static kiln_status begin_recording(kiln_queue *queue) {
     cu_graph graph;
-    KILN_TRY(done(queue->card, CALL(queue->card, cuGraphCreate, &graph, 0), "create", "a graph"));
+    KILN_TRY(check_done(queue->card, CALL(queue->card, cuGraphCreate, &graph, 0), "create", "a graph"));
     queue->graph = graph;
     return KILN_OK;
 }
@@ -334,7 +330,7 @@ static kiln_status end_recording(kiln_queue *queue, kiln_recording **ended) {
     kiln_status status = recording ? KILN_OK : no_memory();
     if (recording && queue->last) {
         cu_result result = CALL(card, cuGraphInstantiateWithFlags, &recording->executable, queue->graph, 0);
-        status = done(card, result, "instantiate", "a graph");
+        status = check_done(card, result, "instantiate", "a graph");
     }
     CALL(card, cuGraphDestroy, queue->graph);
     queue->graph = NULL;
@@ -347,10 +343,10 @@ static kiln_status end_recording(kiln_queue *queue, kiln_recording **ended) {
 static kiln_status replay(kiln_queue *queue, kiln_recording *recording) {
     if (!recording->executable) return KILN_OK;
     cu_result result = CALL(queue->card, cuGraphLaunch, recording->executable, queue->stream);
-    return done(queue->card, result, "launch", "a graph");
+    return check_done(queue->card, result, "launch", "a graph");
 }
 
-static void forget(kiln_queue *queue, kiln_recording *recording) {
+static void discard(kiln_queue *queue, kiln_recording *recording) {
     if (recording->executable) CALL(queue->card, cuGraphExecDestroy, recording->executable);
     free(recording);
 }
@@ -371,5 +367,5 @@ const kiln_driver kiln_cuda_driver = {
     .begin_recording = begin_recording,
     .end_recording = end_recording,
     .replay = replay,
-    .forget = forget,
+    .discard = discard,
 };

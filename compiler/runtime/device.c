@@ -1,27 +1,28 @@
-/* What all drivers share: a model's devices, a context's queues, and the order of a run.
+/* Implements what all drivers share: a model's devices, a context's queues, and the order of a run.
 
-   The host queues copies and launches and goes on. It waits where the generated code says so, which is before it reads
-   what a device has copied out, and at the end of the run. Only then does it learn of a check that failed there. */
+   The host queues copies and launches without waiting. It waits before it reads what a device has copied out, and at
+   the end of the run. Only at such a wait does it find out that a check has failed on the device. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "kiln_device.h"
 
-#define LEAST_BYTES 256
+#define LEAST_BYTES 256 /* A device without weights gets this much, since a driver cannot allocate 0 bytes. */
 
 static const kiln_device_program *const program = &kiln_compiled_devices;
 
-typedef struct member {
+typedef struct model_device {
     kiln_hardware *hardware;
     kiln_memory weights;
-} member;
+} model_device;
 
-struct kiln_fleet {
+struct kiln_devices {
     pid_t process;
-    member members[];
+    model_device each[];
 };
 
 typedef struct stream {
@@ -29,28 +30,28 @@ typedef struct stream {
     kiln_memory arena;
     kiln_queue *queue;
     bool is_busy;    /* Something has been queued since the last wait. */
-    bool has_checks; /* So has a kernel that may set the fault word. */
+    bool has_checks; /* A kernel that may set the fault word has been queued since then. */
     int32_t fault_word;
 } stream;
 
-/* What a context keeps of a batch. */
-typedef struct tape {
+/* For each batch, a context keeps a recording, the sizes that it was recorded for, and the sizes of the last run. */
+typedef struct replay_cache {
     kiln_recording *recording;
     bool has_checks;
     kiln_size *recorded_sizes, *last_sizes;
-} tape;
+} replay_cache;
 
 struct kiln_streams {
-    const kiln_fleet *fleet;
-    tape *tapes;
-    int32_t first_check; /* The lowest fault word of this run, or 0. */
-    kiln_status failure; /* Of a driver, in this run. */
+    const kiln_devices *devices;
+    replay_cache *caches;
+    int32_t first_check; /* This is the lowest fault word of this run, or 0. */
+    kiln_status failure; /* This is the first failure of a driver in this run. */
     char message[KILN_MESSAGE_BYTES];
     stream each[];
 };
 
-/* Puts the device's name before a driver's message. */
-static kiln_status blame(int32_t device, kiln_status status) {
+/* Puts the device's name before the message of a driver's failure, and returns `status`. */
+static kiln_status name_error(int32_t device, kiln_status status) {
     if (status == KILN_OK) return KILN_OK;
     char message[KILN_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", kiln_message());
@@ -59,15 +60,15 @@ static kiln_status blame(int32_t device, kiln_status status) {
 
 /* Models */
 
-static bool is_forked(const kiln_fleet *fleet) { return fleet->process != getpid(); }
+static bool is_forked(const kiln_devices *devices) { return devices->process != getpid(); }
 
-static kiln_status check_process(const kiln_fleet *fleet) {
-    if (!is_forked(fleet)) return KILN_OK;
+static kiln_status check_process(const kiln_devices *devices) {
+    if (!is_forked(devices)) return KILN_OK;
     return kiln_refuse(KILN_NO_DEVICE, "The model was loaded before this process was forked, and its devices do not "
                                        "survive a fork. Fork before any model is loaded, or start a new program.");
 }
 
-static kiln_status open_member(const kiln_device *device, const char *weights, member *opened) {
+static kiln_status open_device(const kiln_device *device, const char *weights, model_device *opened) {
     const kiln_driver *driver = device->driver;
     kiln_hardware *hardware;
     kiln_memory memory;
@@ -77,22 +78,22 @@ static kiln_status open_member(const kiln_device *device, const char *weights, m
     uint64_t bytes = device->weights_bytes;
     KILN_TRY(driver->allocate(hardware, bytes ? bytes : LEAST_BYTES, bytes ? weights : NULL, &memory));
     opened->weights = memory;
-    madvise((void *)weights, (size_t)bytes, MADV_DONTNEED); /* The host never reads them again. */
+    madvise((void *)weights, (size_t)bytes, MADV_DONTNEED); /* The host never reads these weights again. */
     return KILN_OK;
 }
 
-/* What belongs to the parent of a fork is left alone. */
-static void close_fleet(kiln_fleet *fleet) {
-    for (int32_t i = 0; i < program->device_count && !is_forked(fleet); i++) {
-        const member *each = &fleet->members[i];
+/* In a forked child, the drivers' objects belong to the parent, and are left alone. */
+static void close_devices(kiln_devices *devices) {
+    for (int32_t i = 0; i < program->device_count && !is_forked(devices); i++) {
+        const model_device *each = &devices->each[i];
         if (each->weights) program->devices[i].driver->release(each->hardware, each->weights);
         if (each->hardware) program->devices[i].driver->close(each->hardware);
     }
-    free(fleet);
+    free(devices);
 }
 
-static kiln_status open_fleet(const char *path, const kiln_weights *weights, kiln_fleet **fleet) {
-    kiln_fleet *made = calloc(1, sizeof *made + (size_t)program->device_count * sizeof(member));
+static kiln_status open_devices(const char *path, const kiln_weights *weights, kiln_devices **devices) {
+    kiln_devices *made = calloc(1, sizeof *made + (size_t)program->device_count * sizeof(model_device));
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for the model.");
     made->process = getpid();
     kiln_status status = KILN_OK;
@@ -100,16 +101,16 @@ static kiln_status open_fleet(const char *path, const kiln_weights *weights, kil
         const kiln_device *device = &program->devices[i];
         const char *section;
         status = kiln_weights_find(path, weights, device->name, device->weights_bytes, &section);
-        if (status == KILN_OK) status = blame(i, open_member(device, section, &made->members[i]));
+        if (status == KILN_OK) status = name_error(i, open_device(device, section, &made->each[i]));
     }
-    if (status == KILN_OK) *fleet = made;
-    else close_fleet(made);
+    if (status == KILN_OK) *devices = made;
+    else close_devices(made);
     return status;
 }
 
-static kiln_identity identify(const kiln_fleet *fleet, size_t device) {
-    if (device >= (size_t)program->device_count || is_forked(fleet)) return (kiln_identity){NULL, NULL};
-    return program->devices[device].driver->identify(fleet->members[device].hardware);
+static kiln_identity identify(const kiln_devices *devices, size_t device) {
+    if (device >= (size_t)program->device_count || is_forked(devices)) return (kiln_identity){NULL, NULL};
+    return program->devices[device].driver->identify(devices->each[device].hardware);
 }
 
 /* Contexts */
@@ -120,7 +121,7 @@ static kiln_status clear_fault_word(stream *on) {
     return on->driver->wait(on->queue);
 }
 
-static kiln_status open_stream(const kiln_device *device, const member *on, stream *opened) {
+static kiln_status open_stream(const kiln_device *device, const model_device *on, stream *opened) {
     kiln_memory arena;
     kiln_queue *queue;
     opened->driver = device->driver;
@@ -132,45 +133,45 @@ static kiln_status open_stream(const kiln_device *device, const member *on, stre
 }
 
 static void close_streams(kiln_streams *streams) {
-    if (!is_forked(streams->fleet)) {
+    if (!is_forked(streams->devices)) {
         for (int32_t i = 0; i < program->batch_count; i++) {
             const stream *on = &streams->each[program->batches[i].device];
-            if (streams->tapes[i].recording) on->driver->forget(on->queue, streams->tapes[i].recording);
+            if (streams->caches[i].recording) on->driver->discard(on->queue, streams->caches[i].recording);
         }
         for (int32_t i = 0; i < program->device_count; i++) {
             const stream *each = &streams->each[i];
             if (each->queue) each->driver->close_queue(each->queue);
-            if (each->arena) each->driver->release(streams->fleet->members[i].hardware, each->arena);
+            if (each->arena) each->driver->release(streams->devices->each[i].hardware, each->arena);
         }
     }
     free(streams);
 }
 
-/* One block: the streams, the tapes, and then the tapes' sizes. */
+/* Allocates one block that holds the streams, the replay caches, and then the caches' sizes. */
 static kiln_streams *allocate_streams(void) {
     size_t devices = (size_t)program->device_count, batches = (size_t)program->batch_count, size_count = 0;
     for (size_t i = 0; i < batches; i++) size_count += 2 * (size_t)program->batches[i].size_count;
-    kiln_streams *made =
-        calloc(1, sizeof *made + devices * sizeof(stream) + batches * sizeof(tape) + size_count * sizeof(kiln_size));
+    size_t bytes = devices * sizeof(stream) + batches * sizeof(replay_cache) + size_count * sizeof(kiln_size);
+    kiln_streams *made = calloc(1, sizeof *made + bytes);
     if (!made) return NULL;
-    made->tapes = (tape *)(made->each + devices);
-    kiln_size *sizes = (kiln_size *)(made->tapes + batches);
+    made->caches = (replay_cache *)(made->each + devices);
+    kiln_size *sizes = (kiln_size *)(made->caches + batches);
     for (size_t i = 0; i < batches; i++) {
         int32_t count = program->batches[i].size_count;
-        made->tapes[i] = (tape){.recorded_sizes = sizes, .last_sizes = sizes + count};
+        made->caches[i] = (replay_cache){.recorded_sizes = sizes, .last_sizes = sizes + count};
         sizes += 2 * count;
     }
     return made;
 }
 
-static kiln_status open_streams(const kiln_fleet *fleet, kiln_streams **streams) {
-    KILN_TRY(check_process(fleet));
+static kiln_status open_streams(const kiln_devices *devices, kiln_streams **streams) {
+    KILN_TRY(check_process(devices));
     kiln_streams *made = allocate_streams();
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a context.");
-    made->fleet = fleet;
+    made->devices = devices;
     kiln_status status = KILN_OK;
     for (int32_t i = 0; i < program->device_count && status == KILN_OK; i++)
-        status = blame(i, open_stream(&program->devices[i], &fleet->members[i], &made->each[i]));
+        status = name_error(i, open_stream(&program->devices[i], &devices->each[i], &made->each[i]));
     if (status == KILN_OK) *streams = made;
     else close_streams(made);
     return status;
@@ -178,95 +179,89 @@ static kiln_status open_streams(const kiln_fleet *fleet, kiln_streams **streams)
 
 /* Runs */
 
-/* Whether a driver's call went well. The first that did not ends the run. */
-static bool went_well(kiln_frame *frame, int32_t device, kiln_status status) {
+/* Returns whether a driver's call succeeded. The first call that fails ends the run. */
+static bool succeeded(kiln_frame *frame, int32_t device, kiln_status status) {
     kiln_streams *streams = frame->streams;
     if (status != KILN_OK && streams->failure == KILN_OK) {
-        streams->failure = blame(device, status);
+        streams->failure = name_error(device, status);
         snprintf(streams->message, sizeof streams->message, "%s", kiln_message());
         kiln_fail(frame, streams->message, "");
     }
     return status == KILN_OK;
 }
 
-/* Follows each call that queues work. A profile waits for it, so that the next lap is the time that it took. */
-static void queued(kiln_frame *frame, int32_t device, kiln_status status) {
+/* Takes the status of a call that queued work. A profiled run waits here, so that the next lap times that work. */
+static void after_queuing(kiln_frame *frame, int32_t device, kiln_status status) {
     stream *on = &frame->streams->each[device];
     on->is_busy = true;
-    if (went_well(frame, device, status) && frame->watch) went_well(frame, device, on->driver->wait(on->queue));
+    if (succeeded(frame, device, status) && frame->watch) succeeded(frame, device, on->driver->wait(on->queue));
 }
 
 void kiln_copy_in(kiln_frame *frame, int32_t device, uint64_t offset, const void *from, kiln_size bytes) {
     stream *on = &frame->streams->each[device];
-    if (!frame->fault && bytes > 0) queued(frame, device, on->driver->copy_in(on->queue, offset, from, (size_t)bytes));
+    if (frame->fault || bytes <= 0) return;
+    after_queuing(frame, device, on->driver->copy_in(on->queue, offset, from, (size_t)bytes));
 }
 
 void kiln_copy_out(kiln_frame *frame, int32_t device, uint64_t offset, void *to, kiln_size bytes) {
     stream *on = &frame->streams->each[device];
-    if (!frame->fault && bytes > 0) queued(frame, device, on->driver->copy_out(on->queue, offset, to, (size_t)bytes));
+    if (frame->fault || bytes <= 0) return;
+    after_queuing(frame, device, on->driver->copy_out(on->queue, offset, to, (size_t)bytes));
 }
 
 void kiln_enqueue(kiln_frame *frame, int32_t device, int32_t kernel, kiln_size blocks, const int64_t *numbers) {
     if (frame->fault || blocks <= 0) return;
     stream *on = &frame->streams->each[device];
     on->has_checks |= program->devices[device].kernels[kernel].has_checks;
-    queued(frame, device, on->driver->launch(on->queue, kernel, blocks, numbers));
+    after_queuing(frame, device, on->driver->launch(on->queue, kernel, blocks, numbers));
 }
 
-static void record(kiln_frame *frame, const kiln_batch *batch, tape *onto) {
+static void record(kiln_frame *frame, const kiln_batch *batch, replay_cache *cache) {
     stream *on = &frame->streams->each[batch->device];
-    if (onto->recording) on->driver->forget(on->queue, onto->recording);
-    onto->recording = NULL;
-    if (!went_well(frame, batch->device, on->driver->begin_recording(on->queue))) return;
+    if (cache->recording) on->driver->discard(on->queue, cache->recording);
+    cache->recording = NULL;
+    if (!succeeded(frame, batch->device, on->driver->begin_recording(on->queue))) return;
     bool had_checks = on->has_checks;
     on->has_checks = false;
     batch->launches(frame, frame->sizes);
-    onto->has_checks = on->has_checks;
+    cache->has_checks = on->has_checks;
     on->has_checks = had_checks;
     kiln_recording *recording;
-    if (!went_well(frame, batch->device, on->driver->end_recording(on->queue, &recording))) return;
-    if (frame->fault) on->driver->forget(on->queue, recording);
-    else onto->recording = recording;
+    if (!succeeded(frame, batch->device, on->driver->end_recording(on->queue, &recording))) return;
+    if (frame->fault) on->driver->discard(on->queue, recording);
+    else cache->recording = recording;
 }
 
-static bool are_same(const kiln_size *some, const kiln_size *others, int32_t count) {
-    for (int32_t i = 0; i < count; i++)
-        if (some[i] != others[i]) return false;
-    return true;
-}
-
-static void keep(kiln_size *place, const kiln_size *sizes, int32_t count) {
-    for (int32_t i = 0; i < count; i++) place[i] = sizes[i];
-}
-
-/* Recording costs more than launching, so sizes are recorded only when they come twice in a row. A batch that
-   depends on none is recorded in the first run. */
+/* Recording costs more than launching, so a batch is recorded only when the same sizes come twice in a row. A batch
+   that depends on no sizes is recorded in the first run. */
 void kiln_enqueue_batch(kiln_frame *frame, int32_t number, const kiln_size *sizes) {
     if (frame->fault) return;
     const kiln_batch *batch = &program->batches[number];
     stream *on = &frame->streams->each[batch->device];
-    tape *its = &frame->streams->tapes[number];
+    replay_cache *cache = &frame->streams->caches[number];
+    size_t bytes = (size_t)batch->size_count * sizeof *sizes;
+    if (!sizes) sizes = cache->last_sizes; /* memcmp and memmove take no NULL, even for 0 bytes. */
     bool can_replay = on->driver->replay && !frame->watch;
-    bool is_recorded = its->recording && are_same(sizes, its->recorded_sizes, batch->size_count);
-    if (can_replay && !is_recorded && are_same(sizes, its->last_sizes, batch->size_count)) {
-        record(frame, batch, its);
-        keep(its->recorded_sizes, sizes, batch->size_count);
-        is_recorded = its->recording != NULL;
+    bool is_recorded = cache->recording && memcmp(sizes, cache->recorded_sizes, bytes) == 0;
+    if (can_replay && !is_recorded && memcmp(sizes, cache->last_sizes, bytes) == 0) {
+        record(frame, batch, cache);
+        memmove(cache->recorded_sizes, sizes, bytes);
+        is_recorded = cache->recording != NULL;
     }
-    keep(its->last_sizes, sizes, batch->size_count);
+    memmove(cache->last_sizes, sizes, bytes);
     if (can_replay && is_recorded) {
-        on->has_checks |= its->has_checks;
-        queued(frame, batch->device, on->driver->replay(on->queue, its->recording));
+        on->has_checks |= cache->has_checks;
+        after_queuing(frame, batch->device, on->driver->replay(on->queue, cache->recording));
     } else {
         batch->launches(frame, frame->sizes);
     }
 }
 
-/* Nothing is queued after a fault, so a device's fault came before any that the host has met. */
-static void report(kiln_frame *frame, int32_t device, int32_t word) {
+/* A device's fault replaces the host's, since nothing is queued after a fault, and so the device's came first. */
+static void report_fault(kiln_frame *frame, int32_t device, int32_t word) {
     kiln_streams *streams = frame->streams;
     if (word < 0 || word > program->check_count) {
-        went_well(frame, device, kiln_refuse(KILN_DEVICE_FAILED, "Its memory is corrupt: the fault word is %d.", word));
+        succeeded(frame, device, kiln_refuse(KILN_DEVICE_FAILED, "Its memory is corrupt: the fault word is %d.", word));
     } else if (!streams->first_check || word < streams->first_check) {
         streams->first_check = word;
         frame->fault = program->checks[word - 1].fault;
@@ -280,21 +275,21 @@ void kiln_await(kiln_frame *frame, int32_t device) {
     if (!on->is_busy) return;
     on->fault_word = 0;
     bool is_read = !on->has_checks ||
-                   went_well(frame, device, on->driver->copy_out(on->queue, 0, &on->fault_word, sizeof on->fault_word));
-    if (!went_well(frame, device, on->driver->wait(on->queue)) || !is_read) return;
+                   succeeded(frame, device, on->driver->copy_out(on->queue, 0, &on->fault_word, sizeof on->fault_word));
+    if (!succeeded(frame, device, on->driver->wait(on->queue)) || !is_read) return;
     if (on->fault_word) {
-        report(frame, device, on->fault_word);
-        if (!went_well(frame, device, clear_fault_word(on))) return;
+        report_fault(frame, device, on->fault_word);
+        if (!succeeded(frame, device, clear_fault_word(on))) return;
     }
     on->is_busy = on->has_checks = false;
 }
 
-/* After a failure of its driver, a device may still hold the fault of the run before. */
+/* Prepares a run. After a failure of its driver, a device may still hold the fault word of the previous run. */
 static kiln_status begin(kiln_streams *streams) {
-    KILN_TRY(check_process(streams->fleet));
+    KILN_TRY(check_process(streams->devices));
     for (int32_t i = 0; i < program->device_count; i++) {
         stream *each = &streams->each[i];
-        if (each->is_busy) KILN_TRY(blame(i, clear_fault_word(each)));
+        if (each->is_busy) KILN_TRY(name_error(i, clear_fault_word(each)));
         each->is_busy = each->has_checks = false;
     }
     streams->first_check = 0;
@@ -309,5 +304,5 @@ static kiln_status finish(kiln_frame *frame) {
 }
 
 const kiln_offload kiln_device_offload = {
-    open_fleet, close_fleet, identify, open_streams, close_streams, begin, finish,
+    open_devices, close_devices, identify, open_streams, close_streams, begin, finish,
 };

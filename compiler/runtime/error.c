@@ -1,4 +1,4 @@
-/* Each thread's last error. */
+/* Keeps the message of each thread's last error. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ static char *message_buffer(void) {
 #else
 #include <pthread.h>
 
-/* A key rather than `_Thread_local`, which would make the library link against the dynamic loader. */
+/* The buffer hangs on a key, because `_Thread_local` would make the library link against the dynamic loader. */
 static pthread_key_t key;
 static bool has_key;
 

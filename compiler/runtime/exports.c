@@ -1,4 +1,4 @@
-/* The C API under this library's name. No other file of the runtime depends on the name or the model. */
+/* Exports the C API under this library's name. No other file of the runtime depends on the name or the model. */
 #include "kiln_runtime.h"
 
 #include "kiln_build.h"
@@ -37,7 +37,7 @@ PUBLIC kiln_status KILN_NAMED(load_level)(const char *weights_path, const char *
     return kiln_open_model(weights_path, level, options, model);
 }
 
-PUBLIC const char *KILN_NAMED(level_name)(const kiln_model *model) { return kiln_level_taken(model); }
+PUBLIC const char *KILN_NAMED(level_name)(const kiln_model *model) { return kiln_model_level(model); }
 #endif
 
 PUBLIC kiln_status KILN_NAMED(context_create)(const kiln_model *model, const kiln_context_options *options,
@@ -47,7 +47,7 @@ PUBLIC kiln_status KILN_NAMED(context_create)(const kiln_model *model, const kil
 
 PUBLIC kiln_status KILN_NAMED(output_shapes)(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
                                              kiln_tensor *outputs, size_t output_count) {
-    return kiln_measure(context, inputs, input_count, outputs, output_count);
+    return kiln_infer_shapes(context, inputs, input_count, outputs, output_count);
 }
 
 PUBLIC kiln_status KILN_NAMED(run)(kiln_context *context, const kiln_tensor *inputs, size_t input_count,

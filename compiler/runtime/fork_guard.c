@@ -1,7 +1,7 @@
-/* A shared library of its own, which is never unloaded. A bundle that computes on OpenMP's threads carries it.
+/* This file is a shared library of its own, which is never unloaded. A bundle that uses OpenMP's threads carries it.
 
-   The child of a fork would wait for ever for threads that it does not have, so they are ended first. Threads may
-   outlive the model that started them, and so the handler that ends them cannot be in the model's library. */
+   A forked child would wait for ever for threads that it does not have, so a handler ends them before each fork. The
+   threads may outlive the model that started them, and so that handler cannot be in the model's library. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stddef.h>
@@ -15,7 +15,7 @@ __attribute__((visibility("default"))) void kiln_end_openmp_threads(void) { paus
 
 static void register_handler(void) { error = pthread_atfork(kiln_end_openmp_threads, NULL, NULL); }
 
-/* It is given omp_pause_resource_all, which must stay loaded too. The result is 0 or an errno. */
+/* Installs the handler, and returns 0 or an errno. `pause` is omp_pause_resource_all, which must stay loaded too. */
 __attribute__((visibility("default"))) int kiln_guard_forks(int (*pause)(int kind)) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pause_all = pause;

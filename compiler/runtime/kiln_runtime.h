@@ -1,6 +1,6 @@
-/* What the files of the runtime share.
+/* The files of the runtime share these declarations, which are grouped by the file that defines them.
 
-   A library may have any name, so no name in here ends as an exported one does: `_load`, `_run`, `_free`, ... */
+   A library may have any name, so no name here may end as an exported one does: `_load`, `_run`, `_free`, ... */
 #ifndef KILN_RUNTIME_H
 #define KILN_RUNTIME_H
 
@@ -19,99 +19,21 @@
 
 typedef struct kiln_pool kiln_pool;
 
-/* openmp.c, which only a library that needs it has. */
+/* openmp.c is only in a library whose backend uses OpenMP. */
 
 typedef void kiln_work(kiln_pool *pool, size_t member);
 
-/* Threads that are not the pool's own. Each calling thread has its team. */
+/* A team is a set of threads that the pool borrows in place of its own workers. Each calling thread has its team. */
 typedef struct kiln_team {
     kiln_status (*open)(void);
-    /* Calls `run` with the team at the size of `frame->threads`, which it lowers if there cannot be so many. */
+    /* Sets the team's size to `frame->threads` and calls `run`. It lowers that count if there cannot be so many. */
     void (*lend)(kiln_frame *frame, void (*run)(kiln_frame *));
-    /* Within that, has each of the threads call `work` with its number, and waits for them. */
-    void (*together)(kiln_work *work, kiln_pool *pool);
+    /* Calls `work` on each thread of the team, with the thread's number, and waits. It is only used inside `lend`. */
+    void (*parallel)(kiln_work *work, kiln_pool *pool);
     void (*dismiss)(void);
 } kiln_team;
 
 extern const kiln_team kiln_openmp_team;
-
-/* device.c, likewise. */
-
-typedef struct kiln_fleet kiln_fleet;     /* A model's devices, with their kernels and weights. */
-typedef struct kiln_streams kiln_streams; /* A context's queue and arena on each of them. */
-struct kiln_weights;
-
-/* What a device turned out to be. The type is "gpu", "accelerator" or "cpu". Both are NULL if there is no device. */
-typedef struct kiln_identity {
-    const char *name, *type;
-} kiln_identity;
-
-typedef struct kiln_offload {
-    kiln_status (*open_fleet)(const char *weights_path, const struct kiln_weights *weights, kiln_fleet **fleet);
-    void (*close_fleet)(kiln_fleet *fleet);
-    kiln_identity (*identify)(const kiln_fleet *fleet, size_t device);
-    kiln_status (*open_streams)(const kiln_fleet *fleet, kiln_streams **streams);
-    void (*close_streams)(kiln_streams *streams);
-    /* These surround each run. After `finish`, whatever it returns, no device touches the host's memory. */
-    kiln_status (*begin)(kiln_streams *streams);
-    kiln_status (*finish)(kiln_frame *frame);
-} kiln_offload;
-
-extern const kiln_offload kiln_device_offload;
-
-/* exports.c: all that differs from one library's runtime to another's. */
-
-/* The model, compiled for one kind of CPU. */
-typedef struct kiln_level {
-    const char *name;
-    const kiln_program *program;
-    const char *weights_section;
-    const char *const *cpu_features; /* Ends with NULL. */
-} kiln_level;
-
-/* What a section of weights.bin must hash to. */
-typedef struct kiln_section {
-    const char *name;
-    uint64_t checksum;
-} kiln_section;
-
-typedef struct kiln_build {
-    const kiln_level *levels; /* The best first. One without a program ends them. */
-    unsigned char weights_digest[KILN_DIGEST_BYTES];
-    const kiln_section *sections; /* One without a name ends them. */
-    const kiln_team *team;        /* NULL if the pool starts its own threads. */
-    const kiln_offload *offload;  /* NULL if no step runs on a device. */
-} kiln_build;
-
-extern const kiln_build kiln_this_build;
-
-/* error.c */
-
-/* Keeps the message for this thread, and returns `status`. */
-__attribute__((format(printf, 2, 3))) kiln_status kiln_refuse(kiln_status status, const char *format, ...);
-const char *kiln_message(void);
-
-/* cpu.c */
-
-/* The level of this name, or for NULL the best that this CPU can run. */
-kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level);
-
-/* cpu_count.c */
-
-/* How many CPUs the control groups listed in the file `membership` allow, or SIZE_MAX if they set no quota. */
-size_t kiln_cpu_quota(const char *membership, const char *mount);
-size_t kiln_usable_cpus(void);
-
-/* checksum.c */
-
-typedef struct kiln_checksum {
-    uint64_t lanes[4], bytes;
-} kiln_checksum;
-
-kiln_checksum kiln_checksum_begin(void);
-/* `bytes` is a multiple of 32, as the size of every section is. */
-void kiln_checksum_add(kiln_checksum *sum, const char *data, size_t bytes);
-uint64_t kiln_checksum_end(const kiln_checksum *sum);
 
 /* weights.c */
 
@@ -129,9 +51,80 @@ kiln_status kiln_weights_find(const char *path, const kiln_weights *weights, con
 kiln_status kiln_weights_unchanged(const kiln_weights *weights);
 void kiln_weights_unmap(kiln_weights *weights);
 
+/* device.c is only in a library that uses devices. */
+
+typedef struct kiln_devices kiln_devices; /* A model's open devices, with their kernels and weights. */
+typedef struct kiln_streams kiln_streams; /* A context's queue and arena on each of those devices. */
+
+/* A driver reports a device's name and its type: "gpu", "accelerator" or "cpu". Both are NULL if there is no device. */
+typedef struct kiln_identity {
+    const char *name, *type;
+} kiln_identity;
+
+typedef struct kiln_offload {
+    kiln_status (*open_devices)(const char *weights_path, const kiln_weights *weights, kiln_devices **devices);
+    void (*close_devices)(kiln_devices *devices);
+    kiln_identity (*identify)(const kiln_devices *devices, size_t device);
+    kiln_status (*open_streams)(const kiln_devices *devices, kiln_streams **streams);
+    void (*close_streams)(kiln_streams *streams);
+    /* These are called before and after each run. After `finish`, even a failed one, no device uses host memory. */
+    kiln_status (*begin)(kiln_streams *streams);
+    kiln_status (*finish)(kiln_frame *frame);
+} kiln_offload;
+
+extern const kiln_offload kiln_device_offload;
+
+/* exports.c holds all that differs from one library's runtime to another's. */
+
+/* A level is the model compiled for one kind of CPU. */
+typedef struct kiln_level {
+    const char *name;
+    const kiln_program *program;
+    const char *weights_section;
+    const char *const *cpu_features; /* The list ends with NULL. */
+} kiln_level;
+
+/* The section of weights.bin that has this name must have this checksum. */
+typedef struct kiln_section {
+    const char *name;
+    uint64_t checksum;
+} kiln_section;
+
+typedef struct kiln_build {
+    const kiln_level *levels; /* The best level is first. An entry without a program ends the list. */
+    unsigned char weights_digest[KILN_DIGEST_BYTES];
+    const kiln_section *sections; /* An entry without a name ends the list. */
+    const kiln_team *team;        /* This is NULL if the pool starts its own threads. */
+    const kiln_offload *offload;  /* This is NULL if no step runs on a device. */
+} kiln_build;
+
+extern const kiln_build kiln_this_build;
+
+/* error.c */
+
+/* Stores the message as this thread's last error, and returns `status`. */
+__attribute__((format(printf, 2, 3))) kiln_status kiln_refuse(kiln_status status, const char *format, ...);
+const char *kiln_message(void);
+
+/* cpu.c */
+
+/* Finds the level of this name, or for NULL the best that this CPU can run. It fails if the CPU lacks a feature. */
+kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level);
+
+/* cpu_count.c */
+
+/* Returns how many CPUs the control groups listed in the file `membership` allow, or SIZE_MAX if they set no quota. */
+size_t kiln_cpu_quota(const char *membership, const char *mount);
+size_t kiln_usable_cpus(void);
+
+/* checksum.c */
+
+/* Hashes a section of the mapped weights. `bytes` is a multiple of 32, as the size of every section is. */
+uint64_t kiln_checksum(const char *section, size_t bytes);
+
 /* pool.c */
 
-/* Thread `i` gets the scratch at `scratch + i * scratch_stride`. With a `team` it starts no threads. */
+/* Thread `i` gets the scratch memory at `scratch + i * scratch_stride`. A pool with a `team` starts no threads. */
 kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratch, size_t scratch_stride,
                              kiln_pool **pool);
 /* Starts the threads if this process does not have them, as after a fork. */
@@ -153,26 +146,26 @@ typedef struct kiln_stopwatch {
 void kiln_stopwatch_reset(const kiln_program *program, kiln_stopwatch *watch);
 void kiln_stopwatch_begin(kiln_stopwatch *watch);
 
-/* tensors.c. `dimensions` is as `kiln_program.shapes` writes it. */
+/* tensors.c. In all of these, `dimensions` is the array that `kiln_program.shapes` writes. */
 
 /* Checks the inputs' types and shapes, and fills in `sizes` and `dimensions` from them. */
 kiln_status kiln_bind_shapes(const kiln_program *chosen, const kiln_tensor *inputs, size_t input_count,
                              const kiln_tensor *outputs, size_t output_count, kiln_size *sizes, int64_t *dimensions);
-/* Checks the memory of every tensor, and lists it in `data`: the inputs, then the outputs. */
+/* Checks the memory of every tensor. It lists the addresses in `data` and the sizes in `bytes`, the inputs first. */
 kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, const int64_t *dimensions,
                            void **data, size_t *bytes);
 void kiln_describe_outputs(const int64_t *dimensions, kiln_tensor *outputs);
-/* The bytes that the elements of a described tensor take. */
+/* Returns the bytes that a tensor of this dtype and shape takes. */
 size_t kiln_tensor_bytes(const kiln_tensor *tensor);
 
-/* api.c: the C API, which the library's header describes. */
+/* api.c implements the C API, which the library's header describes. */
 
 kiln_status kiln_open_model(const char *weights_path, const char *level_name, const kiln_load_options *options,
                             kiln_model **model);
-const char *kiln_level_taken(const kiln_model *model);
+const char *kiln_model_level(const kiln_model *model);
 kiln_status kiln_open_context(const kiln_model *model, const kiln_context_options *options, kiln_context **context);
-kiln_status kiln_measure(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
-                         size_t output_count);
+kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
+                              kiln_tensor *outputs, size_t output_count);
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                          size_t output_count);
 kiln_status kiln_start_timing(kiln_context *context);

@@ -1,8 +1,8 @@
-/* Keeps a driver out of the child of a fork, where it has its state but not its threads, and may wait for ever.
+/* Keeps a forked child from using a driver. The child has the driver's state but not its threads, and could hang.
 
-   The parent may have opened it through another library, or through one that it has unloaded since. So the mark is
-   not in this library's memory. It is a mapping named after the driver and the process, which a fork inherits and an
-   exec drops. */
+   The parent may have opened the driver through another library, or through one that it has unloaded since. So the mark
+   of an open driver is not in this library's memory. It is a mapping named after the driver and the process, which a
+   fork inherits and an exec drops. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 
 #include "kiln_device.h"
 
-/* The number that follows `prefix` in the name of a mapping: 0 if there is none, and -1 if they cannot be read. */
+/* Returns the process id that follows `prefix` in a mapping's name, 0 if there is none, or -1 if /proc is missing. */
 static long find_mark(const char *prefix) {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps) return -1;

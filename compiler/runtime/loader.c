@@ -1,7 +1,7 @@
-/* dlopen for a static selftest, which thus runs a library where the target's own loader and libc are not installed.
+/* Implements dlopen for a static selftest, which can thus run a library without the target's own loader and libc.
 
-   It loads one library of ours: the segments, four kinds of relocation, and the constructors. What the library asks
-   of libc, it gets from this program's musl. A library for glibc does too, since it uses no type in which they differ. */
+   It loads one library of ours: the segments, four kinds of relocation, and the constructors. The library's calls to
+   libc go to this program's musl. That also suits a library for glibc, which uses no type in which the two differ. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
@@ -33,7 +33,7 @@ enum { MACHINE = EM_RISCV, RELATIVE = R_RISCV_RELATIVE, ABSOLUTE = R_RISCV_64 };
 enum { DATA = R_RISCV_64, CALL = R_RISCV_JUMP_SLOT };
 #endif
 
-/* What glibc 2.28 makes of fstat. */
+/* The headers of glibc 2.28 turn fstat into a call of this form. */
 static int versioned_fstat(int version, int descriptor, struct stat *info) {
     (void)version;
     return fstat(descriptor, info);
@@ -47,7 +47,7 @@ static const struct {
     const char *name;
     void *address;
 } LIBC[] = {
-    /* The runtime's calls, and glibc's names for some. */
+    /* The runtime calls these functions, some of them by glibc's own names. */
     F(__errno_location), F(__sched_cpucount), F(aligned_alloc), F(calloc), F(clock_gettime), F(close), F(fclose),
     F(fgets), F(fopen), F(free), F(fscanf), F(fstat), F(getauxval), F(getpid), F(madvise), F(malloc), F(mmap),
     F(munmap), F(open), F(pthread_attr_destroy), F(pthread_attr_init), F(pthread_attr_setstacksize),
@@ -55,11 +55,11 @@ static const struct {
     F(pthread_setspecific), F(pthread_sigmask), F(sched_getaffinity), F(sched_yield), F(sigfillset), F(snprintf),
     F(strcmp), F(strerror), F(strlen), F(strncmp), F(strrchr), F(strsep), F(syscall), F(sysconf), F(vsnprintf),
     AS("__fxstat64", versioned_fstat), AS("__isoc99_fscanf", fscanf), AS("mmap64", mmap), AS("open64", open),
-    /* The kernels' calls. */
+    /* The kernels call these functions. */
     REAL(acos), REAL(acosh), REAL(asin), REAL(asinh), REAL(atan), REAL(atanh), REAL(ceil), REAL(cos), REAL(cosh),
     REAL(erf), REAL(exp), REAL(expm1), REAL(floor), REAL(fmod), REAL(log), REAL(log1p), REAL(pow), REAL(rint),
     REAL(sin), REAL(sinh), REAL(sqrt), REAL(tan), REAL(tanh),
-    /* What a C compiler may turn those, or loops, into. */
+    /* A C compiler may turn the calls above, or plain loops, into calls of these functions. */
     REAL(exp10), REAL(exp2), REAL(fma), REAL(fmax), REAL(fmin), REAL(ldexp), REAL(sincos), REAL(trunc),
     F(bcmp), F(memcmp), F(memcpy), F(memmove), F(memset),
 };
@@ -116,7 +116,7 @@ static bool load(const char *file) {
     const Elf64_Shdr *sections = (const void *)(file + head->e_shoff);
     size_t bytes = 0;
     EACH(it, segments, head->e_phnum)
-        if (it->p_type == PT_LOAD) bytes = it->p_vaddr + it->p_memsz; /* They are in rising order. */
+        if (it->p_type == PT_LOAD) bytes = it->p_vaddr + it->p_memsz; /* The segments are sorted by address. */
     library.base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (library.base == MAP_FAILED) return fail("The library's memory", strerror(errno));
     EACH(it, segments, head->e_phnum)
@@ -132,7 +132,7 @@ static bool load(const char *file) {
         EACH(entry, (const Elf64_Rela *)(file + it->sh_offset), it->sh_size / sizeof(Elf64_Rela))
             if (!relocate(entry)) return false;
     }
-    EACH(it, segments, head->e_phnum) /* Linux makes the instruction cache agree when a page becomes executable. */
+    EACH(it, segments, head->e_phnum) /* Linux updates the instruction cache when a page becomes executable. */
         if (it->p_type == PT_LOAD && !protect(it)) return false;
     EACH(it, sections, head->e_shnum) {
         if (it->sh_type != SHT_INIT_ARRAY) continue;

@@ -10,7 +10,7 @@ const CALLERS_FAULTS = [1, 2, 3]; // KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN
 const NO_RESOURCES = 6;
 const LOAD_OPTIONS_BYTES = 8;
 
-/** For each dtype, its number in the C API and the array that holds it. A float16 is given by its bits. */
+/** This gives each dtype's number in the C API, and the typed array that holds it. A float16 is given by its bits. */
 export const DTYPES = {
   float32: { code: 1, Array: Float32Array },
   uint8: { code: 2, Array: Uint8Array },
@@ -26,11 +26,11 @@ export const DTYPES = {
   uint64: { code: 13, Array: BigUint64Array },
 };
 
-// Where the fields of a kiln_tensor lie, and its size.
+// These are the byte offsets of the fields of a kiln_tensor, and its size.
 const TENSOR = { data: 0, dtype: 4, rank: 8, shape: 16, capacity: 144, bytes: 152 };
 
-/** Loads the bundle at `folder`, a URL. By default it is the one that holds this file.
- *  With `skipChecksum`, damage to the weights goes unnoticed. */
+/** Loads the bundle at the URL `folder`, which by default is the folder that holds this file. With `skipChecksum`,
+ *  damage to the weights goes unnoticed. */
 export async function load(folder = new URL(".", import.meta.url), { skipChecksum = false } = {}) {
   const base = new URL(folder, globalThis.location?.href ?? import.meta.url);
   if (!base.pathname.endsWith("/")) base.pathname += "/";
@@ -59,7 +59,7 @@ async function instantiate(code, manifest) {
     const needs = manifest.requires.cpu_features.map((feature) => ` with ${feature}`).join("");
     throw new Error(`This engine refuses the library, which needs WebAssembly${needs}. ${cause.message}`, { cause });
   });
-  // libc brings a few calls of WASI along, for printing and clocks. Loading and running make none of them.
+  // libc imports a few WASI functions, for printing and clocks. Loading and running call none of them.
   const unused = ({ name }) => [name, () => { throw new Error(`The library called ${name}, which it is not given.`); }];
   const wasi = Object.fromEntries(WebAssembly.Module.imports(module).map(unused));
   const { exports } = await WebAssembly.instantiate(module, { wasi_snapshot_preview1: wasi });
@@ -83,7 +83,7 @@ class Model {
     this.#check(this.#call("load", place, options, handle));
     this.#check(this.#call("context_create", this.#view().getUint32(handle, true), 0, handle));
     this.#context = this.#view().getUint32(handle, true);
-    [this.#inputs, this.#outputs] = [this.#makeRoom(this.inputs), this.#makeRoom(this.outputs)];
+    [this.#inputs, this.#outputs] = [this.#allocateTensors(this.inputs), this.#allocateTensors(this.outputs)];
   }
 
   /** Takes and gives tensors, `{data, shape}`, by name. The outputs are new arrays. Bad input throws a TypeError. */
@@ -95,14 +95,14 @@ class Model {
       ...given.filter((name) => !names.includes(name)).map((name) => `There is no input '${name}'.`),
     ];
     if (faults.length) throw new TypeError(`${faults.join(" ")} The inputs are ${JSON.stringify(names)}.`);
-    for (const slot of this.#inputs.slots) this.#put(slot, feeds[slot.port.name]);
+    for (const slot of this.#inputs.slots) this.#writeInput(slot, feeds[slot.port.name]);
     const [inputs, outputs] = [this.#inputs, this.#outputs];
     this.#check(this.#call("run", this.#context, inputs.at, inputs.slots.length, outputs.at, outputs.slots.length));
-    return Object.fromEntries(outputs.slots.map((slot) => [slot.port.name, this.#take(slot)]));
+    return Object.fromEntries(outputs.slots.map((slot) => [slot.port.name, this.#readOutput(slot)]));
   }
 
-  /** An array of kiln_tensor, each with room for its largest shape. */
-  #makeRoom(ports) {
+  /** Allocates an array of kiln_tensor, and for each tensor the memory that its largest shape needs. */
+  #allocateTensors(ports) {
     const sizes = ports.map((port) => count(port.max_shape) * DTYPES[port.dtype].Array.BYTES_PER_ELEMENT);
     const [at, ...rooms] = this.#reserve([ports.length * TENSOR.bytes, ...sizes]);
     const view = this.#view();
@@ -115,7 +115,7 @@ class Model {
     return { at, slots };
   }
 
-  #put({ port, at, data: room, capacity }, tensor) {
+  #writeInput({ port, at, data: room, capacity }, tensor) {
     const [{ data, shape }, kind, view] = [tensor ?? {}, DTYPES[port.dtype].Array, this.#view()];
     const refuse = (fault) => { throw new TypeError(`Input '${port.name}' ${fault}.`); };
     if (data?.[Symbol.toStringTag] !== kind.name) refuse(`is ${port.dtype}, so its data must be a ${kind.name}`);
@@ -125,17 +125,17 @@ class Model {
     if (data.length !== count(shape)) refuse(`has ${data.length} elements, and shape [${shape}] has ${count(shape)}`);
     view.setInt32(at + TENSOR.rank, shape.length, true);
     shape.forEach((size, axis) => view.setBigInt64(at + TENSOR.shape + 8 * axis, BigInt(size), true));
-    // One that does not fit has a shape that the library refuses, with the reason.
+    // Data that does not fit is not copied. The library then refuses its shape, and gives the reason.
     if (data.byteLength <= capacity) new kind(view.buffer, room, data.length).set(data);
   }
 
-  #take({ port, at, data }) {
+  #readOutput({ port, at, data }) {
     const view = this.#view();
     const shape = port.shape.map((_, axis) => Number(view.getBigInt64(at + TENSOR.shape + 8 * axis, true)));
     return { data: new DTYPES[port.dtype].Array(view.buffer, data, count(shape)).slice(), shape };
   }
 
-  /** The addresses of new blocks of these sizes. */
+  /** Grows the module's memory by one block for each of these sizes, and returns the blocks' addresses. */
   #reserve(sizes) {
     const memory = this.#exports.memory;
     let end = memory.buffer.byteLength;

@@ -28,6 +28,7 @@ _ABI_VERSION = 1
 _MAX_THREADS = 1024
 _CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
+_dtype_and_rank = operator.attrgetter("dtype", "rank")
 _DTYPE_CODES = {
     "float32": 1,
     "uint8": 2,
@@ -45,7 +46,7 @@ _DTYPE_CODES = {
 
 
 class TensorInfo(NamedTuple):
-    """An input or an output. A size that varies is given by its name or formula; `type` is like `tensor(float)`."""
+    """Describes an input or an output. A size that varies is a name or a formula; `type` is like `tensor(float)`."""
 
     name: str
     shape: list[int | str]
@@ -53,12 +54,11 @@ class TensorInfo(NamedTuple):
 
 
 class Model:
-    """The bundle in the folder `path`, which by default is the one that holds this file.
+    """Loads the bundle in the folder `path`, which by default is the folder that holds this file.
 
-    A run uses `threads` threads, by default one for each CPU that the process may use. Runs may overlap: each takes
-    a context of its own, and the contexts are kept for later runs. A bundle of several x86 levels takes the best that
-    this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed.
-    """
+    A run uses `threads` threads, by default one for each CPU that the process may use. Runs may overlap: each takes a
+    context of its own, and the contexts are kept for later runs. A bundle of several x86 levels takes the best that
+    this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed."""
 
     def __init__(
         self,
@@ -85,9 +85,9 @@ class Model:
         library = _Library(folder, manifest, level, skip_checksum)
         self._level = library.level_name() if levels else None
         devices = [device["name"] for device in manifest["requires"].get("devices", ())]
-        self._devices = library.ask_of_each("device_name", devices)
-        self._device_types = library.ask_of_each("device_type", devices)
-        # There is no lock for a fork to strand: a list's pop and append are atomic, and a run holds what it uses.
+        self._devices = library.query_devices("device_name", devices)
+        self._device_types = library.query_devices("device_type", devices)
+        # A fork could leave a lock held, so there is none. A list's pop and append are atomic.
         self._open: tuple[_Library, list[_Context]] | None = library, [self._new_context(library)]
         for name in (name for name, kind in self._device_types.items() if kind == "cpu"):
             fact = f"The device {name!r} is a CPU, and not a GPU or an accelerator: {self._devices[name]}."
@@ -100,22 +100,22 @@ class Model:
         return [port.info() for port in self._outputs]
 
     def get_devices(self) -> dict[str, str]:
-        """For each device that the bundle runs on beside the CPU, the driver's own name for it."""
+        """Returns the driver's own name for each device that the bundle runs on beside the CPU."""
         return dict(self._devices)
 
     def get_device_types(self) -> dict[str, str]:
-        """For each of those devices, whether it is a "gpu", an "accelerator" or a "cpu"."""
+        """Returns the type of each device that the bundle runs on: "gpu", "accelerator" or "cpu"."""
         return dict(self._device_types)
 
     def get_level(self) -> str | None:
-        """The x86 level that it runs on, if the bundle has several."""
+        """Returns the x86 level that the model runs on, or None unless the bundle has several."""
         return self._level
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[_Array]:
-        """The named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`."""
+        """Returns the named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`."""
         with self._context() as context:
-            wanted = self._select(output_names) if output_names else None
-            results = context.run(self._arrange(feeds))
+            wanted = self._output_indices(output_names) if output_names else None
+            results = context.run(self._input_arrays(feeds))
         return results if wanted is None else [results[index] for index in wanted]
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 10) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class Model:
             raise ValueError(f"runs is {runs}; it must be at least 1.")
         devices = {"devices": list(self._devices.values()), "device_types": list(self._device_types.values())}
         with self._context() as context:
-            return context.profile(self._arrange(feeds), runs) | devices
+            return context.profile(self._input_arrays(feeds), runs) | devices
 
     def close(self) -> None:
         """Frees the threads, the memory and the library, as soon as the runs in progress have ended."""
@@ -138,6 +138,7 @@ class Model:
 
     @contextmanager
     def _context(self) -> Iterator["_Context"]:
+        """Lends an idle context for one run, or a new one if all are busy."""
         opened = self._open
         if opened is None:
             raise ValueError("The model is closed.")
@@ -154,7 +155,7 @@ class Model:
     def _new_context(self, library: "_Library") -> "_Context":
         return _Context(library, self._threads, self._inputs, self._outputs)
 
-    def _select(self, names: Sequence[str]) -> list[int]:
+    def _output_indices(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
             raise ValueError(f"output_names must be a list of names, as in [{names!r}], or None.")
         for name in names:
@@ -162,10 +163,10 @@ class Model:
                 raise ValueError(f"There is no output {name!r}. The outputs are {list(self._output_index)}.")
         return [self._output_index[name] for name in names]
 
-    def _arrange(self, feeds: Mapping[str, Any]) -> list[_Array]:
-        """The feeds as dense arrays, in the order of the inputs."""
+    def _input_arrays(self, feeds: Mapping[str, Any]) -> list[_Array]:
+        """Checks the feeds, and returns them as dense arrays in the order of the inputs."""
         if isinstance(feeds, Mapping) and feeds.keys() == self._input_names:
-            return [port.accept(feeds[port.name]) for port in self._inputs]
+            return [port.dense_array(feeds[port.name]) for port in self._inputs]
         names = [port.name for port in self._inputs]
         if not isinstance(feeds, Mapping):
             raise ValueError(f"feeds is a {type(feeds).__name__}; it must be a dict of arrays, with the keys {names}.")
@@ -189,7 +190,7 @@ class _Port(NamedTuple):
     def tensor(self) -> "_Tensor":
         return _Tensor(dtype=_DTYPE_CODES[self.dtype.name], rank=len(self.shape))
 
-    def accept(self, value: Any) -> _Array:
+    def dense_array(self, value: Any) -> _Array:
         try:
             array = np.asarray(value)
         except (TypeError, ValueError) as error:
@@ -212,12 +213,9 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _LoadOptions(ctypes.Structure):
-    _fields_ = (("size", ctypes.c_size_t), ("skip_checksum", ctypes.c_size_t))
-
-
-class _ContextOptions(ctypes.Structure):
-    _fields_ = (("size", ctypes.c_size_t), ("threads", ctypes.c_size_t))
+class _Options(ctypes.Structure):
+    # The setting is `skip_checksum` in kiln_load_options, and `threads` in kiln_context_options.
+    _fields_ = (("size", ctypes.c_size_t), ("setting", ctypes.c_size_t))
 
 
 class _Timing(ctypes.Structure):
@@ -234,11 +232,11 @@ class _Profile(ctypes.Structure):
 
 
 class _Library:
-    """The shared library with its weights. Both are released when the last reference to this goes."""
+    """Holds the shared library and its loaded weights. Both are released when this object is no longer referenced."""
 
     def __init__(self, folder: Path, manifest: Mapping[str, Any], level: str | None, skip_checksum: bool) -> None:
-        for path in manifest.get("links", ()):
-            _load_for_good(folder / path)
+        for path in manifest["links"]:
+            _load_permanently(folder / path)
         self._name, function = manifest["name"], self.function
         self._code = _PrivateCopy(folder / f"lib{self._name}.so")
         status, pointer, size = ctypes.c_int32, ctypes.c_void_p, ctypes.c_size_t
@@ -252,7 +250,7 @@ class _Library:
         self.model = pointer()
         texts = [bytes(folder / "weights.bin"), *([level.encode()] if level else [])]
         load = function("load_level" if level else "load", status, *[ctypes.c_char_p] * len(texts), pointer, pointer)
-        options = _LoadOptions(ctypes.sizeof(_LoadOptions), bool(skip_checksum))
+        options = _Options(ctypes.sizeof(_Options), bool(skip_checksum))
         self.check(load(*texts, ctypes.byref(options), ctypes.byref(self.model)))
         _free_with(self, function("free", None, pointer), self.model, needs=self._code)
 
@@ -262,8 +260,8 @@ class _Library:
     def level_name(self) -> str:
         return str(self.function("level_name", ctypes.c_char_p, ctypes.c_void_p)(self.model), "ascii")
 
-    def ask_of_each(self, suffix: str, devices: Sequence[str]) -> dict[str, str]:
-        """What a function says of each device. It is empty if the library has no such function."""
+    def query_devices(self, suffix: str, devices: Sequence[str]) -> dict[str, str]:
+        """Calls a C function for each device. The result is empty if the library has no such function."""
         try:
             ask = self.function(suffix, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
         except AttributeError:
@@ -277,26 +275,25 @@ class _Library:
 
 
 def _with_status(error: Exception, status: int) -> Exception:
-    """The C API's status goes with the error, so that a caller can tell a missing device from other failures."""
+    """Attaches the C API's status to the error, so that a caller can tell a missing device from other failures."""
     vars(error)["status"] = status
     return error
 
 
-def _load_for_good(path: Path) -> None:
-    """Loads a backend's library, which a copy in memory could not find. A process has only one of each name."""
+def _load_permanently(path: Path) -> None:
+    """Loads a backend's library, which our copy in memory could not find by itself. Each name is loaded only once."""
     try:
         ctypes.CDLL(path.name, os.RTLD_NOLOAD)
     except OSError:
         try:
             ctypes.CDLL(str(path))
         except OSError as error:
-            raise OSError(
-                f"'{path}' cannot be loaded: {error}. manifest.json lists what the bundle requires."
-            ) from None
+            message = f"'{path}' cannot be loaded: {error}. manifest.json lists what the bundle requires."
+            raise OSError(message) from None
 
 
 class _PrivateCopy:
-    """A shared library, loaded from a copy in memory.
+    """Loads a shared library from a copy in memory.
 
     Given the file itself, the loader would hand back whatever it had once loaded from that path, and the process
     would crash if the file were overwritten. The copy stays open while it is loaded, so that its path is unique.
@@ -330,11 +327,11 @@ class _PrivateCopy:
 
 
 class _Context:
-    """A context of the C API with its tensors, which are described anew only when the inputs' shapes change."""
+    """Holds a context of the C API and its tensors, whose shapes are set anew only when the inputs' shapes change."""
 
     def __init__(self, library: _Library, threads: int, inputs: Sequence[_Port], outputs: Sequence[_Port]) -> None:
         handle = ctypes.c_void_p()
-        options = _ContextOptions(ctypes.sizeof(_ContextOptions), threads)
+        options = _Options(ctypes.sizeof(_Options), threads)
         library.check(library.context_create(library.model, ctypes.byref(options), ctypes.byref(handle)))
         _free_with(self, library.context_free, handle, needs=library)
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
@@ -345,21 +342,21 @@ class _Context:
         self._outputs: list[_Tensor] = list(taken)
         self._tensors = self._inputs + self._outputs
         self._dtypes = [port.dtype for port in outputs]
-        self._kinds = [_kind(port.tensor()) for port in outputs]
+        self._manifest_types = [_dtype_and_rank(port.tensor()) for port in outputs]
         self._varying = [index for index, port in enumerate(outputs) if str in map(type, port.shape)]
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_shapes: list[tuple[int, ...]] = []
 
     def run(self, arrays: list[_Array]) -> list[_Array]:
         if [array.shape for array in arrays] != self._input_shapes:
-            self._describe(arrays)
+            self._set_shapes(arrays)
         results = list(map(np.empty, self._output_shapes, self._dtypes))
         for tensor, array in zip(self._tensors, arrays + results):
             tensor.data = array.ctypes.data
         self._library.check(self._library.run(*self._arguments))
         for index in self._varying:
             shape, room = _shape(self._outputs[index]), results[index]
-            if shape != room.shape:  # The size depended on data. A copy lets go of the room that was not needed.
+            if shape != room.shape:  # The size depended on data. Copying frees the memory that was not needed.
                 results[index] = room.ravel()[: math.prod(shape)].reshape(shape).copy()
         return results
 
@@ -380,7 +377,7 @@ class _Context:
         ]
         return {"runs": runs, "kernels": kernels}
 
-    def _describe(self, arrays: list[_Array]) -> None:
+    def _set_shapes(self, arrays: list[_Array]) -> None:
         self._input_shapes = None
         for tensor, array in zip(self._inputs, arrays):
             tensor.shape[: array.ndim] = array.shape
@@ -388,14 +385,10 @@ class _Context:
         for tensor in self._outputs:
             tensor.data = None
         self._library.check(self._library.output_shapes(*self._arguments))
-        if list(map(_kind, self._outputs)) != self._kinds:  # The library would write past the ends of the arrays.
+        if list(map(_dtype_and_rank, self._outputs)) != self._manifest_types:  # A run would overflow the arrays.
             raise RuntimeError("The library's outputs are not those in manifest.json. Replace the bundle as a whole.")
         self._output_shapes = [_shape(tensor) for tensor in self._outputs]
         self._input_shapes = [array.shape for array in arrays]
-
-
-def _kind(tensor: _Tensor) -> tuple[int, int]:
-    return tensor.dtype, tensor.rank
 
 
 def _shape(tensor: _Tensor) -> tuple[int, ...]:
@@ -405,6 +398,6 @@ def _shape(tensor: _Tensor) -> tuple[int, ...]:
 def _free_with(owner: object, free: Any, *arguments: object, needs: object = None) -> None:
     """Calls `free` once `owner` is unreachable, and keeps `needs` alive until then.
 
-    It is not called at exit, when a daemon thread may still be in a run.
+    `free` is not called at exit, when a daemon thread may still be in a run.
     """
     weakref.finalize(owner, lambda _kept: free(*arguments), needs).atexit = False

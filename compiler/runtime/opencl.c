@@ -1,4 +1,4 @@
-/* The driver for OpenCL 1.2 and later. Its image is source text, which the device's own compiler builds at load. */
+/* Drives OpenCL 1.2 and later. The image is source text, which the device's own compiler builds at load time. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +24,7 @@ typedef struct functions {
 
 struct kiln_hardware {
     functions cl;
-    const kiln_device *wanted;
+    const kiln_device *spec;
     void *platform, *device, *context, *program;
     char name[512];
     uint64_t type;
@@ -60,7 +60,7 @@ static kiln_status find_functions(functions *cl) {
     return KILN_OK;
 }
 
-/* A property that is a `cl_ulong` or a set of bits, or 0 if the device does not know it. */
+/* Returns a property that is a `cl_ulong` or a bit field, or 0 if the device does not know the property. */
 static uint64_t property(const kiln_hardware *hardware, void *device, uint32_t what) {
     uint64_t value = 0;
     hardware->cl.clGetDeviceInfo(device, what, sizeof value, &value, NULL);
@@ -80,7 +80,7 @@ static kiln_status find_device(kiln_hardware *hardware) {
             for (uint32_t d = 0; d < count && d < MOST_DEVICES; d++) {
                 hardware->type = property(hardware, devices[d], CL_DEVICE_TYPE);
                 bool is_cpu = !(hardware->type & NOT_CPUS);
-                if (is_cpu != cpus || seen++ != hardware->wanted->index) continue;
+                if (is_cpu != cpus || seen++ != hardware->spec->index) continue;
                 hardware->platform = platforms[p];
                 hardware->device = devices[d];
                 return KILN_OK;
@@ -90,17 +90,17 @@ static kiln_status find_device(kiln_hardware *hardware) {
     if (!seen)
         return kiln_refuse(KILN_NO_DEVICE, "OpenCL finds no device on this machine. Install the device's driver.");
     return kiln_refuse(KILN_NO_DEVICE, "Its index is %d, but OpenCL finds only %d %s on this machine.",
-                       hardware->wanted->index, seen, seen == 1 ? "device" : "devices");
+                       hardware->spec->index, seen, seen == 1 ? "device" : "devices");
 }
 
-/* PoCL 3.1 crashes if two threads are the first to ask for its devices. They may be in different libraries, which share
-   no mutex, so the lock is on a folder that this process alone has. */
-static kiln_status find_device_in_turn(kiln_hardware *hardware) {
+/* PoCL 3.1 crashes if two threads make the first query for its devices at once. The threads may be in different
+   libraries, which share no mutex, so they lock a folder that belongs to this process alone. */
+static kiln_status find_device_locked(kiln_hardware *hardware) {
     int lock = open("/proc/self/fd", O_RDONLY | O_CLOEXEC);
     if (lock < 0) return find_device(hardware);
     while (flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
     kiln_status status = find_device(hardware);
-    flock(lock, LOCK_UN); /* Closing would not do, if a fork has a copy. */
+    flock(lock, LOCK_UN); /* Closing would not unlock it if a forked child has a copy of the descriptor. */
     close(lock);
     return status;
 }
@@ -123,17 +123,17 @@ static kiln_status check_threads(const kiln_hardware *hardware, const kiln_devic
 }
 
 static kiln_status check_device(const kiln_hardware *hardware) {
-    const kiln_device *wanted = hardware->wanted;
-    if (wanted->refuses_cpu && !(hardware->type & NOT_CPUS))
+    const kiln_device *spec = hardware->spec;
+    if (spec->refuses_cpu && !(hardware->type & NOT_CPUS))
         return kiln_refuse(KILN_NO_DEVICE, "%s is a CPU, and the spec has allow_cpu set to false. Install the driver "
                                            "of a GPU or an accelerator.", hardware->name);
-    if (wanted->needs_float64 && !property(hardware, hardware->device, CL_DEVICE_DOUBLE_FP_CONFIG))
+    if (spec->needs_float64 && !property(hardware, hardware->device, CL_DEVICE_DOUBLE_FP_CONFIG))
         return kiln_refuse(KILN_NO_DEVICE, "%s lacks float64. Compile with the device's float64 set to false.",
                            hardware->name);
     void *device = hardware->device;
     size_t most;
     KILN_TRY(CALL(hardware, clGetDeviceInfo, device, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof most, &most, NULL));
-    for (int32_t i = 0; i < wanted->kernel_count; i++) KILN_TRY(check_threads(hardware, &wanted->kernels[i], most));
+    for (int32_t i = 0; i < spec->kernel_count; i++) KILN_TRY(check_threads(hardware, &spec->kernels[i], most));
     return KILN_OK;
 }
 
@@ -152,15 +152,15 @@ static kiln_status refuse_build(const kiln_hardware *hardware, int32_t error) {
     return status;
 }
 
-/* Without `-w`, some drivers print their warnings. */
+/* Creates the context and compiles the kernels. Without `-w`, some drivers print their warnings. */
 static kiln_status build(kiln_hardware *hardware) {
     const functions *cl = &hardware->cl;
-    const kiln_image *source = &hardware->wanted->images[0];
+    const kiln_image *source = &hardware->spec->images[0];
     const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)hardware->platform, 0};
     int32_t error;
     hardware->context = cl->clCreateContext(properties, 1, &hardware->device, NULL, NULL, &error);
     KILN_TRY(check("clCreateContext", error));
-    if (!hardware->wanted->kernel_count) return KILN_OK;
+    if (!hardware->spec->kernel_count) return KILN_OK;
     hardware->program = cl->clCreateProgramWithSource(hardware->context, 1, &source->data, NULL, &error);
     KILN_TRY(check("clCreateProgramWithSource", error));
     uint64_t floats = property(hardware, hardware->device, CL_DEVICE_SINGLE_FP_CONFIG);
@@ -189,12 +189,12 @@ static kiln_status check_kernel(const kiln_hardware *hardware, const kiln_device
 
 static kiln_status prepare(kiln_hardware *hardware) {
     KILN_TRY(find_functions(&hardware->cl));
-    KILN_TRY(find_device_in_turn(hardware));
+    KILN_TRY(find_device_locked(hardware));
     KILN_TRY(read_name(hardware));
     KILN_TRY(check_device(hardware));
     KILN_TRY(build(hardware));
-    for (int32_t i = 0; i < hardware->wanted->kernel_count; i++) {
-        const kiln_device_kernel *kernel = &hardware->wanted->kernels[i];
+    for (int32_t i = 0; i < hardware->spec->kernel_count; i++) {
+        const kiln_device_kernel *kernel = &hardware->spec->kernels[i];
         int32_t error;
         void *built = hardware->cl.clCreateKernel(hardware->program, kernel->name, &error);
         KILN_TRY(check("clCreateKernel", error));
@@ -214,7 +214,7 @@ static void close_hardware(kiln_hardware *hardware) {
 static kiln_status open_hardware(const kiln_device *device, kiln_hardware **hardware) {
     kiln_hardware *made = calloc(1, sizeof *made);
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory to open it.");
-    made->wanted = device;
+    made->spec = device;
     kiln_status status = prepare(made);
     if (status == KILN_OK) *hardware = made;
     else close_hardware(made);
@@ -230,7 +230,7 @@ static kiln_identity identify(const kiln_hardware *hardware) {
 
 static void *buffer_of(kiln_memory memory) { return (void *)(uintptr_t)memory; }
 
-/* A buffer that is created with its contents may stay on the host until a run needs it. */
+/* Uploads explicitly, since a buffer that is created with its contents may stay on the host until a run needs it. */
 static kiln_status upload(const kiln_hardware *hardware, void *buffer, size_t bytes, const void *contents) {
     int32_t error;
     void *commands = hardware->cl.clCreateCommandQueue(hardware->context, hardware->device, 0, &error);
@@ -264,19 +264,19 @@ static void release(kiln_hardware *hardware, kiln_memory memory) { hardware->cl.
 
 static void close_queue(kiln_queue *queue) {
     const kiln_hardware *hardware = queue->hardware;
-    for (int32_t i = 0; i < hardware->wanted->kernel_count && queue->kernels[i]; i++)
+    for (int32_t i = 0; i < hardware->spec->kernel_count && queue->kernels[i]; i++)
         hardware->cl.clReleaseKernel(queue->kernels[i]);
     if (queue->commands) hardware->cl.clReleaseCommandQueue(queue->commands);
     free(queue);
 }
 
-static kiln_status fill_queue(kiln_queue *queue, void *weights) {
+static kiln_status init_queue(kiln_queue *queue, void *weights) {
     const kiln_hardware *hardware = queue->hardware;
     int32_t error;
     queue->commands = hardware->cl.clCreateCommandQueue(hardware->context, hardware->device, 0, &error);
     KILN_TRY(check("clCreateCommandQueue", error));
-    for (int32_t i = 0; i < hardware->wanted->kernel_count; i++) {
-        queue->kernels[i] = hardware->cl.clCreateKernel(hardware->program, hardware->wanted->kernels[i].name, &error);
+    for (int32_t i = 0; i < hardware->spec->kernel_count; i++) {
+        queue->kernels[i] = hardware->cl.clCreateKernel(hardware->program, hardware->spec->kernels[i].name, &error);
         KILN_TRY(check("clCreateKernel", error));
         KILN_TRY(CALL(hardware, clSetKernelArg, queue->kernels[i], 0, sizeof queue->arena, &queue->arena));
         KILN_TRY(CALL(hardware, clSetKernelArg, queue->kernels[i], 1, sizeof weights, &weights));
@@ -285,11 +285,11 @@ static kiln_status fill_queue(kiln_queue *queue, void *weights) {
 }
 
 static kiln_status open_queue(kiln_hardware *hardware, kiln_memory arena, kiln_memory weights, kiln_queue **queue) {
-    kiln_queue *made = calloc(1, sizeof *made + (size_t)hardware->wanted->kernel_count * sizeof(void *));
+    kiln_queue *made = calloc(1, sizeof *made + (size_t)hardware->spec->kernel_count * sizeof(void *));
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a queue.");
     made->hardware = hardware;
     made->arena = buffer_of(arena);
-    kiln_status status = fill_queue(made, buffer_of(weights));
+    kiln_status status = init_queue(made, buffer_of(weights));
     if (status == KILN_OK) *queue = made;
     else close_queue(made);
     return status;
@@ -309,7 +309,7 @@ static kiln_status copy_out(kiln_queue *queue, uint64_t offset, void *to, size_t
 
 static kiln_status launch(kiln_queue *queue, int32_t number, int64_t blocks, const int64_t *numbers) {
     const kiln_hardware *hardware = queue->hardware;
-    const kiln_device_kernel *kernel = &hardware->wanted->kernels[number];
+    const kiln_device_kernel *kernel = &hardware->spec->kernels[number];
     size_t local = (size_t)kernel->threads, global;
     if (__builtin_mul_overflow(blocks, local, &global))
         return kiln_refuse(KILN_DEVICE_FAILED, "%s has %" PRId64 " blocks, which are too many.", kernel->name, blocks);

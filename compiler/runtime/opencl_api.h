@@ -1,4 +1,4 @@
-/* As much of OpenCL 1.2 as opencl.c uses, so that it builds without the SDK. Every handle is a `void *`. */
+/* Declares the part of OpenCL 1.2 that opencl.c uses, so that it builds without the SDK. Every handle is a `void *`. */
 #ifndef KILN_OPENCL_API_H
 #define KILN_OPENCL_API_H
 

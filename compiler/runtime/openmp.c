@@ -1,13 +1,13 @@
-/* GNU OpenMP's threads as the pool's team, for a library whose backend computes on them.
+/* Makes GNU OpenMP's threads the pool's team, in a library whose backend computes on those threads.
 
-   Two sets of threads would each spin while the other works. So such a library starts none of its own. */
+   Two sets of threads would each spin while the other works, so such a library starts no threads of its own. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 
 #include "kiln_runtime.h"
 
-/* In fork_guard.c. The first ends the threads that serve the calling one; the next parallel region starts new ones. */
+/* These are in fork_guard.c. The first ends the calling thread's team; the next parallel region starts a new one. */
 void kiln_end_openmp_threads(void);
 int kiln_guard_forks(int (*pause)(int kind));
 
@@ -38,8 +38,8 @@ static kiln_status open_team(void) {
     return is_open ? KILN_OK : kiln_refuse(KILN_BACKEND_FAILED, "This library needs libgomp.so.1 of GCC 9 or later.");
 }
 
-/* A backend may divide its work by the number that it is told, and leaves out the share of a thread that never comes.
-   So that number is one that OpenMP is sure to grant. */
+/* A backend may divide its work by `frame->threads`, and would leave out the share of a thread that never starts. So
+   that count is lowered to one that OpenMP is sure to grant. */
 static void lend(kiln_frame *frame, void (*run)(kiln_frame *)) {
     const int callers_threads = gomp.omp_get_max_threads(), callers_dynamic = gomp.omp_get_dynamic();
     const int most = gomp.omp_in_parallel() || gomp.omp_get_max_active_levels() < 1 ? 1 : gomp.omp_get_thread_limit();
@@ -51,16 +51,16 @@ static void lend(kiln_frame *frame, void (*run)(kiln_frame *)) {
     gomp.omp_set_dynamic(callers_dynamic);
 }
 
-typedef struct errand {
+typedef struct closure {
     kiln_work *work;
     kiln_pool *pool;
-} errand;
+} closure;
 
-static void take_errand(void *argument) {
-    const errand *given = argument;
+static void invoke(void *argument) {
+    const closure *given = argument;
     given->work(given->pool, (size_t)gomp.omp_get_thread_num());
 }
 
-static void together(kiln_work *work, kiln_pool *pool) { gomp.GOMP_parallel(take_errand, &(errand){work, pool}, 0, 0); }
+static void parallel(kiln_work *work, kiln_pool *pool) { gomp.GOMP_parallel(invoke, &(closure){work, pool}, 0, 0); }
 
-const kiln_team kiln_openmp_team = {open_team, lend, together, kiln_end_openmp_threads};
+const kiln_team kiln_openmp_team = {open_team, lend, parallel, kiln_end_openmp_threads};

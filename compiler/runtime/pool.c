@@ -1,4 +1,4 @@
-/* The thread pool.
+/* The thread pool runs the tasks of a kernel, with work stealing.
 
    A launch deals its tasks into one contiguous share for each thread, the caller included:
 
@@ -6,13 +6,13 @@
                 caller    worker 1  worker 2         an owner takes from the front, a thief from the back
 
    The same thread gets the same part of consecutive kernels, and so finds its operands in its own cache. A share is
-   one word on its own cache line, which nobody else touches until they have run out of work.
+   one word on its own cache line, which other threads touch only when they have run out of work.
 
-   The launch ends when its tasks are done, not when the workers have reported: the share of a worker that is asleep
+   The launch ends when its tasks are done, and does not wait for every worker: the share of a worker that is asleep
    or descheduled is simply stolen. A worker may thus be arbitrarily late, and is safe because it reads the job only
-   after claiming a task. That task is of the current launch, which cannot end until the worker counts it as done.
+   after claiming a task. That task belongs to the current launch, which cannot end until the worker has done it.
 
-   Given a team, the pool has no workers. The team's threads take the shares, and a launch waits for them all. */
+   A pool that has a team starts no workers. The team's threads take the shares, and a launch waits for them all. */
 #define _GNU_SOURCE
 #include <stdlib.h>
 
@@ -65,11 +65,11 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
 #include <time.h>
 #include <unistd.h>
 
-#define OWN_LINE _Alignas(128) /* Two cache lines, since they are fetched in pairs. */
+#define OWN_LINE _Alignas(128) /* This covers two cache lines, since CPUs fetch them in pairs. */
 #define STACK_BYTES (4 << 20)
 
-/* A waiting thread first spins, then offers its CPU to others between looks. A worker then sleeps. Waking takes
-   tens of microseconds, which is a few percent of a pause long enough to cause it. */
+/* A waiting thread first spins, and then yields its CPU between polls. A worker finally sleeps. Waking it takes tens of
+   microseconds, which is a few percent of a pause that is long enough to put it to sleep. */
 #define YIELD_AFTER_NS 50000
 #define SLEEP_AFTER_NS 1000000
 
@@ -77,7 +77,7 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
 #define SLEEPER 1u
 
 typedef struct member {
-    OWN_LINE _Atomic uint64_t share; /* The tasks that are left: the end in the high half, the front in the low. */
+    OWN_LINE _Atomic uint64_t share; /* The range of tasks left has its end in the high half, its front in the low. */
     OWN_LINE kiln_pool *pool;
     char *scratch;
     pthread_t thread;
@@ -86,7 +86,7 @@ typedef struct member {
 struct kiln_pool {
     size_t threads;
     const kiln_team *team;
-    pid_t process; /* Where the workers live, or 0 if there are none. */
+    pid_t process; /* The id of the process that has the workers, or 0 if there are none. */
 
     OWN_LINE _Atomic uint32_t epoch;
     atomic_bool stopping;
@@ -100,24 +100,24 @@ struct kiln_pool {
     OWN_LINE _Atomic uint32_t unfinished;
     _Atomic(const char *) fault;
 
-    member members[]; /* The caller is the first. */
+    member members[]; /* The calling thread is the first member. */
 };
 
 /* Waiting */
 
-typedef struct patience {
-    unsigned looks;
+typedef struct backoff {
+    unsigned polls;
     int64_t since;
-} patience;
+} backoff;
 
-/* Pauses between two looks at a word, and returns about how many nanoseconds the wait has lasted. */
-static int64_t linger(patience *wait) {
+/* Pauses between two polls. Every 128th call returns how many nanoseconds the wait has lasted, and the others 0. */
+static int64_t back_off(backoff *wait) {
 #if defined(__x86_64__) || defined(__i386__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif
-    if (++wait->looks % 128 != 0) return 0;
+    if (++wait->polls % 128 != 0) return 0;
     struct timespec clock;
     clock_gettime(CLOCK_MONOTONIC, &clock);
     int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec;
@@ -126,12 +126,12 @@ static int64_t linger(patience *wait) {
     return now - wait->since;
 }
 
-/* Returns the first epoch after `seen`. */
+/* Waits until the epoch differs from `seen`, and returns the new epoch. */
 static uint32_t await_epoch(kiln_pool *pool, uint32_t seen) {
-    for (patience wait = {0};;) {
+    for (backoff wait = {0};;) {
         uint32_t epoch = atomic_load_explicit(&pool->epoch, memory_order_acquire);
         if ((epoch & ~SLEEPER) != seen) return epoch & ~SLEEPER;
-        if (linger(&wait) > SLEEP_AFTER_NS && atomic_compare_exchange_strong(&pool->epoch, &epoch, seen | SLEEPER))
+        if (back_off(&wait) > SLEEP_AFTER_NS && atomic_compare_exchange_strong(&pool->epoch, &epoch, seen | SLEEPER))
             syscall(SYS_futex, &pool->epoch, FUTEX_WAIT_PRIVATE, seen | SLEEPER, NULL, NULL, 0);
     }
 }
@@ -149,6 +149,7 @@ static uint32_t advance_epoch(kiln_pool *pool) {
 
 /* Working */
 
+/* Takes one task from the share of `owner`. It returns false if the share is empty. */
 static bool claim(member *owner, bool from_front, uint32_t *task) {
     uint64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed), rest;
     do {
@@ -161,7 +162,7 @@ static bool claim(member *owner, bool from_front, uint32_t *task) {
     return true;
 }
 
-/* Runs what is left of a share, and counts it as done in one step. */
+/* Runs the tasks that are left in the share of `owner`, and then counts them all as done in one atomic step. */
 static void drain(kiln_pool *pool, member *self, member *owner) {
     uint32_t done = 0;
     for (uint32_t task; claim(owner, owner == self, &task); done++) {
@@ -174,6 +175,7 @@ static void drain(kiln_pool *pool, member *self, member *owner) {
 
 static bool is_finished(kiln_pool *pool) { return atomic_load_explicit(&pool->unfinished, memory_order_acquire) == 0; }
 
+/* Runs the thread's own share, and then steals from the others until the launch of this epoch is over. */
 static void take_part(kiln_pool *pool, member *self, uint32_t epoch) {
     member *owner = self;
     do {
@@ -191,9 +193,9 @@ static void *work(void *argument) {
     }
 }
 
-static void lend_a_hand(kiln_pool *pool, size_t member) { take_part(pool, pool->members + member, current_epoch(pool)); }
+static void join_in(kiln_pool *pool, size_t thread) { take_part(pool, pool->members + thread, current_epoch(pool)); }
 
-static void run_together(kiln_pool *pool, struct job job, uint32_t tasks) {
+static void run_in_parallel(kiln_pool *pool, struct job job, uint32_t tasks) {
     pool->job = job;
     atomic_store_explicit(&pool->unfinished, tasks, memory_order_relaxed);
     uint32_t threads = (uint32_t)pool->threads, each = tasks / threads, extra = tasks % threads;
@@ -202,9 +204,9 @@ static void run_together(kiln_pool *pool, struct job job, uint32_t tasks) {
         atomic_store_explicit(&pool->members[i].share, (uint64_t)end << 32 | front, memory_order_release);
         front = end;
     }
-    if (pool->team) pool->team->together(lend_a_hand, pool);
+    if (pool->team) pool->team->parallel(join_in, pool);
     else take_part(pool, pool->members, advance_epoch(pool));
-    for (patience wait = {0}; !is_finished(pool);) linger(&wait);
+    for (backoff wait = {0}; !is_finished(pool);) back_off(&wait);
 }
 
 void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, const char *site) {
@@ -214,8 +216,8 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
         return;
     }
     for (kiln_size first = 0, count; first < tasks && !frame->fault; first += count) {
-        count = tasks - first < INT32_MAX ? tasks - first : INT32_MAX; /* A share counts in 32 bits. */
-        run_together(pool, (struct job){kernel, args, frame->sizes, first}, (uint32_t)count);
+        count = tasks - first < INT32_MAX ? tasks - first : INT32_MAX; /* A share has 32-bit counters. */
+        run_in_parallel(pool, (struct job){kernel, args, frame->sizes, first}, (uint32_t)count);
         const char *fault = atomic_load_explicit(&pool->fault, memory_order_relaxed);
         if (fault) {
             kiln_fail(frame, fault, site);

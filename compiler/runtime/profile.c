@@ -1,4 +1,4 @@
-/* Times the kernels, on request. A kernel is given all the time since the one before it ended. */
+/* Times the kernels of a profiled run. A kernel is charged all the time since the previous kernel ended. */
 #include <time.h>
 
 #include "kiln_runtime.h"

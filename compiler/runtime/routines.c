@@ -1,4 +1,4 @@
-/* Calls the C that backends wrote, and releases what it kept. */
+/* Calls the routines that backends wrote, and releases the state that they kept in slots. */
 #include "kiln_runtime.h"
 
 void kiln_invoke(kiln_frame *frame, kiln_routine *routine, int32_t backend, int32_t slot, void *const *args,
@@ -20,7 +20,7 @@ void kiln_invoke(kiln_frame *frame, kiln_routine *routine, int32_t backend, int3
     }
 }
 
-/* The backends' slots come first, and so are released last. */
+/* Releases the slots in reverse order. The backends' own slots come first in the array, and so are released last. */
 void kiln_release_slots(const kiln_program *program, kiln_slot *slots) {
     for (int32_t i = program->slot_count; i-- > 0;)
         if (slots[i].value && slots[i].release) slots[i].release(slots[i].value);

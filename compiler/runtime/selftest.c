@@ -1,6 +1,6 @@
-/* Proves a bundle where it is deployed: runs the inputs recorded in selftest.bin through the library beside this
-   program, compares the outputs with the recorded ones, and prints the latency. On request it also writes what
-   each kernel took in the first case.
+/* Tests a bundle where it is deployed. The program runs the inputs recorded in selftest.bin through the library beside
+   it, compares the outputs with the recorded ones, and prints the latency. On request it also writes a profile of the
+   kernels in the first case.
 
    selftest.bin is a sequence of little-endian 8-byte fields. Text and data are padded to a multiple of 8 bytes.
 
@@ -13,8 +13,8 @@
 
    A value is right if |got - want| <= rtol * |want| + slack. NaN and infinities must coincide.
 
-   The compiler verifies a library that it cannot load itself with `--serve FOLDER`. The standard input then has such
-   a file up to `outputs`, and after it, for each run, any byte and the inputs. Loading, and each run, is answered with
+   The compiler uses `--serve FOLDER` to verify a library that it cannot load itself. The standard input then has the
+   fields of a file up to `outputs`, and for each run any one byte and the inputs. Loading and each run are answered by
 
        reply   = status, and then the error as text, or the outputs as tensors  */
 #define _GNU_SOURCE
@@ -51,18 +51,19 @@ static struct {
     void (*free)(kiln_model *);
     /* These are NULL if the library uses no device. */
     const char *(*device_name)(const kiln_model *, size_t), *(*device_type)(const kiln_model *, size_t);
-    /* These are NULL unless it has several levels. */
+    /* These are NULL unless the library has several levels. */
     kiln_status (*load_level)(const char *, const char *, const kiln_load_options *, kiln_model **);
     const char *(*level_name)(const kiln_model *);
 } api;
 
 static struct {
     size_t threads;
-    const char *profile, *level, *served;
+    const char *profile, *level, *serve;
     bool only_checks_cpu;
-} asked;
+} flags;
 
 static FILE *recording;
+static size_t input_count, output_count;
 
 __attribute__((noreturn, format(printf, 1, 2))) static void die(const char *format, ...) {
     va_list arguments;
@@ -83,11 +84,11 @@ static void *allocate(uint64_t count, size_t each) {
 
 /* The bundle's files */
 
-/* The path of a file in the bundle's folder. It is valid until the next call. */
-static const char *beside(const char *prefix, const char *name, const char *suffix) {
+/* Returns the path of a file in the bundle's folder. The text is valid until the next call. */
+static const char *bundle_path(const char *prefix, const char *name, const char *suffix) {
     static char path[PATH_MAX + 128];
-    ssize_t length = asked.served ? snprintf(path, PATH_MAX, "%.*s/", PATH_MAX - 2, asked.served)
-                                  : readlink("/proc/self/exe", path, PATH_MAX);
+    ssize_t length = flags.serve ? snprintf(path, PATH_MAX, "%.*s/", PATH_MAX - 2, flags.serve)
+                                 : readlink("/proc/self/exe", path, PATH_MAX);
     if (length < 0) die("This program cannot find its own folder: %s.", strerror(errno));
     path[length] = '\0';
     char *file = strrchr(path, '/') + 1;
@@ -101,40 +102,27 @@ static void *look_up(void *library, const char *name, const char *function) {
     return dlsym(library, symbol);
 }
 
-static void *find(void *library, const char *name, const char *function) {
-    void *address = look_up(library, name, function);
-    if (!address) die("%s.", dlerror());
-    return address;
-}
+#define FIND(function) (api.function = look_up(library, name, #function))
 
 static void open_library(const char *name) {
-    void *library = dlopen(beside("lib", name, ".so"), RTLD_NOW);
-    if (!library) die("%s.", dlerror());
-    api.check_cpu = find(library, name, "check_cpu");
-    api.load = find(library, name, "load");
-    api.context_create = find(library, name, "context_create");
-    api.output_shapes = find(library, name, "output_shapes");
-    api.run = find(library, name, "run");
-    api.profile_start = find(library, name, "profile_start");
-    api.profile_stop = find(library, name, "profile_stop");
-    api.last_error = find(library, name, "last_error");
-    api.context_free = find(library, name, "context_free");
-    api.free = find(library, name, "free");
-    api.device_name = look_up(library, name, "device_name");
-    api.device_type = look_up(library, name, "device_type");
-    api.load_level = look_up(library, name, "load_level");
-    api.level_name = look_up(library, name, "level_name");
+    void *library = dlopen(bundle_path("lib", name, ".so"), RTLD_NOW);
+    bool is_whole = library && FIND(check_cpu) && FIND(load) && FIND(context_create) && FIND(output_shapes) &&
+                    FIND(run) && FIND(profile_start) && FIND(profile_stop) && FIND(last_error) && FIND(context_free) &&
+                    FIND(free);
+    if (!is_whole) die("%s.", dlerror());
+    if (FIND(device_name)) FIND(device_type);
+    if (FIND(load_level)) FIND(level_name);
 }
 
 static kiln_status new_context(kiln_model *model, kiln_context **context) {
-    kiln_context_options options = {sizeof options, asked.threads};
+    kiln_context_options options = {sizeof options, flags.threads};
     return api.context_create(model, &options, context);
 }
 
 static kiln_status start(kiln_model **model, kiln_context **context) {
-    if (asked.level && !api.load_level) die("--level is for a library of several levels, and this has one.");
-    const char *weights = beside("", "weights", ".bin");
-    kiln_status status = asked.level ? api.load_level(weights, asked.level, NULL, model) : api.load(weights, NULL, model);
+    if (flags.level && !api.load_level) die("--level is for a library of several levels, and this has one.");
+    const char *weights = bundle_path("", "weights", ".bin");
+    kiln_status status = flags.level ? api.load_level(weights, flags.level, NULL, model) : api.load(weights, NULL, model);
     return status == KILN_OK ? new_context(*model, context) : status;
 }
 
@@ -221,7 +209,7 @@ static bool is_right(const kiln_tensor *got, const answer *want, size_t i) {
     const double g = value_at(got, i), w = value_at(&want->values, i);
     if (!isfinite(g) || !isfinite(w)) return g == w || (isnan(g) && isnan(w));
     if (want->rtol > 0 || want->slack >= 1) return fabs(g - w) <= want->rtol * fabs(w) + want->slack;
-    const size_t each = element_bytes(got->dtype); /* These are integers, and two large ones may round to one double. */
+    const size_t each = element_bytes(got->dtype); /* Integers are compared as bytes, since doubles would round them. */
     return memcmp((const char *)got->data + i * each, (const char *)want->values.data + i * each, each) == 0;
 }
 
@@ -246,11 +234,12 @@ static void write_text(FILE *file, const char *text) {
     fputc('"', file);
 }
 
-/* Two compiles of a model often have the same kernels, so a profile says which placement.json it goes with. The
-   lower levels of a library each have their own. */
+/* Two compiles of a model often have the same kernels, so a profile has the CRC-32 of the placement.json that it goes
+   with. Each lower level of a library has its own placement file. */
 static void write_placement_crc(const kiln_model *model, FILE *file) {
-    FILE *placement = api.level_name ? fopen(beside("placement.", api.level_name(model), ".json"), "rb") : NULL;
-    if (!placement && !(placement = fopen(beside("", "placement", ".json"), "rb"))) return;
+    const char *level = api.level_name ? api.level_name(model) : NULL;
+    FILE *placement = level ? fopen(bundle_path("placement.", level, ".json"), "rb") : NULL;
+    if (!placement && !(placement = fopen(bundle_path("", "placement", ".json"), "rb"))) return;
     uint32_t crc = UINT32_MAX;
     for (int byte; (byte = fgetc(placement)) != EOF;) {
         crc ^= (uint32_t)byte;
@@ -271,14 +260,14 @@ static void write_devices(const kiln_model *model, const char *key, const char *
 }
 
 static void write_profile(const kiln_model *model, const char *case_name, const kiln_profile *profile) {
-    FILE *file = fopen(asked.profile, "w");
-    if (!file) die("'%s' cannot be written: %s.", asked.profile, strerror(errno));
+    FILE *file = fopen(flags.profile, "w");
+    if (!file) die("'%s' cannot be written: %s.", flags.profile, strerror(errno));
     fputs("{\"case\": ", file);
     write_text(file, case_name);
     write_placement_crc(model, file);
     write_devices(model, "devices", api.device_name, file);
     write_devices(model, "device_types", api.device_type, file);
-    fprintf(file, ", \"threads\": %zu, \"runs\": %" PRIu64 ", \"kernels\": [", asked.threads, profile->runs);
+    fprintf(file, ", \"threads\": %zu, \"runs\": %" PRIu64 ", \"kernels\": [", flags.threads, profile->runs);
     for (size_t i = 0; i < profile->count; i++) {
         const kiln_timing *timing = &profile->timings[i];
         fprintf(file, "%s\n  {\"name\": ", i ? "," : "");
@@ -287,7 +276,7 @@ static void write_profile(const kiln_model *model, const char *case_name, const 
                 (double)timing->launches / (double)profile->runs, timing->seconds / (double)profile->runs);
     }
     fputs("\n]}\n", file);
-    if (ferror(file) || fclose(file) != 0) die("'%s' cannot be written: %s.", asked.profile, strerror(errno));
+    if (ferror(file) || fclose(file) != 0) die("'%s' cannot be written: %s.", flags.profile, strerror(errno));
 }
 
 /* Running */
@@ -298,7 +287,7 @@ static double seconds(void) {
     return (double)clock.tv_sec + (double)clock.tv_nsec * 1e-9;
 }
 
-/* qemu answers for its guest under /proc/self, but not under the thread's own name for the same link. */
+/* qemu makes /proc/self/exe point to its guest, but leaves /proc/thread-self/exe pointing to qemu itself. */
 static bool is_emulated(void) {
     static char process[PATH_MAX], thread[PATH_MAX];
     if (readlink("/proc/self/exe", process, PATH_MAX - 1) < 0) return false;
@@ -313,41 +302,37 @@ static void require(kiln_status status) {
     if (status != KILN_OK) die("%s", api.last_error());
 }
 
-/* A case's inputs, and after them its outputs. */
-typedef struct tensors {
-    size_t input_count, output_count;
-    kiln_tensor *inputs, *outputs;
-} tensors;
-
-static tensors read_inputs(size_t input_count, size_t output_count) {
-    kiln_tensor *inputs = allocate(input_count + output_count, sizeof *inputs);
-    for (size_t i = 0; i < input_count; i++) inputs[i] = read_tensor();
-    return (tensors){input_count, output_count, inputs, inputs + input_count};
+/* Reads the inputs of a case into a new array, which has room for the outputs after them. */
+static kiln_tensor *read_inputs(void) {
+    kiln_tensor *tensors = allocate(input_count + output_count, sizeof *tensors);
+    for (size_t i = 0; i < input_count; i++) tensors[i] = read_tensor();
+    return tensors;
 }
 
-static kiln_status call(tensor_call *function, kiln_context *context, tensors given) {
-    return function(context, given.inputs, given.input_count, given.outputs, given.output_count);
+static kiln_status call(tensor_call *function, kiln_context *context, kiln_tensor *tensors) {
+    return function(context, tensors, input_count, tensors + input_count, output_count);
 }
 
-static kiln_status compute(kiln_context *context, tensors given) {
-    kiln_status status = call(api.output_shapes, context, given);
+static kiln_status compute(kiln_context *context, kiln_tensor *tensors) {
+    kiln_status status = call(api.output_shapes, context, tensors);
     if (status != KILN_OK) return status;
-    for (size_t i = 0; i < given.output_count; i++) given.outputs[i].data = allocate(given.outputs[i].capacity, 1);
-    return call(api.run, context, given);
+    kiln_tensor *outputs = tensors + input_count;
+    for (size_t i = 0; i < output_count; i++) outputs[i].data = allocate(outputs[i].capacity, 1);
+    return call(api.run, context, tensors);
 }
 
-static void release(tensors given) {
-    for (size_t i = 0; i < given.input_count + given.output_count; i++) free(given.inputs[i].data);
-    free(given.inputs);
+static void release(kiln_tensor *tensors) {
+    for (size_t i = 0; i < input_count + output_count; i++) free(tensors[i].data);
+    free(tensors);
 }
 
-/* Returns how many runs it took. */
-static size_t print_latency(kiln_context *context, tensors given) {
+/* Prints the median latency of a case, and returns how many runs were timed. */
+static size_t print_latency(kiln_context *context, kiln_tensor *tensors) {
     double timings[MOST_TIMINGS];
     size_t runs = 0;
     for (double spent = 0; runs < MOST_TIMINGS && spent < TIMING_SECONDS; spent += timings[runs++]) {
         double began = seconds();
-        require(call(api.run, context, given));
+        require(call(api.run, context, tensors));
         timings[runs] = seconds() - began;
     }
     qsort(timings, runs, sizeof *timings, by_value);
@@ -359,11 +344,11 @@ typedef struct tally {
     size_t cases, compared, wrong;
 } tally;
 
-static void run_case(kiln_model *model, kiln_context *context, size_t input_count, size_t output_count, tally *total) {
+static void run_case(kiln_model *model, kiln_context *context, tally *total) {
     char *case_name = read_data(NULL);
     printf("%s\n", case_name);
-    tensors given = read_inputs(input_count, output_count);
-    require(compute(context, given));
+    kiln_tensor *tensors = read_inputs();
+    require(compute(context, tensors));
 
     for (size_t i = 0; i < output_count; i++) {
         char *name = read_data(NULL);
@@ -373,7 +358,7 @@ static void run_case(kiln_model *model, kiln_context *context, size_t input_coun
             read_bytes(&want.slack, sizeof want.slack);
             want.values = read_tensor();
             total->compared++;
-            total->wrong += !matches(name, &given.outputs[i], &want);
+            total->wrong += !matches(name, &tensors[input_count + i], &want);
             free(want.values.data);
         } else {
             printf("  output '%s' is not compared\n", name);
@@ -381,19 +366,19 @@ static void run_case(kiln_model *model, kiln_context *context, size_t input_coun
         free(name);
     }
 
-    size_t runs = is_emulated() ? 0 : print_latency(context, given);
-    if (total->cases++ == 0 && asked.profile) { /* These runs are its own, since the stopwatch adds to the latency. */
+    size_t runs = is_emulated() ? 0 : print_latency(context, tensors);
+    if (total->cases++ == 0 && flags.profile) { /* The profile has its own runs, since timing adds to the latency. */
         kiln_profile profile;
         require(api.profile_start(context));
-        while (runs--) require(call(api.run, context, given));
+        while (runs--) require(call(api.run, context, tensors));
         require(api.profile_stop(context, &profile));
         write_profile(model, case_name, &profile);
     }
-    release(given);
+    release(tensors);
     free(case_name);
 }
 
-static int run_recording(size_t input_count, size_t output_count) {
+static int run_recording(void) {
     kiln_model *model;
     kiln_context *context;
     require(start(&model, &context));
@@ -405,11 +390,11 @@ static int run_recording(size_t input_count, size_t output_count) {
     if (is_emulated()) printf("under emulation, so nothing is timed\n");
     tally total = {0};
     for (uint64_t cases = read_number(); cases > 0; cases--) {
-        if (total.cases) { /* The answers have the random numbers of a context's first run. */
+        if (total.cases) { /* The answers were recorded with the random numbers of a context's first run. */
             api.context_free(context);
             require(new_context(model, &context));
         }
-        run_case(model, context, input_count, output_count, &total);
+        run_case(model, context, &total);
     }
     api.context_free(context);
     api.free(model);
@@ -443,38 +428,38 @@ static void reply(kiln_status status, const kiln_tensor *outputs, size_t count) 
     fflush(stdout);
 }
 
-static int serve(size_t input_count, size_t output_count) {
+static int serve(void) {
     kiln_model *model;
     kiln_context *context;
     kiln_status status = start(&model, &context);
     reply(status, NULL, 0);
     while (status == KILN_OK && fgetc(recording) != EOF) {
-        tensors given = read_inputs(input_count, output_count);
-        reply(compute(context, given), given.outputs, output_count);
-        release(given);
+        kiln_tensor *tensors = read_inputs();
+        reply(compute(context, tensors), tensors + input_count, output_count);
+        release(tensors);
     }
     return 0;
 }
 
 static bool parse_flag(const char *flag, const char *value) {
-    if (strcmp(flag, "--profile") == 0) return *(asked.profile = value) != '\0';
-    if (strcmp(flag, "--level") == 0) return *(asked.level = value) != '\0';
-    if (strcmp(flag, "--serve") == 0) return *(asked.served = value) != '\0';
+    if (strcmp(flag, "--profile") == 0) return *(flags.profile = value) != '\0';
+    if (strcmp(flag, "--level") == 0) return *(flags.level = value) != '\0';
+    if (strcmp(flag, "--serve") == 0) return *(flags.serve = value) != '\0';
     char *end;
     long threads = strtol(value, &end, 10);
-    asked.threads = (size_t)threads;
+    flags.threads = (size_t)threads;
     return strcmp(flag, "--threads") == 0 && threads >= 1 && !*end;
 }
 
 int main(int argc, char **argv) {
     for (char **word = argv + 1; word < argv + argc; word++) {
-        if (strcmp(*word, "--check-cpu") == 0) asked.only_checks_cpu = true;
+        if (strcmp(*word, "--check-cpu") == 0) flags.only_checks_cpu = true;
         else if (word[1] && parse_flag(word[0], word[1])) word++;
         else die("The usage is: selftest [--threads N] [--profile FILE] [--level NAME] [--check-cpu]");
     }
-    if (asked.profile && is_emulated()) die("Under emulation there is no profile: its times would mean nothing.");
-    const char *path = beside("", "selftest", ".bin");
-    if (!(recording = asked.served ? stdin : fopen(path, "rb"))) die("'%s' cannot be opened: %s.", path, strerror(errno));
+    if (flags.profile && is_emulated()) die("Under emulation there is no profile: its times would mean nothing.");
+    const char *path = bundle_path("", "selftest", ".bin");
+    if (!(recording = flags.serve ? stdin : fopen(path, "rb"))) die("'%s' cannot be opened: %s.", path, strerror(errno));
     char magic[8];
     read_bytes(magic, sizeof magic);
     if (memcmp(magic, "KILNTEST", sizeof magic) != 0 || read_number() != FORMAT)
@@ -482,9 +467,10 @@ int main(int argc, char **argv) {
     char *name = read_data(NULL);
     open_library(name);
     free(name);
-    size_t input_count = (size_t)read_number(), output_count = (size_t)read_number();
-    if (asked.served) return serve(input_count, output_count);
-    if (!asked.only_checks_cpu) return run_recording(input_count, output_count);
+    input_count = (size_t)read_number();
+    output_count = (size_t)read_number();
+    if (flags.serve) return serve();
+    if (!flags.only_checks_cpu) return run_recording();
     require(api.check_cpu());
     printf("this CPU can run the library\n");
     return 0;

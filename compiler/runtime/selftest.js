@@ -1,8 +1,8 @@
 #!/usr/bin/env node
-// Proves a wasm32 bundle: runs the inputs recorded in selftest.bin through model.mjs, compares the outputs with the
-// recorded ones, and with `--time` prints the latency. The recording and `--serve` are as in any other selftest.
+// Tests a wasm32 bundle. It runs the inputs recorded in selftest.bin through model.mjs, compares the outputs with the
+// recorded ones, and with `--time` prints the latency. selftest.c describes the recording and `--serve`.
 //
-// It has no suffix and imports only at run time, so that node may take it for either kind of module.
+// The installed file has no suffix, so node may take it for either kind of module. It therefore imports dynamically.
 
 const FORMAT = 2;
 const MOST_TIMINGS = 101;
@@ -48,7 +48,7 @@ class Recording {
     return { shape, data: new DTYPES[dtype].Array(this.data().buffer) };
   }
 
-  /** Reads up to the number of cases. */
+  /** Reads the fields that come before the number of cases. */
   start() {
     if (new TextDecoder().decode(this.bytes(8)) !== "KILNTEST" || this.number() !== FORMAT) {
       throw new Error("selftest.bin is not the recording that came with this program.");
@@ -81,7 +81,7 @@ function isRight(got, want, { rtol, slack }) {
   return Math.abs(got - want) <= rtol * Math.abs(want) + slack;
 }
 
-function faultOf(dtype, result, answer) {
+function describeMismatch(dtype, result, answer) {
   if (String(result.shape) !== String(answer.shape)) return "has the wrong type or shape";
   const [got, want] = [result, answer].map(({ data }) => (dtype === "float16" ? Float32Array.from(data, fromHalf) : data));
   const wrong = want.reduce((count, value, i) => count + !isRight(got[i], value, answer), 0);
@@ -105,13 +105,13 @@ async function runRecording(load, recording, isTimed) {
   recording.start();
   let [compared, wrong] = [0, 0];
   for (let cases = recording.number(); cases > 0; cases--) {
-    const model = await load(); // The answers have the random numbers of a model's first run.
+    const model = await load(); // The answers were recorded with the random numbers of a model's first run.
     console.log(recording.text());
     const feeds = recording.feeds(model);
     const results = model.run(feeds);
     for (const port of model.outputs) {
       const [name, isCompared] = [recording.text(), recording.number()];
-      const fault = isCompared && faultOf(port.dtype, results[port.name], recording.answer(port));
+      const fault = isCompared && describeMismatch(port.dtype, results[port.name], recording.answer(port));
       if (fault || !isCompared) console.log(`  output '${name}' ${fault || "is not compared"}`);
       compared += Boolean(isCompared);
       wrong += Boolean(fault);
@@ -158,13 +158,13 @@ async function main(script, ...words) {
   const { pathToFileURL } = await import("node:url");
   const { parseArgs } = await import("node:util");
   const options = { serve: { type: "string" }, threads: { type: "string" }, time: { type: "boolean" } };
-  const asked = parseArgs({ args: words, options }).values;
-  if ((asked.threads ?? "1") !== "1") throw new Error("A library for wasm32 has one thread.");
-  const folder = asked.serve ? pathToFileURL(`${asked.serve}/`) : new URL(".", pathToFileURL(fs.realpathSync(script)));
+  const flags = parseArgs({ args: words, options }).values;
+  if ((flags.threads ?? "1") !== "1") throw new Error("A library for wasm32 has one thread.");
+  const folder = flags.serve ? pathToFileURL(`${flags.serve}/`) : new URL(".", pathToFileURL(fs.realpathSync(script)));
   const loader = await import(new URL("model.mjs", folder));
   DTYPES = loader.DTYPES;
-  if (asked.serve) return loader.load().then((model) => serve(model, new Recording(0)), refuse);
-  await runRecording(() => loader.load(), new Recording(fs.openSync(new URL("selftest.bin", folder))), asked.time);
+  if (flags.serve) return loader.load().then((model) => serve(model, new Recording(0)), refuse);
+  await runRecording(() => loader.load(), new Recording(fs.openSync(new URL("selftest.bin", folder))), flags.time);
 }
 
 main(...process.argv.slice(1)).catch((error) => {

@@ -1,11 +1,11 @@
-/* Holds the caller's tensors against the program's ports. Generated code trusts whatever passes here. */
+/* Checks the caller's tensors against the program's ports. The generated code trusts whatever passes these checks. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "kiln_runtime.h"
 
-/* All levels have the same ports and dimensions. Only the code of the chosen one may be called. */
+/* All levels have the same ports and dimensions, so this one's tables serve. Only the chosen level's code may run. */
 static const kiln_program *const program = &kiln_compiled_program;
 
 static const struct {
@@ -25,7 +25,7 @@ static const char *dtype_name(int32_t dtype) {
 
 static const char *role(int32_t port) { return port < program->input_count ? "Input" : "Output"; }
 
-/* The compiler has refused sizes that would overflow. */
+/* The product cannot overflow, since the compiler has refused sizes for which it would. */
 static size_t dense_bytes(int32_t dtype, int32_t rank, const int64_t *shape) {
     size_t bytes = DTYPES[dtype].bytes;
     for (int32_t axis = 0; axis < rank; axis++) bytes *= (size_t)shape[axis];
@@ -84,22 +84,17 @@ kiln_status kiln_bind_shapes(const kiln_program *chosen, const kiln_tensor *inpu
     }
     for (int32_t i = 0; i < program->dim_count; i++) KILN_TRY(read_dim(&program->dims[i], inputs, &sizes[i]));
     chosen->shapes(sizes, 0, dimensions);
-    for (int32_t i = 0; i < program->input_count; i++) {
-        int32_t rank = inputs[i].rank;
-        for (int32_t axis = 0; axis < rank; axis++)
-            if (inputs[i].shape[axis] != dimensions[axis] || dimensions[axis] < 0)
-                return kiln_refuse(KILN_BAD_TENSOR, "Input '%s' has shape [%s]; it must have shape [%s].",
-                                   program->ports[i].name, spell(rank, inputs[i].shape).text,
-                                   spell(rank, dimensions).text);
-        dimensions += rank;
-    }
-    for (int32_t i = program->input_count; i < program->input_count + program->output_count; i++) {
-        int32_t rank = program->ports[i].rank;
-        for (int32_t axis = 0; axis < rank; axis++)
+    for (int32_t i = 0; i < program->input_count + program->output_count; i++) {
+        const kiln_port *port = &program->ports[i];
+        for (int32_t axis = 0, rank = port->rank; axis < rank; axis++) {
+            if (i < program->input_count && (inputs[i].shape[axis] != dimensions[axis] || dimensions[axis] < 0))
+                return kiln_refuse(KILN_BAD_TENSOR, "Input '%s' has shape [%s]; it must have shape [%s].", port->name,
+                                   spell(rank, inputs[i].shape).text, spell(rank, dimensions).text);
             if (dimensions[axis] < 0)
                 return kiln_refuse(KILN_BAD_TENSOR, "The inputs are too small: output '%s' would have shape [%s].",
-                                   program->ports[i].name, spell(rank, dimensions).text);
-        dimensions += rank;
+                                   port->name, spell(rank, dimensions).text);
+        }
+        dimensions += port->rank;
     }
     return KILN_OK;
 }
@@ -119,7 +114,7 @@ static kiln_status check_memory(int32_t index, const kiln_tensor *tensor, size_t
 }
 
 /* Kernels assume that an output shares no memory with another tensor. */
-static kiln_status check_apart(int32_t output, void *const *data, const size_t *bytes) {
+static kiln_status check_no_overlap(int32_t output, void *const *data, const size_t *bytes) {
     uintptr_t start = (uintptr_t)data[output], end = start + bytes[output];
     for (int32_t other = 0; other < output && start < end; other++)
         if (bytes[other] && (uintptr_t)data[other] < end && start < (uintptr_t)data[other] + bytes[other])
@@ -139,7 +134,7 @@ kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs
         dimensions += port->rank;
         if (is_output && tensor->dtype) KILN_TRY(check_dtype(i, tensor));
         KILN_TRY(check_memory(i, tensor, bytes[i]));
-        if (is_output) KILN_TRY(check_apart(i, data, bytes));
+        if (is_output) KILN_TRY(check_no_overlap(i, data, bytes));
     }
     return KILN_OK;
 }

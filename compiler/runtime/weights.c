@@ -16,9 +16,8 @@
 
 #define MAGIC "KILNWGTS"
 #define FORMAT 1
-#define PIECE_BYTES ((size_t)4 << 20)
 
-/* One packing of the weights. */
+/* A section holds one packing of the weights, for a level or a device. */
 typedef struct section {
     char name[32];
     uint64_t offset, bytes;
@@ -28,7 +27,7 @@ typedef struct header {
     char magic[8];
     uint32_t format, section_count;
     uint64_t file_bytes;
-    unsigned char digest[KILN_DIGEST_BYTES]; /* It names the build. The library holds a copy to compare it with. */
+    unsigned char digest[KILN_DIGEST_BYTES]; /* The digest identifies the build. The library holds a copy of it. */
     section sections[];
 } header;
 
@@ -36,7 +35,8 @@ static bool is_ours(const header *head) {
     return memcmp(head->digest, kiln_this_build.weights_digest, KILN_DIGEST_BYTES) == 0;
 }
 
-static kiln_status check_header(const char *path, const kiln_weights *weights) {
+/* Checks the file's header, and sets `weights->section` to the section of this name. */
+static kiln_status open_section(const char *path, const char *name, kiln_weights *weights) {
     const header *head = weights->file;
     size_t bytes = weights->file_bytes;
     if (memcmp(head->magic, MAGIC, sizeof head->magic) != 0)
@@ -50,27 +50,13 @@ static kiln_status check_header(const char *path, const kiln_weights *weights) {
     if (head->file_bytes != bytes)
         return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is %s: it has %zu bytes, and should have %" PRIu64 ".", path,
                            bytes < head->file_bytes ? "truncated" : "damaged", bytes, head->file_bytes);
-    return KILN_OK;
-}
-
-/* Each piece leaves the process's memory once it is hashed, since a run may need only a few rows of a large table. */
-static uint64_t checksum_of(const char *contents, size_t bytes) {
-    kiln_checksum sum = kiln_checksum_begin();
-    for (size_t done = 0, piece; done < bytes; done += piece) {
-        piece = bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES;
-        kiln_checksum_add(&sum, contents + done, piece);
-#ifndef __wasm__
-        size_t into_page = (uintptr_t)(contents + done) % (size_t)sysconf(_SC_PAGESIZE);
-        madvise((void *)(contents + done - into_page), into_page + piece, MADV_DONTNEED);
-#endif
-    }
-    return kiln_checksum_end(&sum);
+    return kiln_weights_find(path, weights, name, 0, &weights->section);
 }
 
 static kiln_status check_contents(const char *path, const char *name, const char *contents, size_t bytes) {
     const kiln_section *known = kiln_this_build.sections;
     while (known->name && strcmp(known->name, name) != 0) known++;
-    if (checksum_of(contents, bytes) == known->checksum) return KILN_OK;
+    if (kiln_checksum(contents, bytes) == known->checksum) return KILN_OK;
     return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is damaged: section '%s' does not match its checksum. Copy it again.",
                        path, name);
 }
@@ -95,14 +81,9 @@ kiln_status kiln_weights_unchanged(const kiln_weights *weights) {
     return kiln_refuse(KILN_BAD_WEIGHTS, "The weights file was overwritten while in use. Load the model again.");
 }
 
-static kiln_status open_section(const char *path, const char *name, kiln_weights *weights) {
-    KILN_TRY(check_header(path, weights));
-    return kiln_weights_find(path, weights, name, 0, &weights->section);
-}
-
 #ifdef __wasm__
 
-/* There are no files. The caller has put the contents in memory, and gives their address in place of a path. */
+/* WebAssembly has no files. The caller has put the contents in memory, and gives their address in place of a path. */
 kiln_status kiln_weights_map(const char *contents, const char *name, bool skips_checksum, kiln_weights *weights) {
     if ((uintptr_t)contents % KILN_ALIGNMENT)
         return kiln_refuse(KILN_BAD_ARGUMENT, "The weights are not aligned to %d bytes.", KILN_ALIGNMENT);
