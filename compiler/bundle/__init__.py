@@ -1,1 +1,1 @@
-"""From generated code to the files that a user gets: link, build and describe."""
+"""Builds a linked model into the files that a user gets, and describes them in the manifest."""

@@ -19,23 +19,23 @@ from compiler.link.linked import Linked, backend_folder
 from compiler.spec import Spec
 from compiler.target import Target
 
-MAX_WASM_BYTES = (2 << 30) - (1 << 20)  # Its allocator may take twice a context's size, and there are 4 GiB in all.
+MAX_WASM_BYTES = (2 << 30) - (1 << 20)  # wasm32 has 4 GiB, and its allocator may take twice a context's size.
 
 # These are the same in every library, and so are compiled once. Only exports.c knows the name and the weights.
 _SHARED_SOURCES = (
     *("api.c", "checksum.c", "cpu.c", "cpu_count.c", "error.c", "pool.c"),
     *("profile.c", "routines.c", "tensors.c", "weights.c"),
 )
-_FORK_GUARD = "fork_guard.c", "libkiln_fork_guard.so.1"
 _RUNTIME_HEADERS = ("kiln_backend.h", "kiln_program.h", "kiln_runtime.h", "kiln_types.h")
 
 
 def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> None:
-    """Writes all but the evidence, which is `verify_bundle`'s. Files already in `out` are listed in the manifest."""
+    """Writes all but the files of the verification. Files that are already in `out` are listed in the manifest too."""
     if spec.host.is_wasm:
-        _check_addresses(linked)
+        _check_fits_wasm32(linked)
     if linked.uses_openmp:
-        linked = replace(linked, runtime_links=[toolchain.runtime_library(*_FORK_GUARD, spec.host)])
+        guard = toolchain.runtime_library("fork_guard.c", "libkiln_fork_guard.so.1", spec.host)
+        linked = replace(linked, runtime_links=[guard])
     _carry_libraries(linked, spec, out)
     _write_sources(linked, spec, out / "src")
     _write_binaries(linked, spec, out)
@@ -48,11 +48,9 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
     write_manifest(linked, spec, model_sha256, out)
 
 
-def _check_addresses(linked: Linked) -> None:
-    own, ports = (
-        memory_bytes(linked),
-        sum(p.type.max_bytes for p in (*linked.signature.inputs, *linked.signature.outputs)),
-    )
+def _check_fits_wasm32(linked: Linked) -> None:
+    own = memory_bytes(linked)
+    ports = sum(port.type.max_bytes for port in linked.signature.inputs + linked.signature.outputs)
     if own + ports > MAX_WASM_BYTES:
         raise LimitExceeded(
             f"wasm32 has 32-bit addresses, and a model can take {MAX_WASM_BYTES} bytes there. This one takes {own}, "
@@ -69,7 +67,9 @@ def _carry_libraries(linked: Linked, spec: Spec, out: Path) -> None:
 
 
 def _shared_files(linked: Linked) -> list[str]:
-    return [*_SHARED_SOURCES, *["openmp.c"] * linked.uses_openmp, *runtime_files(linked.devices), *_RUNTIME_HEADERS]
+    """Returns the files of the runtime that the library needs and that do not depend on the model."""
+    openmp = ["openmp.c"] if linked.uses_openmp else []
+    return [*_SHARED_SOURCES, *openmp, *runtime_files(linked.devices), *_RUNTIME_HEADERS]
 
 
 def _shared_sources(linked: Linked) -> list[str]:
@@ -78,17 +78,20 @@ def _shared_sources(linked: Linked) -> list[str]:
 
 def _write_sources(linked: Linked, spec: Spec, src: Path) -> None:
     (src / "runtime").mkdir(parents=True, exist_ok=True)
-    for name in (*_shared_files(linked), "exports.c", *_FORK_GUARD[:1] * linked.uses_openmp):
+    for name in (*_shared_files(linked), "exports.c", *(["fork_guard.c"] if linked.uses_openmp else [])):
         shutil.copyfile(RUNTIME / name, src / "runtime" / name)
     images = write_device_sources(linked.devices, src) if linked.devices else []
-    recipe = recipes.Recipe(spec.name, spec.host, linked, [*_shared_sources(linked), "exports.c"], images)
-    for name, text in {**linked.sources, **recipe.files()}.items():
+    runtime = [f"runtime/{name}" for name in (*_shared_sources(linked), "exports.c")]
+    texts = {**linked.sources, "Makefile": recipes.makefile(spec.name, spec.host, linked, runtime, images)}
+    if not spec.host.is_wasm:  # CMake has no kind of library that is a WebAssembly module.
+        texts["CMakeLists.txt"] = recipes.cmake_lists(spec.name, spec.host, linked, runtime, images)
+    for name, text in texts.items():
         (src / name).parent.mkdir(parents=True, exist_ok=True)
         (src / name).write_text(text, encoding="utf-8")
 
 
 def _write_binaries(linked: Linked, spec: Spec, out: Path) -> None:
-    """Packs the weights while the C compiles."""
+    """Writes weights.bin and the library. The weights are packed while the model's C compiles in the background."""
     target, src = spec.host, out / "src"
     with TemporaryDirectory(prefix="kiln-") as temporary, ThreadPoolExecutor(1) as background:
         objects = Path(temporary)
@@ -100,11 +103,9 @@ def _write_binaries(linked: Linked, spec: Spec, out: Path) -> None:
         (src / "kiln_build.h").write_text(header, encoding="utf-8")
         exports = toolchain.compile_baseline(src / "runtime/exports.c", target, objects / "exports.rt.o", headers=src)
         shared = [toolchain.runtime_object(name, target) for name in _shared_sources(linked)]
-        with _blaming(linked.libraries):
-            library = out / toolchain.library_file(spec.name, target)
-            toolchain.link_library(
-                [*model.result(), exports, *shared], target, library, linked.links, linked.uses_dlopen
-            )
+        with _attributing_errors(linked.libraries):
+            parts, library = [*model.result(), exports, *shared], out / toolchain.library_file(spec.name, target)
+            toolchain.link_library(parts, target, library, linked.links, linked.uses_dlopen)
 
 
 def _compile_model(linked: Linked, target: Target, src: Path, into: Path) -> list[Path]:
@@ -113,8 +114,8 @@ def _compile_model(linked: Linked, target: Target, src: Path, into: Path) -> lis
 
 
 @contextmanager
-def _blaming(backends: Iterable[str]) -> Iterator[None]:
-    """The C compiler and the linker both name the file at fault, and a backend's files are in its own folder."""
+def _attributing_errors(backends: Iterable[str]) -> Iterator[None]:
+    """Raises `BackendFailed` in place of an error of the C compiler or linker that names a file of a backend."""
     try:
         yield
     except CompilerBug as error:

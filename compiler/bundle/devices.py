@@ -1,4 +1,4 @@
-"""A device's part of a bundle: its source, the images that are made of it, and the C that embeds them."""
+"""Writes a device's part of a bundle: its source, the images that are built from it, and the C that embeds them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,63 +7,44 @@ from compiler.bundle.weights import section_bytes
 from compiler.codegen.text import Lines, c_string
 from compiler.link.linked import DEVICE_TABLE, LinkedDevice
 
+_TABLE_HEAD = '/* This table has the devices, with their images and kernels. */\n#include "kiln_device.h"\n'
+
 
 def runtime_files(devices: Sequence[LinkedDevice]) -> list[str]:
-    """The C files and headers of the runtime that these devices add."""
+    """Returns the C files and headers of the runtime that these devices need."""
     drivers = sorted({name for each in devices for name in each.device.runtime_files})
     return ["kiln_device.h", "device.c", "lineage.c", *drivers] if devices else []
 
 
 def write_device_sources(devices: Sequence[LinkedDevice], src: Path) -> list[str]:
-    """Returns the files that `DEVICE_TABLE` embeds. A source that is its own image is there once."""
+    """Writes each device's source and images, and `DEVICE_TABLE`. Returns the paths of the images, which it embeds."""
     (src / "devices").mkdir(exist_ok=True)
-    images = [device.device.images(device.source) for device in devices]
-    for device, made in zip(devices, images):
-        for suffix, data in {device.device.source_suffix: device.source.encode(), **made}.items():
-            (src / _path(device, suffix)).write_bytes(data)
-    (src / DEVICE_TABLE).write_text(_table(devices, images), encoding="utf-8")
-    return [_path(device, suffix) for device, made in zip(devices, images) for suffix in made]
+    embedded: dict[str, str] = {}  # This maps each image's path to its symbol.
+    table = Lines()
+    with table.block("const kiln_device kiln_compiled_device_table[] =", "};"):
+        for number, device in enumerate(devices):
+            images = device.device.images(device.source)
+            for suffix, data in {device.device.source_suffix: device.source.encode(), **images}.items():
+                (src / f"devices/{device.name}.{suffix}").write_bytes(data)
+            symbols = {suffix: f"kiln_image_{number}_{position}" for position, suffix in enumerate(images)}
+            embedded |= {f"devices/{device.name}.{suffix}": symbol for suffix, symbol in symbols.items()}
+            with table.block(f"[{number}] =", "},"):
+                _add_fields(table, device, symbols)
+    embeds = "".join(f"KILN_EMBED({symbol}, {c_string(path)});\n" for path, symbol in embedded.items())
+    (src / DEVICE_TABLE).write_text(f"{_TABLE_HEAD}\n{embeds}\n{table}", encoding="utf-8")
+    return list(embedded)
 
 
-def _path(device: LinkedDevice, suffix: str) -> str:
-    return f"devices/{device.name}.{suffix}"
-
-
-def _table(devices: Sequence[LinkedDevice], images: Sequence[Mapping[str, bytes]]) -> str:
-    lines = Lines()
-    lines.add("/* The devices, with their images and kernels. */")
-    lines.add('#include "kiln_device.h"')
-    lines.add()
-    for number, (device, made) in enumerate(zip(devices, images)):
-        for place, suffix in enumerate(made):
-            lines.add(f"KILN_EMBED({_symbol(number, place)}, {c_string(_path(device, suffix))});")
-    lines.add()
-    with lines.block("const kiln_device kiln_compiled_device_table[] =", "};"):
-        for number, (device, made) in enumerate(zip(devices, images)):
-            with lines.block(f"[{number}] =", "},"):
-                _describe(lines, device, {suffix: _symbol(number, place) for place, suffix in enumerate(made)})
-    return str(lines)
-
-
-def _symbol(device: int, image: int) -> str:
-    return f"kiln_image_{device}_{image}"
-
-
-def _describe(lines: Lines, device: LinkedDevice, symbols: Mapping[str, str]) -> None:
-    lines.add(f".name = {c_string(device.name)},")
-    lines.add(f".driver = &kiln_{device.kind}_driver,")
-    lines.add(f".index = {device.device.target.attrs.index},")
-    lines.add(f".needs_float64 = {int(device.needs_float64)},")
-    lines.add(f".refuses_cpu = {int(device.device.target.refuses_cpu)},")
-    lines.add(f".weights_bytes = {section_bytes(device.weights)},")
-    lines.add(f".arena_bytes = {device.arena_bytes},")
-    lines.add(f".image_count = {len(symbols)},")
-    with lines.block(".images = (const kiln_image[])", "},"):
-        for suffix, symbol in symbols.items():
-            lines.add(f"{{{c_string(suffix)}, {symbol}}},")
-    lines.add(f".kernel_count = {len(device.kernels)},")
-    if device.kernels:
-        with lines.block(".kernels = (const kiln_device_kernel[])", "},"):
-            for kernel, printed in device.kernels.items():
-                numbers = 1 + len(kernel.params) + len(printed.dims)
-                lines.add(f"{{{c_string(kernel.name)}, {printed.threads}, {numbers}, {int(bool(printed.faults))}}},")
+def _add_fields(lines: Lines, device: LinkedDevice, symbols: Mapping[str, str]) -> None:
+    """Adds the fields of a `kiln_device`. `symbols` has the name of each image's data, by its suffix."""
+    target = device.device.target
+    kernels = [
+        (c_string(kernel.name), printed.threads, 1 + len(kernel.params) + len(printed.dims), int(bool(printed.faults)))
+        for kernel, printed in device.kernels.items()
+    ]
+    lines.fields(name=c_string(device.name), driver=f"&kiln_{target.kind}_driver", index=target.attrs.index)
+    lines.fields(needs_float64=int(device.needs_float64), refuses_cpu=int(target.refuses_cpu))
+    lines.fields(weights_bytes=section_bytes(device.weights), arena_bytes=device.arena_bytes, image_count=len(symbols))
+    lines.array_field("images", "kiln_image", [(c_string(suffix), symbol) for suffix, symbol in symbols.items()])
+    lines.fields(kernel_count=len(kernels))
+    lines.array_field("kernels", "kiln_device_kernel", kernels)

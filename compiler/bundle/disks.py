@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compiler.errors import NO_ROOM, BackendFailed, CompilerBug, DiskFull, KilnError
 
-# The C library's words for it, and zig's.
+# These are the C library's messages for a full disk, and zig's.
 _WORDS = (*map(os.strerror, NO_ROOM), "NoSpaceLeft", "DiskQuota")
 _LEAST_FREE_BYTES = 1 << 20
 
@@ -20,7 +20,7 @@ def is_full(folder: Path) -> bool:
 
 @contextmanager
 def reporting_a_full_disk(folders: Mapping[str, Path]) -> Iterator[None]:
-    """Raises `DiskFull` in place of a failure that one has caused. `folders` has where the work writes, by role.
+    """Raises `DiskFull` in place of a failure that a full disk has caused. `folders` maps a role to a folder in use.
 
     A program that runs out of room may crash or blame something else. So a failure that has no better explanation
     counts too, if one of the folders is full."""
@@ -40,6 +40,6 @@ def _mentions_no_room(error: BaseException | None) -> bool:
 
 
 def _usage(folder: Path) -> tuple[int, int, int]:
-    """The total, used and free bytes. A folder that could not be made is on the disk of the nearest one above it."""
+    """Returns the disk's total, used and free bytes. A missing folder is on the disk of its nearest existing parent."""
     folder = folder.absolute()
     return shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.isdir(each)))  # noqa: PTH112

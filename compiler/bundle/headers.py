@@ -1,32 +1,29 @@
-"""The files of a bundle that are filled in from `templates/`."""
+"""Fills in a bundle's C headers from the files in `templates/`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
 from compiler.bundle.toolchain import RUNTIME, library_file
 from compiler.bundle.weights import Fingerprint
 from compiler.codegen.text import c_comment, c_string
-from compiler.ir.types import Port, Signature
+from compiler.ir.types import Signature
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked
 from compiler.target import Target
 
 _MAPS = "Maps the bundle's weights.bin, read-only, and checks its contents."
-_IN_MEMORY = (
-    "In place of a path, takes the whole of weights.bin in memory, aligned to 64 bytes, and goes on using it.\n  "
-)
+_IN_MEMORY = "In place of a path, takes the whole of weights.bin in memory, aligned to 64 bytes, and borrows it.\n  "
 
 
 class _Template(Template):
-    delimiter = "@"  # `$` belongs to make.
+    delimiter = "@"  # The usual `$` already has a meaning in make and CMake.
 
 
 def public_header(name: str, target: Target, linked: Linked) -> str:
     signature = linked.signature
     inputs, outputs = len(signature.inputs), len(signature.outputs)
-    kinds = sorted({device.kind for device in linked.devices})
-    needs = [*["the folder lib/ beside it"] * bool(linked.links), *(f"a driver for {kind}" for kind in kinds)]
+    needs = ["the folder lib/ beside it"] if linked.links else []
+    needs += sorted({f"a driver for {each.device.target.kind}" for each in linked.devices})
     devices = [f"device {number} is {device.name!r}" for number, device in enumerate(linked.devices)]
     levels = ", ".join(level.name for level in levels_of(target))
     return fill(
@@ -38,7 +35,7 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
         needs=" and ".join(needs) or "nothing else",
         device_name=fill("device_name.h", name=name, devices="\n".join(map(c_comment, devices))) if devices else "",
         types=(RUNTIME / "kiln_types.h").read_text(encoding="utf-8"),
-        signature="\n".join(c_comment(line) for line in _describe(signature)),
+        signature="\n".join(c_comment(line) for line in _signature_lines(signature)),
         input_count=inputs,
         output_count=outputs,
         input_room=max(inputs, 1),
@@ -47,9 +44,8 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
 
 
 def build_header(name: str, target: Target, weights: Fingerprint, linked: Linked) -> str:
-    sections = (
-        f"{{{c_string(section)}, UINT64_C({checksum:#018x})}}" for section, checksum in weights.checksums.items()
-    )
+    """Returns kiln_build.h, which tells `runtime/exports.c` the library's name, levels and checksums."""
+    sections = (f"{{{c_string(section)}, UINT64_C({value:#018x})}}" for section, value in weights.checksums.items())
     return fill(
         "kiln_build.h",
         name=name,
@@ -67,13 +63,10 @@ def _level_entry(level: Level) -> str:
     return f"LEVEL({', '.join([c_string(level.name), level.symbol, c_string(level.section), *features, 'NULL'])})"
 
 
-def _describe(signature: Signature) -> list[str]:
-    def listed(role: str, ports: Sequence[Port]) -> list[str]:
-        return [f"{role}[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(ports)]
-
+def _signature_lines(signature: Signature) -> list[str]:
     return [
-        *listed("inputs", signature.inputs),
-        *listed("outputs", signature.outputs),
+        *(f"inputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.inputs)),
+        *(f"outputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.outputs)),
         *(f"{dim.name} is from {dim.low} to {dim.high}" for dim in signature.dims),
         *(f"{dim.name} depends on the data, and is at most {dim.high}" for dim in signature.data_dims),
     ]

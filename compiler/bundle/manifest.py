@@ -1,4 +1,4 @@
-"""manifest.json: what a bundle is, what it needs, and the digests of its files."""
+"""Writes manifest.json, which says what a bundle is, what it needs, and the digests of its files."""
 
 import hashlib
 import json
@@ -15,13 +15,13 @@ from compiler.spec import Range, Spec, TensorReport
 FORMAT = 1
 ABI_VERSION = 1
 
-# The manifest cannot hold its own digest, and evidence may differ between two builds of one request.
+# The manifest cannot hold its own digest, and the verification may differ between two builds of one request.
 _UNLISTED = {"manifest.json", "verification.json", "selftest.bin"}
 
 
 def memory_bytes(linked: Linked) -> int:
-    """What the model takes with one context of one thread, on the host and its devices together, apart from the
-    caller's tensors. Of several levels, only one is in use, so it is the most that any takes."""
+    """Returns the memory that the model takes with one context of one thread, on the host and its devices together,
+    apart from the caller's tensors. Only one level is ever in use, so the level that takes most counts."""
     return max(map(_level_bytes, linked.levels))
 
 
@@ -31,7 +31,7 @@ def _level_bytes(linked: Linked) -> int:
 
 
 def _memory_report(linked: Linked) -> dict[str, Any]:
-    """The weights are there once. Each context has an arena on each device, and scratch for each of its threads."""
+    """All contexts share the weights. Each has an arena on each device, and scratch memory for each of its threads."""
     devices = {
         device.name: {"weights_bytes": section_bytes(device.weights), "arena_bytes": device.arena_bytes}
         for device in linked.devices
@@ -51,13 +51,13 @@ def _level_report(level: Level, linked: Linked) -> dict[str, Any]:
     return {"name": level.name, "cpu_features": needs, "placement": level.placement, "memory": _memory_report(linked)}
 
 
-def _libraries(linked: Linked) -> list[str]:
+def _system_libraries(linked: Linked) -> list[str]:
     theirs = {name for library in linked.libraries.values() for name in library.needs}
     return sorted(theirs | {device.device.driver for device in linked.devices})
 
 
 def _device_needs(device: LinkedDevice) -> dict[str, Any]:
-    """What the kernels use, which may be less than the spec allowed them."""
+    """Returns what the kernels need of the device, which may be less than the spec allowed them."""
     given = device.device.target.describe()
     return {
         "name": device.name,
@@ -84,7 +84,7 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
             "cpu_features": target.attrs.features,
             "libc": target.attrs.libc,
             "glibc": GLIBC if target.attrs.libc == "glibc" else None,
-            "libraries": _libraries(linked),
+            "libraries": _system_libraries(linked),
             **({"devices": list(map(_device_needs, linked.devices))} if linked.devices else {}),
         },
         "links": list(linked.links),

@@ -1,8 +1,7 @@
-"""The Makefile and the CMakeLists.txt with which a user's own compiler builds `src/`."""
+"""Writes the Makefile and the CMakeLists.txt with which a user's own compiler builds `src/`."""
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from compiler.bundle.headers import fill
@@ -13,7 +12,7 @@ from compiler.target import Target
 
 
 def files_by_level(linked: Linked, target: Target) -> dict[Level, list[str]]:
-    """The model's C files, by the level that they are built for. Every level calls the backends' files."""
+    """Groups the model's C files by level. All levels call the backends' files, so those are built for the lowest."""
     levels = levels_of(target)
     files: dict[Level, list[str]] = {level: [] for level in levels}
     for name in linked.c_files:
@@ -22,62 +21,48 @@ def files_by_level(linked: Linked, target: Target) -> dict[Level, list[str]]:
     return files
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """`runtime` names the files of `src/runtime/` to build, and `images` those that are embedded."""
+def makefile(name: str, target: Target, linked: Linked, runtime: Sequence[str], images: Sequence[str]) -> str:
+    """`runtime` has the paths of the runtime's C files, and `images` those of the files that the library embeds."""
+    library = library_file(name, target)
+    (best, _), *lower = files_by_level(linked, target).items()
+    rules = [f"{_objects(files)}: TARGET_FLAGS = {_flags(level)}\n" for level, files in lower]
+    rules += [f"{folder}/%.o: KILN_FLAGS += -I {folder}\n" for folder in map(backend_folder, linked.libraries)]
+    if images:
+        rules.append(f"\n# These are embedded as they are.\n{_objects([DEVICE_TABLE])}: {' '.join(images)}\n")
+    return fill(
+        "Makefile",
+        name=name,
+        library=library,
+        threads=int(not target.is_wasm),
+        flags=" ".join(language_flags(target)),
+        target_flags=_flags(best),
+        link_flags=" ".join(library_flags(library, target)),
+        model_objects=_objects(linked.c_files),
+        libraries=shlex.join(link_flags(linked.links, linked.uses_dlopen, bundle="../")).replace("$", "$$"),
+        rules="".join(rules),
+        runtime_objects=_objects(runtime),
+    )
 
-    name: str
-    target: Target
-    linked: Linked
-    runtime: Sequence[str]
-    images: Sequence[str]
 
-    def files(self) -> dict[str, str]:
-        """CMake has no kind of library that is a WebAssembly module."""
-        return {"Makefile": self._makefile()} | ({} if self.target.is_wasm else {"CMakeLists.txt": self._cmake()})
-
-    def _makefile(self) -> str:
-        linked, library = self.linked, library_file(self.name, self.target)
-        (best, _), *lower = files_by_level(linked, self.target).items()
-        rules = [f"{_objects(files)}: TARGET_FLAGS = {_flags(level)}\n" for level, files in lower]
-        rules += [f"{folder}/%.o: KILN_FLAGS += -I {folder}\n" for folder in map(backend_folder, linked.libraries)]
-        if self.images:
-            rules.append(f"\n# These are embedded as they are.\n{_objects([DEVICE_TABLE])}: {' '.join(self.images)}\n")
-        return fill(
-            "Makefile",
-            name=self.name,
-            library=library,
-            threads=int(not self.target.is_wasm),
-            flags=" ".join(language_flags(self.target)),
-            target_flags=_flags(best),
-            link_flags=" ".join(library_flags(library, self.target)),
-            model_objects=_objects(linked.c_files),
-            libraries=shlex.join(link_flags(linked.links, linked.uses_dlopen, bundle="../")).replace("$", "$$"),
-            rules="".join(rules),
-            runtime_objects=_objects([f"runtime/{file}" for file in self.runtime]),
-        )
-
-    def _cmake(self) -> str:
-        linked = self.linked
-        groups = files_by_level(linked, self.target).items()
-        rules = [_property(files, "COMPILE_OPTIONS", _flags(level)) for level, files in groups]
-        for folder in map(backend_folder, linked.libraries):
-            files = [name for name in linked.c_files if Path(name).is_relative_to(folder)]
-            rules.append(_property(files, "INCLUDE_DIRECTORIES", f'"${{BUNDLE}}/src/{folder}"'))
-        if self.images:
-            images = " ".join(f'"${{BUNDLE}}/src/{image}"' for image in self.images)
-            rules.append(_property([DEVICE_TABLE], "OBJECT_DEPENDS", images))
-        carried = [f'"${{BUNDLE}}/{path}"' for path in linked.links]
-        kept = ["-Wl,--no-as-needed", *carried, "-Wl,--as-needed"] if carried else []
-        return fill(
-            "CMakeLists.txt",
-            name=self.name,
-            flags=" ".join(language_flags(self.target)),
-            runtime_files=" ".join(f"runtime/{file}" for file in self.runtime),
-            model_files=" ".join(linked.c_files),
-            libraries=" ".join([*kept, *["dl"] * linked.uses_dlopen, "m"]),
-            rules="".join(rules),
-        )
+def cmake_lists(name: str, target: Target, linked: Linked, runtime: Sequence[str], images: Sequence[str]) -> str:
+    groups = files_by_level(linked, target).items()
+    rules = [_property(files, "COMPILE_OPTIONS", _flags(level)) for level, files in groups]
+    for folder in map(backend_folder, linked.libraries):
+        files = [file for file in linked.c_files if Path(file).is_relative_to(folder)]
+        rules.append(_property(files, "INCLUDE_DIRECTORIES", f'"${{BUNDLE}}/src/{folder}"'))
+    if images:
+        rules.append(_property([DEVICE_TABLE], "OBJECT_DEPENDS", " ".join(f'"${{BUNDLE}}/src/{x}"' for x in images)))
+    carried = [f'"${{BUNDLE}}/{path}"' for path in linked.links]
+    kept = ["-Wl,--no-as-needed", *carried, "-Wl,--as-needed"] if carried else []
+    return fill(
+        "CMakeLists.txt",
+        name=name,
+        flags=" ".join(language_flags(target)),
+        runtime_files=" ".join(runtime),
+        model_files=" ".join(linked.c_files),
+        libraries=" ".join([*kept, "dl m" if linked.uses_dlopen else "m"]),
+        rules="".join(rules),
+    )
 
 
 def _objects(files: Sequence[str]) -> str:

@@ -32,7 +32,7 @@ _CHUNK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """What a library knows its file by. The `checksums` are by section."""
+    """A library recognises its weights.bin by the file's digest and by the checksum of each section."""
 
     digest: bytes
     checksums: Mapping[str, int]
@@ -44,7 +44,7 @@ def section_bytes(weights: Sequence[Weight]) -> int:
 
 
 def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> Fingerprint:
-    """Holds one weight in memory at a time."""
+    """Writes the sections to `path`. Only one weight is in memory at a time."""
     digest, table = hashlib.sha256(), []
     checksums = {name: xxhash.xxh64() for name in sections}
     with path.open("wb") as file:
@@ -53,7 +53,7 @@ def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> Finge
             file.write(bytes(-file.tell() % _PAGE_BYTES))
             table.append(_ENTRY.pack(name.encode(), file.tell(), section_bytes(weights)))
             digest.update(table[-1])
-            for chunk in _section(weights):
+            for chunk in _section_chunks(weights):
                 digest.update(chunk)
                 checksums[name].update(chunk)
                 file.write(chunk)
@@ -64,24 +64,24 @@ def write_weights(sections: Mapping[str, Sequence[Weight]], path: Path) -> Finge
 
 
 def dense_chunks(array: Array) -> Iterator[bytes]:
-    """The elements in row-major order, without a dense copy of the whole array."""
+    """Yields the elements in row-major order, without making a dense copy of the whole array."""
     step = _CHUNK_BYTES // array.itemsize
     for chunk in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=step):
         yield np.asarray(chunk).tobytes()
 
 
-def _section(weights: Sequence[Weight]) -> Iterator[bytes]:
+def _section_chunks(weights: Sequence[Weight]) -> Iterator[bytes]:
     position = 0
     for weight in sorted(weights, key=lambda weight: (weight.offset, weight.bytes)):
         if weight.offset < position or weight.offset % _ALIGNMENT:
             raise CompilerBug(f"The weight at offset {weight.offset} is misaligned, or overlaps the one before it.")
         yield bytes(weight.offset - position)
-        yield from _contents(weight)
+        yield from _weight_chunks(weight)
         position = weight.offset + weight.bytes
     yield bytes(section_bytes(weights) - position)
 
 
-def _contents(weight: Weight) -> Iterator[bytes]:
+def _weight_chunks(weight: Weight) -> Iterator[bytes]:
     array = weight.compute()
     if array.nbytes != weight.bytes:
         raise CompilerBug(f"The weight at offset {weight.offset} has {array.nbytes} bytes, not {weight.bytes}.")

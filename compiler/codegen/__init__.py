@@ -1,1 +1,1 @@
-"""Loops to C."""
+"""Prints scheduled loops as C, OpenCL C or CUDA C++."""

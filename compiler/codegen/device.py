@@ -1,24 +1,25 @@
-"""A scheduled kernel in OpenCL C or CUDA C++.
+"""Prints a scheduled kernel in OpenCL C or CUDA C++. Its signature is
 
     name(char *arena, const char *weights, i64 site, i64 offset of each buffer..., i64 each size...)
 
-The arena's first int32 is the fault word. Check number `k` sets it to `site + k` on failing, unless it is set already.
-The host hears of that only later, so the rest of the run must be harmless on data that was never written:
+The arena's first int32 is the fault word. When check number `k` fails, it sets the word to `site + k` unless it is set
+already. The host reads the word only later, so the rest of the run must be harmless on data that was never written:
 
-- A thread that works **alone** returns when its check fails. If data decides where it reads or how long it loops, it
-  does not start after a fault.
-- Threads that work **together** must all reach each barrier, so they go on. Whatever they look up is clamped to its
-  range, and an address that depends on it to its buffer.
+- An **independent** thread returns when its check fails. If data decides where the thread reads or how long it loops,
+  it does not start after a fault.
+- **Cooperating** threads must all reach each barrier, so they go on. An index that they read from data is clamped to
+  its range, and an address that depends on such an index is clamped to its buffer.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from compiler.codegen.dialects import DIALECTS, Dialect
-from compiler.codegen.helpers import Uses, device_header, type_name
+from compiler.codegen.helpers import Uses, type_name
+from compiler.codegen.kernel import array_length
 from compiler.codegen.statements import StatementPrinter
 from compiler.codegen.text import Lines
 from compiler.ir import loops, sizes
@@ -28,12 +29,12 @@ from compiler.ir.loops import Allocate, Barrier, Block, For, Instruction, LoopFu
 from compiler.ir.sizes import Dim, Size, Var
 from compiler.ir.traverse import walk
 
-_MOST_UNROLLED = 1 << 10  # Statements.
+_MOST_UNROLLED_STATEMENTS = 1 << 10
 
 
 @dataclass(frozen=True)
 class DeviceKernel:
-    """`dims` are the sizes that it takes, in order, and `faults` the messages of its checks."""
+    """`dims` are the sizes that the kernel takes, in order, and `faults` are the messages of its checks."""
 
     text: str
     threads: int
@@ -42,13 +43,8 @@ class DeviceKernel:
     uses: Uses
 
 
-def device_source(texts: Sequence[str], uses: Sequence[Uses], kind: str) -> str:
-    """One file of the kernels and all that they need."""
-    return "\n".join([device_header(uses, DIALECTS[kind]), *texts])
-
-
 def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKernel:
-    """A thread's work is a function of its own, since compilers heed `restrict` only on parameters."""
+    """Prints a thread's work as a function of its own, since compilers heed `restrict` only on parameters."""
     dialect, loop = DIALECTS[kind], kernel.task_loop
     *before, threads = body = loop.body if loop else kernel.body
     assert isinstance(threads, Threads) and isinstance(threads.axis.extent, int)
@@ -57,29 +53,29 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
     printer = _DevicePrinter(kernel, dialect)
     size_type, space = printer.size_type, dialect.global_space
 
-    given = [f"{space}char *arena", f"{space}const char *{dialect.restrict} weights", "i64 site"]
-    passed: dict[str, str] = {}  # Each parameter of the thread's function, and its argument.
+    entry_params = [f"{space}char *arena", f"{space}const char *{dialect.restrict} weights", "i64 site"]
+    passed: dict[str, str] = {}  # This maps each parameter of the thread's function to its argument.
     for buffer in kernel.params:
         x = printer.declare(buffer, buffer.name)
-        pointer = f"{space}{'const ' * (buffer not in kernel.outputs)}{type_name(buffer.dtype)} *"
+        pointer = f"{space}{'' if buffer in kernel.outputs else 'const '}{type_name(buffer.dtype)} *"
         base = "weights" if buffer.scope == Scope.WEIGHTS else "arena"
-        given.append(f"i64 {x}")
+        entry_params.append(f"i64 {x}")
         passed[f"{pointer}{dialect.restrict} {x}"] = f"({pointer})({base} + {x})"
-    for buffer in shared:  # Other threads write them, so `restrict` would be false.
+    for buffer in shared:  # Other threads write these buffers too, so they cannot be `restrict`.
         x = printer.declare(buffer, buffer.name)
         passed[f"{dialect.shared_space}{type_name(buffer.dtype)} *{x}"] = x
     for dim in dims:
         n = printer.declare(dim, f"n_{dim.name}")
-        given.append(f"i64 {n}")
+        entry_params.append(f"i64 {n}")
         passed[f"{size_type} {n}"] = f"({size_type}){n}"
     if loop:
         passed[f"{size_type} {printer.declare(loop.axis, 'task')}"] = dialect.block
     passed[f"{size_type} {printer.declare(threads.axis, 'thread')}"] = dialect.thread
 
-    if printer.heeds_faults:
+    if printer.skips_after_fault:
         printer.lines.add("if (*fault) return;")
     printer.block((*(stmt for stmt in before if not isinstance(stmt, Allocate)), *threads.body))
-    if printer.heeds_faults or printer.faults:
+    if printer.skips_after_fault or printer.faults:
         passed |= {f"volatile {space}i32 *fault": f"(volatile {space}i32 *)arena", "i32 site": "(i32)site"}
 
     lines = Lines()
@@ -88,7 +84,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
         lines.extend(printer.lines)
     lines.add()
     lines.add(f"{dialect.kernel.format(threads.axis.extent)} {name}(")
-    with lines.block(f"    {', '.join(given)})"):
+    with lines.block(f"    {', '.join(entry_params)})"):
         for buffer in shared:
             lines.add(dialect.shared_array.format(_array(buffer, printer.names[buffer]), loops.SHARED_ALIGNMENT))
         lines.add(f"{name}_thread({', '.join(passed.values())});")
@@ -100,20 +96,20 @@ class _DevicePrinter(StatementPrinter):
         super().__init__([*dialect.reserved, "arena", "weights", "site", "fault"])
         stmts, every_size = list(loops.statements(kernel.body)), set(_sizes_in(kernel.body))
         self._dialect = dialect
-        self._is_together = any(isinstance(stmt, Barrier | Instruction) for stmt in stmts)
+        self._cooperates = any(isinstance(stmt, Barrier | Instruction) for stmt in stmts)
         self._private: set[Buffer] = set()
         follows_data = any(map(_has_lookup, every_size)) or any(isinstance(stmt, loops.While) for stmt in stmts)
-        self.heeds_faults = follows_data and not self._is_together
+        self.skips_after_fault = follows_data and not self._cooperates
         self.faults: dict[str, int] = {}
         self.uses.types.update((node.dtype, 1) for node in walk(*loops.expressions(kernel.body)))
         self.fail = self._fail
         self.long_suffix = dialect.long_suffix
         # A GPU has no 64-bit divider, and needs several instructions even for a 64-bit product.
-        self.size_type = "i32" if max(map(_reach, every_size), default=0) < 1 << 31 else "i64"
+        self.size_type = "i32" if max(map(_largest_intermediate, every_size), default=0) < 1 << 31 else "i64"
 
     def element(self, load: Load) -> str:
-        if self._is_together and _has_lookup(load.offset):
-            return f"{self.names[load.buffer]}[{self.size(sizes.clamp(load.offset, 0, _length(load.buffer) - 1))}]"
+        if self._cooperates and _has_lookup(load.offset):
+            return f"{self.names[load.buffer]}[{self.size(sizes.clamp(load.offset, 0, array_length(load.buffer) - 1))}]"
         return super().element(load)
 
     def _statement(self, stmt: Stmt) -> None:
@@ -133,53 +129,42 @@ class _DevicePrinter(StatementPrinter):
                 super()._statement(stmt)
 
     def _pragma(self, loop: For) -> str | None:
-        return "#pragma unroll" if self._is_unrolled(loop) else None
-
-    def _is_unrolled(self, loop: For) -> bool:
-        """A private array stays in registers only if all its indices become constants."""
-        if not isinstance(loop.axis.extent, int) or _unrolled_length((loop,)) > _MOST_UNROLLED:
-            return False
+        """Unrolls a loop that indexes a private array, which stays in registers only if its indices are constants."""
+        if not isinstance(loop.axis.extent, int) or _unrolled_length((loop,)) > _MOST_UNROLLED_STATEMENTS:
+            return None
         moving: set[Var] = {loop.axis}
         for stmt in loops.statements(loop.body):
             if isinstance(stmt, loops.Let) and moving & sizes.variables(stmt.value):
                 moving.add(stmt.axis)
         loads = (node for node in walk(*loops.expressions(loop.body)) if isinstance(node, Load))
-        return any(load.buffer in self._private and moving & load.variables for load in loads)
+        indexes_private = any(load.buffer in self._private and moving & load.variables for load in loads)
+        return "#pragma unroll" if indexes_private else None
 
     def _fail(self, message: str) -> str:
-        record = (
-            self.call("fail", DType.INT32, 1, "fault", f"site + {self.faults.setdefault(message, len(self.faults))}")
-            + ";"
-        )
-        return record if self._is_together else f"{{ {record} return; }}"
+        number = self.faults.setdefault(message, len(self.faults))
+        record = self.call("fail", DType.INT32, 1, "fault", f"site + {number}")
+        return f"{record};" if self._cooperates else f"{{ {record}; return; }}"
 
     def _lookup(self, atom: Lookup) -> str:
-        if not self._is_together:
+        if not self._cooperates:
             return super()._lookup(atom)
-        clamped = self.call(
-            "least", DType.UINT64, 1, self._bind(atom.value, self.expr(atom.value)), str(atom.bounds[1])
-        )
-        return f"({self.size_type}){clamped}"
+        value = self._bind(atom.value, self.expr(atom.value))
+        return f"({self.size_type}){self.call('least', DType.UINT64, 1, value, str(atom.bounds[1]))}"
 
-    def _on_sizes(self, function: str, left: str, right: str) -> str:
-        return self.call(
-            function.replace("_", ""), DType.INT32 if self.size_type == "i32" else DType.INT64, 1, left, right
-        )
+    def _size_call(self, function: str, left: str, right: str) -> str:
+        dtype = DType.INT32 if self.size_type == "i32" else DType.INT64
+        return self.call(function.replace("_", ""), dtype, 1, left, right)
 
-    def _needs_care(self, op: str, dtype: DType) -> bool:
-        return super()._needs_care(op, dtype) or (dtype.is_integer and op in ("add", "sub", "mul", "neg"))
+    def _needs_helper(self, op: str, dtype: DType) -> bool:
+        return super()._needs_helper(op, dtype) or (dtype.is_integer and op in ("add", "sub", "mul", "neg"))
 
     def _not_finite(self, value: float, dtype: DType) -> str:
         bits = int(np.array(value, dtype.numpy).view(f"u{dtype.bytes}"))
         return self.call("frombits", dtype, 1, f"{bits:#x}")
 
 
-def _length(buffer: Buffer) -> int:
-    return max(buffer.type.max_bytes // buffer.dtype.bytes, 1)
-
-
 def _array(buffer: Buffer, name: str) -> str:
-    return f"{type_name(buffer.dtype)} {name}[{_length(buffer)}]"
+    return f"{type_name(buffer.dtype)} {name}[{array_length(buffer)}]"
 
 
 def _sizes_in(block: Block) -> Iterator[Size]:
@@ -194,24 +179,21 @@ def _has_lookup(size: Size) -> bool:
     return any(isinstance(atom, Lookup) for atom in sizes.atoms(size))
 
 
-def _reach(size: Size) -> int:
-    """A bound on the magnitude of every value that arises while the size is computed."""
-    operands = (
-        side for atom in sizes.atoms(size) if isinstance(atom, sizes.Binary) for side in (atom.left, atom.right)
-    )
-    return max(
-        sum(
-            abs(coefficient) * math.prod(max(1, *map(abs, atom.bounds)) for atom in monomial)
-            for monomial, coefficient in sizes.terms(polynomial)
-        )
-        for polynomial in (size, *operands)
-    )
+def _largest_intermediate(size: Size) -> int:
+    """Returns a bound on the magnitude of every value that arises while the size is computed."""
+
+    def bound(polynomial: Size) -> int:
+        terms = sizes.terms(polynomial)
+        return sum(abs(factor) * math.prod(max(1, *map(abs, x.bounds)) for x in atoms) for atoms, factor in terms)
+
+    binaries = [atom for atom in sizes.atoms(size) if isinstance(atom, sizes.Binary)]
+    return max(map(bound, [size, *(side for atom in binaries for side in (atom.left, atom.right))]))
 
 
 def _unrolled_length(block: Block) -> int:
-    """How many statements there are once every loop of a constant length is unrolled."""
+    """Counts the statements that the block has once every loop of a constant length is unrolled."""
 
-    def one(stmt: Stmt) -> int:
+    def length(stmt: Stmt) -> int:
         match stmt:
             case For(axis, body):
                 return (axis.extent if isinstance(axis.extent, int) else 1) * _unrolled_length(body)
@@ -219,6 +201,6 @@ def _unrolled_length(block: Block) -> int:
                 return _unrolled_length(then + otherwise)
             case loops.While(_, body) | loops.Outlined(_, body):
                 return _unrolled_length(body)
-        return not isinstance(stmt, loops.Let)
+        return 0 if isinstance(stmt, loops.Let) else 1
 
-    return sum(map(one, block))
+    return sum(map(length, block))

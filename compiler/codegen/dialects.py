@@ -1,4 +1,4 @@
-"""How the languages of devices differ from C, and from each other."""
+"""Describes how the languages of devices differ from C, and from each other."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 
 @dataclass(frozen=True)
 class Dialect:
-    """`kernel` begins an entry point, given the threads of its block."""
+    """Holds a language's spelling of each construct. The `{}` in `kernel` takes the number of threads in a block."""
 
     name: str
     reserved: frozenset[str]

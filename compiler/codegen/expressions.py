@@ -1,6 +1,4 @@
-"""Expressions and sizes as C. What needs a statement, such as a shared value or a check, is added to the lines."""
-
-from __future__ import annotations
+"""Prints expressions and sizes as C. A shared value or a check needs a statement, which is added to `lines` first."""
 
 import math
 from collections import ChainMap, Counter
@@ -32,7 +30,7 @@ _RESERVED = """
 
 
 class ExpressionPrinter:
-    """`names` says what each variable, buffer and computed value is called. `fail` ends the task with a message."""
+    """`names` has the C name of each variable, buffer and shared value. `fail` gives the C that reports a fault."""
 
     size_type = "kiln_size"
     long_suffix = "LL"
@@ -46,7 +44,7 @@ class ExpressionPrinter:
         self._lane: str | None = None
 
     def fresh(self, hint: str) -> str:
-        """A name that nothing in scope has."""
+        """Returns a new name that nothing in scope has."""
         stem = c_identifier(hint)
         name = next(name for n in count(1) if (name := f"{stem}_{n}" if n > 1 else stem) not in self._taken)
         self._taken[name] = None
@@ -64,30 +62,25 @@ class ExpressionPrinter:
 
     @contextmanager
     def statement(self, *roots: Expr) -> Iterator[None]:
-        """Values are shared within one statement only, since the next may find memory changed."""
+        """Shares the common subexpressions of `roots` within one statement. A later one may find memory changed."""
         uses = Counter(child for node in walk(*roots) for child in children(node))
-        self._shared = {
-            node for node, times in uses.items() if times > 1 and not isinstance(node, Const | vector.Splat)
-        }
+        self._shared = {node for node, n in uses.items() if n > 1 and not isinstance(node, Const | vector.Splat)}
         self.names = self.names.new_child()
         yield
         self.names = self.names.parents
 
     def expr(self, node: Expr) -> str:
         if node.lanes > 1 and self._lane:
-            is_held = isinstance(node, Local)
-            return (
-                self.call("lane", node.dtype, node.lanes, self.names[node], self._lane)
-                if is_held
-                else self._spell(node)
-            )
+            if isinstance(node, Local):
+                return self.call("lane", node.dtype, node.lanes, self.names[node], self._lane)
+            return self._spell(node)
         if node in self.names:
             return self.names[node]
         text = self._spell(node)
         return self._bind(node, text) if node in self._shared else text
 
     def bare(self, node: Expr) -> str:
-        """The expression without outer parentheses."""
+        """Prints the expression without its outer parentheses."""
         text = self.expr(node)
         depths = accumulate((letter == "(") - (letter == ")") for letter in text[:-1])
         return text[1:-1] if text.startswith("(") and all(depths) else text
@@ -103,21 +96,22 @@ class ExpressionPrinter:
         return type_name(node.dtype, node.lanes)
 
     def call(self, operation: str, dtype: DType, lanes: int, *arguments: str) -> str:
-        """A call of a helper, which is recorded for the header."""
+        """Prints a call of a helper, and records the helper for the header."""
         self.uses.helpers[helper := Helper(operation, dtype, lanes)] = None
         return f"{helper}({', '.join(arguments)})"
 
     def _call_on(self, operation: str, like: Expr, *arguments: Expr) -> str:
-        """The helper is that for the type of `like`. Within a loop over lanes, every value is a scalar."""
+        """Calls the helper for the type of `like`. Within a loop over lanes, every value is a scalar."""
         return self.call(operation, like.dtype, 1 if self._lane else like.lanes, *map(self.bare, arguments))
 
-    def _own_type(self, node: Expr) -> str:
+    def _variable_type(self, node: Expr) -> str:
         return type_name(node.dtype) if self._lane else self.type(node)
 
     def _bind(self, node: Expr, text: str) -> str:
+        """Assigns `text` to a new variable, unless it is a name already, and returns the name."""
         name = text if text.isidentifier() else self.fresh("v")
         if name != text:
-            self.lines.add(f"{self._own_type(node)} {name} = {text};")
+            self.lines.add(f"{self._variable_type(node)} {name} = {text};")
         if node.lanes == 1 or not self._lane:
             self.names[node] = name
         return name
@@ -163,13 +157,13 @@ class ExpressionPrinter:
         raise TypeError(f"{node} cannot be printed: it is not declared, or a schedule has left it")
 
     def _apply(self, node: e.Apply) -> str:
-        op, dtype, kind = node.op, node.args[0].dtype, self._own_type(node.args[0])
+        op, dtype, kind = node.op, node.args[0].dtype, self._variable_type(node.args[0])
         is_scalar, primitive = kind == type_name(dtype), PRIMITIVES[node.op]
-        needs_care = self._needs_care(op, dtype)
-        if op in ("not", "neg") and not needs_care:
+        needs_helper = self._needs_helper(op, dtype)
+        if op in ("not", "neg") and not needs_helper:
             sign = "-" if op == "neg" else "!" if dtype == DType.BOOL and is_scalar else "~"
             text = f"({sign}{self.expr(node.args[0])})"
-        elif not primitive.infix or (primitive.compares and not is_scalar) or needs_care:
+        elif not primitive.infix or (primitive.compares and not is_scalar) or needs_helper:
             bound = node.args[-1].value if isinstance(node.args[-1], vector.Splat) else node.args[-1]
             if op in ("max", "min") and dtype.is_float and isinstance(bound, Const) and not math.isnan(bound.value):
                 op = "above" if op == "max" else "below"
@@ -180,6 +174,7 @@ class ExpressionPrinter:
         return f"({kind}){text}" if is_promoted else text
 
     def _guard(self, node: e.Guard) -> str:
+        """Prints an `if`, so that only the chosen side is evaluated, and returns the variable that holds its value."""
         condition, outer = self.expr(node.condition), self.lines
         name = self.fresh("v")
         branches: list[tuple[Lines, str]] = []
@@ -188,7 +183,7 @@ class ExpressionPrinter:
             with self.scope():
                 branches.append((self.lines, self.bare(value)))
         self.lines = outer
-        outer.add(f"{self._own_type(node)} {name};")
+        outer.add(f"{self._variable_type(node)} {name};")
         for head, (lines, text) in zip((f"if ({condition})", "else"), branches):
             with outer.block(head):
                 outer.extend(lines)
@@ -196,13 +191,14 @@ class ExpressionPrinter:
         return name
 
     def _per_lane(self, node: vector.PerLane) -> str:
+        """Prints a loop that computes a vector lane by lane, and returns the vector's name."""
         name = self.fresh("v")
         self.lines.add(f"{self.type(node)} {name} = {{0}};")
         with self.scope():
             self._lane = lane = self.declare(node.lane, "lane")
             with self.lines.block(f"for (kiln_size {lane} = 0; {lane} < {node.lanes}; {lane}++)"):
                 value = self.expr(node.value)
-                self.lines.add(f"{name}[{lane}] = {'-(i32)' * (node.dtype == DType.BOOL)}{value};")
+                self.lines.add(f"{name}[{lane}] = {'-(i32)' if node.dtype == DType.BOOL else ''}{value};")
             self._lane = None
         return name
 
@@ -213,20 +209,19 @@ class ExpressionPrinter:
             return self._lookup(atom)
         assert isinstance(atom, sizes.Binary)
         function = {sizes.Div: "quotient", sizes.Mod: "modulo", sizes.Min: "least", sizes.Max: "greatest"}[type(atom)]
-        if isinstance(atom, sizes.Div | sizes.Mod) and not (
-            sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0
-        ):
+        divides = isinstance(atom, sizes.Div | sizes.Mod)
+        if divides and not (sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0):
             function = f"floor_{function}"
-        return self._on_sizes(function, self.size(atom.left), self.size(atom.right))
+        return self._size_call(function, self.size(atom.left), self.size(atom.right))
 
     def _lookup(self, atom: e.Lookup) -> str:
         return f"({self.size_type}){self._bind(atom.value, self.expr(atom.value))}"
 
-    def _on_sizes(self, function: str, left: str, right: str) -> str:
+    def _size_call(self, function: str, left: str, right: str) -> str:
         return f"{function}({left}, {right})"
 
-    def _needs_care(self, op: str, dtype: DType) -> bool:
-        """Whether C's own operator would trap, or leave a bool that is neither 0 nor 1."""
+    def _needs_helper(self, op: str, dtype: DType) -> bool:
+        """Returns whether C's own operator could trap, or give a bool that is neither 0 nor 1."""
         return (op == "div" and not dtype.is_float) or (op in ("add", "mul") and dtype == DType.BOOL)
 
     def _literal(self, node: Const) -> str:
@@ -234,12 +229,12 @@ class ExpressionPrinter:
         if dtype == DType.FLOAT16:
             return f"{np.float16(value).view(np.uint16):#06x}"
         if dtype.is_float:
-            digits = f"{dtype.numpy.type(abs(value))!s}{'f' * (dtype == DType.FLOAT32)}"
+            digits = f"{dtype.numpy.type(abs(value))!s}{'f' if dtype == DType.FLOAT32 else ''}"
             magnitude = digits if math.isfinite(value) else self._not_finite(abs(value), dtype)
             return f"(-{magnitude})" if math.copysign(1, value) < 0 else magnitude
         if dtype.bytes >= 4 and dtype.is_signed and value == dtype.lowest:
             return f"{dtype.upper()}_MIN"
-        suffix = ("" if dtype.is_signed or dtype.bytes < 4 else "U") + self.long_suffix * (dtype.bytes == 8)
+        suffix = ("" if dtype.is_signed or dtype.bytes < 4 else "U") + (self.long_suffix if dtype.bytes == 8 else "")
         return f"({int(value)}{suffix})" if value < 0 else f"{int(value)}{suffix}"
 
     def _not_finite(self, value: float, dtype: DType) -> str:

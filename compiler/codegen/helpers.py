@@ -1,7 +1,6 @@
-"""The header that generated code shares: the types and the helper functions that its printers have recorded.
+"""Prints the header that generated code shares, with the types and helper functions that the printers have recorded.
 
-A helper is a template in one of the `.c.in` files. It is named after its operation and its type, as `exp_f32x8` is.
-"""
+A helper is a template in one of the `.c.in` files. It is named after its operation and its type, as in `exp_f32x8`."""
 
 import re
 from collections.abc import Iterable, Sequence, Set
@@ -22,17 +21,20 @@ _C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT16: "uint16_t", DType.FLOAT32: "fl
 _TYPE = rf"({'|'.join(_DTYPES)})(?:x(\d+))?"
 _CALL = re.compile(rf"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)?)_{_TYPE}\(")  # It finds the helpers that a template calls.
 
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "quotient": "/", "modulo": "%"}
+_OPERATORS |= {"less": "<", "atmost": "<=", "equal": "==", "least": "<", "greatest": ">"}
+
 _FILES = ("dots.c.in", "helpers.c.in")
 _DEVICE_FILES = ("instructions.c.in", "device.c.in", *_FILES)
 
 _PROLOGUE = """\
-/* Types and small functions for the kernels. */
+/* These are the types and small functions that the kernels use. */
 #include "kiln_program.h"
 
-/* No vector crosses a file, so how wide ones are passed does not matter. */
+/* No vector crosses a file, so the calling convention for wide vectors does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
 
-/* With these, converting a vector of float16 is one instruction. */
+/* On these CPUs, converting a vector of float16 is one instruction. */
 #if defined(__clang__) && defined(__FLT16_MAX__) && (defined(__F16C__) || defined(__aarch64__))
 #define KILN_CONVERTS_FLOAT16
 #endif
@@ -42,16 +44,16 @@ _PROLOGUE = """\
 static inline kiln_size least(kiln_size a, kiln_size b) { return a < b ? a : b; }
 static inline kiln_size greatest(kiln_size a, kiln_size b) { return a > b ? a : b; }
 
-/* For `a >= 0` and `b > 0`. */
+/* These require `a >= 0` and `b > 0`. */
 static inline kiln_size quotient(kiln_size a, kiln_size b) { return (kiln_unsigned_size)a / (kiln_unsigned_size)b; }
 static inline kiln_size modulo(kiln_size a, kiln_size b) { return (kiln_unsigned_size)a % (kiln_unsigned_size)b; }
 
-/* For any `a`. Only the unused indices of an empty tensor are divided by zero. */
+/* These take any `a`. Only the unused indices of an empty tensor are divided by zero. */
 static inline kiln_size floor_quotient(kiln_size a, kiln_size b) { return b > 0 ? a / b - (a % b < 0) : 0; }
 static inline kiln_size floor_modulo(kiln_size a, kiln_size b) { return b > 0 ? a - floor_quotient(a, b) * b : 0; }
 """
 
-_INSTRUCTIONS = """\
+_INTRINSIC_HEADERS = """\
 #if defined(__SSE2__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -62,12 +64,12 @@ _INSTRUCTIONS = """\
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    """`f32`, `u8x16` and so on."""
+    """Returns the generated code's name for a scalar or vector type, such as `f32` or `u8x16`."""
     return _SCALARS[dtype] + (f"x{lanes}" if lanes > 1 else "")
 
 
 class Helper(NamedTuple):
-    """`operation` may have an argument after an underscore, as `to_f32` does."""
+    """Identifies a helper function. `operation` may have an argument after an underscore, as `to_f32` does."""
 
     operation: str
     dtype: DType
@@ -79,39 +81,40 @@ class Helper(NamedTuple):
 
 @dataclass
 class Uses:
-    """What some printed code needs of the header. `types` are pairs of an element type and a number of lanes."""
+    """Records what printed code needs from the header. `types` are pairs of an element type and a number of lanes."""
 
     helpers: dict[Helper, None] = field(default_factory=dict)
     types: set[tuple[DType, int]] = field(default_factory=set)
 
 
 def helper_header(uses: Sequence[Uses]) -> str:
-    functions, needed = _resolved(uses, "cpu")
+    """Returns the text of helpers.h for code that runs on a CPU."""
+    functions, needed = _with_dependencies(uses, "cpu")
     vectors = sorted((dtype, lanes) for dtype, lanes in needed if lanes > 1)
     types = [f"typedef {_C_TYPES.get(dtype, f'{dtype}_t')} {name};" for dtype, name in _SCALARS.items()]
     for dtype, lanes in vectors:
         element = DType.INT32 if dtype == DType.BOOL else dtype
         size = f"__attribute__((vector_size({element.bytes * lanes})))"
         types.append(f"typedef {type_name(element)} {type_name(dtype, lanes)} {size};")
-    headers = [_INSTRUCTIONS] * any("#if " in text for text in functions)  # They are slow to compile.
+    headers = [_INTRINSIC_HEADERS] if any("#if " in text for text in functions) else []  # They are slow to compile.
     return "\n\n".join([_PROLOGUE.rstrip(), *headers, "\n".join(types), *functions]) + "\n"
 
 
 def device_header(uses: Sequence[Uses], dialect: Dialect) -> str:
-    """It mentions float64 only if the code does, since a device may lack it."""
-    functions, needed = _resolved(uses, dialect.name)
+    """Returns the start of a device's source. It mentions float64 only if the code does, since a device may lack it."""
+    functions, needed = _with_dependencies(uses, dialect.name)
     parts = ["prologue", "float64"] if (DType.FLOAT64, 1) in needed else ["prologue"]
-    types = [_section(part, {dialect.name}, _DEVICE_FILES).template for part in parts]
+    types = [_find_template(part, {dialect.name}, _DEVICE_FILES).template for part in parts]
     return "\n\n".join([*types, *(text.replace("static inline", dialect.function) for text in functions)]) + "\n"
 
 
-def _resolved(uses: Sequence[Uses], language: str) -> tuple[list[str], set[tuple[DType, int]]]:
-    """The text of each helper that is needed, after those that it calls, and every type that is needed."""
+def _with_dependencies(uses: Sequence[Uses], language: str) -> tuple[list[str], set[tuple[DType, int]]]:
+    """Returns the text of every helper that is needed, each after its callees, and every type that is needed."""
     functions: dict[Helper, str] = {}
 
     def require(helper: Helper) -> None:
         if helper not in functions:
-            text = _instance(helper, language)
+            text = _instantiate(helper, language)
             for operation, scalar, lanes in _CALL.findall(text):
                 if (called := Helper(operation, _DTYPES[scalar], int(lanes or 1))) != helper:
                     require(called)
@@ -125,34 +128,36 @@ def _resolved(uses: Sequence[Uses], language: str) -> tuple[list[str], set[tuple
 
 
 @cache
-def _instance(helper: Helper, language: str) -> str:
+def _instantiate(helper: Helper, language: str) -> str:
+    """Fills in the helper's template. The top of `helpers.c.in` explains the conditions and the placeholders."""
     (name, _, argument), dtype, lanes = helper.operation.partition("_"), helper.dtype, helper.lanes
     is_device = language != "cpu"
-    facts = {language, "scalar" if lanes == 1 else "vector", *["pair"] * (lanes == 2)}
-    facts |= set(_classes(dtype))
-    facts |= {f"to_{each}" for each in _classes(_DTYPES[argument])} if argument in _DTYPES else set()
+    holding = {language, "scalar" if lanes == 1 else "vector", *_type_conditions(dtype)}
+    holding |= {"pair"} if lanes == 2 else set()
+    holding |= {f"to_{each}" for each in _type_conditions(_DTYPES[argument])} if argument in _DTYPES else set()
     bits = 32 if dtype == DType.BOOL and lanes > 1 else dtype.bytes * 8
     suffix = f"x{lanes}" if lanes > 1 else ""
-    libm = "__builtin_" * (not is_device) + ("fmod" if name == "rem" else name)
-    libm += "f" * (dtype == DType.FLOAT32 and language != "opencl")
+    libm = ("" if is_device else "__builtin_") + ("fmod" if name == "rem" else name)
+    libm += "f" if dtype == DType.FLOAT32 and language != "opencl" else ""
     words = {"F": helper, "NAME": name, "A": argument, "N": lanes, "X": suffix, "B": bits, "S": type_name(dtype)}
     words |= {"T": type_name(dtype, lanes), "H": type_name(dtype, lanes // 2), "M": type_name(DType.BOOL, lanes)}
     words |= {"I": f"i{bits}{suffix}", "U": f"u{bits}{suffix}", "W": f"u{max(bits, 32)}", "LIBM": libm}
     words |= {"BYTES": bits * lanes // 8, "HALVES": bits * lanes // 16, "WORDS": f"u32x{bits * lanes // 32}"}
-    return _section(name, facts, _DEVICE_FILES if is_device else _FILES).substitute(words)
+    template = _find_template(name, holding, _DEVICE_FILES if is_device else _FILES)
+    return template.substitute(words, OP=_OPERATORS.get(name))
 
 
-def _classes(dtype: DType) -> list[str]:
+def _type_conditions(dtype: DType) -> list[str]:
     if dtype.is_integer:
         return [type_name(dtype), "integer", "signed" if dtype.is_signed else "unsigned"]
     return [type_name(dtype), "float" if dtype.is_float else "bool"]
 
 
-def _section(name: str, facts: Set[str], among: Iterable[str]) -> Template:
+def _find_template(name: str, holding: Set[str], among: Iterable[str]) -> Template:
     for names, conditions, template in (section for file in among for section in _sections(file)):
-        if (name in names or "*" in names) and all(condition in facts for condition in conditions):
+        if (name in names or "*" in names) and set(conditions) <= holding:
             return template
-    raise CompilerBug(f"There is no C for {name}: {' '.join(sorted(facts))}.")
+    raise CompilerBug(f"There is no C for {name}: {' '.join(sorted(holding))}.")
 
 
 @cache

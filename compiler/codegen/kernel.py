@@ -1,4 +1,4 @@
-"""A scheduled kernel as a C function of the type `kiln_kernel`."""
+"""Prints a scheduled kernel as a C function of the type `kiln_kernel`."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -32,8 +32,8 @@ def task_count(kernel: LoopFunction) -> Size:
 
 
 def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> KernelSource:
-    """`slots` says where each dimension is in `sizes`. The body is a function of its own, since C compilers heed
-    `restrict` only on parameters."""
+    """`slots` gives each dimension's index in the array `sizes`. The kernel's body is printed as a function of its own,
+    since C compilers heed `restrict` only on parameters."""
     printer = _KernelPrinter(name)
     lines, loop = printer.lines, kernel.task_loop
     body = loop.body if loop else kernel.body
@@ -51,6 +51,11 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
         args = [f"args[{position}]" for position in range(len(params))]
         lines.add(f"return {name}_task({', '.join(args)}, sizes, scratch, task);")
     return KernelSource(f"{printer.functions}{lines}", printer.scratch_bytes, printer.uses)
+
+
+def array_length(buffer: Buffer) -> int:
+    """Returns the number of elements to declare for the buffer. C has no empty arrays."""
+    return max(buffer.type.max_bytes // buffer.dtype.bytes, 1)
 
 
 def _pointer(buffer: Buffer, name: str, is_written: bool) -> str:
@@ -85,18 +90,16 @@ class _KernelPrinter(StatementPrinter):
                 super()._statement(stmt)
 
     def _pragma(self, loop: loops.For) -> str | None:
-        """Unrolled, a short reduction keeps the loads that its steps share, and so spills its sums."""
-        is_tile = self.lines is self.functions and any(
-            isinstance(stmt, loops.Assign) for stmt in loops.statements(loop.body)
-        )
-        return "#pragma GCC unroll 1" if is_tile else None
+        """Forbids unrolling a tile's reduction, which would keep shared loads live and spill the accumulators."""
+        accumulates = any(isinstance(stmt, loops.Assign) for stmt in loops.statements(loop.body))
+        return "#pragma GCC unroll 1" if accumulates and self.lines is self.functions else None
 
     def _outlined(self, label: str, body: Block) -> None:
-        """The function's parameters have the names that they have here."""
+        """Prints the body as a separate function, and a call of it. The parameters keep the names of the arguments."""
         nodes, stmts = list(walk(*loops.expressions(body))), list(loops.statements(body))
         own = {stmt.buffer for stmt in stmts if isinstance(stmt, loops.Allocate)}
         if any(isinstance(node, Check) for node in nodes) or any(x.type.max_bytes > _MOST_STACK_BYTES for x in own):
-            self.block(body)  # Only the task's own function can end it, or has its scratch memory.
+            self.block(body)  # Only the task's own function can return a fault or reach the scratch memory.
             return
         written = {stmt.target.buffer for stmt in stmts if isinstance(stmt, loops.Store)}
         buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load) and node.buffer not in own)
@@ -104,7 +107,7 @@ class _KernelPrinter(StatementPrinter):
         params = [_pointer(x, self.names[x], x in written) for x in buffers] + [f"kiln_size {n}" for n in numbers]
         name, outer = f"{self._prefix}_{c_identifier(label)}", self.lines
         self._function_count[name] += 1
-        name += f"_{self._function_count[name]}" * (self._function_count[name] > 1)
+        name += f"_{self._function_count[name]}" if self._function_count[name] > 1 else ""
         outer.add(f"{name}({', '.join([*(self.names[x] for x in buffers), *numbers])});")
         self.lines = self.functions
         with self.lines.block(f"__attribute__((noinline)) static void {name}({', '.join(params)})"):
@@ -115,7 +118,7 @@ class _KernelPrinter(StatementPrinter):
     def _allocate(self, buffer: Buffer) -> None:
         kind, name, size = type_name(buffer.dtype), self.declare(buffer, buffer.name), buffer.type.max_bytes
         if size <= _MOST_STACK_BYTES:
-            self.lines.add(f"{kind} {name}[{max(size // buffer.dtype.bytes, 1)}]{' KILN_ALIGNED' * (size >= 16)};")
+            self.lines.add(f"{kind} {name}[{array_length(buffer)}]{' KILN_ALIGNED' if size >= 16 else ''};")
         else:
             self.lines.add(f"{kind} *{name} = ({kind} *)(scratch + {self._scratch_in_use});")
             self._scratch_in_use += size + -size % ALIGNMENT

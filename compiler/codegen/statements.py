@@ -1,4 +1,4 @@
-"""The statements that are the same in C and in the languages of devices."""
+"""Prints the statements that are the same in C and in the languages of devices."""
 
 from compiler.codegen.expressions import ExpressionPrinter
 from compiler.ir import loops
@@ -50,18 +50,15 @@ class StatementPrinter(ExpressionPrinter):
                 text = self._text(value)
                 lines.add(f"{self.type(local)} {self.declare(local, local.name)} = {text};")
             case loops.Assign(local, value):
-                lines.add(f"{self.names[local]} = {self._text(_fused(local, value))};")
+                lines.add(f"{self.names[local]} = {self._text(_with_fma(local, value))};")
             case loops.Store(target, value):
-                value = _fused(load_lanes(target, value.lanes), value)
+                value = _with_fma(load_lanes(target, value.lanes), value)
                 with self.statement(value, target):
                     text, place = self.bare(value), self.element(target)
-                is_vector = value.lanes > 1
-                store = (
-                    self.call("store", value.dtype, value.lanes, f"&{place}", text)
-                    if is_vector
-                    else f"{place} = {text}"
-                )
-                lines.add(f"{store};")
+                if value.lanes > 1:
+                    lines.add(f"{self.call('store', value.dtype, value.lanes, f'&{place}', text)};")
+                else:
+                    lines.add(f"{place} = {text};")
             case _:
                 raise TypeError(f"a {type(stmt).__name__} has not been scheduled")
 
@@ -69,7 +66,7 @@ class StatementPrinter(ExpressionPrinter):
         with self.lines.block(f"{keyword} ({self._text(stmt.condition)})"):
             self.block(stmt.then)
         match stmt.otherwise:
-            case (loops.If(NonNegative() as test) as chained,) if not children(test):  # It needs no lines before it.
+            case (loops.If(NonNegative() as test) as chained,) if not children(test):  # The test needs no setup.
                 self._if(chained, "else if")
             case (_, *_):
                 with self.lines.block("else"):
@@ -79,8 +76,8 @@ class StatementPrinter(ExpressionPrinter):
         return None
 
 
-def _fused(accumulator: Expr, value: Expr) -> Expr:
-    """`accumulator += a * b` becomes one instruction, since the order and rounding of a sum of products are ours.
+def _with_fma(accumulator: Expr, value: Expr) -> Expr:
+    """Turns `accumulator + a * b` into a fused multiply-add, since we may choose how a sum of products is rounded.
 
     The C compiler may fuse nothing else. If it fused one product of `a * a - a * a`, the result would not be 0."""
     match value:

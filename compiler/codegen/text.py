@@ -1,32 +1,32 @@
-"""Text in C. Names from a model reach the generated code only through these functions."""
+"""Writes C text safely. Names from a model reach the generated code only through these functions."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 _PLAIN = frozenset(b" !#$%&'()*+,-./:;<=>@[]^_`{|}~")
 
 
 def c_string(text: str) -> str:
-    """A string literal of the UTF-8 bytes of `text`."""
+    """Returns a string literal of the UTF-8 bytes of `text`."""
     data = text.encode(errors="replace")
     return '"' + "".join(chr(b) if b in _PLAIN or bytes([b]).isalnum() else f"\\{b:03o}" for b in data) + '"'
 
 
 def c_comment(text: str) -> str:
-    """A one-line comment. What could end it, continue it or open another becomes an underscore."""
+    """Returns a one-line comment. A character that could end it, continue it or open another becomes an underscore."""
     printable = re.sub(r"[^ -~]|[\\?]", "_", text)
     return f"/* {re.sub(r'[*](?=/)|(?<=/)[*]', '_', printable)} */"
 
 
 def c_identifier(text: str) -> str:
-    """Lower-case letters, digits and single underscores, beginning with a letter. It may still be a keyword."""
+    """Returns a name of lower-case letters, digits and single underscores. The name may still be a keyword."""
     name = "_".join(re.findall("[a-z0-9]+", text.lower()))[:40].rstrip("_")
     return name if name[:1].isalpha() else f"v{name}"
 
 
 class Lines:
-    """Indented source text."""
+    """Collects lines of source text, and indents those inside a block."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -49,6 +49,18 @@ class Lines:
         yield
         self._depth -= 1
         self.add(tail)
+
+    def fields(self, **values: object) -> None:
+        """Adds a designated initialiser for each of these fields of a struct."""
+        for name, value in values.items():
+            self.add(f".{name} = {value},")
+
+    def array_field(self, name: str, element_type: str, rows: Sequence[Sequence[object]]) -> None:
+        """Initialises a struct's pointer field with an array of structs. Without rows, the field is left NULL."""
+        if rows:
+            with self.block(f".{name} = (const {element_type}[])", "},"):
+                for row in rows:
+                    self.add(f"{{{', '.join(map(str, row))}}},")
 
     def __str__(self) -> str:
         return "".join(f"{line}\n" for line in self._lines)

@@ -1,6 +1,6 @@
-"""The x86 levels of one library. Each is the whole model compiled anew, with its own code, weights and placement.
+"""Describes a library's x86 levels. Each is the whole model compiled anew, with its own code, weights and placement.
 
-The best level lies where the only one of any other target does, and the others beside it."""
+The best level's files have the same names as those of a library with one level."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from compiler.target import Target, level_name
 
 @dataclass(frozen=True)
 class Level:
-    """`rank` is 0 for the best."""
+    """`rank` is 0 for the best level, and counts up through the lower levels."""
 
     target: Target
     rank: int = 0
@@ -20,7 +20,7 @@ class Level:
 
     @property
     def folder(self) -> str:
-        """What goes before the names of its files in `src/`."""
+        """Returns the prefix of the level's files in `src/`."""
         return f"levels/{self.name}/" if self.rank else ""
 
     @property
@@ -29,7 +29,7 @@ class Level:
 
     @property
     def section(self) -> str:
-        """Of weights.bin. No device has such a name."""
+        """Returns the name of the level's section in weights.bin. No device can have such a name."""
         return f"cpu.{self.rank}" if self.rank else "cpu"
 
     @property
@@ -38,5 +38,5 @@ class Level:
 
 
 def levels_of(target: Target) -> list[Level]:
-    """The best first."""
+    """Returns the target's levels, the best first."""
     return [Level(each, rank) for rank, each in enumerate(reversed(target.levels))]

@@ -1,4 +1,4 @@
-"""A whole model as C and constants, ready to be built."""
+"""Describes the linker's result, which is a whole model as C and constants, ready to be built."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ DEVICE_TABLE = "devices.c"
 
 @dataclass(frozen=True)
 class Weight:
-    """A constant at its offset in its section of the weights. It is computed when it is written, one at a time."""
+    """A weight lies at `offset` in its section. To save memory, it is computed only when it is written."""
 
     offset: int
     bytes: int
@@ -25,7 +25,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class LinkedDevice:
-    """What runs on one device, and lies in its memory. Kernels go by their places in `kernels`."""
+    """Holds the code and weights of one device. The runtime knows a kernel by its position in `kernels`."""
 
     device: Device
     source: str
@@ -33,14 +33,12 @@ class LinkedDevice:
     needs_float64: bool
     weights: Sequence[Weight]
     arena_bytes: int
+    offsets: Mapping[str, int]
+    """Each buffer has an offset in the arena or in the weights. A kernel knows which of the two it is."""
 
     @property
     def name(self) -> str:
         return self.device.name
-
-    @property
-    def kind(self) -> str:
-        return self.device.target.kind
 
 
 @dataclass(frozen=True)
@@ -53,15 +51,15 @@ class Linked:
     arena_bytes: int
     scratch_bytes: int
     libraries: Mapping[str, Library] = field(default_factory=dict)
-    """By backend. Their C is among the sources."""
+    """These are the external libraries, by backend. Their C is among the sources."""
     backend_bytes: int = 0
-    """What those allocate for themselves."""
+    """The external libraries allocate this much memory for themselves."""
     runtime_links: Sequence[Path] = ()
-    """Shared libraries of our own, which the build adds."""
+    """The build adds these shared libraries of our own."""
     devices: Sequence[LinkedDevice] = ()
-    """Those on which some step runs."""
+    """Only the devices on which some step runs are listed."""
     lower: Sequence["Linked"] = ()
-    """The same model for each lower x86 level, in falling order. Their C and their backends are among this one's."""
+    """This is the model for each lower x86 level, best first. Our `sources` and `libraries` include theirs."""
 
     @property
     def levels(self) -> list["Linked"]:
@@ -69,18 +67,19 @@ class Linked:
 
     @property
     def c_files(self) -> list[str]:
-        return sorted([*(name for name in self.sources if name.endswith(".c")), *[DEVICE_TABLE] * bool(self.devices)])
+        table = [DEVICE_TABLE] if self.devices else []
+        return sorted([*(name for name in self.sources if name.endswith(".c")), *table])
 
     @property
     def links(self) -> dict[str, Path]:
-        """The shared libraries to link with, by their paths in the bundle."""
-        theirs = {_carried(name, path): path for name, each in self.libraries.items() for path in each.links}
+        """Returns the shared libraries to link with, by their paths in the bundle."""
+        theirs = {f"lib/{name}/{path.name}": path for name, each in self.libraries.items() for path in each.links}
         return theirs | {f"lib/{path.name}": path for path in self.runtime_links}
 
     @property
     def carried(self) -> dict[str, Path]:
-        """Those, and the files that go with them."""
-        others = {_carried(name, path): path for name, each in self.libraries.items() for path in each.carries}
+        """Returns every file that goes into the bundle's `lib/`: the `links`, and the files that go with them."""
+        others = {f"lib/{name}/{path.name}": path for name, each in self.libraries.items() for path in each.carries}
         return self.links | others
 
     @property
@@ -93,9 +92,5 @@ class Linked:
 
 
 def backend_folder(backend: str) -> str:
-    """Where a backend's C is among the sources."""
+    """Returns the folder in `src/` that has a backend's C."""
     return f"backends/{backend}"
-
-
-def _carried(backend: str, path: Path) -> str:
-    return f"lib/{backend}/{path.name}"

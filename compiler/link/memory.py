@@ -1,14 +1,15 @@
-"""Gives every intermediate buffer a place in one arena. Buffers whose lives do not overlap share it."""
+"""Places constants among a device's weights, and intermediates in its arena, where dead buffers' memory is reused."""
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from compiler.codegen.kernel import ALIGNMENT
 from compiler.ir.expr import HOST
-from compiler.ir.steps import Repeat, Steps, blocks, reads, writes
+from compiler.ir.steps import Program, Repeat, Steps, all_steps, blocks, reads, writes
+from compiler.link.linked import Weight
 
 
 @dataclass(frozen=True)
@@ -17,19 +18,30 @@ class MemoryPlan:
     bytes: int
 
 
+def place_weights(programs: Sequence[Program], device: str, alignment: int) -> dict[str, Weight]:
+    """Places the device's weights in the order in which a run first reads them, and leaves out those never read."""
+    own = [program for program in programs if program.device == device]
+    known = {buffer.name: (buffer, make) for program in own for buffer, make in program.weights.items()}
+    steps = (step for program in programs for step in all_steps(program.steps))
+    weights: dict[str, Weight] = {}
+    end = 0
+    for name in (buffer.name for step in steps for buffer in reads(step) if buffer.device == device):
+        if name in known and name not in weights:
+            buffer, make = known[name]
+            weights[name] = Weight(end + -end % alignment, buffer.type.max_bytes, make)
+            end = weights[name].offset + weights[name].bytes
+    return weights
+
+
 def plan_memory(
-    steps: Steps,
-    elsewhere: Container[str],
-    device: str = HOST,
-    alignment: int = ALIGNMENT,
-    held: Mapping[str, int] = {},
+    steps: Steps, elsewhere: Container[str], device: str = HOST, align: int = ALIGNMENT, held: Mapping[str, int] = {}
 ) -> MemoryPlan:
-    """Plans the arena of one device. Buffers go by name, and each gets room for its largest size. Those named in
-    `elsewhere` get none. One that is `held` keeps its room until the step at that position begins."""
-    needed, lives = _live_ranges(steps, elsewhere, device, held)
-    sizes = {name: size + -size % alignment for name, size in needed.items()}
+    """Plans the arena of one device. Each buffer gets room for its largest size, unless its name is in `elsewhere`.
+    A buffer that is in `held` keeps its room until the step at the given position begins."""
+    needed, ranges = _live_ranges(steps, elsewhere, device, held)
+    sizes = {name: size + -size % align for name, size in needed.items()}
     starting, ending = defaultdict(list), defaultdict(list)
-    for name, (first, last) in lives.items():
+    for name, (first, last) in ranges.items():
         starting[first].append(name)
         ending[last].append(name)
 
@@ -47,6 +59,8 @@ def plan_memory(
 
 
 def _tightest_gap(taken: list[tuple[int, int]], size: int) -> int:
+    """Returns the start of the smallest gap between the sorted `taken` ranges that fits, or else the end of the
+    last."""
     ends = [0, *(end for _, end in taken)]
     gaps = [(start - end, end) for end, (start, _) in zip(ends, taken) if start - end >= size]
     return min(gaps)[1] if gaps else ends[-1]
@@ -55,9 +69,9 @@ def _tightest_gap(taken: list[tuple[int, int]], size: int) -> int:
 def _live_ranges(
     steps: Steps, elsewhere: Container[str], device: str, held: Mapping[str, int]
 ) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
-    """Each buffer's bytes, and the first and last steps that need it. What a loop takes from outside outlives it."""
+    """Returns each buffer's bytes, and its first and last use. A buffer from before a loop lives to the loop's end."""
     sizes: dict[str, int] = {}
-    lives: dict[str, tuple[int, int]] = {}
+    ranges: dict[str, tuple[int, int]] = {}
     clock = count()
 
     def visit(block: Steps) -> set[str]:
@@ -67,11 +81,11 @@ def _live_ranges(
             own = [x for x in reads(step) + writes(step) if x.device == device and x.name not in elsewhere]
             for buffer in own:
                 sizes[buffer.name] = max(buffer.type.max_bytes, sizes.get(buffer.name, 1))
-                lives[buffer.name] = lives.get(buffer.name, (now,))[0], now
+                ranges[buffer.name] = ranges.get(buffer.name, (now,))[0], now
             inside = {buffer.name for buffer in own}.union(*map(visit, blocks(step)))
             if isinstance(step, Repeat):
                 end = next(clock)
-                lives.update({name: (lives[name][0], end) for name in inside if lives[name][0] <= now})
+                ranges.update({name: (ranges[name][0], end) for name in inside if ranges[name][0] <= now})
             touched |= inside
         return touched
 
@@ -79,6 +93,6 @@ def _live_ranges(
     for step in steps:
         visit((step,))
         ends.append(next(clock))
-    for name in held.keys() & lives.keys():
-        lives[name] = lives[name][0], max(lives[name][1], ends[held[name] - 1])
-    return sizes, lives
+    for name in held.keys() & ranges.keys():
+        ranges[name] = ranges[name][0], max(ranges[name][1], ends[held[name] - 1])
+    return sizes, ranges

@@ -1,10 +1,10 @@
-"""Where the host waits for a device: before it touches memory that a queued copy may still be using.
+"""Plans where the host waits for a device, which is before it touches memory that a queued copy may still be using.
 
     copy x in    launch    copy y out    host work without y    WAIT    host reads y
     |------------------- x is held ------------------------------|
 
-The end of a run waits for every device. The host's end of a copy is held until the wait, so that the memory plan
-does not give its place to another buffer.
+The end of a run waits for every device. The host buffer of a copy is held until the wait, so that the memory plan
+does not give its memory to another buffer.
 """
 
 from collections.abc import Mapping
@@ -18,28 +18,28 @@ from compiler.ir.steps import Launch, Step, Steps, all_steps, blocks, is_transfe
 @dataclass(frozen=True)
 class Waits:
     before: Mapping[Step, tuple[str, ...]]
-    """The devices that a step waits for."""
+    """This lists the devices that the host waits for before each step."""
     held: Mapping[str, int]
-    """For the host's end of each copy, the position of the first step by which the copy is over."""
+    """For the host buffer of each copy, this is the position of the first step by which the copy has finished."""
 
 
 def plan_waits(steps: Steps) -> Waits:
     before: dict[Step, tuple[str, ...]] = {}
     held: dict[str, int] = {}
-    going_in: dict[str, set[str]] = {}
-    coming_out: dict[str, set[str]] = {}
+    uploading: dict[str, set[str]] = {}
+    downloading: dict[str, set[str]] = {}
     for position, step in enumerate(steps):
         if any(is_transfer(inner) for block in blocks(step) for inner in launches(block)):
             raise CompilerBug("A copy between devices is inside a branch or a loop.")
         read = {x.name for inner in all_steps((step,)) for x in reads(inner) if x.device == HOST}
         written = {y.name for inner in all_steps((step,)) for y in writes(inner) if y.device == HOST}
-        if needed := [d for d in going_in if going_in[d] & written or coming_out[d] & (read | written)]:
+        if needed := [d for d in uploading if uploading[d] & written or downloading[d] & (read | written)]:
             before[step] = tuple(needed)
         for device in needed:
-            held |= dict.fromkeys(going_in.pop(device) | coming_out.pop(device), position)
+            held |= dict.fromkeys(uploading.pop(device) | downloading.pop(device), position)
         if isinstance(step, Launch) and is_transfer(step):
-            going_in.setdefault(step.device, set()).update(read)
-            coming_out.setdefault(step.device, set()).update(written)
-    for names in (*going_in.values(), *coming_out.values()):
+            uploading.setdefault(step.device, set()).update(read)
+            downloading.setdefault(step.device, set()).update(written)
+    for names in (*uploading.values(), *downloading.values()):
         held |= dict.fromkeys(names, len(steps))
     return Waits(before, held)

@@ -31,7 +31,7 @@ endif()
 if(BUILD_SHARED_LIBS)
     add_library(kiln_@{name} SHARED $<TARGET_OBJECTS:kiln_@{name}_objects>)
 else()
-    # One object that shows only the API, so that a program can link several models.
+    # The objects are merged into one that shows only the API, so that a program can link several models.
     separate_arguments(GIVEN_FLAGS NATIVE_COMMAND "${CMAKE_C_FLAGS}")
     if(CMAKE_C_COMPILER_TARGET)
         list(APPEND GIVEN_FLAGS --target=${CMAKE_C_COMPILER_TARGET})

@@ -22,7 +22,7 @@ LIBRARIES = @{libraries}
 @{library}: $(MODEL) $(RUNTIME)
 	$(CC) $(KILN_FLAGS) $(CFLAGS) $(LDFLAGS) @{link_flags} -o $@@ $^ $(LIBRARIES)
 
-# One object that shows only the API, so that a program can link several models.
+# The objects are merged into one that shows only the API, so that a program can link several models.
 lib@{name}.a: $(MODEL) $(RUNTIME)
 	$(CC) $(CFLAGS) -r -nostdlib -o whole.o $^
 	$(OBJCOPY) --localize-hidden whole.o

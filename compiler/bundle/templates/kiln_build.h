@@ -1,4 +1,4 @@
-/* What sets this library's runtime apart from any other's. Only runtime/exports.c reads it. */
+/* These macros are all that sets this library's runtime apart from any other's. Only runtime/exports.c reads them. */
 #define KILN_NAMED(function) @{name}_##function
 #define KILN_LEVELS(LEVEL) @{levels}
 #define KILN_HAS_LEVELS @{has_levels}

@@ -24,10 +24,10 @@ extern "C" {
 @{signature}
 enum { @{name}_INPUT_COUNT = @{input_count}, @{name}_OUTPUT_COUNT = @{output_count} };
 
-/* The KILN_ABI_VERSION that the library was built with. */
+/* Returns the KILN_ABI_VERSION that the library was built with. */
 int32_t @{name}_abi_version(void);
 
-/* Whether this CPU can run the library. Loading checks it too. */
+/* Checks that this CPU can run the library. Loading checks it too. */
 kiln_status @{name}_check_cpu(void);
 
 /* @{loading} `options` may be NULL. */
@@ -50,12 +50,12 @@ kiln_status @{name}_output_shapes(
 kiln_status @{name}_run(
     kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs, size_t output_count);
 
-/* Times each kernel in the context's runs between the two calls. The timings are the context's, and are valid until
-   the next start. */
+/* Times each kernel in the context's runs between the two calls. The timings belong to the context, and are valid
+   until the next start. */
 kiln_status @{name}_profile_start(kiln_context *context);
 kiln_status @{name}_profile_stop(kiln_context *context, kiln_profile *profile);
 
-@{levels}@{device_name}/* Why this thread's last failed call failed. The text is valid until its next failure. */
+@{levels}@{device_name}/* Returns the message of this thread's last failed call. It is valid until the next failure. */
 const char *@{name}_last_error(void);
 
 /* Free a model's contexts before the model. Both functions take NULL. */
