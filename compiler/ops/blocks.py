@@ -1,7 +1,7 @@
 """DepthToSpace and SpaceToDepth, which trade an image's channels for square blocks of pixels, and back.
 
-A channel of the deep image stands for a channel of the wide one and a row and column within the block. In mode DCR
-the channel varies fastest, and in mode CRD, which is PyTorch's pixel shuffle, slowest.
+Each channel of the deep image stands for a channel of the wide image, and for a row and a column within the block. The
+wide image's channel varies fastest in mode DCR, and slowest in mode CRD, which is PyTorch's pixel shuffle.
 """
 
 from compiler.ir.expr import Buffer, Expr, same

@@ -22,6 +22,7 @@ def show(shape: Iterable[object]) -> str:
 
 
 def fixed(size: Size, what: str) -> int:
+    """Returns `size` as an int, and refuses a size that varies at run time."""
     if not isinstance(size, int):
         raise Unsupported(f"{what} must be a fixed number, but is {size}; fix it through `dims` or `constants`")
     return size
@@ -40,7 +41,7 @@ def dtype_of(code: int) -> DType:
 
 
 def axis_of(axis: Size, rank: int) -> int:
-    """A negative axis counts from the end."""
+    """Checks an axis and returns it counted from the start. A negative axis counts from the end."""
     require(-rank <= fixed(axis, "an axis") < rank, f"axis {axis} does not exist in rank {rank}")
     return fixed(axis, "an axis") % rank
 
@@ -51,13 +52,13 @@ def axes_of(axes: Sequence[Size] | Size, rank: int) -> list[int]:
     return found
 
 
-def listed(values: Sequence[Size] | Size) -> Sequence[Size]:
-    """Exporters sometimes give a scalar for a list of one."""
-    return values if isinstance(values, Sequence) else (values,)
+def listed(values: Sequence[Size] | Size) -> Shape:
+    """Wraps a scalar in a tuple, because exporters sometimes give a scalar for a list of one."""
+    return tuple(values) if isinstance(values, Sequence) else (values,)
 
 
 def single(values: Sequence[T] | T) -> T:
-    """Exporters sometimes give a list of one for a scalar."""
+    """Unwraps a list of one value, because exporters sometimes give such a list for a scalar."""
     if not isinstance(values, Sequence):
         return values
     require(len(values) == 1, f"one value is needed, but there are {len(values)}")
@@ -65,7 +66,7 @@ def single(values: Sequence[T] | T) -> T:
 
 
 single_size: Callable[[Sequence[Size] | Size], Size] = single
-"""mypy cannot infer `single`'s type from a union, which `Size` is."""
+"""This is `single` for sizes. mypy cannot infer the type variable from `Size`, which is a union."""
 
 
 def scalar(x: Buffer) -> Expr:
@@ -74,12 +75,12 @@ def scalar(x: Buffer) -> Expr:
 
 
 def scalar_or(x: Buffer | None, default: Expr) -> Expr:
-    """An optional operand's one value. Exporters sometimes give an empty tensor for one that they leave out."""
+    """Returns the one value of `x`, or `default` if `x` is absent or empty. Exporters use both for an omitted input."""
     return scalar(x) if x and x.size != 0 else default
 
 
 def replaced(items: Sequence[T], position: int, *new: T) -> tuple[T, ...]:
-    """The items, with none, one or several in the place of one."""
+    """Returns `items` with the one at `position` replaced by `new`, which may be any number of items."""
     return (*items[:position], *new, *items[position + 1 :])
 
 
@@ -95,13 +96,13 @@ def require_shape(x: Buffer, shape: Sequence[Size], what: str) -> None:
 
 
 def require_dtype(what: str, allowed: Sequence[DType], *operands: Buffer | None) -> None:
-    """For operators outside ONNX's own domain, whose types no schema has checked."""
+    """Checks element types, which no schema has done for an operator outside ONNX's own domain."""
     for x in filter(None, operands):
         require(x.dtype in allowed, f"{what} must be {' or '.join(allowed)}, but one is {x.dtype}")
 
 
 def working_type(dtype: DType) -> DType:
-    """The floats that values of this type are computed in."""
+    """Returns the float type in which values of `dtype` are computed."""
     return DType.FLOAT64 if dtype == DType.FLOAT64 else DType.FLOAT32
 
 
@@ -110,12 +111,12 @@ def to_float32(value: Expr) -> Expr:
 
 
 def clamped(value: Expr, low: Operand, high: Operand) -> Expr:
-    """Even NaN lands in the range, at its low end, so the result can safely become an integer."""
+    """Clamps `value` into `low..high`. NaN becomes `low`, so the result can safely be cast to an integer."""
     return select(value > low, select(value < high, value, high), low)
 
 
 def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
-    """Numpy's rule. Where only a run can tell which of two sizes is 1, the run checks and decides."""
+    """Broadcasts shapes by numpy's rule. Where only a run can tell which size is 1, the run checks and decides."""
     message = f"the shapes {' and '.join(map(show, shapes))} do not broadcast"
 
     def join(a: Size, b: Size) -> Size:
@@ -125,20 +126,20 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
         never_one = [size for size in (a, b) if not sizes.bounds(size)[0] <= 1 <= sizes.bounds(size)[1]]
         if never_one:
             return min(never_one, key=lambda size: not isinstance(size, int))
-        return _common_size(_contenders(a) | _contenders(b))
+        return _common_size(_broadcast_sources(a) | _broadcast_sources(b))
 
     rank = max(map(len, shapes))
     return tuple(reduce(join, column) for column in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes)))
 
 
-def _common_size(contenders: Iterable[Size]) -> Size:
-    """What sizes broadcast to: the greatest of them, or 0 if any is. The formula does not depend on their order."""
-    ordered = sorted(contenders, key=str)
+def _common_size(sources: Iterable[Size]) -> Size:
+    """Returns what the sizes broadcast to: the greatest, or 0 if any is 0. The formula ignores their order."""
+    ordered = sorted(sources, key=str)
     return reduce(sizes.greatest, ordered) * reduce(sizes.least, [1, *ordered])
 
 
-def _contenders(size: Size) -> set[Size]:
-    """The sizes that this is the `_common_size` of. Nested instead, the formula would double with each operator."""
+def _broadcast_sources(size: Size) -> set[Size]:
+    """Inverts `_common_size`. Without this, its formulas would nest, and double in length with each operator."""
 
     def leaves(part: Size) -> set[Size]:
         return leaves(part.left) | leaves(part.right) if isinstance(part, Min | Max) else {part}
@@ -147,7 +148,7 @@ def _contenders(size: Size) -> set[Size]:
     return found if found and all(map(sizes.never_negative, found)) and _common_size(found) == size else {size}
 
 
-def require_broadcasts_to(x: Buffer, shape: Sequence[Size], what: str) -> None:
+def require_broadcast(x: Buffer, shape: Sequence[Size], what: str) -> None:
     message = f"{what} has shape {show(x.shape)}, which does not broadcast to {show(shape)}"
     require(x.rank <= len(shape), message)
     for have, want in zip(reversed(x.shape), reversed(shape)):
@@ -155,7 +156,7 @@ def require_broadcasts_to(x: Buffer, shape: Sequence[Size], what: str) -> None:
 
 
 def broadcast_index(shape: Sequence[Size], i: Sequence[Size]) -> Shape:
-    """Where an operand of this shape is read for element `i` of a larger result."""
+    """Returns the index at which an operand of `shape` is read for element `i` of the broadcast result."""
 
     def place(extent: Size, index: Size) -> Size:
         return 0 if extent == 1 else index if sizes.bounds(extent)[0] > 1 else sizes.least(index, extent - 1)
@@ -173,7 +174,7 @@ def elementwise(function: Callable[..., Expr], *operands: Buffer) -> Buffer:
 
 
 def piecewise(position: Size, lengths: Sequence[Size], piece: Callable[[int, Size], Expr]) -> Expr:
-    """With pieces laid end to end, `piece(n, offset)` of the one that holds the position. It bisects."""
+    """Lays pieces of these `lengths` end to end, bisects for the one at `position`, and returns `piece(n, offset)`."""
     if not lengths:
         raise Malformed("there is nothing to choose from")
 

@@ -9,17 +9,13 @@ from compiler.ir.tensor import declare, procedure
 from compiler.ops.common import axis_of, single_size
 from compiler.ops.registry import operator
 
+Combine = Callable[[Expr, Expr], Expr]
+
 
 def accumulated(
-    x: Buffer,
-    along: int,
-    combine: Callable[[Expr, Expr], Expr],
-    identity: float,
-    *,
-    exclusive: bool = False,
-    reverse: bool = False,
+    x: Buffer, along: int, combine: Combine, identity: float, *, exclusive: bool = False, reverse: bool = False
 ) -> Buffer:
-    """The totals of all the axes after `along` advance together, so that memory is visited in order."""
+    """Computes running totals along an axis. The later axes advance together, so that memory is visited in order."""
     y, extent, inner_shape = declare(x.dtype, x.shape), x.shape[along], x.shape[along + 1 :]
     with procedure(y) as b, b.tasks("outer", x.shape[:along]) as outer:
         totals = b.allocate("totals", x.dtype, inner_shape)
@@ -33,7 +29,7 @@ def accumulated(
     return y
 
 
-def _cumulative(name: str, combine: Callable[[Expr, Expr], Expr], identity: int) -> None:
+def _cumulative(name: str, combine: Combine, identity: int) -> None:
     @operator(name)
     def define(x: Buffer, *, axis: Sequence[Size] | Size, exclusive: int = 0, reverse: int = 0) -> Buffer:
         along = axis_of(single_size(axis), x.rank)
@@ -47,7 +43,7 @@ _cumulative("CumProd", Expr.__mul__, 1)
 @operator("LogCumSumExp")
 def log_cumulative_sum_exp(x: Buffer, *, axis: int = 0) -> Buffer:
     def log_add_exp(a: Expr, b: Expr) -> Expr:
-        gap = select(equal(a, b), 0, abs(a - b))  # Between equal infinities it would be NaN.
+        gap = select(equal(a, b), 0, abs(a - b))  # The difference of equal infinities would be NaN.
         return maximum(a, b) + apply("log1p", apply("exp", -gap))
 
     return accumulated(x, axis_of(axis, x.rank), log_add_exp, -math.inf)

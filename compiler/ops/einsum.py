@@ -16,7 +16,7 @@ from compiler.ops.common import broadcast, broadcast_shape, require_equal, show
 from compiler.ops.registry import operator
 
 Labels = tuple[str, ...]
-"""A name for each axis: a letter, or `.1` for the last axis under an ellipsis, `.2` for the one before, and so on."""
+"""Each axis is labelled by a letter. Under an ellipsis, the last axis is `.1`, the one before is `.2`, and so on."""
 
 _SUBSCRIPTS = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
@@ -32,24 +32,24 @@ def einsum(*operands: Buffer, equation: str) -> Buffer:
     factors, result = _parse(equation.replace(" ", ""), operands)
     extents = _extents(factors)
 
-    def surviving(*group: _Factor) -> Labels:
-        """The labels of some factors that the result or another factor still needs."""
+    def live_labels(*group: _Factor) -> Labels:
+        """Returns the labels of `group` that the result or another factor still needs."""
         needed = {*result, *(label for other in factors if other not in group for label in other.labels)}
         return tuple(label for label in _labels_of(group) if label in needed)
 
     def work(pair: Sequence[_Factor]) -> int:
         return math.prod(sizes.typical(extents[label]) for label in _labels_of(pair))
 
-    def alone(factor: _Factor) -> _Factor:
-        """Sums over what no other factor shares, which is cheaper before a product than within it."""
-        kept = surviving(factor)
+    def presummed(factor: _Factor) -> _Factor:
+        """Sums over the labels that only this factor has, which is cheaper before a product than within it."""
+        kept = live_labels(factor)
         return factor if set(kept) == set(factor.labels) else _contract([factor], kept, extents)
 
     if len(factors) > 1:
-        factors = list(map(alone, factors))
+        factors = list(map(presummed, factors))
     while len(factors) > 2:
         pair = min(combinations(factors, 2), key=work)
-        factors = [_contract(pair, surviving(*pair), extents), *(other for other in factors if other not in pair)]
+        factors = [_contract(pair, live_labels(*pair), extents), *(other for other in factors if other not in pair)]
     return _contract(factors, result, extents).values
 
 
@@ -58,6 +58,7 @@ def _labels_of(factors: Sequence[_Factor]) -> Labels:
 
 
 def _contract(factors: Sequence[_Factor], kept: Labels, extents: Mapping[str, Size]) -> _Factor:
+    """Multiplies the factors, and sums over all their labels but those that are `kept`."""
     summed = tuple(label for label in _labels_of(factors) if label not in kept)
 
     def term(point: Shape) -> Expr:
@@ -71,7 +72,7 @@ def _contract(factors: Sequence[_Factor], kept: Labels, extents: Mapping[str, Si
 
 
 def _extents(factors: Sequence[_Factor]) -> dict[str, Size]:
-    """A size of 1 broadcasts between operands, but not along a diagonal."""
+    """Returns the size of each label. A size of 1 broadcasts between operands, but not along a diagonal."""
     extents: dict[str, Size] = {}
     for factor in factors:
         for label, extent in zip(factor.labels, factor.values.shape):
@@ -81,30 +82,29 @@ def _extents(factors: Sequence[_Factor]) -> dict[str, Size]:
 
 
 def _parse(equation: str, operands: Sequence[Buffer]) -> tuple[list[_Factor], Labels]:
-    """Without an arrow, the result has the ellipsis, and then the letters that occur once, in ASCII order."""
+    """Labels the operands and the result. The implicit result is the ellipsis and then the unique letters, sorted."""
     left, arrow, right = equation.partition("->")
     terms = left.split(",")
     require(len(terms) == len(operands), f"{equation!r} has {len(terms)} terms for {len(operands)} operands")
     for term in (*terms, right):
         require(bool(_SUBSCRIPTS.fullmatch(term)), f"a term must be letters and at most one '...', but is {term!r}")
 
-    factors = [
-        _Factor(x, _spelled_out(term, x.rank - len(term.replace("...", "")))) for term, x in zip(terms, operands)
-    ]
-    for term, factor in zip(terms, factors):
-        x = factor.values
-        require(len(factor.labels) == x.rank, f"the term {term!r} does not fit an operand of shape {show(x.shape)}")
+    factors = []
+    for term, x in zip(terms, operands):
+        labels = _expand_ellipsis(term, x.rank - len(term.replace("...", "")))
+        require(len(labels) == x.rank, f"the term {term!r} does not fit an operand of shape {show(x.shape)}")
+        factors.append(_Factor(x, labels))
 
     uses = Counter(label for factor in factors for label in factor.labels)
     if not arrow:
         right = "..." + "".join(sorted(label for label, count in uses.items() if count == 1 and label.isalpha()))
-    result = _spelled_out(right, sum(not label.isalpha() for label in uses))
+    result = _expand_ellipsis(right, sum(not label.isalpha() for label in uses))
     require(len(set(result)) == len(result), f"the result {right!r} repeats a letter")
     require(set(result) <= set(uses), f"the result {right!r} has a letter that {left!r} lacks")
     return factors, result
 
 
-def _spelled_out(term: str, hidden: int) -> Labels:
-    """The ellipsis, if there is one, stands for `hidden` axes."""
+def _expand_ellipsis(term: str, hidden: int) -> Labels:
+    """Returns the labels of a term whose ellipsis, if it has one, stands for `hidden` axes."""
     before, ellipsis, after = term.partition("...")
     return (*before, *(f".{n}" for n in range(hidden if ellipsis else 0, 0, -1)), *after)

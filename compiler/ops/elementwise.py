@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from inspect import Parameter, Signature, signature
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import FALSE, Buffer, Expr, apply, cast, const, equal, explicit_cast, maximum, minimum, select
@@ -12,8 +13,15 @@ from compiler.ops.registry import operator
 
 
 def pointwise(name: str, function: Callable[..., Expr]) -> None:
-    """Defines an operator that has no attributes by its value at one element."""
-    operator(name)(lambda *operands: elementwise(function, *operands))
+    """Defines an operator by its value at one element. The parameters that have defaults are its attributes."""
+
+    def define(*operands: Buffer, **options: float) -> Buffer:
+        return elementwise(partial(function, **options), *operands)
+
+    given = signature(function).parameters.values()
+    options = [p.replace(kind=p.KEYWORD_ONLY) for p in given if p.default is not p.empty]
+    define.__signature__ = Signature([Parameter("operands", Parameter.VAR_POSITIONAL), *options])  # type: ignore[attr-defined]
+    operator(name)(define)
 
 
 def is_nan(x: Expr) -> Expr:
@@ -21,7 +29,7 @@ def is_nan(x: Expr) -> Expr:
 
 
 def _combined(combine: Callable[[Expr, Expr], Expr], xs: Sequence[Expr]) -> Expr:
-    """From left to right, or by halves where that would nest too deeply for the passes that recurse on it."""
+    """Combines `xs` from left to right. A long list is halved, or it would nest too deeply for recursive passes."""
     if len(xs) <= 32:
         return reduce(combine, xs)
     return combine(_combined(combine, xs[: len(xs) // 2]), _combined(combine, xs[len(xs) // 2 :]))
@@ -35,6 +43,16 @@ def _through_float(op: str) -> Callable[[Expr], Expr]:
     return lambda x: apply(op, x) if x.dtype.is_float else cast(apply(op, cast(x, DType.FLOAT64)), x.dtype)
 
 
+def _modulo(x: Expr, y: Expr, fmod: int = 0) -> Expr:
+    """With `fmod` the result takes the dividend's sign, and without it the divisor's."""
+    rest = apply("rem", x, y)
+    if fmod:
+        return rest
+    if x.dtype.is_float:
+        rest = select(equal(rest, 0), select(y < 0, const(-0.0, x.dtype), 0), rest)
+    return select(~equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+
 for _name in ("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Tanh", "Sin", "Cos", "Tan", "Sinh", "Cosh"):
     pointwise(_name, _through_float(_name.lower()))
 for _name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"):
@@ -44,6 +62,7 @@ for _name in ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Equal", "Less", "And", 
 for _name in ("And", "Or", "Xor", "Not"):
     pointwise(f"Bitwise{_name}", partial(apply, _name.lower()))
 
+pointwise("Mod", _modulo)
 pointwise("Floor", _rounding("floor"))
 pointwise("Ceil", _rounding("ceil"))
 pointwise("Round", _rounding("rint"))
@@ -70,28 +89,13 @@ def power(x: Buffer, y: Buffer) -> Buffer:
 
 
 def _integer_power(base: Expr, exponent: Expr) -> Expr:
-    """Exact, by repeated squaring. Only the powers of 1 and -1 are whole and in range for exponents outside 0..63."""
+    """Computes a power exactly, by squaring. For exponents outside 0..63, any base but 1 and -1 gives 0."""
     powers, square = [], base
     for bit in range(6):
         powers.append(select(equal(exponent & (1 << bit), 0), 1, square))
         square = square * square
     beyond = select(equal(abs(base), 1), powers[0], 0)
     return select((exponent >= 0) & (exponent < 64), reduce(Expr.__mul__, powers), beyond)
-
-
-@operator("Mod")
-def modulo(a: Buffer, b: Buffer, *, fmod: int = 0) -> Buffer:
-    """With `fmod` the result takes the dividend's sign, and without it the divisor's."""
-
-    def remainder(x: Expr, y: Expr) -> Expr:
-        rest = apply("rem", x, y)
-        if fmod:
-            return rest
-        if x.dtype.is_float:
-            rest = select(equal(rest, 0), select(y < 0, const(-0.0, x.dtype), 0), rest)
-        return select(~equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
-
-    return elementwise(remainder, a, b)
 
 
 @operator("BitShift")
@@ -101,7 +105,7 @@ def bit_shift(x: Buffer, y: Buffer, *, direction: str) -> Buffer:
 
 @operator("IsInf")
 def is_inf(x: Buffer, *, detect_negative: int = 1, detect_positive: int = 1) -> Buffer:
-    wanted = [-math.inf] * bool(detect_negative) + [math.inf] * bool(detect_positive)
+    wanted = [end for end, detect in [(-math.inf, detect_negative), (math.inf, detect_positive)] if detect]
     return elementwise(lambda value: reduce(Expr.__or__, (equal(value, end) for end in wanted), FALSE), x)  # type: ignore[arg-type]
 
 
@@ -118,7 +122,7 @@ def clip(x: Buffer, min: Buffer | None = None, max: Buffer | None = None) -> Buf
 
 @operator("Cast", moves_data=True)
 def cast_to(x: Buffer, *, to: int, saturate: int = 1, round_mode: str = "up") -> Buffer:
-    """The last two options concern only 8-bit floats."""
+    """`saturate` and `round_mode` are ignored, because they concern only 8-bit floats."""
     return elementwise(lambda value: explicit_cast(value, dtype_of(to)), x)
 
 

@@ -15,24 +15,25 @@ from compiler.ops.sorting import ascends, heap_sort, ties
 
 
 def positions_where(extent: Size, holds: Callable[[Size], Expr]) -> tuple[Dim, Callable[[Size], Size]]:
-    """How many positions below `extent` meet a condition, and a function from `n` to the `n`th of them."""
+    """Counts the positions below `extent` where `holds` is true. Also returns a map from `n` to the `n`th of them."""
     positions, count = declare(DType.INT64, [extent]), declare(DType.INT64, [])
     with procedure(positions, count) as b:
         found = b.local("found", index(0))
         with b.loop("position", extent) as position:
-            # Every position is written, and the next overwrites it unless it counts. That needs no branch.
+            # To avoid a branch, every position is stored, and the next one overwrites it if it fails the condition.
             b.store(positions[trusted_index(found, extent)], position)
             b.assign(found, found + cast(holds(position), DType.INT64))
         b.store(count[()], found)
     return read_size(count[()], new_dim(extent)), lambda n: trusted_index(positions[n], extent)
 
 
-def _slices(x: Buffer, axis: int | None) -> tuple[Buffer, int]:
-    """Without an axis, a tensor counts as the vector of its elements."""
+def _with_axis(x: Buffer, axis: int | None) -> tuple[Buffer, int]:
+    """Returns the tensor and the axis to filter along. Without an axis, the tensor is flattened."""
     return (reshaped(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.rank))
 
 
 def _taken(x: Buffer, along: int, count: Size, nth: Callable[[Size], Size]) -> Buffer:
+    """Gathers `count` slices along an axis, of which slice `n` comes from position `nth(n)`."""
     return compute(replaced(x.shape, along, count), lambda i: x[replaced(i, along, nth(i[along]))])
 
 
@@ -51,16 +52,16 @@ def non_zero(x: Buffer) -> Buffer:
 def compress(x: Buffer, condition: Buffer, *, axis: int | None = None) -> Buffer:
     """Where the condition and the axis differ in length, the excess of either is dropped."""
     require(condition.rank == 1, f"the condition must be a vector, but has shape {show(condition.shape)}")
-    x, along = _slices(x, axis)
+    x, along = _with_axis(x, axis)
     return _taken(x, along, *positions_where(sizes.least(condition.size, x.shape[along]), lambda n: condition[n]))
 
 
 @operator("Unique")
 def unique(x: Buffer, *, outputs: int, axis: int | None = None, sorted: int = 1) -> list[Buffer]:
-    """A group of equal slices is known by its leader, which is the first of them."""
-    x, along = _slices(x, axis)
+    """Each group of equal slices is represented by its leader, which is the group's first slice in `x`."""
+    x, along = _with_axis(x, axis)
     extent = x.shape[along]
-    order, leaders, members = _grouped(x, along)
+    order, leaders, members = _sort_and_group(x, along)
 
     def visited(step: Size) -> Size:
         return trusted_index(order[step], extent) if sorted else step
@@ -83,8 +84,8 @@ def unique(x: Buffer, *, outputs: int, axis: int | None = None, sorted: int = 1)
     return [*results, groups, compute([count], lambda i: members[first(i[0])])]
 
 
-def _grouped(x: Buffer, along: int) -> tuple[Buffer, Buffer, Buffer]:
-    """The slices in lexicographic order, the leader of each, and how many slices each one leads."""
+def _sort_and_group(x: Buffer, along: int) -> tuple[Buffer, Buffer, Buffer]:
+    """Returns the slices' numbers in lexicographic order, each slice's leader, and the size of each leader's group."""
     extent, shape = x.shape[along], replaced(x.shape, along, 1)
     order, leaders, members = (declare(DType.INT64, [extent]) for _ in range(3))
 

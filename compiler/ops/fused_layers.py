@@ -10,15 +10,15 @@ from compiler.ops.common import (
     FLOATS,
     broadcast,
     elementwise,
-    require_broadcasts_to,
+    require_broadcast,
     require_dtype,
     require_shape,
     show,
     working_type,
 )
 from compiler.ops.normalization import layer_normalization, rms_normalized
-from compiler.ops.products import matmul
-from compiler.ops.quantization import grid_of
+from compiler.ops.products import GemmOptions, matmul
+from compiler.ops.quantization import dequantised
 from compiler.ops.registry import operator
 from compiler.ops.shaping import transpose
 
@@ -54,16 +54,7 @@ def quick_gelu(x: Buffer, *, alpha: float = 1.702) -> Buffer:
 
 
 @operator("com.microsoft.FusedMatMul")
-def fused_matmul(
-    a: Buffer,
-    b: Buffer,
-    *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-    transBatchA: int = 0,
-    transBatchB: int = 0,
-) -> Buffer:
+def fused_matmul(a: Buffer, b: Buffer, *, options: GemmOptions, transBatchA: int = 0, transBatchB: int = 0) -> Buffer:
     """`transBatch` moves the first axis to just before the last, and `trans` then swaps those two."""
     require_floats(a, b)
 
@@ -73,13 +64,13 @@ def fused_matmul(
         *outer, rows, columns = [*range(1, x.rank - 1), 0, x.rank - 1] if batch else range(x.rank)
         return transpose(x, perm=[*outer, columns, rows] if swap else [*outer, rows, columns])
 
-    y = matmul(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB))
-    return y if alpha == 1 else elementwise(lambda value: value * alpha, y)
+    y = matmul(arranged(a, transBatchA, options.transA), arranged(b, transBatchB, options.transB))
+    return y if options.alpha == 1 else elementwise(lambda value: value * options.alpha, y)
 
 
 def _residual(x: Buffer, skip: Buffer, bias: Buffer | None) -> Buffer:
     require_floats(x, skip, bias)
-    require_broadcasts_to(skip, x.shape, "the skipped tensor")
+    require_broadcast(skip, x.shape, "the skipped tensor")
     wide = working_type(x.dtype)
     total = elementwise(lambda a, b: cast(a, wide) + cast(b, wide), x, skip)
     return biased(total, bias and converted(bias, wide))
@@ -95,7 +86,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Buffer]:
-    """After the result come the mean, the inverse deviation, and the sum that was normalised."""
+    """Returns the result, the mean, the inverse standard deviation, and the sum that was normalised."""
     total = _residual(x, skip, bias)
     y, mean, inverse = layer_normalization(total, gamma, beta, epsilon=epsilon)
     return [converted(y, x.dtype), mean, inverse, converted(total, x.dtype)]
@@ -105,7 +96,7 @@ def skip_layer_normalization(
 def skip_rms_normalization(
     x: Buffer, skip: Buffer, gamma: Buffer, bias: Buffer | None = None, *, epsilon: float = 1e-12
 ) -> list[Buffer]:
-    """The same results, of which the mean is 0 as none is taken out."""
+    """Returns the same four results as SkipLayerNormalization. The mean is 0, because none is subtracted."""
     total = _residual(x, skip, bias)
     y, inverse = rms_normalized(total, gamma, -1, epsilon)
     mean = compute(inverse.shape, lambda _: const(0, inverse.dtype))
@@ -127,7 +118,7 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Buffer]:
-    """After the result come the number of ones in each row of the mask, and the sum that was normalised."""
+    """Returns the result, the number of ones in each row of the mask, and the sum that was normalised."""
     require_floats(word_table, position_table, segment_table, gamma, beta)
     require_dtype("the ids and the mask", [DType.INT32], words, segments, mask, positions)
     require(words.rank == 2, f"the ids must have rank 2, but have shape {show(words.shape)}")
@@ -137,7 +128,7 @@ def embed_layer_normalization(
     for ids in filter(None, [segments, mask]):
         require_shape(ids, words.shape, "each of the segment ids and the mask")
     if positions:
-        require_broadcasts_to(positions, words.shape, "the position ids")
+        require_broadcast(positions, words.shape, "the position ids")
     else:
         known = position_table.shape[0]
         require(non_negative(known - words.shape[1]), f"{words.shape[1]} tokens are more than the {known} positions")
@@ -162,16 +153,15 @@ def embed_layer_normalization(
 def quantised_embed_layer_normalization(
     words: Buffer, segments: Buffer | None, *others: Buffer | None, epsilon: float = 1e-12
 ) -> list[Buffer]:
-    """After the ids come the three tables, gamma and beta; the mask; their five scales; and their five zero points."""
+    """`others` holds the three tables, gamma and beta; the mask; then those five tensors' scales and zero points."""
     require(len(others) == 16, f"it must have 18 inputs, but has {len(others) + 2}")
 
-    def real(x: Buffer | None, scale: Buffer | None, zero: Buffer | None) -> Buffer:
+    def floats(x: Buffer | None, scale: Buffer | None, zero: Buffer | None) -> Buffer:
         if not (x and scale):
             raise Malformed("only the segments' table can be left out, and each table needs its scale")
-        return elementwise(grid_of(scale, zero, x.dtype).real, x)
+        return dequantised(x, scale, zero)
 
     word, position, segment, gamma, beta = zip(others[:5], others[6:11], others[11:])
-    tables = real(*word), real(*position), segments and real(*segment)
-    return embed_layer_normalization(words, segments, *tables, real(*gamma), real(*beta), others[5], epsilon=epsilon)[
-        :2
-    ]
+    tables = floats(*word), floats(*position), segments and floats(*segment)
+    affine = floats(*gamma), floats(*beta)
+    return embed_layer_normalization(words, segments, *tables, *affine, others[5], epsilon=epsilon)[:2]

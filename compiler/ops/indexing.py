@@ -1,7 +1,7 @@
 """Operators that pick elements out of a tensor: by ranges, or by indices that are data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
@@ -15,12 +15,7 @@ from compiler.ops.registry import operator
 
 @operator("Slice", moves_data=True)
 def slice_out(
-    data: Buffer,
-    *,
-    starts: Sequence[Size],
-    ends: Sequence[Size],
-    axes: Sequence[Size] | None = None,
-    steps: Sequence[Size] | None = None,
+    data: Buffer, *, starts: Shape, ends: Shape, axes: Shape | None = None, steps: Shape | None = None
 ) -> Buffer:
     starts, ends = listed(starts), listed(ends)
     along = axes_of(range(len(starts)) if axes is None or axes == () else axes, data.rank)
@@ -33,7 +28,7 @@ def slice_out(
     strides = [1] * data.rank
     for axis, start, end, step in zip(along, starts, ends, by):
         extent = data.shape[axis]
-        start, end = _from_the_end(start, extent), _from_the_end(end, extent)
+        start, end = _from_start(start, extent), _from_start(end, extent)
         if step > 0:
             first = sizes.clamp(start, 0, extent)
             length = sizes.least(end, extent) - first
@@ -46,8 +41,8 @@ def slice_out(
     return compute(shape, lambda i: data[[first + n * stride for first, n, stride in zip(firsts, i, strides)]])
 
 
-def _from_the_end(position: Size, extent: Size) -> Size:
-    """A negative position counts from the end."""
+def _from_start(position: Size, extent: Size) -> Size:
+    """Converts a negative position, which counts from the end, into a position from the start."""
     if sizes.never_negative(position):
         return position
     return position + extent * sizes.clamp(-position, 0, 1)
@@ -72,6 +67,7 @@ def gather_elements(data: Buffer, indices: Buffer, *, axis: int = 0) -> Buffer:
 
 
 def require_within(indices: Buffer, data: Buffer, along: int) -> None:
+    """Checks that `indices` is no larger than `data` on any axis but `along`."""
     message = f"indices of shape {show(indices.shape)} reach outside data of shape {show(data.shape)}"
     require(indices.rank == data.rank, message)
     for have, room in zip(replaced(indices.shape, along), replaced(data.shape, along)):
@@ -81,18 +77,24 @@ def require_within(indices: Buffer, data: Buffer, along: int) -> None:
 @operator("GatherND", moves_data=True)
 def gather_nd(data: Buffer, indices: Buffer, *, batch_dims: int = 0) -> Buffer:
     require(0 <= batch_dims < indices.rank, f"batch_dims is {batch_dims}, but the indices have rank {indices.rank}")
+    shape, source = nd_selection(data, indices, batch_dims)
+    return compute(shape, lambda i: data[source(i)])
+
+
+def nd_selection(data: Buffer, indices: Buffer, batch_dims: int = 0) -> tuple[Shape, Callable[[Shape], Shape]]:
+    """Returns the shape of the slices that `indices` select, and a map from an index in them to one in `data`."""
     *outer, last = indices.shape
     depth = fixed(last, "the last size of the indices")
     require(batch_dims + depth <= data.rank, f"indices of length {depth} do not fit data of shape {show(data.shape)}")
     for have, want in zip(outer[:batch_dims], data.shape):
         require_equal(have, want, "the batch sizes of indices and data")
 
-    def element(i: Shape) -> Expr:
+    def source(i: Shape) -> Shape:
         which, rest = i[: len(outer)], i[len(outer) :]
         found = [checked_index(indices[(*which, n)], data.shape[batch_dims + n]) for n in range(depth)]
-        return data[(*which[:batch_dims], *found, *rest)]
+        return (*which[:batch_dims], *found, *rest)
 
-    return compute([*outer, *data.shape[batch_dims + depth :]], element)
+    return (*outer, *data.shape[batch_dims + depth :]), source
 
 
 @operator("ReverseSequence", moves_data=True)
@@ -113,7 +115,7 @@ def reverse_sequence(x: Buffer, lengths: Buffer, *, batch_axis: int = 1, time_ax
 
 @operator("OneHot", moves_data=True)
 def one_hot(indices: Buffer, values: Buffer, *, opset: int, depth: Size | float, axis: int = -1) -> Buffer:
-    """An index outside the depth turns nothing on. Since opset 11, a negative one counts from the end."""
+    """An index outside the depth gives a row that is all off. Since opset 11, a negative index counts from the end."""
     require_shape(values, [2], "the values")
     along, classes = axis_of(axis, indices.rank + 1), _class_count(depth)
 

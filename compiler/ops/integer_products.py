@@ -1,53 +1,42 @@
 """Matrix products and convolutions of quantised tensors.
 
 Each is one exact contraction in int32, whose factors are an element less its zero point. The scales come after it, in
-an elementwise stage that fuses as its epilogue. They are multiplied in onnxruntime's order, so as to round alike.
+an elementwise stage that fuses as its epilogue. They are multiplied in onnxruntime's order, to round the same way.
 """
-
-from collections.abc import Sequence
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, cast
 from compiler.ir.tensor import require
-from compiler.ops.common import (
-    FLOATS,
-    broadcast,
-    elementwise,
-    replaced,
-    require_broadcasts_to,
-    require_dtype,
-    require_shape,
-    scalar,
-)
-from compiler.ops.convolution import convolved, kernel_of
-from compiler.ops.products import Factor, matrix_product
-from compiler.ops.quantization import BYTES, Grid, centred, dynamic_quantize_linear, grid_of, saturated
+from compiler.ops.common import FLOATS, broadcast, elementwise, require_broadcast, require_dtype, require_shape, scalar
+from compiler.ops.convolution import ConvOptions, convolved
+from compiler.ops.products import Factor, GemmOptions, matrix_product
+from compiler.ops.quantization import BYTES, centred, dynamic_quantize_linear, quant_params, saturated
 from compiler.ops.registry import operator
 from compiler.ops.shaping import reshaped, transpose
-from compiler.ops.window import Window, channels_first, sliding
+from compiler.ops.window import channels_first
 
 
 def _factor(x: Buffer, zero: Buffer | None) -> Factor:
-    """The zero point broadcasts to the operand."""
+    """Returns a function that reads an element of `x` less its zero point, which broadcasts to `x`."""
     require_dtype("the factors", BYTES, x)
     require_dtype("a factor and its zero point", [x.dtype], zero)
     return lambda i: centred(x[i], broadcast(zero, i) if zero else None)
 
 
 def _per_row(values: Buffer, a: Buffer) -> Buffer:
-    """Scales or zero points, shaped to broadcast to both the left factor and the product."""
+    """Reshapes scales or zero points so that they broadcast both to the left factor `a` and to the product."""
     if values.size == 1:
         return reshaped(values, [])
     values = reshaped(values, [*values.shape, 1]) if values.rank == 1 else values
-    require_broadcasts_to(values, [*a.shape[:-1], 1], "the scale or zero point for the rows")
+    require_broadcast(values, [*a.shape[:-1], 1], "the scale or zero point for the rows")
     return values
 
 
 def _per_column(values: Buffer, b: Buffer) -> Buffer:
     if values.size == 1:
         return reshaped(values, [])
-    columns = replaced(b.shape, b.rank - 2, 1) if b.rank > 1 else ()
-    require_broadcasts_to(values, columns, "the scale or zero point for the columns")
+    columns = (*b.shape[:-2], 1, b.shape[-1]) if b.rank > 1 else ()
+    require_broadcast(values, columns, "the scale or zero point for the columns")
     return values
 
 
@@ -58,18 +47,19 @@ def _per_filter(values: Buffer, w: Buffer, trailing: int) -> Buffer:
     return reshaped(values, [w.shape[0], *[1] * trailing])
 
 
-def _scales(a: Buffer, b: Buffer) -> Buffer:
+def _scale_product(a: Buffer, b: Buffer) -> Buffer:
     require_dtype("the scales", FLOATS, a, b)
     return elementwise(lambda x, y: cast(x, DType.FLOAT32) * cast(y, DType.FLOAT32), a, b)
 
 
-def _real(sums: Buffer, scales: Buffer) -> Buffer:
+def _rescaled(sums: Buffer, scales: Buffer) -> Buffer:
     return elementwise(lambda total, scale: cast(total, DType.FLOAT32) * scale, sums, scales)
 
 
-def _requantised(sums: Buffer, scales: Buffer, grid: Grid) -> Buffer:
-    ratios = elementwise(lambda scale: scale / grid.scale, scales)
-    return elementwise(lambda steps: saturated(steps, grid.zero), _real(sums, ratios))
+def _requantised(sums: Buffer, scales: Buffer, result_scale: Buffer, result_zero: Buffer) -> Buffer:
+    out = quant_params(result_scale, result_zero, result_zero.dtype)
+    ratios = elementwise(lambda scale: scale / out.scale, scales)
+    return elementwise(lambda steps: saturated(steps, out.zero), _rescaled(sums, ratios))
 
 
 @operator("MatMulInteger")
@@ -83,11 +73,11 @@ def qlinear_matmul(
     a: Buffer, a_scale: Buffer, a_zero: Buffer, b: Buffer, b_scale: Buffer, b_zero: Buffer, scale: Buffer, zero: Buffer
 ) -> Buffer:
     sums = matmul_integer(a, b, a_zero, b_zero)
-    return _requantised(sums, _matrix_scales(a, b, a_scale, b_scale), grid_of(scale, zero, zero.dtype))
+    return _requantised(sums, _matrix_scales(a, b, a_scale, b_scale), scale, zero)
 
 
 def _matrix_scales(a: Buffer, b: Buffer, a_scale: Buffer, b_scale: Buffer) -> Buffer:
-    scales = _scales(_per_row(a_scale, a), _per_column(b_scale, b))
+    scales = _scale_product(_per_row(a_scale, a), _per_column(b_scale, b))
     require(min(a.rank, b.rank) > 1 or scales.rank < 2, "a product with a vector takes no scales by row or by batch")
     return scales
 
@@ -102,7 +92,7 @@ def matmul_integer_to_float(
     b_zero: Buffer | None = None,
     bias: Buffer | None = None,
 ) -> Buffer:
-    y = _real(matmul_integer(a, b, a_zero, b_zero), _matrix_scales(a, b, a_scale, b_scale))
+    y = _rescaled(matmul_integer(a, b, a_zero, b_zero), _matrix_scales(a, b, a_scale, b_scale))
     if not bias:
         return y
     require_dtype("the bias", [DType.FLOAT32], bias)
@@ -131,51 +121,39 @@ def qgemm(
     scale: Buffer | None = None,
     zero: Buffer | None = None,
     *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    options: GemmOptions,
 ) -> Buffer:
     """`c` has the scale of the sums. Without a scale and zero point of its own, the result is float32."""
     require(a.rank == b.rank == 2, f"both factors must be matrices, but have ranks {a.rank} and {b.rank}")
     require(bool(scale) == bool(zero), "the result needs both a scale and a zero point, or neither")
-    a, b = transpose(a) if transA else a, transpose(b) if transB else b
+    a, b = transpose(a) if options.transA else a, transpose(b) if options.transB else b
     sums = matmul_integer(a, b, a_zero, b_zero)
     if c:
         require_dtype("C", [DType.INT32], c)
-        require_broadcasts_to(c, sums.shape, "C")
+        require_broadcast(c, sums.shape, "C")
         sums = elementwise(Expr.__add__, sums, c)
     require_dtype("the scales", FLOATS, a_scale)
-    scales = _matrix_scales(a, b, elementwise(lambda s: alpha * s, a_scale), b_scale)
-    return _requantised(sums, scales, grid_of(scale, zero, zero.dtype)) if scale and zero else _real(sums, scales)
+    scales = _matrix_scales(a, b, elementwise(lambda s: options.alpha * s, a_scale), b_scale)
+    return _requantised(sums, scales, scale, zero) if scale and zero else _rescaled(sums, scales)
 
 
 def _integer_conv(
-    x: Buffer, w: Buffer, x_zero: Buffer | None, w_zero: Buffer | None, b: Buffer | None, window: Window, group: int
+    x: Buffer, w: Buffer, x_zero: Buffer | None, w_zero: Buffer | None, b: Buffer | None, options: ConvOptions
 ) -> Buffer:
     """The padding holds the zero point, which stands for 0."""
+    window = options.window(x, w)
     require_dtype("the operand and its zero point", [x.dtype], x_zero)
     require_dtype("the bias", [DType.INT32], b)
     padded = _factor(window.padded(x, scalar(x_zero) if x_zero else 0), x_zero and reshaped(x_zero, []))
     weight = _factor(w, w_zero and _per_filter(w_zero, w, w.rank - 1))
-    return convolved(x.shape, w.shape, window, group, padded, weight, b)
+    return convolved(x.shape, w.shape, window, options.group, padded, weight, b)
 
 
 @operator("ConvInteger")
 def conv_integer(
-    x: Buffer,
-    w: Buffer,
-    x_zero: Buffer | None = None,
-    w_zero: Buffer | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    x: Buffer, w: Buffer, x_zero: Buffer | None = None, w_zero: Buffer | None = None, *, options: ConvOptions
 ) -> Buffer:
-    window = sliding(x, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return _integer_conv(x, w, x_zero, w_zero, None, window, group)
+    return _integer_conv(x, w, x_zero, w_zero, None, options)
 
 
 @operator("QLinearConv")
@@ -191,18 +169,12 @@ def qlinear_conv(
     zero: Buffer,
     b: Buffer | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    options: ConvOptions,
     channels_last: int = 0,
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
 ) -> Buffer:
     def run(image: Buffer) -> Buffer:
-        window = sliding(image, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-        sums = _integer_conv(image, w, x_zero, w_zero, b, window, group)
-        scales = _scales(reshaped(x_scale, []), _per_filter(w_scale, w, w.rank - 2))
-        return _requantised(sums, scales, grid_of(scale, zero, zero.dtype))
+        sums = _integer_conv(image, w, x_zero, w_zero, b, options)
+        scales = _scale_product(reshaped(x_scale, []), _per_filter(w_scale, w, w.rank - 2))
+        return _requantised(sums, scales, scale, zero)
 
     return channels_first(run, x) if channels_last else run(x)

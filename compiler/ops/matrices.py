@@ -31,7 +31,7 @@ def triangle(x: Buffer, k: Buffer | None = None, *, upper: int = 1) -> Buffer:
 
 @operator("Det")
 def determinant(x: Buffer) -> Buffer:
-    """The product of the pivots of Gaussian elimination, each the largest that is left in its column."""
+    """Multiplies the pivots of Gaussian elimination with partial pivoting."""
     _require_matrices(x)
     *batch, rows, order = x.shape
     require_equal(rows, order, "the numbers of rows and columns")

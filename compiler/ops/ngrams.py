@@ -42,7 +42,7 @@ def tf_idf(
 
     _, grams, scales = zip(*sorted(zip(ngram_indexes, pool, weights if weights and mode != "TF" else repeat(1))))
     tokens = table(np.array([[*gram, *[0] * (longest - len(gram))] for gram in grams], np.int64))
-    lengths = table(np.array([len(gram) * (min_gram_length <= len(gram) <= max_gram_length) for gram in grams]))
+    lengths = table(np.array([len(gram) if min_gram_length <= len(gram) <= max_gram_length else 0 for gram in grams]))
     factors = table(np.array(scales, np.float32))
 
     def occurs(i: Shape, k: Shape) -> Expr:

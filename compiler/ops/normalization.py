@@ -1,9 +1,10 @@
-"""Softmax and the normalisations. A variance is always taken about the mean, never as a difference of squares."""
+"""Softmax, Hardmax and the normalisations. A variance is taken about the mean, never as a difference of squares."""
 
 from collections.abc import Sequence
 
 from compiler.ir.expr import Buffer, Expr, apply, cast, equal, guard, same, select
 from compiler.ir.guards import inside
+from compiler.ir.reductions import ARG_MAX
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import Unsupported, compute, converted, reduce, require
 from compiler.ops.common import (
@@ -14,12 +15,12 @@ from compiler.ops.common import (
     elementwise,
     one_of,
     replaced,
-    require_broadcasts_to,
+    require_broadcast,
     require_shape,
     show,
     working_type,
 )
-from compiler.ops.reductions import mean_over, reduced
+from compiler.ops.reductions import mean_over, position_among, position_of, reduced
 from compiler.ops.registry import operator
 from compiler.ops.shaping import reshaped
 
@@ -33,7 +34,7 @@ def softmax_over(x: Buffer, axes: Sequence[int]) -> Buffer:
 
 
 def softmax_axes(rank: int, axis: int | None, opset: int) -> Sequence[int]:
-    """Before opset 13, a row was everything from the axis on."""
+    """Returns the axes that form one row. Before opset 13, those were all the axes from `axis` on."""
     if opset < 13:
         return range(axis_of(1 if axis is None else axis, rank), rank)
     return [axis_of(-1 if axis is None else axis, rank)]
@@ -59,8 +60,15 @@ def log_softmax(x: Buffer, *, opset: int, axis: int | None = None) -> Buffer:
     return elementwise(lambda value, shift, log_total: value - shift - log_total, x, top, total)
 
 
+@operator("Hardmax")
+def hardmax(x: Buffer, *, opset: int, axis: int | None = None) -> Buffer:
+    axes = softmax_axes(x.rank, axis, opset)
+    first = position_of(ARG_MAX, x, axes)
+    return compute(x.shape, lambda i: cast(equal(broadcast(first, i), position_among(x.shape, axes, i)), x.dtype))
+
+
 def moments(x: Buffer, axes: Sequence[int]) -> tuple[Buffer, Buffer]:
-    """The mean and the variance, with the axes kept."""
+    """Returns the mean and the variance over `axes`, which are kept with size 1."""
     mean = mean_over(x.shape, axes, lambda i: x[i])
     return mean, mean_over(x.shape, axes, lambda i: apply("pow", x[i] - broadcast(mean, i), 2))
 
@@ -73,13 +81,13 @@ def inverse_deviation(variance: Expr, epsilon: float) -> Expr:
 def layer_normalization(
     x: Buffer, scale: Buffer, bias: Buffer | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Buffer, Buffer, Buffer]:
-    """The statistics have the stash type, whatever the operand's."""
+    """Returns the result, the mean and the inverse standard deviation. The last two have the type `stash_type`."""
     wide = working_type(x.dtype)
     data = converted(x, wide)
     mean, variance = moments(data, range(axis_of(axis, x.rank), x.rank))
     inverse = elementwise(lambda v: inverse_deviation(v, epsilon), variance)
-    require_broadcasts_to(scale, x.shape, "the scale")
-    require_broadcasts_to(bias or scale, x.shape, "the bias")
+    require_broadcast(scale, x.shape, "the scale")
+    require_broadcast(bias or scale, x.shape, "the bias")
 
     def element(i: Shape) -> Expr:
         y = (data[i] - broadcast(mean, i)) * broadcast(inverse, i) * cast(broadcast(scale, i), wide)
@@ -89,8 +97,8 @@ def layer_normalization(
 
 
 def rms_normalized(x: Buffer, scale: Buffer, axis: int, epsilon: float) -> tuple[Buffer, Buffer]:
-    """The result, which has the scale's type, and the inverse of the root mean square."""
-    require_broadcasts_to(scale, x.shape, "the scale")
+    """Returns the result, which has the scale's type, and the inverse of the root mean square."""
+    require_broadcast(scale, x.shape, "the scale")
     data = converted(x, working_type(x.dtype))
     squares = mean_over(x.shape, range(axis_of(axis, x.rank), x.rank), lambda i: data[i] * data[i])
     inverse = elementwise(lambda square: inverse_deviation(square, epsilon), squares)
@@ -119,7 +127,7 @@ def _standardised(x: Buffer, axes: Sequence[int], epsilon: float) -> Buffer:
 
 
 def _affine(x: Buffer, scale: Buffer, bias: Buffer) -> Buffer:
-    """With a scale and a bias for each place along axis 1."""
+    """Applies a scale and a bias that have one value for each position along axis 1."""
     for operand in (scale, bias):
         require_shape(operand, x.shape[1:2], "each of the scale and the bias")
     return compute(x.shape, lambda i: x[i] * scale[i[1]] + bias[i[1]])
@@ -167,7 +175,7 @@ def lp_normalization(x: Buffer, *, axis: int = -1, p: int = 2) -> Buffer:
 def local_response_normalization(
     x: Buffer, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Buffer:
-    """An even window has its odd channel after the centre."""
+    """A window of even size has one more channel after its centre than before it."""
     _require_channels(x)
     require(size > 0, f"size is {size}; it must be positive")
 
@@ -179,7 +187,7 @@ def local_response_normalization(
 
 
 def _inverse_power(base: Expr, exponent: float) -> Expr:
-    """Nearly every model keeps the default exponent, for which square roots do."""
+    """Computes `base ** -exponent`. Nearly every model keeps the default, 0.75, which takes only square roots."""
     return 1 / apply("sqrt", base * apply("sqrt", base)) if exponent == 0.75 else apply("pow", base, -exponent)
 
 
@@ -197,9 +205,9 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> list[Buffer]:
-    """Each channel has its statistics. Without `spatial`, which opset 9 dropped, each element of a sample has.
+    """The statistics are per channel, or without `spatial`, which opset 9 dropped, per element of a sample.
 
-    In `training_mode` those of the batch are used, and the given ones come back moved toward them.
+    In `training_mode` the batch's own statistics are used, and the updated running statistics are returned too.
     """
     if outputs > 1 and not training_mode:
         raise Unsupported("it gives the statistics that training saves; export the model for inference")
@@ -210,13 +218,13 @@ def batch_normalization(
     for operand in (scale, bias, mean, var):
         require_shape(operand, data.shape[1:last], "each of scale, bias, mean and variance")
 
-    def moved(old: Buffer, new: Buffer) -> Buffer:
+    def moving_average(old: Buffer, new: Buffer) -> Buffer:
         return elementwise(lambda a, b: cast(cast(a, wide) * momentum + b * (1 - momentum), old.dtype), old, new)
 
     running: list[Buffer] = []
     if training_mode:
         current = [reshaped(moment, mean.shape) for moment in moments(data, [0, *range(last, data.rank)])]
-        running = list(map(moved, (mean, var), current))
+        running = list(map(moving_average, (mean, var), current))
         mean, var = current
     factor = elementwise(lambda s, v: cast(s, wide) * inverse_deviation(cast(v, wide), epsilon), scale, var)
 

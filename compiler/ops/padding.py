@@ -40,7 +40,7 @@ def pad(
 
 
 def _source(mode: str, position: Size, extent: Size, before: Size, after: Size) -> Size:
-    """Where along one axis a position of the result is copied from."""
+    """Returns the position along one axis of the operand that a position of the result is copied from."""
     cropped = sizes.greatest(-before, 0)
     kept = extent - cropped - sizes.greatest(-after, 0)
     offset, added = position - sizes.greatest(before, 0), sizes.greatest(sizes.greatest(before, after), 0)

@@ -1,6 +1,7 @@
-"""Pools."""
+"""Pooling over sliding windows and over whole images, and MaxUnpool."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
@@ -12,32 +13,34 @@ from compiler.ir.tensor import Unsupported, compute, declare, procedure, reduce,
 from compiler.ops.common import elementwise, listed, require_shape, show
 from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
-from compiler.ops.window import Window, per_axis, read, sliding
+from compiler.ops.window import PerAxis, Window, make_window, per_axis
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PoolOptions:
+    kernel_shape: Sequence[int]
+    auto_pad: str = "NOTSET"
+    ceil_mode: int = 0
+    dilations: PerAxis = None
+    pads: PerAxis = None
+    strides: PerAxis = None
+
+    def window(self, x: Buffer) -> Window:
+        return make_window(x, self.kernel_shape, self.strides, self.dilations, self.pads, self.auto_pad, self.ceil_mode)
 
 
 def _pooled(x: Buffer, window: Window, element: Callable[[Shape, Shape], Expr]) -> Buffer:
-    """`element` gets the batch and channel, and the window's place."""
+    """Computes `element(outer, at)` for each batch and channel `outer`, and each position `at` of the window."""
     return compute([*x.shape[:2], *window.output], lambda i: element(i[:2], i[2:]))
 
 
 @operator("MaxPool")
-def max_pool(
-    x: Buffer,
-    *,
-    kernel_shape: Sequence[int],
-    outputs: int = 1,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    storage_order: int = 0,
-    strides: Sequence[int] | None = None,
-) -> list[Buffer]:
+def max_pool(x: Buffer, *, options: _PoolOptions, outputs: int = 1, storage_order: int = 0) -> list[Buffer]:
     """The second result is the offset in the whole operand of each window's first maximum."""
-    window = sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = options.window(x)
 
     def largest(outer: Shape, at: Shape) -> Expr:
-        return reduce("max", window.kernel, lambda k: read(x, outer, window.position(at, k), x.dtype.lowest))
+        return reduce("max", window.kernel, lambda k: window.read(x, outer, at, k, x.dtype.lowest))
 
     top = _pooled(x, window, largest)
     if outputs == 1:
@@ -53,50 +56,37 @@ def max_pool(
         return reduce("min", window.kernel, offset)
 
     def column_major(offset: Expr) -> Expr:
-        rest, turned = offset, index(0)
+        rest, transposed = offset, index(0)
         for extent in reversed(x.shape[2:]):
-            rest, turned = rest / extent, turned * extent + apply("rem", rest, extent)
-        return rest * product(x.shape[2:]) + turned
+            rest, transposed = rest / extent, transposed * extent + apply("rem", rest, extent)
+        return rest * product(x.shape[2:]) + transposed
 
     offsets = _pooled(x, window, first_offset)
     return [top, elementwise(column_major, offsets) if storage_order else offsets]
 
 
 @operator("AveragePool")
-def average_pool(
-    x: Buffer,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Buffer:
-    """The divisor never counts what `ceil_mode` lets a window hang over the padding, as in PyTorch, whose mode it is.
-
-    PyTorch has no dilated average, and for that one ONNX and onnxruntime give different answers."""
-    window = sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    if count_include_pad and max(window.dilations) > 1:
-        floored = sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-        if window.output != floored.output:
-            raise Unsupported(
-                "ONNX and onnxruntime disagree on the divisor of a dilated window that ceil_mode lets hang over "
-                "the padding; pad the operand first, or set count_include_pad to 0"
-            )
+def average_pool(x: Buffer, *, options: _PoolOptions, count_include_pad: int = 0) -> Buffer:
+    """The divisor never counts taps that `ceil_mode` puts beyond the padding. PyTorch, the mode's source, agrees."""
+    window = options.window(x)
+    is_dilated = max(window.dilations) > 1  # PyTorch has no dilated average that could settle the case below.
+    if count_include_pad and is_dilated and window.output != replace(options, ceil_mode=0).window(x).output:
+        raise Unsupported(
+            "ONNX and onnxruntime disagree on the divisor of a dilated window that ceil_mode lets hang over "
+            "the padding; pad the operand first, or set count_include_pad to 0"
+        )
     return averaged(x, window, count_include_pad)
 
 
 def averaged(x: Buffer, window: Window, count_include_pad: int) -> Buffer:
     def taps_inside(axis: int, start: Size) -> Size:
         low, high = (-window.before[axis], window.after[axis]) if count_include_pad else (0, 0)
-        gap, end = window.dilations[axis], x.shape[2 + axis] + high
-        first = sizes.greatest(sizes.ceil_divide(low - start, gap), 0)
-        return sizes.least(sizes.ceil_divide(end - start, gap), window.kernel[axis]) - first
+        dilation, end = window.dilations[axis], x.shape[2 + axis] + high
+        first = sizes.greatest(sizes.ceil_divide(low - start, dilation), 0)
+        return sizes.least(sizes.ceil_divide(end - start, dilation), window.kernel[axis]) - first
 
     def average(outer: Shape, at: Shape) -> Expr:
-        total = reduce("add", window.kernel, lambda k: read(x, outer, window.position(at, k), 0))
+        total = reduce("add", window.kernel, lambda k: window.read(x, outer, at, k))
         starts = window.position(at, [0] * len(at))
         return total / sizes.greatest(product(map(taps_inside, range(len(at)), starts)), 1)
 
@@ -104,22 +94,12 @@ def averaged(x: Buffer, window: Window, count_include_pad: int) -> Buffer:
 
 
 @operator("LpPool")
-def lp_pool(
-    x: Buffer,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Buffer:
+def lp_pool(x: Buffer, *, options: _PoolOptions, p: int = 2) -> Buffer:
     require(p > 0, f"p is {p}; it must be positive")
-    window = sliding(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = options.window(x)
 
     def norm(outer: Shape, at: Shape) -> Expr:
-        total = reduce("add", window.kernel, lambda k: apply("pow", abs(read(x, outer, window.position(at, k), 0)), p))
+        total = reduce("add", window.kernel, lambda k: apply("pow", abs(window.read(x, outer, at, k)), p))
         return apply("pow", total, 1 / p)
 
     return _pooled(x, window, norm)
@@ -149,10 +129,10 @@ def max_unpool(
     *,
     kernel_shape: Sequence[int],
     output_shape: Sequence[Size] = (),
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
 ) -> Buffer:
-    """The offsets count through the whole result. Where two are equal, the later element wins."""
+    """Each offset is a row-major position in the whole result. Where two offsets are equal, the later element wins."""
     rank = len(kernel_shape)
     require(x.rank == rank + 2, f"a window of shape {show(kernel_shape)} does not fit an operand of {show(x.shape)}")
     require_shape(offsets, x.shape, "the indices")

@@ -1,20 +1,28 @@
 """Matrix products."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, cast
 from compiler.ir.sizes import Shape
 from compiler.ir.tensor import compute, reduce, require
-from compiler.ops.common import broadcast, broadcast_index, broadcast_shape, require_broadcasts_to, require_equal
+from compiler.ops.common import broadcast, broadcast_index, broadcast_shape, require_broadcast, require_equal
 from compiler.ops.registry import operator
 
 Factor = Callable[[Shape], Expr]
-"""The element of one side of a contraction at an index."""
+"""Reads the element at an index of one side of a contraction."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GemmOptions:
+    alpha: float = 1.0
+    transA: int = 0
+    transB: int = 0
 
 
 def matrix_product(a: Shape, b: Shape, left: Factor, right: Factor) -> Buffer:
-    """Of factors with these shapes. As in numpy: leading axes broadcast, and a vector leaves no axis in the result."""
+    """Multiplies factors of shapes `a` and `b`. As in numpy, leading axes broadcast, and a vector's axis vanishes."""
     require(len(a) > 0 and len(b) > 0, "an operand of a matrix product cannot be a scalar")
     rows, columns = a[-2:-1], b[-1:] if len(b) > 1 else ()
     depth = a[-1]
@@ -36,37 +44,29 @@ def matmul(a: Buffer, b: Buffer) -> Buffer:
 
 @operator("Gemm")
 def gemm(
-    a: Buffer,
-    b: Buffer,
-    c: Buffer | None = None,
-    *,
-    opset: int = 13,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    a: Buffer, b: Buffer, c: Buffer | None = None, *, opset: int = 13, options: GemmOptions, beta: float = 1.0
 ) -> Buffer:
     """Since opset 29, `a` may be a vector or a stack of matrices."""
     fits = b.rank == 2 and (a.rank == 2 or (a.rank > 0 and opset >= 29))
     require(fits, f"both factors must be matrices, but have ranks {a.rank} and {b.rank}")
 
     def of_a(i: Shape) -> Shape:
-        return (*i[:-2], *reversed(i[-2:])) if transA else i
+        return (*i[:-2], *reversed(i[-2:])) if options.transA else i
 
     def of_b(i: Shape) -> Shape:
-        return i[::-1] if transB else i
+        return i[::-1] if options.transB else i
 
     (*rows, depth), (b_depth, columns) = of_a(a.shape), of_b(b.shape)
     require_equal(depth, b_depth, "the inner sizes of a matrix product")
     if c:
-        require_broadcasts_to(c, [*rows, columns], "C")
+        require_broadcast(c, [*rows, columns], "C")
 
     def scaled(value: Expr, factor: float) -> Expr:
         return value * factor if value.dtype.is_float or factor == 1 else cast(value, DType.FLOAT64) * factor
 
     def element(i: Shape) -> Expr:
         total = reduce("add", [depth], lambda k: a[of_a(i[:-1] + k)] * b[of_b(k + i[-1:])])
-        product = cast(scaled(total, alpha), a.dtype)
+        product = cast(scaled(total, options.alpha), a.dtype)
         return product + cast(scaled(broadcast(c, i), beta), a.dtype) if c and beta != 0 else product
 
     return compute([*rows, columns], element)

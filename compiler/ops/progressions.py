@@ -20,11 +20,10 @@ def range_of(*, start: Number, limit: Number, delta: Number, dtypes: Sequence[DT
     require(delta != 0, "delta cannot be 0")
     finite = all(isinstance(each, Term) or math.isfinite(each) for each in (start, limit, delta))
     require(finite, f"a range from {start} to {limit} by {delta} has no end")
-    wide = working_type(dtypes[0]) if dtypes[0].is_float else dtypes[0]
-    return compute(
-        [_count(start, limit, delta)],
-        lambda i: cast(as_expr(i[0], wide) * as_expr(delta, wide) + as_expr(start, wide), dtypes[0]),
-    )
+    dtype = dtypes[0]
+    wide = working_type(dtype) if dtype.is_float else dtype
+    count = _count(start, limit, delta)
+    return compute([count], lambda i: cast(as_expr(i[0], wide) * as_expr(delta, wide) + as_expr(start, wide), dtype))
 
 
 def _count(start: Number, limit: Number, delta: Number) -> Size:
@@ -39,7 +38,7 @@ def _count(start: Number, limit: Number, delta: Number) -> Size:
         return _counted_in_each_run(start, limit, delta)
     if isinstance(step, int):
         return sizes.greatest(sizes.ceil_divide(last - first if step > 0 else first - last, abs(step)), 0)
-    # Rounded up as the negative of a floor, so that a span of `n * step` has exactly `n` steps.
+    # The ceiling is written as a negated floor, so that a span of `n * step` simplifies to exactly `n` steps.
     span = (last - first) * sizes.clamp(step, -1, 1)
     return sizes.greatest(-(-span // sizes.greatest(step, -step)), 0)
 
@@ -51,7 +50,7 @@ def _whole(number: Number) -> Size | None:
 
 
 def _counted_in_each_run(start: Number, limit: Number, delta: Number) -> Size:
-    """With fractions the count turns on how a division rounds, which no formula of sizes can say."""
+    """Has each run compute the count. With fractions it depends on rounding, which no formula of sizes can express."""
 
     def value_range(number: Number) -> tuple[float, float]:
         return number.bounds if isinstance(number, Term) else (number, number)

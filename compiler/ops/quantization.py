@@ -1,4 +1,4 @@
-"""Between real numbers and the integers that stand for them: `real = (integer - zero) * scale`."""
+"""Converts between real numbers and the integers that stand for them: `real = (integer - zero) * scale`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from compiler.ops.common import (
     axis_of,
     clamped,
     dtype_of,
+    elementwise,
     replaced,
     require_dtype,
     require_shape,
@@ -22,44 +23,48 @@ from compiler.ops.reductions import reduced
 from compiler.ops.registry import operator
 
 BYTES = DType.UINT8, DType.INT8
-_STEPS = (*BYTES, DType.UINT16, DType.INT16)
+_QUANTISED_TYPES = (*BYTES, DType.UINT16, DType.INT16)
 
 
 def saturated(steps: Expr, zero: Expr) -> Expr:
-    """`steps` from the zero point, rounded half to even, and held within its type. NaN becomes the lowest value."""
+    """Rounds `steps` half to even, adds the zero point, and clamps to its type. NaN becomes the lowest value."""
     dtype = zero.dtype
     return cast(clamped(apply("rint", steps) + cast(zero, steps.dtype), dtype.lowest, dtype.highest), dtype)
 
 
 def centred(value: Expr, zero: Expr | None) -> Expr:
-    """The exact number of steps from the zero point."""
+    """Subtracts the zero point exactly, in int32."""
     return cast(value, DType.INT32) if zero is None else cast(value, DType.INT32) - cast(zero, DType.INT32)
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """One scale and zero point for a whole tensor."""
 
     scale: Expr
     zero: Expr
 
-    def real(self, value: Expr) -> Expr:
+    def dequantise(self, value: Expr) -> Expr:
         return cast(centred(value, self.zero), DType.FLOAT32) * self.scale
 
-    def nearest(self, real: Expr) -> Expr:
+    def quantise(self, real: Expr) -> Expr:
         return saturated(real / self.scale, self.zero)
 
 
-def grid_of(scale: Buffer, zero: Buffer | None, dtype: DType) -> Grid:
-    """For a tensor of that type."""
+def quant_params(scale: Buffer, zero: Buffer | None, dtype: DType) -> QuantParams:
+    """Checks the per-tensor scale and zero point of a quantised tensor of type `dtype`."""
     require(dtype in BYTES, f"a quantised tensor must be uint8 or int8, but one is {dtype}")
     require_dtype("the scales", FLOATS, scale)
     require_dtype("a tensor and its zero point", [dtype], zero)
-    return Grid(cast(scalar(scale), DType.FLOAT32), scalar(zero) if zero else const(0, dtype))
+    return QuantParams(cast(scalar(scale), DType.FLOAT32), scalar(zero) if zero else const(0, dtype))
+
+
+def dequantised(x: Buffer, scale: Buffer, zero: Buffer | None) -> Buffer:
+    return elementwise(quant_params(scale, zero, x.dtype).dequantise, x)
 
 
 def _parameter(values: Buffer, x: Buffer, axis: int, block_size: int, what: str) -> Callable[[Shape], Expr]:
-    """The scale or zero point for each element: one in all, one for each place along the axis, or one for a block."""
+    """Returns a function that reads an element's scale or zero point, which is per tensor, per axis or per block."""
     if values.size == 1 and (values.rank <= 1 or block_size == 0):
         return lambda _: scalar(values)
     along = axis_of(axis, x.rank)
@@ -85,9 +90,9 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Buffer:
-    """As in onnxruntime, it divides in float32 unless `precision` says otherwise. `saturate` is for 8-bit floats."""
+    """The division is in float32, as in onnxruntime, unless `precision` is set. `saturate` is for 8-bit floats."""
     dtype = dtype_of(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
-    require(dtype in _STEPS, f"the result must be an integer of 8 or 16 bits, but would be {dtype}")
+    require(dtype in _QUANTISED_TYPES, f"the result must be an integer of 8 or 16 bits, but would be {dtype}")
     require_dtype("the result and its zero point", [dtype], zero)
     exact = dtype_of(precision) if precision else DType.FLOAT32
     require(exact.is_float, f"precision must be a type of floats, but is {exact}")
@@ -105,7 +110,7 @@ def quantize_linear(
 def dequantize_linear(
     x: Buffer, scale: Buffer, zero: Buffer | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Buffer:
-    require_dtype("the operand", [*_STEPS, DType.INT32], x)
+    require_dtype("the operand", [*_QUANTISED_TYPES, DType.INT32], x)
     require_dtype("the operand and its zero point", [x.dtype], zero)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     require(dtype.is_float, f"the result must be a float, but would be {dtype}")
@@ -121,10 +126,10 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Buffer) -> tuple[Buffer, Buffer, Buffer]:
-    """The 256 steps span the operand's values and 0. If those are all 0, the scale is 1."""
+    """The 256 levels span the operand's values and 0. If all the values are 0, the scale is 1."""
 
     def extreme(op: str) -> Expr:
-        rows = reduced(op, x.shape, range(x.rank)[-1:], lambda i: x[i])  # Threads can share these.
+        rows = reduced(op, x.shape, range(x.rank)[-1:], lambda i: x[i])  # Threads can reduce rows in parallel.
         return apply(op, scalar(reduced(op, rows.shape, range(x.rank), lambda i: rows[i])), 0)
 
     low, high = extreme("min"), extreme("max")

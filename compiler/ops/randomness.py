@@ -20,11 +20,11 @@ from compiler.ops.reductions import reduced
 from compiler.ops.registry import operator
 
 Uniform = Callable[[Size], Expr]
-"""Independent numbers that are spread evenly over `0 <= u < 1`, by their position in a stream."""
+"""Maps a position in a stream to an independent number that is uniform over `0 <= u < 1`."""
 
 
 def _split_mix(state: Expr, position: Size) -> Expr:
-    """An output of the SplitMix64 generator, which can be computed without those before it."""
+    """Returns the output of SplitMix64 at `position`, which can be computed without the outputs before it."""
     bits = state + (as_expr(position, DType.UINT64) + 1) * 0x9E3779B97F4A7C15
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
         bits = (bits ^ apply("shift_right", bits, shift)) * factor
@@ -32,7 +32,7 @@ def _split_mix(state: Expr, position: Size) -> Expr:
 
 
 def _uniform(seed: float | None, dtype: DType) -> Uniform:
-    """A stream that is new each time the call runs. Its numbers are of `working_type(dtype)`."""
+    """Returns a stream that is new each time the call runs. Its numbers have the type `working_type(dtype)`."""
     draw, wide = count_draw(), working_type(dtype)
     digest = hashlib.sha256((draw.name if seed is None else float(seed).hex()).encode()).digest()
     state = _split_mix(const(int.from_bytes(digest[:8]), DType.UINT64), draw)
@@ -50,14 +50,14 @@ def _drawn(shape: Sequence[Size], dtype: DType, seed: float | None, draw: Callab
     return compute(shape, lambda i: cast(draw(uniform, flatten(i, shape)), dtype))
 
 
-@operator("RandomUniform", moves_data=True, random=True)
+@operator("RandomUniform", moves_data=True)
 def random_uniform(
     *, shape: Sequence[Size], dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: float | None = None
 ) -> Buffer:
     return _drawn(shape, dtype_of(dtype), seed, lambda uniform, n: low + (high - low) * uniform(n))
 
 
-@operator("RandomNormal", moves_data=True, random=True)
+@operator("RandomNormal", moves_data=True)
 def random_normal(
     *, shape: Sequence[Size], dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
 ) -> Buffer:
@@ -68,30 +68,30 @@ def random_normal(
     return _drawn(shape, dtype_of(dtype), seed, box_muller)
 
 
-@operator("RandomUniformLike", moves_data=True, random=True)
+@operator("RandomUniformLike", moves_data=True)
 def random_uniform_like(
     x: Buffer, *, dtype: int | None = None, low: float = 0.0, high: float = 1.0, seed: float | None = None
 ) -> Buffer:
     return random_uniform(shape=x.shape, dtype=_result_type(dtype, x).code, low=low, high=high, seed=seed)
 
 
-@operator("RandomNormalLike", moves_data=True, random=True)
+@operator("RandomNormalLike", moves_data=True)
 def random_normal_like(
     x: Buffer, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
 ) -> Buffer:
     return random_normal(shape=x.shape, dtype=_result_type(dtype, x).code, mean=mean, scale=scale, seed=seed)
 
 
-@operator("Bernoulli", moves_data=True, random=True)
+@operator("Bernoulli", moves_data=True)
 def bernoulli(x: Buffer, *, dtype: int | None = None, seed: float | None = None) -> Buffer:
-    """ONNX's own body gives 1 with probability `1 - x`, against its description."""
+    """This is defined here because ONNX's function body gives 1 with probability `1 - x`, against its description."""
     uniform, wide = _uniform(seed, x.dtype), working_type(x.dtype)
     return compute(x.shape, lambda i: cast(uniform(flatten(i, x.shape)) < cast(x[i], wide), _result_type(dtype, x)))
 
 
-@operator("Multinomial", random=True)
+@operator("Multinomial")
 def multinomial(logits: Buffer, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Buffer:
-    """The classes are laid end to end, each as long as it is likely. A sample is the one that a random point hits."""
+    """Samples by inverting the cumulative distribution: a sample is the class in which a uniform point falls."""
     require(logits.rank == 2, f"the operand must have shape [batch, classes], but has {show(logits.shape)}")
     require(dtype_of(dtype) in (DType.INT32, DType.INT64), f"dtype must be int32 or int64, but is {dtype_of(dtype)}")
     batch, classes = logits.shape
@@ -108,7 +108,7 @@ def multinomial(logits: Buffer, *, dtype: int = 6, sample_size: int = 1, seed: f
     return compute(shape, classes_passed)
 
 
-@operator("Dropout", moves_data=True, random=True)
+@operator("Dropout", moves_data=True)
 def dropout(
     data: Buffer,
     ratio: Buffer | None = None,
@@ -118,7 +118,7 @@ def dropout(
     training_mode: Sequence[Size] | Size = 0,
     seed: int | None = None,
 ) -> list[Buffer]:
-    """Outside training it is a copy, and draws nothing. Before opset 10, the mask had the type of the data."""
+    """Outside training, Dropout copies its data and draws nothing. Before opset 10, the mask had the data's type."""
     mode, wide = single_size(training_mode or 0), working_type(data.dtype)
     if mode == 0:
         mask_type = data.dtype if opset < 10 else DType.BOOL

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from compiler.ir import tensor
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, apply, as_expr, below, cast, equal, index, same, select
+from compiler.ir.expr import Buffer, Expr, OnExpr, apply, as_expr, below, cast, equal, index, same, select
 from compiler.ir.offsets import flatten
 from compiler.ir.reductions import ARG_MAX, ARG_MIN, Reducer, Terms
 from compiler.ir.sizes import Shape, Size, greatest, product
@@ -17,13 +17,9 @@ Reduction = Callable[[Buffer, Sequence[int]], Buffer]
 
 
 def reduced(
-    op: str | Reducer,
-    shape: Shape,
-    axes: Sequence[int],
-    element: Callable[[Shape], Expr],
-    finish: Callable[[Expr], Expr] = lambda total: total,
+    op: str | Reducer, shape: Shape, axes: Sequence[int], element: Callable[[Shape], Expr], finish: OnExpr = lambda x: x
 ) -> Buffer:
-    """`finish` of the `op` of `element(i)` over some axes of a shape. Those axes stay, with size 1."""
+    """Reduces `element(i)` by `op` over some axes of `shape`, and applies `finish`. Those axes stay, with size 1."""
     axes = sorted(axes)
 
     def total(i: Shape) -> Expr:
@@ -36,13 +32,13 @@ def reduced(
 
 
 def mean_over(shape: Shape, axes: Sequence[int], element: Callable[[Shape], Expr]) -> Buffer:
-    """ONNX leaves the mean of nothing undefined. It is 0, as in onnxruntime."""
+    """ONNX leaves the mean of no elements undefined. Here it is 0, as in onnxruntime."""
     count = greatest(product(shape[axis] for axis in axes), 1)
+    return reduced("add", shape, axes, element, lambda total: total / as_expr(count, total.dtype))
 
-    def divided(total: Expr) -> Expr:
-        return total / as_expr(count, total.dtype)
 
-    return reduced("add", shape, axes, element, divided)
+def without_axes(x: Buffer, axes: Sequence[int]) -> Buffer:
+    return reshaped(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
 def _reduction(name: str, over_axes: Reduction) -> None:
@@ -53,10 +49,10 @@ def _reduction(name: str, over_axes: Reduction) -> None:
         everything = [] if noop_with_empty_axes else list(range(data.rank))
         along = everything if axes is None or axes == () else axes_of(axes, data.rank)
         kept = over_axes(data, along)
-        return kept if keepdims else reshaped(kept, [n for axis, n in enumerate(data.shape) if axis not in along])
+        return kept if keepdims else without_axes(kept, along)
 
 
-def _simple(op: str, before: Callable[[Expr], Expr] = lambda x: x) -> Reduction:
+def _simple(op: str, before: OnExpr = lambda x: x) -> Reduction:
     return lambda x, axes: reduced(op, x.shape, axes, lambda i: before(x[i]))
 
 
@@ -64,12 +60,12 @@ def _in_floats(reduction: Reduction) -> Reduction:
     return lambda x, axes: converted(reduction(x if x.dtype.is_float else converted(x, DType.FLOAT64), axes), x.dtype)
 
 
-def _then(op: str, reduction: Reduction) -> Reduction:
+def _followed_by(op: str, reduction: Reduction) -> Reduction:
     return _in_floats(lambda x, axes: elementwise(lambda total: apply(op, total), reduction(x, axes)))
 
 
 def _log_sum_exp(x: Buffer, axes: Sequence[int]) -> Buffer:
-    """The largest value is taken out first, unless it is infinite."""
+    """The largest value is subtracted first, so that nothing overflows, unless that value is infinite."""
     shift = reduced("max", x.shape, axes, lambda i: x[i], lambda top: select(equal(top - top, 0), top, 0))
     total = reduced("add", x.shape, axes, lambda i: apply("exp", x[i] - broadcast(shift, i)))
     return elementwise(lambda a, b: apply("log", a) + b, total, shift)
@@ -87,8 +83,8 @@ _reduction("ReduceMax", _simple("max"))
 _reduction("ReduceMin", _simple("min"))
 _reduction("ReduceL1", _simple("add", abs))
 _reduction("ReduceSumSquare", _simple("add", lambda x: x * x))
-_reduction("ReduceL2", _then("sqrt", _simple("add", lambda x: x * x)))
-_reduction("ReduceLogSum", _then("log", _simple("add")))
+_reduction("ReduceL2", _followed_by("sqrt", _simple("add", lambda x: x * x)))
+_reduction("ReduceLogSum", _followed_by("log", _simple("add")))
 _reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
 _reduction("ReduceMean", _mean)
 
@@ -98,7 +94,7 @@ def position_among(shape: Shape, axes: Sequence[int], i: Shape) -> Size:
 
 
 def position_of(best: Reducer, x: Buffer, axes: Sequence[int], *, last: bool = False) -> Buffer:
-    """The row-major position among some axes at which the best value first lies, or with `last`, where it last does."""
+    """Returns the row-major position, within `axes`, of the first best value, or with `last` of the last."""
     sign = -1 if last else 1  # The lowest position wins a tie.
 
     def candidate(i: Shape) -> Expr:
@@ -107,7 +103,7 @@ def position_of(best: Reducer, x: Buffer, axes: Sequence[int], *, last: bool = F
     return reduced(best, x.shape, axes, candidate, lambda position: position * sign)
 
 
-def _argument(name: str, best: Reducer) -> None:
+def _arg_reduction(name: str, best: Reducer) -> None:
     @operator(name)
     def define(data: Buffer, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Buffer:
         along = axis_of(axis, data.rank)
@@ -118,5 +114,5 @@ def _argument(name: str, best: Reducer) -> None:
         return kept if keepdims else reshaped(kept, others)
 
 
-_argument("ArgMax", ARG_MAX)
-_argument("ArgMin", ARG_MIN)
+_arg_reduction("ArgMax", ARG_MAX)
+_arg_reduction("ArgMin", ARG_MIN)

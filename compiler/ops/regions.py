@@ -14,13 +14,13 @@ from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import declare, procedure, require
 from compiler.ops.common import clamped, one_of, require_shape, show
-from compiler.ops.interpolation import place_of, require_samples
+from compiler.ops.interpolation import index_of, require_samples
 from compiler.ops.registry import operator
 from compiler.ops.shaping import transpose
 
 
-def _operands(x: Buffer, rois: Buffer, columns: int, bins: Sequence[int]) -> tuple[Buffer, Buffer]:
-    """The channels-last image, and a result to match."""
+def _image_and_result(x: Buffer, rois: Buffer, columns: int, bins: Sequence[int]) -> tuple[Buffer, Buffer]:
+    """Checks the operands, and returns the image with its channels last, and an unwritten result to match."""
     require(x.rank == 4, f"the image must have rank 4, but has shape {show(x.shape)}")
     require(len(bins) == 2 and min(bins) > 0, f"the bins {show(bins)} must be two positive numbers")
     require_shape(rois, [*(rois.shape[:1] or [1]), columns], "the regions")
@@ -28,7 +28,7 @@ def _operands(x: Buffer, rois: Buffer, columns: int, bins: Sequence[int]) -> tup
 
 
 def _image_number(b: Builder, value: Expr, x: Buffer) -> Size:
-    """It is checked even for a region that covers nothing."""
+    """Returns the region's checked batch index. A local forces the check even if the region covers nothing."""
     return trusted_index(b.local("n", index(checked_index(value, x.shape[0]))), x.shape[0])
 
 
@@ -37,9 +37,9 @@ def _fill(b: Builder, y: Buffer, at: Shape, value: Expr) -> None:
         b.store(y[(*at, c)], value)
 
 
-def _below(b: Builder, name: str, value: Expr, limit: Size) -> Size:
-    """A whole float as an index, or as the extent of a loop."""
-    return trusted_index(b.local(name, place_of(value, limit)), limit)
+def _held_index(b: Builder, name: str, value: Expr, limit: Size) -> Size:
+    """Converts a whole float to an index or a loop's extent, clamped below `limit`, and holds it in a local."""
+    return trusted_index(b.local(name, index_of(value, limit)), limit)
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ class _Samples:
 
     @contextmanager
     def each(self, b: Builder) -> Iterator[list[tuple[Size, Expr]]]:
-        """The two neighbours of each sample, with their weights. Over a pixel outside the image, both weigh 0."""
+        """Loops over the samples and yields both neighbours with their weights, which are 0 far outside the image."""
         with b.loop("sample", self.visited) as n:
             at = b.local("at", self.start + (self.first + n + 0.5) * self.step)
             near = cast((at >= -1) & (at <= self.extent), at.dtype)
             within = clamped(at, 0, self.extent - 1)
             low = apply("floor", within)
             neighbours = (low, 1 - (within - low)), (low + 1, within - low)
-            yield [(_below(b, "place", p, self.extent), b.local("weight", share * near)) for p, share in neighbours]
+            yield [(_held_index(b, "place", p, self.extent), b.local("weight", w * near)) for p, w in neighbours]
 
 
 def _samples(b: Builder, start: Expr, length: Expr, ratio: int, extent: Size) -> _Samples:
@@ -72,7 +72,7 @@ def _samples(b: Builder, start: Expr, length: Expr, ratio: int, extent: Size) ->
         return _Samples(start, step, count, const(0, length.dtype), ratio, extent)
     # These samples are over half a pixel apart, so however large the region, few can lie near the image.
     first = b.local("first", clamped(apply("floor", (-1 - start) / step) - 1, 0, count))
-    return _Samples(start, step, count, first, _below(b, "count", count - first, 2 * extent + 9), extent)
+    return _Samples(start, step, count, first, _held_index(b, "count", count - first, 2 * extent + 9), extent)
 
 
 @operator("RoiAlign")
@@ -90,14 +90,12 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Buffer:
     """As ONNX has it, `max` is the largest weighted neighbour of any sample, and not the largest sample."""
-    mapping = one_of(
-        "coordinate_transformation_mode", coordinate_transformation_mode, ["half_pixel", "output_half_pixel"]
-    )
-    half_pixel = mapping == "half_pixel" and opset >= 16
-    averages = one_of("mode", mode, ["avg", "max"]) == "avg"
+    one_of("coordinate_transformation_mode", coordinate_transformation_mode, ["half_pixel", "output_half_pixel"])
+    half_pixel = coordinate_transformation_mode == "half_pixel" and opset >= 16
+    is_mean = one_of("mode", mode, ["avg", "max"]) == "avg"
     require(sampling_ratio >= 0, f"sampling_ratio is {sampling_ratio}; it cannot be negative")
     bins = output_height, output_width
-    image, y = _operands(x, rois, 4, bins)
+    image, y = _image_and_result(x, rois, 4, bins)
     require_shape(batch_indices, rois.shape[:1], "the batch indices")
     for extent in x.shape[2:]:
         require_samples(y.size, extent)
@@ -106,27 +104,26 @@ def roi_align(
         n = _image_number(b, batch_indices[at[0]], x)
 
         def along(axis: int) -> _Samples:
-            start, end = (rois[at[0], corner - axis] * spatial_scale - 0.5 * half_pixel for corner in (1, 3))
+            start, end = (rois[at[0], corner - axis] * spatial_scale - (0.5 if half_pixel else 0) for corner in (1, 3))
             length = (end - start if half_pixel else maximum(end - start, 1)) / bins[axis]
             return _samples(b, start + length * at[1 + axis], length, sampling_ratio, x.shape[2 + axis])
 
         rows, columns = along(0), along(1)
         some = (rows.first < rows.count) & (columns.first < columns.count)
-        _fill(b, y, at, const(0, x.dtype) if averages else select(some, const(x.dtype.lowest, x.dtype), 0))
+        _fill(b, y, at, const(0, x.dtype) if is_mean else select(some, const(x.dtype.lowest, x.dtype), 0))
         share = b.local("share", 1 / maximum(rows.count * columns.count, 1))
         with rows.each(b) as heights, columns.each(b) as widths, b.loop("c", x.shape[1]) as c:
             terms = [image[n, row, column, c] * (u * v) for row, u in heights for column, v in widths]
-            so_far = y[(*at, c)]
-            b.store(
-                so_far, so_far + reduce(Expr.__add__, terms) * share if averages else reduce(maximum, [so_far, *terms])
-            )
+            total = y[(*at, c)]
+            new = total + reduce(Expr.__add__, terms) * share if is_mean else reduce(maximum, [total, *terms])
+            b.store(total, new)
     return transpose(y, perm=[0, 3, 1, 2])
 
 
 @operator("MaxRoiPool")
 def max_roi_pool(x: Buffer, rois: Buffer, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Buffer:
-    """A region is its image's number and two corners, both inside it. A bin outside the image gives 0."""
-    image, y = _operands(x, rois, 5, pooled_shape)
+    """A region is a batch index and two inclusive corners. A bin outside the image gives 0."""
+    image, y = _image_and_result(x, rois, 5, pooled_shape)
 
     def rounded(value: Expr) -> Expr:
         return select(value < 0, apply("ceil", value - 0.5), apply("floor", value + 0.5))
@@ -138,8 +135,8 @@ def max_roi_pool(x: Buffer, rois: Buffer, *, pooled_shape: Sequence[int], spatia
             start, end = (rounded(rois[at[0], corner - axis] * spatial_scale) for corner in (2, 4))
             length, bin = maximum(end - start + 1, 1) / pooled_shape[axis], at[1 + axis]
             low, high = apply("floor", length * bin) + start, apply("ceil", length * (bin + 1)) + start
-            first = b.local("first", place_of(low, x.shape[2 + axis] + 1))
-            return first, b.local("count", maximum(place_of(high, x.shape[2 + axis] + 1) - first, 0))
+            first = b.local("first", index_of(low, x.shape[2 + axis] + 1))
+            return first, b.local("count", maximum(index_of(high, x.shape[2 + axis] + 1) - first, 0))
 
         (top, height), (left, width) = along(0), along(1)
         _fill(b, y, at, select((height > 0) & (width > 0), const(x.dtype.lowest, x.dtype), 0))

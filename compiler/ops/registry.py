@@ -6,18 +6,20 @@
     @operator("Squeeze", moves_data=True)
     def squeeze(data, *, axes=None): ...
 
-- Positional parameters are operands, in ONNX's order. An attribute that has such a parameter's name, as Clip's `min`
-  once was, arrives as a constant operand.
+- Positional parameters are operands, in ONNX's order. An attribute with such a parameter's name, like Clip's `min`
+  in early opsets, arrives as a constant operand.
 - Keyword parameters are options: attributes, and the inputs of the same name, which must be known at compile time.
   So one definition serves the opsets before and after an attribute became an input. An input arrives as a number
   or a tuple, whose integers may be symbolic sizes.
 - The option `opset` is the model's version of the domain, `outputs` is the number of outputs that the node names, and
   `dtypes` holds the element type of each of the node's inputs.
+- A parameter whose type is a dataclass stands for all of its fields, so that related operators list them only once.
 """
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,14 +37,14 @@ from compiler.spec import OperatorReport
 FIRST_OPSET = 7
 
 BACKDATED = {"LayerNormalization": 17}
-"""Operators that onnxruntime's optimiser puts into models of any opset, each with the opset that describes it."""
+"""onnxruntime's optimiser puts these operators into models of any opset. Each maps to the opset that describes it."""
 
 STRUCTURAL = (
     *("Constant", "If", "Loop", "Scan", "Optional", "OptionalGetElement", "OptionalHasElement"),
     *("SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength"),
     *("ConcatFromSequence", "SequenceMap", "SplitToSequence"),
 )
-"""Operators that work on graphs or lists of tensors, and which the frontend therefore defines."""
+"""The frontend defines these operators, because they work on graphs or on lists of tensors."""
 
 Define = Callable[..., Buffer | Sequence[Buffer]]
 D = TypeVar("D", bound=Define)
@@ -50,30 +52,22 @@ D = TypeVar("D", bound=Define)
 
 @dataclass(frozen=True)
 class Operator:
-    """One that only `moves_data` sees float16 as it is. Any other computes it in float32, and narrows its results.
-    `ir.widening` drops that narrowing wherever the next operator would only undo it.
-
-    A `random` one may draw numbers. Whether a given call does, which for Dropout depends on its mode, is told by
-    `call.definition.is_random`.
+    """An operator that only `moves_data` receives float16 operands unchanged. Any other computes in float32, and its
+    results are narrowed again. `ir.widening` drops that narrowing wherever the next operator would only undo it.
     """
 
     name: str
     define: Define
     moves_data: bool
-    random: bool = False
-
-    @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.define).parameters.values())
 
     @cached_property
     def operands(self) -> list[str]:
-        return [p.name for p in self._parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        return [p.name for p in _parameters(self.define) if p.kind is p.POSITIONAL_OR_KEYWORD]
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        """Each with its default, or with `inspect.Parameter.empty`."""
-        return {p.name: p.default for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+        """Maps each option to its default, or to `inspect.Parameter.empty` if it is required."""
+        return {p.name: p.default for p in _parameters(self.define) if p.kind is p.KEYWORD_ONLY}
 
     def apply(self, operands: Sequence[Buffer | None], options: Mapping[str, Any]) -> Sequence[Buffer]:
         narrow = [] if self.moves_data else [x for x in operands if x and x.dtype == DType.FLOAT16]
@@ -85,15 +79,39 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(name: str, *, moves_data: bool = False, random: bool = False) -> Callable[[D], D]:
+def operator(name: str, *, moves_data: bool = False) -> Callable[[D], D]:
     """Registers a definition. Outside the default domain, the name begins with the domain and a dot."""
 
     def register(define: D) -> D:
         assert name not in OPERATORS, f"{name} is defined twice"
-        OPERATORS[name] = Operator(name, define, moves_data, random)
+        OPERATORS[name] = Operator(name, _with_flat_signature(define), moves_data)
         return define
 
     return register
+
+
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _with_flat_signature(define: Define) -> Define:
+    """Wraps a definition so that it takes the fields of each dataclass parameter in that parameter's place."""
+    declared = _parameters(define)
+    groups = [p for p in declared if is_dataclass(p.annotation) and p.annotation is not Buffer]
+    if not groups:
+        return define
+    expanded = [_parameters(p.annotation) if p in groups else [p] for p in declared]
+    signature = inspect.Signature(list(chain.from_iterable(expanded)))
+
+    def flat(*operands: Buffer | None, **options: Any) -> Buffer | Sequence[Buffer]:
+        given = signature.bind(*operands, **options).arguments
+        for group in groups:
+            fields = {p.name: given.pop(p.name) for p in _parameters(group.annotation) if p.name in given}
+            given[group.name] = group.annotation(**fields)
+        return define(**given)
+
+    flat.__signature__ = signature  # type: ignore[attr-defined]
+    return flat
 
 
 def make_call(
@@ -127,14 +145,14 @@ def call_of(
     results: Sequence[str],
     origins: tuple[Origin, ...],
 ) -> Call:
-    """Results beyond those that are named get names of their own."""
+    """Makes the call of a traced definition. Results beyond those that `results` names get generated names."""
     names = [*results, *(f"{results[0]}~result{n}" for n in range(len(results), len(definition.results)))]
     buffers = tuple(Buffer(label, result.dtype, result.shape) for label, result in zip(names, definition.results))
     return Call(name, tuple(operands), options, buffers, definition, origins)
 
 
 def options_key(options: Mapping[str, Any]) -> Hashable:
-    """Equal only for options that mean the same. Python takes 0.0 for -0.0, and 1 for 1.0."""
+    """Returns a key that tells options apart even where Python finds them equal, as with 0.0 and -0.0, or 1 and 1.0."""
 
     def key(value: Any) -> Hashable:
         return (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else (value, repr(value))
@@ -143,7 +161,7 @@ def options_key(options: Mapping[str, Any]) -> Hashable:
 
 
 def catalogue() -> list[OperatorReport]:
-    """Every operator that the compiler takes."""
+    """Lists every operator that the compiler accepts."""
     since: dict[str, int] = {}
     defined = {*OPERATORS, *STRUCTURAL}
     for schema in onnx.defs.get_all_schemas_with_history():
@@ -162,7 +180,7 @@ def catalogue() -> list[OperatorReport]:
 
 
 def has_body(schema: onnx.defs.OpSchema) -> bool:
-    """Whether ONNX spells the operator out in others, and it works on plain tensors."""
+    """Whether ONNX defines the operator as a function of other operators, and its results are plain tensors."""
     tensors = all(any(kind.startswith("tensor(f") or "(int" in kind for kind in x.types) for x in schema.outputs)
     plain = not any(kind.startswith("seq") for x in schema.outputs for kind in x.types)
     return (schema.has_function or schema.has_context_dependent_function) and tensors and plain  # type: ignore[attr-defined]

@@ -1,58 +1,24 @@
 """Resize and Upsample.
 
 Sizes and coordinates are worked out in float32, step by step as onnxruntime does. Exact fractions would choose another
-nearest element for about one pair of sizes in fifty, and so give another image than the model was checked with.
+nearest element for about one pair of sizes in fifty, and so change the image that the model was checked with.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce as fold
+from functools import partial, reduce
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import (
-    Buffer,
-    Const,
-    Expr,
-    Operand,
-    apply,
-    as_expr,
-    cast,
-    const,
-    maximum,
-    minimum,
-    same,
-    select,
-    trusted_index,
-)
+from compiler.ir.expr import Buffer, Const, Expr, apply, as_expr, cast, maximum, minimum, same, select, trusted_index
 from compiler.ir.guards import all_of
-from compiler.ir.sizes import Shape, Size, bounds, ceil_divide, greatest, largest
-from compiler.ir.tensor import Unsupported, compute, converted, new_dim, read_size, reduce, require
-from compiler.ops.common import (
-    axes_of,
-    elementwise,
-    listed,
-    one_of,
-    replaced,
-    require_shape,
-    show,
-    working_type,
-)
-from compiler.ops.interpolation import (
-    LINEAR,
-    Kernel,
-    Taps,
-    blend,
-    cubic,
-    is_inside,
-    place_of,
-    require_samples,
-    tap_position,
-    taps_at,
-)
+from compiler.ir.sizes import Size, bounds, ceil_divide, greatest, largest
+from compiler.ir.tensor import Unsupported, compute, converted, new_dim, read_size, require
+from compiler.ops.common import axes_of, elementwise, listed, one_of, require_shape, show, working_type
+from compiler.ops.interpolation import LINEAR, Kernel, cubic, index_of, is_inside, require_samples, resampled
 from compiler.ops.registry import operator
 
-_TIE = 1e-6  # A coordinate this near to halfway lies halfway, and was only rounded off it.
+_TIE = 1e-6  # A coordinate this near to halfway counts as halfway, since the difference is only rounding error.
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "floor": lambda c: apply("floor", c),
@@ -62,16 +28,13 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
-def _float(value: Operand) -> Expr:
-    return as_expr(value, DType.FLOAT32)
-
-
+_float = partial(as_expr, dtype=DType.FLOAT32)
 _ZERO, _ONE = _float(0), _float(1)
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """It goes from `old` elements to `new`. A scale that the model gives stands, even where that is not their ratio."""
+    """An axis goes from `old` elements to `new`. A `scale` that the model gives holds even if it is not their ratio."""
 
     number: int
     old: Size
@@ -82,7 +45,7 @@ class _Axis:
 
     @property
     def repeats(self) -> int | None:
-        """The scale, if it is a whole number."""
+        """The ratio of `new` to `old` if that is a fixed whole number, or else None."""
         times = self.new // self.old if self.old != 0 else None
         return times if isinstance(times, int) and times * self.old == self.new and times > 0 else None
 
@@ -167,19 +130,20 @@ def resize(
         if (times := axis.repeats) and (mapping, rounding) in _REPEATING and (sizes or axis.scale is _float(times)):
             return lambda at: at // times
         require_samples(axis.new, axis.old)
-        places = elementwise(lambda c: place_of(_ROUNDINGS[rounding](c), axis.old), coordinates(axis))
-        return lambda at: trusted_index(places[at], axis.old)
+        indices = elementwise(lambda c: index_of(_ROUNDINGS[rounding](c), axis.old), coordinates(axis))
+        return lambda at: trusted_index(indices[at], axis.old)
 
     if one_of("mode", mode, ["nearest", "linear", "cubic"]) == "nearest":
-        y = _picked(x, resized, list(map(nearest, resized)))
+        y = _gathered(x, resized, list(map(nearest, resized)))
     elif x.dtype == DType.BOOL:
         raise Unsupported(f"mode is {mode!r}; booleans take only 'nearest'")
     else:
         kernel = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
         y = converted(x, working_type(x.dtype) if x.dtype.is_float or x.dtype.bytes < 4 else DType.FLOAT64)
-        # The innermost axis is the slowest to read by a table, so its turn comes while the tensor is small.
+        # The innermost axis is the slowest to read through a table, so it goes first, while the tensor is small.
         for axis in sorted(resized, key=lambda axis: -axis.number):
-            y = _blended(y, axis, _taps(coordinates(axis), axis, kernel, bool(antialias), bool(exclude_outside)))
+            fitted, clip = _stretched(kernel, axis) if antialias else kernel, bool(exclude_outside)
+            y = resampled(y, axis.number, coordinates(axis), fitted, normalise=clip or bool(antialias), clip=clip)
         y = _narrowed(y, x.dtype, truncate=mode == "linear" and not antialias)
     if not crops:
         return y
@@ -200,12 +164,12 @@ def _axes(x: Buffer, along: Sequence[int], scales: Sequence[float], sizes: Seque
     else:
         new, factors = list(sizes), [_ONE if a == b else _float(b) / a for a, b in zip(old, sizes)]
         if one_of("keep_aspect_ratio_policy", policy, ["stretch", "not_larger", "not_smaller"]) != "stretch":
-            scale = fold(minimum if policy == "not_larger" else maximum, factors)
+            scale = reduce(minimum if policy == "not_larger" else maximum, factors)
             most = max(largest(b) / max(bounds(a)[0], 1) for a, b in zip(old, sizes))
             limits = sizes if policy == "not_larger" else [math.ceil(most * largest(a)) for a in old]
-            new = [_whole(cast(scale * a, DType.FLOAT64) + 0.5, limit) for a, limit in zip(old, limits)]
+            new = [_floor_to_size(cast(scale * a, DType.FLOAT64) + 0.5, limit) for a, limit in zip(old, limits)]
             factors = [scale] * len(old)
-    unchanged = all_of(map(same, old, new))  # Then onnxruntime and PyTorch copy, whatever the scales.
+    unchanged = all_of(map(same, old, new))  # onnxruntime and PyTorch then copy, whatever the scales.
     return list(map(_Axis, along, old, new, (select(unchanged, 1, scale) for scale in factors)))
 
 
@@ -213,48 +177,26 @@ def _scaled(extent: Size, scale: float) -> Size:
     above, below = scale.as_integer_ratio()
     if largest(extent) * above < 1 << 24:  # The product is exact in float32, so a formula can stand for it.
         return extent * above // below
-    return _whole(_float(scale) * extent, math.ceil(largest(extent) * scale))
+    return _floor_to_size(_float(scale) * extent, math.ceil(largest(extent) * scale))
 
 
-def _whole(value: Expr, limit: Size) -> Size:
-    """Rounded down, as a size."""
+def _floor_to_size(value: Expr, limit: Size) -> Size:
+    """Rounds `value` down to a size of at most `limit`. Unless it is constant, the host reads it in each run."""
     if isinstance(value, Const):
         require(math.isfinite(value.value), "an axis without elements has no aspect ratio")
         return int(value.value)
     return read_size(value, new_dim(limit))
 
 
-def _picked(x: Buffer, axes: Sequence[_Axis], sources: Sequence[Callable[[Size], Size]]) -> Buffer:
+def _gathered(x: Buffer, axes: Sequence[_Axis], sources: Sequence[Callable[[Size], Size]]) -> Buffer:
     new = {axis.number: axis.new for axis in axes}
     source = dict(zip(new, sources))
     shape = [new.get(number, extent) for number, extent in enumerate(x.shape)]
     return compute(shape, lambda i: x[[source[number](at) if number in source else at for number, at in enumerate(i)]])
 
 
-def _blended(x: Buffer, axis: _Axis, taps: Taps) -> Buffer:
-    def element(i: Shape) -> Expr:
-        return blend([taps], (i[axis.number],), lambda place: x[replaced(i, axis.number, *place)])
-
-    return compute(replaced(x.shape, axis.number, axis.new), element)
-
-
-def _taps(coordinates: Buffer, axis: _Axis, kernel: Kernel, antialias: bool, exclude_outside: bool) -> Taps:
-    """Either option changes the weights, which must then be made to add up to 1 again."""
-    kernel = _stretched(kernel, axis) if antialias else kernel
-    taps = taps_at(coordinates, axis.old, kernel)
-    if not (antialias or exclude_outside):
-        return taps
-
-    def kept(i: Shape) -> Expr:
-        within = is_inside(tap_position(coordinates[i[0]], kernel, i[1]), axis.old)
-        return select(within, taps.weights[i], 0) if exclude_outside else taps.weights[i]
-
-    totals = compute([axis.new], lambda i: reduce("add", [taps.count], lambda k: kept(i + k)))
-    return replace(taps, weights=compute(taps.weights.shape, lambda i: kept(i) / totals[i[0]]))
-
-
 def _stretched(kernel: Kernel, axis: _Axis) -> Kernel:
-    """Shrinking widens the kernel as much, so that no element is skipped."""
+    """Widens the kernel by the factor by which the axis shrinks, so that no element is skipped."""
     if isinstance(axis.scale, Const) and axis.scale.value > 0:
         reach: Size = math.ceil(largest(kernel.reach) / axis.scale.value)
     else:  # The scale is at least (new - 1/2) / old.
@@ -269,8 +211,6 @@ def _narrowed(y: Buffer, dtype: DType, *, truncate: bool) -> Buffer:
 
     def whole(value: Expr) -> Expr:
         rounded = value if truncate else apply("floor", value + 0.5)
-        return select(
-            rounded >= dtype.highest, const(dtype.highest, dtype), cast(maximum(rounded, dtype.lowest), dtype)
-        )
+        return select(rounded >= dtype.highest, dtype.highest, cast(maximum(rounded, dtype.lowest), dtype))
 
     return elementwise(whole, y)

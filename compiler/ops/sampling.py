@@ -8,15 +8,14 @@ from compiler.ir.offsets import flatten
 from compiler.ir.sizes import Shape, Size, greatest, product
 from compiler.ir.tensor import Unsupported, compute, converted, require
 from compiler.ops.common import elementwise, fixed, listed, one_of, require_shape, show, working_type
-from compiler.ops.convolution import conv, kernel_of
-from compiler.ops.interpolation import LINEAR, Taps, blend, cubic, place_of, require_samples, taps_at
+from compiler.ops.convolution import ConvOptions, conv
+from compiler.ops.interpolation import LINEAR, Taps, cubic, index_of, interpolate, require_samples, taps_at
 from compiler.ops.registry import operator
-from compiler.ops.window import sliding
 
 
 @operator("AffineGrid")
 def affine_grid(theta: Buffer, *, size: Sequence[Size], align_corners: int = 0) -> Buffer:
-    """Like any grid, it lists a point's coordinates from the last axis to the first."""
+    """The grid lists each point's coordinates from the last axis to the first, as GridSample expects."""
     require(len(listed(size)) in (4, 5), f"size {show(listed(size))} must have 4 or 5 entries")
     batch, _, *image = size
     rank = len(image)
@@ -37,13 +36,7 @@ def affine_grid(theta: Buffer, *, size: Sequence[Size], align_corners: int = 0) 
 
 @operator("GridSample", moves_data=True)
 def grid_sample(
-    x: Buffer,
-    grid: Buffer,
-    *,
-    opset: int,
-    align_corners: int = 0,
-    mode: str | None = None,
-    padding_mode: str = "zeros",
+    x: Buffer, grid: Buffer, *, opset: int, align_corners: int = 0, mode: str | None = None, padding_mode: str = "zeros"
 ) -> Buffer:
     """From -1 to 1, the grid spans the image's outer edges or, with `align_corners`, its outer pixels' centres."""
     prefix = "bi" if opset < 20 else ""
@@ -67,9 +60,8 @@ def grid_sample(
     def nearest(axis: int) -> Buffer:
         extent = image[axis]
         require_samples(product(points), extent)
-        return elementwise(
-            lambda at: place_of(folded(apply("rint", at), extent), extent, zeros=zeros), coordinates(axis)
-        )
+        table = coordinates(axis)
+        return elementwise(lambda at: index_of(folded(apply("rint", at), extent), extent, zeros=zeros), table)
 
     def picked(i: Shape) -> Expr:
         at = [table[(i[0], *i[2:])] for table in places]
@@ -81,7 +73,7 @@ def grid_sample(
         return compute(shape, picked)
     if not x.dtype.is_float:
         raise Unsupported(f"mode is {mode!r}; an image of {x.dtype} takes only 'nearest'")
-    if len(image) > (most := 8 if mode.endswith("linear") else 4):  # The 256 samples of a point are one expression.
+    if len(image) > (most := 8 if mode.endswith("linear") else 4):  # One expression holds a point's up to 256 taps.
         raise Unsupported(f"mode is {mode!r}, which takes an image of at most {most} axes, but it has {len(image)}")
     kernel = LINEAR if mode.endswith("linear") else cubic(-0.75)
     data = converted(x, working_type(x.dtype))
@@ -90,11 +82,11 @@ def grid_sample(
         return taps_at(coordinates(axis), image[axis], kernel, zeros=zeros, fold=lambda at: folded(at, image[axis]))
 
     axes = list(map(taps, range(len(image))))
-    return compute(shape, lambda i: cast(blend(axes, (i[0], *i[2:]), lambda at: data[i[:2] + at]), x.dtype))
+    return compute(shape, lambda i: cast(interpolate(axes, (i[0], *i[2:]), lambda at: data[i[:2] + at]), x.dtype))
 
 
 def _reflected(position: Expr, extent: Size, align_corners: bool) -> Expr:
-    """The mirrors stand at the ends of the grid's span."""
+    """Reflects `position` back into the axis. The mirrors stand where the grid's coordinates are -1 and 1."""
     margin, period = (0, greatest(2 * extent - 2, 1)) if align_corners else (0.5, 2 * extent)
     phase = apply("rem", abs(position + margin), period)
     return minimum(phase, as_expr(period, phase.dtype) - phase) - margin
@@ -108,15 +100,11 @@ def deform_conv(
     b: Buffer | None = None,
     mask: Buffer | None = None,
     *,
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
+    options: ConvOptions,
     offset_group: int = 1,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
 ) -> Buffer:
     """The windows are sampled and laid side by side as an image, over which a plain convolution strides."""
-    window = sliding(x, kernel_of(w, kernel_shape), strides, dilations, pads, "NOTSET")
+    window = options.window(x, w)
     kernel = [fixed(length, "the size of a filter") for length in window.kernel]
     batch, channels, *image = x.shape
     require(offset_group > 0, f"offset_group is {offset_group}; it must be positive")
@@ -127,7 +115,7 @@ def deform_conv(
     tiled = [count * length for count, length in zip(window.output, kernel)]
 
     def locate(g: Size, place: Sequence[Size]) -> tuple[Shape, Shape, Size]:
-        """The window and the tap that lie at a place, and the channel of the mask for them."""
+        """Returns the window and the tap at `place` in the tiled image, and their channel of the mask."""
         at, tap = zip(*((p // length, p % length) for p, length in zip(place, kernel)))
         return at, tap, flatten((g, *tap), [offset_group, *kernel])
 
@@ -141,8 +129,9 @@ def deform_conv(
     def sample(i: Shape) -> Expr:
         g = i[1] // (channels // offset_group)
         at, _, channel = locate(g, i[2:])
-        value = blend(axes, (i[0], g, *i[2:]), lambda place: x[i[:2] + place])
+        value = interpolate(axes, (i[0], g, *i[2:]), lambda place: x[i[:2] + place])
         return value * mask[(i[0], channel, *at)] if mask else value
 
     axes = list(map(taps, range(len(kernel))))
-    return conv(compute([batch, channels, *tiled], sample), w, b, group=group, strides=kernel)
+    windows = compute([batch, channels, *tiled], sample)
+    return conv(windows, w, b, options=ConvOptions(group=options.group, strides=kernel))

@@ -9,14 +9,14 @@ from compiler.ir.expr import Buffer, Expr, apply, cast, check, const, guard, ind
 from compiler.ir.guards import checked_index, inside
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, declare, procedure, require
-from compiler.ops.common import axis_of, fixed, one_of, replaced, require_shape, show
-from compiler.ops.indexing import require_within
+from compiler.ops.common import axis_of, one_of, replaced, require_shape, show
+from compiler.ops.indexing import nd_selection, require_within
 from compiler.ops.registry import operator
 
 
 @dataclass(frozen=True)
 class _Scattering:
-    """Update `j` goes to `target(j)`, which is `j` itself in the first `shared` axes. Those are split among tasks."""
+    """Update `j` goes to `target(j)`. The target keeps `j`'s first `shared` indices, so tasks can split those axes."""
 
     data: Buffer
     updates: Buffer
@@ -34,7 +34,7 @@ class _Scattering:
         return self._fold(combine, self.data.dtype, lambda value, _: value)
 
     def _fold(self, combine: Callable[[Expr, Expr], Expr], dtype: DType, term: Callable[[Expr, Shape], Expr]) -> Buffer:
-        """Combines `term(value, place)` of each element and of the updates that land on it, in their order."""
+        """Starts from `term(value, place)` of each element, and combines the terms of its updates into it in order."""
         data, updates, shared = self.data, self.updates, self.shared
         y = declare(dtype, data.shape)
         with procedure(y) as b, b.tasks("outer", data.shape[:shared]) as outer:
@@ -58,11 +58,11 @@ class _Scattering:
         quotients = total("div")
         if dtype.is_float:
             return compute(counts.shape, lambda i: cast(quotients[i], dtype))
-        rests = total("rem")
+        remainders = total("rem")
 
         def mean(i: Shape) -> Expr:
-            borrow = cast(apply("rem", rests[i], counts[i]) < 0, wide)
-            return cast(quotients[i] + rests[i] / counts[i] - borrow, dtype)
+            borrow = cast(apply("rem", remainders[i], counts[i]) < 0, wide)
+            return cast(quotients[i] + remainders[i] / counts[i] - borrow, dtype)
 
         return compute(counts.shape, mean)
 
@@ -85,15 +85,8 @@ def scatter_elements(
 @operator("ScatterND", moves_data=True)
 def scatter_nd(data: Buffer, indices: Buffer, updates: Buffer, *, reduction: str = "none") -> Buffer:
     require(indices.rank > 0, "the indices must have at least one axis, but are a scalar")
-    *outer, last = indices.shape
-    depth = fixed(last, "the last size of the indices")
-    require(depth <= data.rank, f"indices of length {depth} do not fit data of shape {show(data.shape)}")
-    require_shape(updates, [*outer, *data.shape[depth:]], "the updates")
-
-    def target(j: Shape) -> Shape:
-        which, rest = j[: len(outer)], j[len(outer) :]
-        return (*(checked_index(indices[(*which, n)], data.shape[n]) for n in range(depth)), *rest)
-
+    shape, target = nd_selection(data, indices)
+    require_shape(updates, shape, "the updates")
     return _Scattering(data, updates, target).reduced(reduction)
 
 
@@ -101,7 +94,7 @@ def scatter_nd(data: Buffer, indices: Buffer, updates: Buffer, *, reduction: str
 def tensor_scatter(
     cache: Buffer, update: Buffer, write_indices: Buffer | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Buffer:
-    """The updates of one sample lie side by side, so each element of the result can tell whether it is one."""
+    """The updates of one sample are contiguous, so each element of the result can work out whether it is updated."""
     one_of("mode", mode, ["linear", "circular"])
     along = axis_of(axis, cache.rank)
     require(along > 0, f"axis {axis} is the batch axis; it must be a later one")

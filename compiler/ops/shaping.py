@@ -33,7 +33,7 @@ def reshaped(x: Buffer, shape: Sequence[Size]) -> Buffer:
 
 @operator("Reshape", moves_data=True)
 def reshape(data: Buffer, *, shape: Sequence[Size], allowzero: int = 0) -> Buffer:
-    """A 0 copies the operand's size at that place, unless `allowzero`, and one -1 takes what is left."""
+    """A 0 copies the operand's size on that axis, unless `allowzero` is set. One size may be -1, and is inferred."""
     wanted = list(listed(shape))
     for position, extent in enumerate([] if allowzero else wanted):
         if extent == 0:
@@ -96,10 +96,9 @@ def expand(x: Buffer, *, shape: Sequence[Size]) -> Buffer:
 
 @operator("Tile", moves_data=True)
 def tile(x: Buffer, *, repeats: Sequence[Size]) -> Buffer:
-    require(
-        len(listed(repeats)) == x.rank, f"repeats {show(listed(repeats))} needs one entry for each of {x.rank} axes"
-    )
-    shape = [extent * count for extent, count in zip(x.shape, listed(repeats))]
+    repeats = listed(repeats)
+    require(len(repeats) == x.rank, f"repeats {show(repeats)} needs one entry for each of {x.rank} axes")
+    shape = [extent * count for extent, count in zip(x.shape, repeats)]
     return compute(shape, lambda i: x[[position % extent for position, extent in zip(i, x.shape)]])
 
 
@@ -140,15 +139,11 @@ def split_up(
     return list(map(part, accumulate(lengths, initial=0), lengths))
 
 
-def vector_of(values: Sequence[Size]) -> Buffer:
-    """Sizes as a tensor."""
-    listing = values or [0]
-    return compute([len(values)], lambda i: piecewise(i[0], [1] * len(listing), lambda n, _: index(listing[n])))
-
-
 @operator("Shape", moves_data=True)
 def shape_of(data: Buffer, *, start: int = 0, end: int | None = None) -> Buffer:
-    return vector_of(data.shape[start:end])
+    extents = data.shape[start:end]
+    listing = extents or [0]
+    return compute([len(extents)], lambda i: piecewise(i[0], [1] * len(listing), lambda n, _: index(listing[n])))
 
 
 @operator("Size", moves_data=True)

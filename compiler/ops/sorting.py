@@ -1,19 +1,19 @@
-"""Putting things in order. Among numbers, NaN is the largest, and equal to itself."""
+"""Sorting and TopK. NaN sorts as the largest number, and as equal to itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from compiler.ir import sizes
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import TRUE, Buffer, Expr, Load, below, equal, index, non_negative, trusted_index
-from compiler.ir.sizes import Size
+from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import Malformed, declare, procedure, require
 from compiler.ops.common import axis_of, replaced, single_size
 from compiler.ops.elementwise import is_nan
 from compiler.ops.registry import operator
 
 Order = Callable[[Size, Size], Expr]
-"""Whether one item, given by its number, goes before another. It may add statements to work that out."""
+"""Tells whether one item, given by its number, goes before another. The function may emit statements to find out."""
 
 
 def ascends(a: Expr, b: Expr) -> Expr:
@@ -25,7 +25,7 @@ def ties(a: Expr, b: Expr) -> Expr:
 
 
 def by_key(key: Callable[[Size], Expr], *, descending: bool) -> Order:
-    """Of two items with equal keys, the lower number goes first."""
+    """Orders items by `key`. Of two items with equal keys, the one with the lower number goes first."""
 
     def precedes(one: Size, other: Size) -> Expr:
         a, b = key(one), key(other)
@@ -35,7 +35,7 @@ def by_key(key: Callable[[Size], Expr], *, descending: bool) -> Order:
 
 
 def heap_sort(b: Builder, count: Size, wanted: Size, precedes: Order) -> Callable[[Size], Size]:
-    """Sorts out the first `wanted` of `count` items, and returns a function from a rank to the item that has it.
+    """Emits a partial sort for the first `wanted` of `count` items, and returns a map from a rank to its item.
 
     The heap holds the best items so far, with the worst of them at its root. So most items cost one comparison,
     and none costs more than about `2 * log2(wanted)`.
@@ -48,8 +48,8 @@ def heap_sort(b: Builder, count: Size, wanted: Size, precedes: Order) -> Callabl
     def before(one: Expr, other: Expr) -> Expr:
         return precedes(trusted_index(one, count), trusted_index(other, count))
 
-    def sink(item: Expr, start: Size, end: Size) -> None:
-        """Fills the hole at `start` in the first `end` slots."""
+    def sift_down(item: Expr, start: Size, end: Size) -> None:
+        """Sifts `item` down from the hole at `start`, within the first `end` slots."""
         hole, is_sinking = b.local("hole", index(start)), b.local("is_sinking", TRUE)
         with b.repeat_while(is_sinking & (2 * hole + 1 < end)):
             child = b.local("child", 2 * hole + 1)
@@ -62,28 +62,22 @@ def heap_sort(b: Builder, count: Size, wanted: Size, precedes: Order) -> Callabl
         b.store(slot(hole), item)
 
     with b.loop("filled", wanted) as filled:
-        sink(index(wanted - 1 - filled), wanted - 1 - filled, wanted)
+        sift_down(index(wanted - 1 - filled), wanted - 1 - filled, wanted)
     with b.loop("rival", (count - wanted) * sizes.least(wanted, 1)) as rival:
         challenger = index(wanted + rival)
         with b.when(before(challenger, heap[0])):
-            sink(challenger, 0, wanted)
+            sift_down(challenger, 0, wanted)
     with b.loop("placed", wanted) as placed:
         last = wanted - 1 - placed
         displaced = b.local("displaced", heap[last])
         b.store(heap[last], heap[0])
-        sink(displaced, 0, last)
+        sift_down(displaced, 0, last)
     return lambda rank: trusted_index(heap[rank], count)
 
 
 @operator("TopK")
 def top_k(
-    x: Buffer,
-    *,
-    K: Sequence[Size] | None = None,
-    k: int | None = None,
-    axis: int = -1,
-    largest: int = 1,
-    sorted: int = 1,
+    x: Buffer, *, K: Shape | None = None, k: int | None = None, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Buffer, Buffer]:
     """The attribute `k` became the input `K`. The results are in order even where `sorted` does not ask for it."""
     along = axis_of(axis, x.rank)

@@ -1,4 +1,4 @@
-"""What loops on the host share: the number of a trip, and tensors that are read or written one slice in each."""
+"""Helpers for loops on the host: the iteration's number, and tensors that are read or written a slice at a time."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from compiler.ops.common import replaced
 
 
 def trip_number(counter: Dim, trips: Size) -> Size:
-    """The counter as a loop's body sees it. Sizes can then be simplified by knowing that it is below `trips`."""
+    """Returns the counter clamped below `trips`. That holds in the body anyway, and lets its sizes be simplified."""
     return sizes.least(counter, sizes.greatest(trips, 1) - 1)
 
 
@@ -24,6 +24,6 @@ def slice_at(x: Buffer, axis: int, position: Size) -> Buffer:
 
 
 def store_slice(whole: Buffer, axis: int, position: Size, part: Buffer) -> None:
-    """Leaves the rest of `whole`, which must have been written before the loop, as it is."""
+    """Writes `part` into one slice of `whole` and keeps the rest, so `whole` must be initialised before the loop."""
     with procedure(whole) as b, b.loops("i", part.shape) as i:
         b.store(whole[(*i[:axis], position, *i[axis:])], part[i])

@@ -75,7 +75,7 @@ def non_max_suppression(
 
 
 def _corners(boxes: Buffer, *, centred: bool) -> Buffer:
-    """Of each box, the low and the high end along each of its two axes, as `[image, box, end, axis]`."""
+    """Returns each box's low and high end along each of its two axes, indexed as `[image, box, end, axis]`."""
 
     def end(i: Shape) -> Expr:
         image, box, which, axis = i
@@ -91,12 +91,9 @@ def _overlap_exceeds(corners: Buffer, one: Shape, other: Shape, threshold: Expr)
     """Whether the boxes meet, and their intersection over their union is above the threshold."""
 
     def shared_area(a: Shape, b: Shape) -> Expr:
-        height, width = (
-            minimum(corners[(*a, 1, axis)], corners[(*b, 1, axis)])
-            - maximum(corners[(*a, 0, axis)], corners[(*b, 0, axis)])
-            for axis in range(2)
-        )
-        return maximum(height, 0) * maximum(width, 0)
+        lows = [maximum(corners[(*a, 0, axis)], corners[(*b, 0, axis)]) for axis in range(2)]
+        highs = [minimum(corners[(*a, 1, axis)], corners[(*b, 1, axis)]) for axis in range(2)]
+        return maximum(highs[0] - lows[0], 0) * maximum(highs[1] - lows[1], 0)
 
     intersection = shared_area(one, other)
     union = shared_area(one, one) + shared_area(other, other) - intersection
