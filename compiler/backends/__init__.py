@@ -20,7 +20,7 @@ DEVICES: dict[str, type[Device]] = {"cuda": Cuda, "opencl": OpenCl}
 
 
 def find(name: str) -> Backend:
-    """Raises `Unavailable` for one that is installed, but cannot be loaded."""
+    """Returns the backend of this name. Raises `Unavailable` if it is installed but cannot be loaded."""
     if name in BACKENDS:
         return BACKENDS[name]
     installed = declared(BACKENDS_GROUP)
@@ -38,7 +38,7 @@ def find(name: str) -> Backend:
 
 
 def in_priority_order(names: Sequence[str], target: Target) -> tuple[list[Backend], dict[str, Library]]:
-    """The named backends with `native` last, and the libraries of those that have one for the target."""
+    """Returns the named backends with `native` last, and the library that each `LibraryBackend` needs on the target."""
     backends, libraries = [], {}
     for name in dict.fromkeys([*(name for name in names if name != NATIVE.name), NATIVE.name]):
         try:
@@ -65,12 +65,12 @@ def devices_of(spec: Spec) -> list[Device]:
 
 
 def library_of(backend: LibraryBackend, target: Target) -> Library:
+    """Returns the backend's library for the target, after checking that its files exist and can be linked there."""
     with backend.answering("its library", Unavailable):
         library = backend.library(target)
         for path in (*library.links, *library.carries):
             path.stat()
     if target.attrs.libc != "glibc" and (library.links or library.needs or library.openmp):
-        raise Unavailable(
-            f"It needs shared libraries, which only targets with glibc take. This has {target.attrs.libc}."
-        )
+        libc = target.attrs.libc
+        raise Unavailable(f"It needs shared libraries, which only targets with glibc take. This has {libc}.")
     return library

@@ -1,4 +1,4 @@
-"""What each backend takes, and why one cannot be used."""
+"""Lists the backends, kinds of device and intrinsics of this installation, with the reason if one is unusable."""
 
 from importlib.metadata import EntryPoint
 
@@ -17,8 +17,8 @@ def catalogue() -> Extensions:
     own: Fields = {"package": "tensorkiln", "version": __version__}
     ours = [own | {"name": name} | _backend(name) for name in sorted(BACKENDS)]
     devices = [own | {"name": kind} | _device(kind) for kind in sorted(DEVICES)]
-    theirs = [_source(entry) | _plugged_in(entry.name) for entry in declared(BACKENDS_GROUP)]
-    intrinsics = [_source(entry) | _intrinsics(entry) for entry in declared(INTRINSICS_GROUP)]
+    theirs = [_package_fields(entry) | _installed_backend(entry.name) for entry in declared(BACKENDS_GROUP)]
+    intrinsics = [_package_fields(entry) | _intrinsics(entry) for entry in declared(INTRINSICS_GROUP)]
     return Extensions(
         backends=list(map(BackendReport.model_validate, [*ours, *theirs])),
         devices=list(map(DeviceReport.model_validate, devices)),
@@ -26,12 +26,12 @@ def catalogue() -> Extensions:
     )
 
 
-def _source(entry: EntryPoint) -> Fields:
+def _package_fields(entry: EntryPoint) -> Fields:
     assert entry.dist
     return {"name": entry.name, "package": entry.dist.name, "version": entry.dist.version}
 
 
-def _plugged_in(name: str) -> Fields:
+def _installed_backend(name: str) -> Fields:
     if name in BACKENDS:
         return {"error": f"Tensorkiln has its own backend {name!r}, so this one is never loaded."}
     return _backend(name)

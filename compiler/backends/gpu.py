@@ -20,7 +20,7 @@ _MOST_OPERANDS = 64  # OpenCL promises a kernel 128 parameters, and sizes need s
 
 
 class GpuBackend(Backend):
-    """Each device of a spec has one, which is named after the device's kind. Its methods' `target` is the host's."""
+    """Each device of a spec has its own instance, named after the device's kind. `target` is always the host's."""
 
     def __init__(self, hardware: Device) -> None:
         super().__init__(hardware.target.kind)
@@ -54,7 +54,7 @@ class GpuBackend(Backend):
 
 
 def _launches_in_loops(steps: Steps, trips: int = 0) -> int:
-    """Counts them at typical sizes. A stage outside a loop is likely to be fused, and is not counted."""
+    """Counts the launches inside loops at typical sizes. Stages outside loops are left out, as likely to be fused."""
 
     def within(step: Step) -> int:
         inner = max(trips, 1) * step.dim.typical if isinstance(step, Repeat) else trips
@@ -68,6 +68,6 @@ def _has_float64(stage: LoopFunction) -> bool:
 
 
 def _parallelism(stage: LoopFunction) -> int:
-    """How many threads the stage can keep busy. Plain loops have one for each of their tasks."""
+    """Returns how many threads the stage can keep busy. A stage of plain loops has one thread for each task."""
     loop = stage.task_loop
     return max(stage.compute.steps if stage.compute else typical(loop.axis.extent) if loop else 1, 1)

@@ -18,8 +18,8 @@ from compiler.schedule.intrinsics.registry import REGISTRY
 BACKENDS_GROUP = "tensorkiln.backends"
 INTRINSICS_GROUP = "tensorkiln.intrinsics"
 
-_SECONDS = 60
-_TRIAL = """
+_IMPORT_SECONDS = 60
+_TRIAL_IMPORT = """
 import importlib, json, sys
 sys.path[:] = json.loads(sys.argv[1])
 try:
@@ -62,7 +62,7 @@ def load_intrinsics(entry: EntryPoint) -> list[str]:
 
 
 def register_installed_intrinsics() -> None:
-    """No request names these, so one that fails to load is a warning."""
+    """Registers every installed intrinsic. No request names them, so a failure to load is only a warning."""
     for entry in declared(INTRINSICS_GROUP):
         try:
             load_intrinsics(entry)
@@ -81,12 +81,12 @@ def _load(entry: EntryPoint) -> object:
 
 @cache
 def _why_fatal(module: str) -> str | None:
-    """A vendor's library may end or hang the process that loads it, so another process goes first."""
-    command = [sys.executable, "-P", "-c", _TRIAL, json.dumps(sys.path), module]
+    """Imports the module in another process, and returns the reason if that ends or hangs it, as a vendor's may."""
+    command = [sys.executable, "-P", "-c", _TRIAL_IMPORT, json.dumps(sys.path), module]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_IMPORT_SECONDS)
     except subprocess.TimeoutExpired:
-        return f"importing it takes over {_SECONDS} seconds"
+        return f"importing it takes over {_IMPORT_SECONDS} seconds"
     return None if b"survived" in done.stdout else f"importing it ends the process, with status {done.returncode}"
 
 

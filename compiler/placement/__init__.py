@@ -10,7 +10,7 @@ from compiler.placement.library import Library, LibraryBackend, Routine, Unavail
 from compiler.placement.plan import Plan
 from compiler.placement.policy import Decision, decide
 from compiler.placement.report import report_placement
-from compiler.placement.work import Work, work_of
+from compiler.placement.work import work_of
 
 __all__ = [
     "Backend",
@@ -23,7 +23,6 @@ __all__ = [
     "Refusal",
     "Routine",
     "Unavailable",
-    "Work",
     "annotate",
     "compile_region",
     "decide",

@@ -18,7 +18,7 @@ from compiler.target import Target
 class Candidate:
     """A backend's offer to take `call`, which is one of the function's calls or a pattern of them.
 
-    `shares` has the position of each of those in the function, in order, with its share of the estimate."""
+    `shares` maps the position of each covered call, in order, to its share of the estimated seconds."""
 
     backend: Backend
     call: Call
@@ -33,7 +33,7 @@ class Candidate:
 class Annotation:
     """For each call of the function, by position: what pins demand, the candidates that cover it, and the refusals.
 
-    The `backends` are in priority order. The last of the host's takes every call that no pin keeps from it."""
+    The `backends` are in priority order. The host's last one is the fallback, which takes any unpinned call."""
 
     function: Function
     backends: Sequence[Backend]
@@ -64,12 +64,12 @@ def annotate(function: Function, backends: Sequence[Backend], target: Target) ->
                 refusal = _pinned_away(backend, call, [demands[each] for each in covered]) or backend.refusal(call)
                 seconds = 0.0 if refusal else checked_seconds(backend.estimate(call, target))
             if refusal is None:
-                candidate = Candidate(backend, call, dict(zip(covered, _shared(seconds, call))))
+                candidate = Candidate(backend, call, dict(zip(covered, _divided(seconds, call))))
                 for position in covered:
                     candidates[position].append(candidate)
                 continue
             for answers in (refusals[position] for position in covered):
-                if backend not in answers or answers[backend].code == "op":  # A pattern's says more.
+                if backend not in answers or answers[backend].code == "op":  # A pattern's refusal is more specific.
                     answers[backend] = refusal
     for call, demand, offers, answers in zip(function.calls, demands, candidates, refusals):
         if not offers and demand:
@@ -80,6 +80,7 @@ def annotate(function: Function, backends: Sequence[Backend], target: Target) ->
 
 
 def _pinned_away(backend: Backend, call: Call, demands: Sequence[Demand | None]) -> Refusal | None:
+    """Returns a refusal if a pin keeps any part of the call away from the backend."""
     for part, demand in zip(call.parts, demands):
         if demand and not demand.admits(backend):
             subject = "" if part is call else f"its pattern {call.op} includes {part.label}, and "
@@ -92,14 +93,17 @@ def _with_constants(call: Call, function: Function) -> Call:
 
 
 def _composites(backend: Backend, function: Function, positions: Mapping[Call, int]) -> Iterator[Call]:
+    """Yields a composite call for each match of one of the backend's patterns."""
     for name, pattern in backend.patterns.items():
         for call in function.calls:
             with backend.answering(f"its pattern {name!r}"):
                 found = list(matches(pattern, call, function))
-            yield from (_joined(name, each, sorted(each.calls, key=positions.__getitem__), function) for each in found)
+            yield from (
+                _composite(name, each, sorted(each.calls, key=positions.__getitem__), function) for each in found
+            )
 
 
-def _joined(name: str, found: Match, parts: Sequence[Call], function: Function) -> Call:
+def _composite(name: str, found: Match, parts: Sequence[Call], function: Function) -> Call:
     inside = {result for part in parts for result in part.results}
     operands = tuple(dict.fromkeys(x for part in parts for x in part.given if x not in inside))
     results, origins = parts[-1].results[:1], tuple(origin for part in parts for origin in part.origins)
@@ -108,6 +112,7 @@ def _joined(name: str, found: Match, parts: Sequence[Call], function: Function) 
     return _with_constants(call, function)
 
 
-def _shared(seconds: float, call: Call) -> list[float]:
+def _divided(seconds: float, call: Call) -> list[float]:
+    """Divides `seconds` among the call's parts, in proportion to their FLOPs."""
     weights = [work_of(part).flops + 1 for part in call.parts]
     return [seconds * weight / sum(weights) for weight in weights]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pydantic import InstanceOf
-from pydantic.dataclasses import dataclass  # It checks the fields, which plug-ins fill in.
+from pydantic.dataclasses import dataclass  # Plug-ins fill in the fields, and pydantic checks them.
 
 from compiler.errors import BackendFailed, KilnError
 from compiler.ir.expr import HOST, Buffer
@@ -68,7 +68,7 @@ class Backend(ABC):
         return _declare(self._for_ops, op, supported)
 
     def pattern(self, name: str, pattern: Pattern) -> Callable[[Predicate], Predicate]:
-        """Declares several operators that it takes as one, in either form of `supports`.
+        """Declares several operators that the backend takes as one, outright or as a decorator like `supports`.
 
         A match is offered as one call. Its `op` is `name`, its `parts` are the calls that were matched, and its
         `options` hold the calls and values that the pattern names."""
@@ -77,12 +77,12 @@ class Backend(ABC):
 
     @property
     def label(self) -> str:
-        """What reports call it."""
+        """The backend's name in reports."""
         return self.name if self.device == HOST else f"{self.name} on {self.device!r}"
 
     @property
     def ops(self) -> list[str]:
-        """The operators of which it takes at least some calls."""
+        """The operators of which the backend takes at least some calls."""
         return sorted(op for op, predicate in self._for_ops.items() if predicate)
 
     def refusal(self, call: Call) -> Refusal | None:
@@ -96,26 +96,26 @@ class Backend(ABC):
         return answer
 
     def obstacle(self, call: Call) -> Refusal | None:
-        """What keeps a call from every backend of this kind, whatever its predicate would say."""
+        """Returns a reason why no backend of this class can take the call, whatever its predicate would say."""
         return None
 
     def estimate(self, call: Call, target: Target) -> float:
-        """The seconds that one thread takes over a call that it accepts, at typical sizes."""
+        """Returns the seconds that one thread takes for an accepted call, at typical sizes."""
         work, rates = work_of(call), Rates.of(target)
         computing = work.flops / (rates.flops_per_second * _SHARE_OF_PEAK)
         return _CALL_SECONDS + max(computing, work.bytes / rates.bytes_per_second)
 
     def crossing(self, tensor: Buffer, target: Target) -> float:
-        """The seconds that it adds when a tensor enters or leaves one of its regions, as for a change of layout."""
+        """Returns the extra seconds for a tensor that enters or leaves a region, such as for a change of layout."""
         return 0.0
 
     @abstractmethod
     def compile(self, region: Function, options: Options) -> Program:
-        """Steps that fill the region's outputs from its inputs, all of which are row-major."""
+        """Returns the steps that fill the region's outputs from its inputs, all of which are row-major."""
 
     @contextmanager
     def answering(self, about: object, *expected: type[Exception]) -> Iterator[None]:
-        """Surrounds a call into the backend's own code, so that a failure there is laid at its door."""
+        """Surrounds a call into the backend's own code, and turns an unexpected exception into `BackendFailed`."""
         passing: tuple[type[Exception], ...] = (KilnError, MemoryError, *expected)
         try:
             yield
@@ -123,9 +123,8 @@ class Backend(ABC):
             raise
         except Exception as error:
             detail = f"The backend {self.name!r} failed on {about}: {type(error).__name__}: {error}."
-            raise BackendFailed(
-                f"{detail} Report it to its authors, or compile without it.", backend=self.name
-            ) from error
+            advice = "Report it to its authors, or compile without it."
+            raise BackendFailed(f"{detail} {advice}", backend=self.name) from error
 
 
 def checked_seconds(estimate: float) -> float:

@@ -19,7 +19,7 @@ from compiler.ops import make_call
 
 
 def insert_copies(function: Function) -> Function:
-    """Every call has the attributes `device` and `backend`. Copies that are there already are worked out anew."""
+    """Every call must have the attributes `device` and `backend`. Existing copies are dropped and derived again."""
     calls: list[Call] = []
     constants: dict[Buffer, Array] = {}
     producers: dict[Buffer, Call] = {}
@@ -33,10 +33,10 @@ def insert_copies(function: Function) -> Function:
 
     def to_host(tensor: Buffer) -> None:
         if tensor not in present:
-            copy(tensor.on(_device(producers[tensor])), HOST, producers[tensor])
+            copy(tensor.on(producers[tensor].attrs["device"]), HOST, producers[tensor])
 
     for call in (call for call in function.calls if call.op != DEVICE_COPY):
-        device = _device(call)
+        device = call.attrs["device"]
         for tensor in call.reads:
             if tensor in function.constants:
                 constants[tensor.on(device)] = function.constants[tensor]
@@ -51,7 +51,3 @@ def insert_copies(function: Function) -> Function:
     for output in function.outputs:
         to_host(output)
     return replace(function, calls=tuple(calls), constants=constants)
-
-
-def _device(call: Call) -> str:
-    return call.get_attr("device", HOST)

@@ -13,7 +13,7 @@ from compiler.placement.backend import Backend, Refusal
 
 @dataclass(frozen=True)
 class Demand:
-    """`through` is the call that has the pin, where that is another one."""
+    """A pin that binds a call. If the pin is on a call whose result this one reads, `through` is that call."""
 
     pin: Pin
     through: Call | None = None
@@ -27,7 +27,7 @@ class Demand:
         return f"{self.pin.label} pins it to {self.pin.place}"
 
     def unmet(self, call: Call, refusals: Mapping[Backend, Refusal]) -> PlacementConflict:
-        """The error for a call that none of the admitted backends takes."""
+        """Returns the error for a call that none of the admitted backends takes."""
         reasons = "; ".join(refusal.reason for refusal in refusals.values())
         advice = "Remove `is_fixed` from the pin" if self.through else "Narrow the pin"
         instead = "drop its backend" if self.pin.device == HOST else f"pin it to {HOST!r}"
@@ -39,7 +39,7 @@ class Demand:
 
 
 def demands_of(function: Function) -> list[Demand | None]:
-    """For each call, the one demand that implies any others on it."""
+    """Returns for each call the one demand that implies any others on it. Raises if they name different devices."""
     return [_strongest(call, _demands(call, function)) for call in function.calls]
 
 

@@ -35,7 +35,7 @@ class Device(ABC):
     def images(self, source: str) -> Mapping[str, bytes]:
         """Builds the source of all the device's kernels into what its driver can load.
 
-        The images go by file suffix, in the order in which the runtime tries them."""
+        The images are keyed by file suffix, in the order in which the runtime tries them."""
 
     @classmethod  # noqa: B027
     def require_installed(cls) -> None:

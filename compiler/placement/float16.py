@@ -1,4 +1,4 @@
-"""Hands float32 from call to call where the model's types say float16. `ir.widening` says why.
+"""Passes float32 from call to call where the model's types say float16. `ir.widening` explains why.
 
 Each result keeps its name and type, for the model's outputs and for external backends, which get the calls as the
 model has them. A call of our own gains a float32 twin of that result, and the other calls of our own read the twin.
@@ -19,16 +19,17 @@ from compiler.ir.tensor import converted, inline, trace
 from compiler.ir.widening import as_wide, widened
 
 TWIN = "~wide"
-"""What the name of a twin ends in."""
+"""The suffix of a twin's name."""
 
 _LARGEST = float(np.finfo(np.float16).max)
 _PRODUCTS = ("MatMul", "Gemm", "Conv")
-_WITHIN_ONE = ("Softmax", "Sigmoid", "Tanh")
+_BOUNDED_BY_ONE = ("Softmax", "Sigmoid", "Tanh")
 _NORMS = ("LayerNormalization", "RMSNormalization")
 _VIEWS = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice")
 
 
 def keep_float32(function: Function, is_ours: Callable[[Call], bool] = lambda call: True) -> Function:
+    """Gives twins to the float16 results of the calls that satisfy `is_ours`, and makes those calls read the twins."""
     twins: dict[Buffer, Buffer] = {}
     in_range: set[Buffer] = set()
     calls = []
@@ -46,7 +47,7 @@ def keep_float32(function: Function, is_ours: Callable[[Call], bool] = lambda ca
 
 
 def _widened_call(call: Call, operands: Sequence[Buffer | None]) -> tuple[Call, dict[Buffer, Buffer]]:
-    """The call on these operands, and the twins of its results."""
+    """Returns the call on these operands, and the float32 twin of each result that has one."""
     are_wide = tuple(new is not old for old, new in zip(call.operands, operands) if old)
     definition, twinned = _with_twins(call.definition, are_wide)
     twins = {call.results[n]: as_wide(call.results[n], TWIN) for n in twinned}
@@ -56,7 +57,7 @@ def _widened_call(call: Call, operands: Sequence[Buffer | None]) -> tuple[Call, 
 
 @lru_cache(maxsize=1 << 12)
 def _with_twins(definition: Definition, are_wide: tuple[bool, ...]) -> tuple[Definition, list[int]]:
-    """A definition that gives the old results and then the twins, and the positions of the results that have one."""
+    """Returns a definition that also gives the twins, and the positions of the results that have a twin."""
     wide = widened(definition, [x for x, is_wide in zip(definition.params, are_wide, strict=True) if is_wide])
     if wide is definition:
         return definition, []
@@ -64,10 +65,8 @@ def _with_twins(definition: Definition, are_wide: tuple[bool, ...]) -> tuple[Def
 
     def define(*operands: Buffer) -> list[Buffer]:
         results = inline(wide, operands)
-        return [
-            *(converted(y, old.dtype) for y, old in zip(results, definition.results)),
-            *(results[n] for n in twinned),
-        ]
+        narrow = [converted(y, old.dtype) for y, old in zip(results, definition.results)]
+        return narrow + [results[n] for n in twinned]
 
     return trace(define, [x.type for x in wide.params]), twinned
 
@@ -81,4 +80,4 @@ def _stays_in_range(call: Call, function: Function, in_range: set[Buffer]) -> bo
         length = np.prod(call.given[0].type.max_shape[call.options["axis"] :], dtype=float)
         scale, *bias = (float(np.abs(function.constants[x]).max(initial=0)) for x in call.given[1:])
         return bool(np.sqrt(length) * scale + sum(bias) <= _LARGEST)
-    return call.op in _WITHIN_ONE or (call.op in _VIEWS and call.given[0] in in_range)
+    return call.op in _BOUNDED_BY_ONE or (call.op in _VIEWS and call.given[0] in in_range)

@@ -31,7 +31,7 @@ class Library:
     """What a backend's routines need in order to be built and run."""
 
     header: str = ""
-    """C that stands before the routines."""
+    """C that is placed before the routines."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """C files and headers, by their paths in a folder that is searched for includes."""
     links: Sequence[Path] = ()
@@ -41,7 +41,7 @@ class Library:
     needs: Sequence[str] = ()
     """The sonames that the system must supply, beyond glibc's."""
     openmp: bool = False
-    """Whether it computes on GNU OpenMP's threads. They are then set to the context's count, and run all kernels."""
+    """Whether the library uses GNU OpenMP. Its threads are then set to the context's count, and run all kernels."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,28 +56,27 @@ class Routine:
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
     calls: Sequence[Call] = ()
-    """Those of the region that it computes. One that only moves data for them has none."""
+    """The region's calls that the routine computes. A routine that only moves data has none."""
     sizes: Sequence[Size] = ()
     constants: Mapping[Buffer, Array] = field(default_factory=dict)
     """The data of inputs that the backend worked out itself."""
     keeps_bytes: int = 0
-    """How much it allocates and holds, with one context. This counts towards `require.max_memory_bytes`."""
+    """The bytes that the routine allocates and keeps, with one context. They count for `require.max_memory_bytes`."""
     description: str = ""
 
 
 class LibraryBackend(Backend):
     @abstractmethod
     def library(self, target: Target) -> Library:
-        """What its routines need. Raises `Unavailable` if it cannot serve the target."""
+        """Returns what the backend's routines need. Raises `Unavailable` if the backend cannot serve the target."""
 
     @abstractmethod
     def routines(self, region: Function, target: Target) -> Iterable[Routine]:
-        """Those that fill the region's outputs from its inputs and constants, in the order in which they run."""
+        """Returns the routines that fill the region's outputs from its inputs and constants, in running order."""
 
     def obstacle(self, call: Call) -> Refusal | None:
-        if all(isinstance(step, LoopFunction) or is_size_check(step) for step in call.definition.steps):
-            return None
-        return READS_DATA
+        is_plain = all(isinstance(step, LoopFunction) or is_size_check(step) for step in call.definition.steps)
+        return None if is_plain else READS_DATA
 
     def compile(self, region: Function, options: Options) -> Program:
         with self.answering(f"the region that gives {', '.join(repr(y.name) for y in region.outputs)}"):
@@ -99,9 +98,9 @@ class LibraryBackend(Backend):
         ]
         for routine in routines:
             buffers = (*routine.inputs, *routine.outputs)
-            description = routine.description or f"{self.name} computes it."
+            flops = sum(work_of(call).flops for call in routine.calls)
             facts = KernelFacts(
-                description, flops=sum(work_of(x).flops for x in routine.calls), bytes=bytes_of(buffers)
+                routine.description or f"{self.name} computes it.", flops=flops, bytes=bytes_of(buffers)
             )
             origins = tuple(origin for call in routine.calls for origin in call.origins)
             steps.append(Launch(self._kernel(routine), tuple(map(scoped, buffers)), facts, origins=origins))
@@ -118,6 +117,7 @@ class LibraryBackend(Backend):
 
 
 def _faults(region: Function, routines: Sequence[Routine]) -> Iterator[str]:
+    """Yields a message for each way in which the routines misuse their buffers."""
     given = {*region.inputs, *region.constants}
     written: set[Buffer] = set()
     for routine in routines:

@@ -21,14 +21,14 @@ Owner = tuple[str, str]
 
 
 def owner_of(item: Call | Function) -> Owner:
-    """The device and the backend that it is placed on."""
+    """Returns the device and the backend that the call or region is placed on."""
     return item.attrs["device"], item.attrs["backend"]
 
 
 def partition(function: Function, loose: Set[Owner]) -> list[Function]:
-    """The regions of a function whose calls have owners, in an order in which they can run.
+    """Returns the regions of a function whose calls have owners, in an order in which they can run.
 
-    The `loose` owners take whatever is left for their device, so their calls need not be connected to share one."""
+    The `loose` owners take whatever is left for their device, so their calls can share a region while unconnected."""
     calls, sources = function.calls, _sources(function)
     backends = [owner_of(call) for call in calls]
     depths: list[int] = []
@@ -51,17 +51,17 @@ def partition(function: Function, loose: Set[Owner]) -> list[Function]:
 
 
 def _sources(function: Function) -> Graph:
-    """For each call, by position, those whose data or learnt sizes it needs."""
-    givers: dict[object, int] = {}
+    """Maps each call's position to those of the calls whose data or data-dependent sizes it needs."""
+    producers: dict[object, int] = {}
     sources: Graph = {}
     for position, call in enumerate(function.calls):
-        sources[position] = {givers[each] for each in (*call.reads, *call.definition.dims) if each in givers}
-        givers |= dict.fromkeys((*call.results, *call.definition.data_dims), position)
+        sources[position] = {producers[each] for each in (*call.reads, *call.definition.dims) if each in producers}
+        producers |= dict.fromkeys((*call.results, *call.definition.data_dims), position)
     return sources
 
 
 class _Leaders:
-    """Disjoint sets of calls, each known by its first."""
+    """A union-find structure over the positions of calls. The leader of a set is its first call."""
 
     def __init__(self, count: int) -> None:
         self._parents = list(range(count))
@@ -78,6 +78,7 @@ class _Leaders:
         self._parents[second] = first
 
     def contracted(self, sources: Graph) -> Graph:
+        """Returns the graph in which each set of calls is one node."""
         graph: Graph = defaultdict(set)
         for call, needed in sources.items():
             graph[self.of(call)].update({self.of(source) for source in needed} - {self.of(call)})
@@ -85,7 +86,7 @@ class _Leaders:
 
 
 def _earliest_first(graph: Graph) -> Iterator[int]:
-    """A topological order that keeps to the model's own where it can, so that tensors live no longer than there."""
+    """Yields a topological order that stays close to the model's own, so that tensors live no longer than there."""
     sorter = TopologicalSorter(graph)
     sorter.prepare()
     ready: list[int] = []
@@ -103,12 +104,12 @@ def _merge_regions(leaders: _Leaders, sources: Graph, backends: Sequence[Owner],
     neighbours = [
         (x, region) for region in sorted(graph) for x in sorted(graph[region]) if backends[x] == backends[region]
     ]
-    leftovers = [region for region in sorted(graph) if backends[region] in loose]
-    alike = {owner: sum(paths.members[x] for x in leftovers if backends[x] == owner) for owner in loose}
+    loose_regions = [region for region in sorted(graph) if backends[region] in loose]
+    alike = {owner: sum(paths.members[x] for x in loose_regions if backends[x] == owner) for owner in loose}
 
     def merged(one: int, other: int) -> bool:
         one, other = sorted((leaders.of(one), leaders.of(other)))
-        if one == other or paths.has_third(one, other):
+        if one == other or paths.has_region_between(one, other):
             return False
         leaders.merge(one, other)
         paths.merge(one, other)
@@ -116,7 +117,7 @@ def _merge_regions(leaders: _Leaders, sources: Graph, backends: Sequence[Owner],
 
     def pairs() -> Iterator[tuple[int, int]]:
         yield from neighbours
-        for region in leftovers:
+        for region in loose_regions:
             if (unrelated := paths.first_unrelated(leaders.of(region), alike[backends[region]])) is not None:
                 yield region, unrelated
 
@@ -125,7 +126,7 @@ def _merge_regions(leaders: _Leaders, sources: Graph, backends: Sequence[Owner],
 
 
 class _Paths:
-    """The regions before and after each. A set of them is an integer, with a bit for each of the first regions."""
+    """Knows the ancestors and descendants of each region. A set is a bit mask, with a bit for each initial region."""
 
     def __init__(self, graph: Graph) -> None:
         self._order = list(_earliest_first(graph))
@@ -138,10 +139,11 @@ class _Paths:
             for source in graph[region]:
                 self._after[source] |= self._after[region] | self.members[region]
 
-    def has_third(self, one: int, other: int) -> bool:
+    def has_region_between(self, one: int, other: int) -> bool:
         return bool(self._after[one] & self._before[other] or self._after[other] & self._before[one])
 
     def first_unrelated(self, region: int, among: int) -> int | None:
+        """Returns the first region in the set `among` that has no path to or from `region`."""
         found = among & ~(self._before[region] | self.members[region] | self._after[region])
         return self._order[(found & -found).bit_length() - 1] if found else None
 
@@ -154,6 +156,7 @@ class _Paths:
 
 
 def _region(function: Function, name: str, calls: Sequence[Call]) -> Function:
+    """Returns `calls` as a function of their own, whose outputs are the results that are needed outside them."""
     inside, results = set(calls), dict.fromkeys(result for call in calls for result in call.results)
     given = [buffer for buffer in dict.fromkeys(x for call in calls for x in call.reads) if buffer not in results]
     readers, returned = function.consumers, set(function.outputs)

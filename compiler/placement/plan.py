@@ -16,7 +16,7 @@ from compiler.placement.partition import owner_of, partition
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`choices` has a candidate for each call, by position. One that is a pattern stands at each of its calls."""
+    """`choices` has the candidate for each call, by position. A pattern's candidate appears at each of its calls."""
 
     annotation: Annotation
     choices: Sequence[Candidate]
@@ -24,17 +24,17 @@ class Plan:
     @cached_property
     def function(self) -> Function:
         """The calls that backends are given, with their copies. Each has the attributes `device` and `backend`."""
-        calls = (x.call.with_attr("device", x.backend.device).with_attr("backend", x.backend.name) for x in self._whole)
-        external = {each.name for each in self.annotation.backends if each.device == HOST} - {
-            self.annotation.fallback.name
-        }
+        calls = (
+            x.call.with_attr("device", x.backend.device).with_attr("backend", x.backend.name) for x in self._distinct
+        )
+        external = {x.name for x in self.annotation.backends if x.device == HOST} - {self.annotation.fallback.name}
         placed = replace(self.annotation.function, calls=tuple(calls))
         return insert_copies(keep_float32(placed, is_ours=lambda call: call.attrs["backend"] not in external))
 
     @cached_property
     def placed(self) -> Mapping[Call, Candidate]:
-        """Those calls that are not copies."""
-        return dict(zip((call for call in self.function.calls if call.op != DEVICE_COPY), self._whole, strict=True))
+        """Maps each call of `function`, except the copies, to the candidate that it came from."""
+        return dict(zip((call for call in self.function.calls if call.op != DEVICE_COPY), self._distinct, strict=True))
 
     @cached_property
     def regions(self) -> list[Function]:
@@ -59,12 +59,12 @@ class Plan:
         return sum(crossing(self.annotation, backend, tensor) for tensor in tensors)
 
     @cached_property
-    def _whole(self) -> list[Candidate]:
+    def _distinct(self) -> list[Candidate]:
         return [each for position, each in enumerate(self.choices) if position == max(each.shares)]
 
 
 def crossing(annotation: Annotation, backend: Backend, tensor: Buffer) -> float:
-    """What the backend pays for a tensor at the edge of its region. The fallback has the model's own anyway."""
+    """Returns the seconds that a tensor costs at a region's edge. The model's ports are free to the fallback."""
     if backend is annotation.fallback and tensor in annotation.ports:
         return 0.0
     with backend.answering(f"the cost of crossing for {tensor.name!r}"):
@@ -72,7 +72,7 @@ def crossing(annotation: Annotation, backend: Backend, tensor: Buffer) -> float:
 
 
 def first_to_accept(annotation: Annotation, backends: Iterable[Backend]) -> Plan:
-    """Each backend in turn takes what it can of what is left. It goes from the outputs back, longest patterns first."""
+    """Lets each backend in turn take the calls that are left, from the outputs backwards and longest patterns first."""
     choices = _forced_patterns(annotation)
     for backend in backends:
         for position, candidates in reversed(list(enumerate(annotation.candidates))):

@@ -14,19 +14,19 @@ from compiler.spec import Declined, Policy, duration
 
 @dataclass(frozen=True)
 class Decision:
-    """`others` are the plans that it is measured against: `native` wherever the pins allow, and `priority`."""
+    """`others` are the plans that `plan` is compared with: `native` wherever the pins allow, and `priority`."""
 
     policy: Policy
     plan: Plan
     others: Mapping[str, Plan]
 
     def declined(self, position: int) -> list[Declined]:
-        """An answer for every backend that did not get the call."""
+        """Returns the reason why each of the other backends did not get the call."""
         losers = (each for each in self.plan.annotation.backends if each is not self.plan.choices[position].backend)
         return [self._declined(position, backend) for backend in losers]
 
     def reason(self, position: int) -> str:
-        """Why it is on its device, and then why that backend has it, if the device has several."""
+        """Says why the call is on its device, and then why its backend has it, if the device has several."""
         annotation, winner = self.plan.annotation, self.plan.choices[position].backend
         demand, default = annotation.demands[position], annotation.backends[0]
         is_alone = sum(each.device == winner.device for each in annotation.backends) == 1
@@ -79,20 +79,19 @@ class Decision:
         return f"it takes it only in the pattern {offer.call.op}, a part of which was taken"
 
     def _as_placed(self, offer: Candidate) -> float:
-        """The plan's own estimate for the calls that the offer covers."""
+        """Returns the plan's own estimate for the calls that the offer covers."""
         return sum(self.plan.choices[position].shares[position] for position in offer.shares)
 
     def _comparison(self, offer: Candidate, winner: Backend) -> str:
         theirs, ours = offer.seconds, self._as_placed(offer)
-        subject, place = (
-            ("it", f"on {winner.label}") if len(offer.shares) == 1 else (f"its pattern {offer.call.op}", "as placed")
-        )
+        is_single = len(offer.shares) == 1
+        subject, place = ("it", f"on {winner.label}") if is_single else (f"its pattern {offer.call.op}", "as placed")
         catch = ", and the plan as a whole would not gain by that" if theirs < ours else ""
         return f"{subject} is estimated at {duration(theirs)} there and {duration(ours)} {place}{catch}"
 
 
 def decide(annotation: Annotation, policy: Policy) -> Decision:
-    """Under `cost`, the plan is never estimated worse than either of the others."""
+    """Chooses a plan by the policy. Under `cost`, it is never estimated to be slower than `native` or `priority`."""
     priority = first_to_accept(annotation, annotation.backends)
     if len(annotation.backends) == 1:
         return Decision(policy, priority, {})

@@ -1,4 +1,4 @@
-"""placement.json. It is read off the calls and launches themselves, each of which remembers its nodes."""
+"""Builds placement.json from the calls and launches, each of which remembers the nodes that it came from."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from compiler.spec import Copy, KernelReport, NodeReport, Placement, Range, Regi
 
 
 class _Place(NamedTuple):
-    """A call that computes a node. `share` is how much of the call's work is put down to that node."""
+    """A call that computes a node. `share` is the fraction of the call's work that is attributed to that node."""
 
     position: int
     region: int
@@ -28,7 +28,7 @@ class _Place(NamedTuple):
 
 
 def report_placement(module: Module, decision: Decision, programs: Sequence[Program]) -> Placement:
-    """Without `programs`, as when only a plan is wanted, it has no kernels."""
+    """Returns the report. It lists no kernels if `programs` is empty, as when only a plan is wanted."""
     plan, signature = decision.plan, module.signature
     launched = [launch for program in programs for launch in launches(program.steps)]
     launches_of: dict[Origin, list[Launch]] = defaultdict(list)
@@ -82,15 +82,15 @@ def _places(plan: Plan) -> Iterator[tuple[Origin, _Place]]:
 
 
 def _shares(call: Call) -> dict[Origin, float]:
-    """The nodes of a subgraph have the work of their own stages. The rest is that of the nodes that the call is."""
+    """Divides the call's work among nodes. A subgraph's nodes get their own stages, and the call's nodes the rest."""
     shares = dict.fromkeys(call.origins, 0.0)
     for step in all_steps(call.definition.steps):
         shares |= {origin: 0.0 for origin in step.origins if origin not in shares}
         if isinstance(step, LoopFunction) and step.origins:
             shares[step.origins[0]] += flops(step.body) / max(work_of(call).flops, 1)
-    chiefs = [origin for origin in call.origins if origin.op == call.op] or call.origins
+    owners = [origin for origin in call.origins if origin.op == call.op] or call.origins
     rest = max(1 - sum(shares.values()), 0)
-    return shares | {origin: shares[origin] + rest / len(chiefs) for origin in chiefs}
+    return shares | {origin: shares[origin] + rest / len(owners) for origin in owners}
 
 
 def _placed(
@@ -102,7 +102,7 @@ def _placed(
     places = [place for place in places if not calls[place.position].host_duty] or places
     position, region, share, _, _ = max(places, key=lambda place: place.flops)
     call, choice = calls[position], plan.choices[position]
-    sentences = [decision.reason(position) + _idle_pin(origin, module) * bool(call.host_duty)]
+    sentences = [decision.reason(position) + (_idle_pin(origin, module) if call.host_duty else "")]
     if origin not in call.origins and call.origins:
         sentences.append(f"It is inside {call.origins[-1]}, which is placed as a whole.")
     if choice.backend.device != HOST and any(map(blocks, call.definition.steps)):
@@ -137,6 +137,7 @@ def _node(origin: Origin, fate: str, reason: str, **placed: object) -> NodeRepor
 
 
 def _idle_pin(origin: Origin, module: Module) -> str:
+    """Returns a sentence on what the node's pin means, for a node that has no work of its own to place."""
     if not (pin := module.pins.get(origin)):
         return ""
     if any(origin.encloses(node) for node in module.nodes if node.path):
@@ -145,13 +146,13 @@ def _idle_pin(origin: Origin, module: Module) -> str:
 
 
 def _names(module: Module) -> Callable[[Iterable[Buffer]], list[str]]:
-    """What the model calls the tensors, wherever they lie."""
+    """Returns a function that gives the model's own names for tensors, whichever device they are on."""
     ports = dict(zip(module.main.inputs + module.main.outputs, module.signature.inputs + module.signature.outputs))
     return lambda tensors: [ports.get(x, x).name for x in dict.fromkeys(tensor.on(HOST) for tensor in tensors)]
 
 
 def _copies(module: Module, plan: Plan) -> list[Copy]:
-    """In the order in which a run makes them: a region's incoming ones, and then its outgoing ones."""
+    """Lists the copies in the order in which a run makes them: each region's incoming ones, then its outgoing ones."""
     names, copies = _names(module), []
     for region in plan.regions:
         ends = [(call.given[0], call.results[0]) for call in region.calls if call.op == DEVICE_COPY]
@@ -182,7 +183,7 @@ def _regions(module: Module, plan: Plan) -> list[RegionReport]:
 def _seconds_by_kernel(
     places: Mapping[Origin, Sequence[_Place]], launches_of: Mapping[Origin, Sequence[Launch]]
 ) -> dict[Kernel, float]:
-    """Each node's estimate goes to its kernels, in proportion to their work."""
+    """Divides each node's estimate among its kernels, in proportion to their work."""
     found: dict[Kernel, float] = defaultdict(float)
     for origin, own in launches_of.items():
         weights = [launch.facts.flops + 1 for launch in own]

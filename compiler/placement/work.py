@@ -1,11 +1,10 @@
-"""What estimates are made of: a call's work, at typical sizes."""
+"""Counts a call's work at typical sizes, which is what estimates are made from."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
 from compiler.ir.graph import Call
-from compiler.ir.loops import LoopFunction
-from compiler.ir.steps import Definition, all_steps
+from compiler.ir.steps import Definition, stages
 from compiler.lower.work import bytes_of, flops
 
 
@@ -13,7 +12,7 @@ from compiler.lower.work import bytes_of, flops
 class Work:
     flops: int
     bytes: int
-    """Those of its operands and results."""
+    """The bytes of the call's operands and results."""
 
 
 def work_of(call: Call) -> Work:
@@ -22,4 +21,4 @@ def work_of(call: Call) -> Work:
 
 @lru_cache(maxsize=1024)  # The equal calls of a model share a definition.
 def _flops(definition: Definition) -> int:
-    return sum(flops(step.body) for step in all_steps(definition.steps) if isinstance(step, LoopFunction))
+    return sum(flops(stage.body) for stage in stages(definition.steps))

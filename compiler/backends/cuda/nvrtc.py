@@ -30,11 +30,11 @@ class Build:
     cubin: bytes
     ptx: bytes
     log: str
-    """It gives each kernel's registers, shared memory and spills."""
+    """The compiler's output, which gives each kernel's registers, shared memory and spills."""
 
 
 def archs() -> list[str]:
-    """What it can build for."""
+    """Returns the architectures that the installed NVRTC can build for."""
     count = c_int()
     _call("nvrtcGetNumSupportedArchs", byref(count))
     capabilities = (c_int * count.value)()
@@ -48,15 +48,15 @@ def build(source: str, arch: str) -> Build:
     try:
         options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS)]
         status = _library().nvrtcCompileProgram(program, len(options), (c_char_p * len(options))(*options))
-        log = _product(program, "ProgramLog").removesuffix(b"\0").decode(errors="replace")
+        log = _read_output(program, "ProgramLog").removesuffix(b"\0").decode(errors="replace")
         if status:
-            raise CompilerBug(f"NVRTC failed for {arch} with {_name_of(status)}:\n{log[:4000]}")
-        return Build(_product(program, "CUBIN"), _product(program, "PTX").removesuffix(b"\0"), log)
+            raise CompilerBug(f"NVRTC failed for {arch} with {_error_name(status)}:\n{log[:4000]}")
+        return Build(_read_output(program, "CUBIN"), _read_output(program, "PTX").removesuffix(b"\0"), log)
     finally:
         _call("nvrtcDestroyProgram", byref(program))
 
 
-def _product(program: c_void_p, name: str) -> bytes:
+def _read_output(program: c_void_p, name: str) -> bytes:
     size = c_size_t()
     _call(f"nvrtcGet{name}Size", program, byref(size))
     data = ctypes.create_string_buffer(size.value)
@@ -66,10 +66,10 @@ def _product(program: c_void_p, name: str) -> bytes:
 
 def _call(function: str, *arguments: Any) -> None:
     if status := _library()[function](*arguments):
-        raise CompilerBug(f"{function} failed with {_name_of(status)}.")
+        raise CompilerBug(f"{function} failed with {_error_name(status)}.")
 
 
-def _name_of(status: int) -> str:
+def _error_name(status: int) -> str:
     name_of: Callable[[int], bytes] = ctypes.CFUNCTYPE(c_char_p, c_int)(("nvrtcGetErrorString", _library()))
     return name_of(status).decode()
 

@@ -1,4 +1,4 @@
-"""What follows a convolution or a matrix product, and is done before its result is stored:
+"""Fuses the calls after a convolution or a matrix product into its primitive, as post-ops:
 
     activation(product + addend + addend)
 
@@ -9,7 +9,7 @@ element is a residual. If nothing reads that later, the primitive adds to it in 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from compiler.backends.dnnl.elementwise import ACTIVATIONS, REPAIRED, applied, fills
+from compiler.backends.dnnl.elementwise import ACTIVATIONS, REPAIRED, apply_eltwise, covers
 from compiler.backends.dnnl.layouts import Layout, extent
 from compiler.backends.dnnl.lowering import RULES, Lowering, demand, rule
 from compiler.backends.dnnl.primitive import Addition, Eltwise, PostOp, Primitive, Tensor
@@ -48,7 +48,7 @@ def with_post_ops(call: Call, region: Lowering) -> Iterator[Primitive]:
 
 @rule("swish")
 def swish(call: Call, region: Lowering) -> Iterator[Primitive]:
-    yield applied(_SWISH, call.given[0], call.results[0], region)
+    yield apply_eltwise(_SWISH, call.given[0], call.results[0], region)
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ class Destination:
 def fused(
     primitive: Primitive, call: Call, region: Lowering, into: Destination, first: Sequence[Buffer | Eltwise] = ()
 ) -> Primitive:
-    """Completes the primitive of a call's first part. `first`, and then the other parts, become its post-ops."""
+    """Completes `primitive`, which computes the call's first part. `first` and then the other parts become post-ops."""
     product, y = call.parts[0].results[0], call.results[0]
     inputs, settings, post_ops = dict(primitive.inputs), dict(primitive.settings), list[PostOp]()
-    for step in (*first, *_followers(call)):
+    for step in (*first, *_post_op_steps(call)):
         if isinstance(step, Eltwise):
             settings |= step.settings
             if not step.only_clamps:
@@ -86,7 +86,7 @@ def fused(
             post_ops.append(Addition(into.per_channel(region.read(step))))
         else:
             shapes = f"it adds {show(step.shape)} to {show(product.shape)}"
-            is_residual = fills(step, product) and fills(product, step)
+            is_residual = covers(step, product) and covers(product, step)
             demand(is_residual, "broadcast", f"{shapes}; dnnl adds one value, or one for each channel or element")
             demand(into.takes_residuals, "post_op", f"{shapes}; oneDNN is slow to fuse that with these groups")
             # A bias that is not constant may be the caller's, and then unaligned, on which the sum for SSE4.1 faults.
@@ -97,8 +97,8 @@ def fused(
     return replace(primitive, inputs=inputs, outputs=outputs, settings=settings, post_ops=post_ops)
 
 
-def _followers(call: Call) -> Iterator[Buffer | Eltwise]:
-    """The addends and the activation."""
+def _post_op_steps(call: Call) -> Iterator[Buffer | Eltwise]:
+    """Yields the addends and the activation that follow the call's first part."""
     for before, part in zip(call.parts, call.parts[1:]):
         if part.op == "Add":
             yield next(x for x in part.given if x is not before.results[0])

@@ -14,20 +14,20 @@ _REMEDY = "Run `pip install 'tensorkiln[dnnl]'`, on x86-64 Linux."
 def library_for(target: Target) -> Library:
     if target.attrs.arch != "x86_64":
         raise Unavailable(f"Its build of oneDNN is for x86_64, and the target is {target.attrs.arch}.")
-    headers = {name: _installed("onednn-devel-cpu-gomp", name) for name in (f"oneapi/dnnl/{h}" for h in _HEADERS)}
+    headers = {name: _installed_file("onednn-devel-cpu-gomp", name) for name in (f"oneapi/dnnl/{h}" for h in _HEADERS)}
     sources = {**headers, **{path.name: path for path in sorted(_SUPPORT.glob("*.[ch]"))}}
     return Library(
         header='#include "problem.h"\n',
         sources={name: path.read_text(encoding="utf-8") for name, path in sources.items()},
-        links=[_installed("onednn-cpu-gomp", "libdnnl.so.3")],
-        carries=[_installed("onednn-cpu-gomp", f"onednn/{name}") for name in ("LICENSE", "THIRD-PARTY-PROGRAMS")],
+        links=[_installed_file("onednn-cpu-gomp", "libdnnl.so.3")],
+        carries=[_installed_file("onednn-cpu-gomp", f"onednn/{name}") for name in ("LICENSE", "THIRD-PARTY-PROGRAMS")],
         needs=["libgomp.so.1", "libstdc++.so.6", "libgcc_s.so.1"],
         openmp=True,
     )
 
 
-def _installed(package: str, ending: str) -> Path:
-    """The package's file whose path ends so."""
+def _installed_file(package: str, ending: str) -> Path:
+    """Returns the package's file whose path ends in `ending`."""
     try:
         files = metadata.files(package) or []
     except metadata.PackageNotFoundError:

@@ -22,16 +22,16 @@ def channels_last(x: Buffer) -> Layout:
 
 
 def innermost(layout: Layout, axes: Iterable[int]) -> Layout:
-    """The layout, with these axes moved to its end."""
+    """Returns the layout with these axes moved to its end."""
     last = tuple(axes)
     return (*(axis for axis in layout if axis not in last), *last)
 
 
 def extent(x: Buffer, axis: int) -> Size:
-    """1 for an axis that only broadcasting gives it."""
+    """Returns the extent of `x` along the axis, which is 1 if only broadcasting gives `x` that axis."""
     return x.shape[axis] if axis >= -x.rank else 1
 
 
-def essence(x: Buffer, layout: Layout) -> Layout:
-    """The axes whose order matters. Layouts of one essence give the same bytes."""
+def squeezed(x: Buffer, layout: Layout) -> Layout:
+    """Returns the layout without the axes of extent 1. Layouts that then agree put the same bytes in memory."""
     return tuple(axis for axis in layout if extent(x, axis) != 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from compiler.backends.dnnl.layouts import Layout, essence, row_major
+from compiler.backends.dnnl.layouts import Layout, row_major, squeezed
 from compiler.backends.dnnl.primitive import Primitive, Tensor
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import Buffer
@@ -18,7 +18,7 @@ from compiler.placement import Refusal, Routine
 
 MAX_RANK = 12  # DNNL_MAX_NDIMS
 MAX_BYTES = 2**31 - 1  # Many of oneDNN's kernels keep offsets in an int.
-MAX_TERMS = 1 << 13  # Its sums are plain chains, one for each lane or block.
+MAX_TERMS = 1 << 13  # oneDNN adds terms one after another in each lane or block, so longer sums drift.
 
 Rule: TypeAlias = Callable[[Call, "Lowering"], Iterator[Primitive]]
 
@@ -34,7 +34,7 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 
 
 class Declined(Exception):
-    """Its arguments are those of a `Refusal`."""
+    """A rule does not take the call. The arguments are the code and the reason of a `Refusal`."""
 
 
 def demand(condition: object, code: str, reason: str) -> None:
@@ -43,7 +43,7 @@ def demand(condition: object, code: str, reason: str) -> None:
 
 
 def demand_elements(count: Size, what: str) -> None:
-    """Where there is nothing to reduce, oneDNN leaves the result unwritten."""
+    """Declines if `count` can be 0, since oneDNN leaves the result unwritten when there is nothing to reduce."""
     demand(bounds(count)[0] > 0, "empty", f"{what} is {count}, which can be 0; dnnl takes at least 1")
 
 
@@ -53,6 +53,7 @@ def demand_short_sum(count: Size) -> None:
 
 
 def refusal_of(call: Call) -> Refusal | None:
+    """Tries the call's rule on the call alone, and returns why it declines, if it does."""
     inputs = tuple(x for x in call.given if x not in call.constants)
     try:
         _demand_fit(call.given)
@@ -72,11 +73,11 @@ def _demand_fit(tensors: Sequence[Buffer]) -> None:
 
 
 class Lowering:
-    """A value's row-major form is the value's own buffer. Any other is made when a primitive first wants it."""
+    """A value's own buffer holds it in row-major order. A copy in another layout is made when a primitive needs it."""
 
     def __init__(self, region: Function) -> None:
         self._region = region
-        self._held = {x: {essence(x, row_major(x)): x} for x in (*region.inputs, *region.constants)}
+        self._buffers = {x: {squeezed(x, row_major(x)): x} for x in (*region.inputs, *region.constants)}
         self._reordered_constants: dict[Buffer, Array] = {}
         self._routines: list[Routine] = []
 
@@ -84,45 +85,45 @@ class Lowering:
         for call in self._region.calls:
             name = "_".join(part.op.lower() for part in call.parts)
             for number, primitive in enumerate(RULES[call.op](call, self)):
-                self._emit(primitive.routine(name, [] if number else [call]))  # Its work is counted once.
+                self._emit(primitive.routine(name, [] if number else [call]))  # The call's work is counted once.
             for y in (y for y in call.results if y in self._region.outputs):
                 self.read(y, row_major(y))
         return self._routines
 
     def layout(self, *values: Buffer) -> Layout:
-        """That in which the first of them that is not row-major was computed. They have one shape."""
-        layouts = (next(iter(self._held[x])) for x in values)
+        """Returns the first layout other than row-major in which one of these equally shaped values was computed."""
+        layouts = (next(iter(self._buffers[x])) for x in values)
         return next((each for each in layouts if list(each) != sorted(each)), row_major(values[0]))
 
     def is_read(self, y: Buffer) -> bool:
         return y in self._region.outputs or y in self._region.consumers
 
     def read(self, x: Buffer, layout: Layout | None = None) -> Buffer:
-        """A buffer that has the value in the layout, by default row-major."""
-        wanted = essence(x, row_major(x) if layout is None else layout)
-        if wanted not in self._held[x]:
-            self._reorder(x, next(iter(self._held[x])), wanted)
-        return self._held[x][wanted]
+        """Returns a buffer that holds `x` in the layout, by default row-major. It reorders `x` if there is none yet."""
+        wanted = squeezed(x, row_major(x) if layout is None else layout)
+        if wanted not in self._buffers[x]:
+            self._reorder(x, next(iter(self._buffers[x])), wanted)
+        return self._buffers[x][wanted]
 
     def write(self, y: Buffer, layout: Layout | None = None) -> Buffer:
-        """A buffer for the value in the layout, by default row-major."""
-        order = essence(y, row_major(y) if layout is None else layout)
+        """Returns the buffer to write `y` to in the layout, by default row-major."""
+        order = squeezed(y, row_major(y) if layout is None else layout)
         reordered = Buffer(f"{y.name}~{order}", y.dtype, tuple(y.shape[axis] for axis in order))
-        return self._held.setdefault(y, {}).setdefault(order, y if list(order) == sorted(order) else reordered)
+        return self._buffers.setdefault(y, {}).setdefault(order, y if list(order) == sorted(order) else reordered)
 
     def overwrite(self, x: Buffer, call: Call, layout: Layout) -> bool:
-        """Has the call's result take the place of an operand that has its shape, if nothing else needs that."""
+        """Puts the call's result in the buffer of its operand `x` if nothing else needs that, and says if it did."""
         region, y, buffer = self._region, call.results[0], self.read(x, layout)
         is_last_use = sum(part.given.count(x) for part in call.parts) == 1 and region.consumers[x][-1] is call
         is_shared = buffer in (*region.inputs, *region.outputs) or x in region.constants
-        is_bound = y in region.outputs and essence(y, layout) == essence(y, row_major(y))
-        if is_last_use and not is_shared and not is_bound:
-            self._held[y] = {essence(y, layout): buffer}
-        return y in self._held
+        must_be_own = y in region.outputs and squeezed(y, layout) == squeezed(y, row_major(y))
+        if is_last_use and not is_shared and not must_be_own:
+            self._buffers[y] = {squeezed(y, layout): buffer}
+        return y in self._buffers
 
     def _reorder(self, x: Buffer, given: Layout, wanted: Layout) -> None:
         dims, order = [x.shape[axis] for axis in given], [given.index(axis) for axis in wanted]
-        source, copy = Tensor(self._held[x][given], dims), Tensor(self.write(x, wanted), dims, order)
+        source, copy = Tensor(self._buffers[x][given], dims), Tensor(self.write(x, wanted), dims, order)
         if x in self._region.constants:
             self._reordered_constants[copy.buffer] = self._region.constants[x].squeeze().transpose(order).copy()
         else:

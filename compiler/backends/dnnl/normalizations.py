@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from compiler.backends.dnnl.elementwise import mapped
-from compiler.backends.dnnl.layouts import channels_last, essence, innermost, row_major
+from compiler.backends.dnnl.elementwise import eltwise_primitive
+from compiler.backends.dnnl.layouts import channels_last, innermost, row_major, squeezed
 from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, demand_short_sum, rule
-from compiler.backends.dnnl.primitive import Eltwise, Primitive, Setting, Tensor
+from compiler.backends.dnnl.primitive import Eltwise, Primitive, Tensor
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.sizes import product
@@ -44,8 +44,8 @@ def layer_normalization(call: Call, region: Lowering) -> Iterator[Primitive]:
         outputs |= {"MEAN": Tensor(region.write(mean), [rows]), "VARIANCE": Tensor(variance, [rows])}
     yield Primitive("layer_normalization", inputs, outputs, {"epsilon": epsilon})
     if region.is_read(inverse):
-        yield mapped(Eltwise("linear", 1, epsilon), variance, widened)
-        yield mapped(Eltwise("pow", 1, -0.5), widened, region.write(inverse))
+        yield eltwise_primitive(Eltwise("linear", 1, epsilon), variance, widened)
+        yield eltwise_primitive(Eltwise("pow", 1, -0.5), widened, region.write(inverse))
 
 
 @rule("BatchNormalization")
@@ -55,10 +55,10 @@ def batch_normalization(call: Call, region: Lowering) -> Iterator[Primitive]:
     demand(x.rank > 1, "rank", f"its operand has rank {x.rank}; dnnl takes at least 2")
     demand(options["spatial"], "attribute", "its `spatial` is 0; dnnl takes statistics by channel only")
     batch, channels, plane = *x.shape[:2], product(x.shape[2:])
-    is_last = essence(x, region.layout(x)) == essence(x, channels_last(x))
+    is_last = squeezed(x, region.layout(x)) == squeezed(x, channels_last(x))
     layout, dims = (channels_last(x), [batch * plane, channels]) if is_last else (None, [batch, channels, plane])
     inputs = {"SRC": Tensor(region.read(x, layout), dims)}
     for role, operand in zip(("SCALE", "SHIFT", "MEAN", "VARIANCE"), statistics):
         inputs[role] = Tensor(region.read(operand), [channels])
-    settings: dict[str, Setting] = {"epsilon": options["epsilon"]}
-    yield Primitive("batch_normalization", inputs, {"DST": Tensor(region.write(y, layout), dims)}, settings)
+    outputs = {"DST": Tensor(region.write(y, layout), dims)}
+    yield Primitive("batch_normalization", inputs, outputs, {"epsilon": options["epsilon"]})

@@ -20,7 +20,7 @@ Setting: TypeAlias = str | float | Sequence[Size]
 
 @dataclass(frozen=True)
 class Tensor:
-    """A buffer, seen as having these dimensions. `order` has their axes as they lie in it, outermost first."""
+    """A view of a buffer with the dimensions `dims`. `order` lists the axes as they lie in memory, outermost first."""
 
     buffer: Buffer
     dims: Sequence[Size]
@@ -51,13 +51,13 @@ class Eltwise(NamedTuple):
 
 
 def scaling(factor: float) -> Eltwise:
-    """Only a negative zero can be added without changing the sign of a zero."""
+    """Returns the function `factor * x`. Its offset is -0.0, since adding +0.0 would change the sign of a zero."""
     return Eltwise("linear", factor, -0.0)
 
 
 @dataclass(frozen=True)
 class Addition:
-    """Of the tensor, or without one, of what the destination held before."""
+    """A post-op that adds `addend`, or the destination's previous content if `addend` is None."""
 
     addend: Tensor | None = None
 
@@ -67,7 +67,7 @@ PostOp: TypeAlias = Eltwise | Addition
 
 @dataclass(frozen=True)
 class Primitive:
-    """Tensors go by their roles, as in `DNNL_ARG_SRC`, and `settings` by the fields of a `problem`."""
+    """Tensors are keyed by their roles, as in `DNNL_ARG_SRC`, and `settings` by the fields of a `problem` in C."""
 
     kind: str
     inputs: Mapping[str, Tensor]
@@ -80,7 +80,7 @@ class Primitive:
         read = {f"DNNL_ARG_{role}": x for role, x in self.inputs.items()} | {r: x for r, x in addends.items() if x}
         written = {f"DNNL_ARG_{role}": y for role, y in self.outputs.items()}
         outputs = [y.buffer for y in written.values()]
-        inputs = [x.buffer for x in read.values()] + outputs * (Addition() in self.post_ops)
+        inputs = [x.buffer for x in read.values()] + (outputs if Addition() in self.post_ops else [])
 
         printer = _Printer([*inputs, *outputs])
         code = printer.problem(self, read | written)
@@ -96,23 +96,21 @@ class Primitive:
         )
 
     def _packed_bytes(self) -> int:
-        """About what the packed weights take, if the result's channels come in blocks."""
+        """Estimates the size of the packed weights, whose output channels are padded to whole blocks."""
         if "weights" not in self.settings:
             return 0
         channels = max(largest(self.outputs["DST"].dims[-1 if self.kind == "matmul" else 1]), 1)
         return self.inputs["WEIGHTS"].buffer.type.max_bytes // channels * (channels + -channels % _WIDEST_BLOCK)
 
     def _description(self) -> str:
-        then = ", ".join(op.name if isinstance(op, Eltwise) else "add" if op.addend else "sum" for op in self.post_ops)
+        names = ", ".join(op.name if isinstance(op, Eltwise) else "add" if op.addend else "sum" for op in self.post_ops)
+        post_ops = f", with the post-ops {names}" if names else ""
         clamps = " A pass of our own then clamps the result." if "clamps" in self.settings else ""
-        source, destination = self.inputs["SRC"].tag, self.outputs["DST"].tag
-        return (
-            f"oneDNN's {self.kind}, from {source} to {destination}{f', with the post-ops {then}' * bool(then)}.{clamps}"
-        )
+        return f"oneDNN's {self.kind}, from {self.inputs['SRC'].tag} to {self.outputs['DST'].tag}{post_ops}.{clamps}"
 
 
 class _Printer:
-    """`sizes` numbers those that only a run knows."""
+    """Prints a primitive as C. `sizes` collects the sizes that only a run knows, with their places in `call->sizes`."""
 
     def __init__(self, args: Sequence[Buffer]) -> None:
         self._args = args

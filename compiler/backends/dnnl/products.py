@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from compiler.backends.dnnl.elementwise import applied
+from compiler.backends.dnnl.elementwise import apply_eltwise
 from compiler.backends.dnnl.fusion import Destination, fused
 from compiler.backends.dnnl.layouts import row_major
 from compiler.backends.dnnl.lowering import Lowering, demand, demand_elements, demand_short_sum, rule
@@ -34,20 +34,21 @@ def gemm(call: Call, region: Lowering) -> Iterator[Primitive]:
     if addends and beta not in (0, 1):
         (c,) = addends
         addends = [Buffer(f"{head.results[0].name}~c", c.dtype, c.shape)]
-        yield applied(scaling(beta), c, addends[0], region)
+        yield apply_eltwise(scaling(beta), c, addends[0], region)
     left, right = (
         Tensor(region.read(x), x.shape[::-1], [1, 0]) if head.options[option] else Tensor(region.read(x), x.shape)
         for x, option in ((a, "transA"), (b, "transB"))
     )
-    yield _product(call, region, left, right, [*[scaling(alpha)] * (alpha != 1), *addends * (beta != 0)])
+    first: list[Buffer | Eltwise] = [] if alpha == 1 else [scaling(alpha)]
+    yield _product(call, region, left, right, first if beta == 0 else [*first, *addends])
 
 
 def _product(
     call: Call, region: Lowering, left: Tensor, right: Tensor, first: Sequence[Buffer | Eltwise] = ()
 ) -> Primitive:
-    (*batch, rows, depth), (*others, _, columns) = left.dims, right.dims
-    demand_elements(depth, "the inner size of its product")
-    demand_short_sum(depth)
+    (*batch, rows, k), (*others, _, columns) = left.dims, right.dims
+    demand_elements(k, "the inner size of its product")
+    demand_short_sum(k)
     batch = [other if one == 1 else one for one, other in zip(batch, others)]
     channel = -1 if call.parts[0].given[1].rank > 1 else None
     into = Destination(row_major(call.results[0]), [*batch, rows, columns], channel, [*[1] * len(batch), 1, columns])

@@ -12,7 +12,7 @@ from compiler.ir.graph import Call
 from compiler.ir.sizes import Size, bounds, greatest, largest, never_negative, product
 from compiler.ops.common import axes_of, show
 
-_MOST_AVERAGED = 256  # The relative error grows by about 1e-8 for each, and onnxruntime's by a quarter of that.
+_MOST_AVERAGED = 256  # oneDNN's relative error grows by about 1e-8 for each term, four times as fast as onnxruntime's.
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,15 @@ class _Axis:
 
     @property
     def span(self) -> int:
-        """At least."""
+        """The fewest elements of the image that the window can span."""
         return (bounds(self.taps)[0] - 1) * self.dilation + 1
 
 
 def _axes(call: Call, kernel: Sequence[Size], image: Buffer, windows: Buffer) -> list[_Axis]:
-    """`windows` has an element for each place of the kernel on the image. For ConvTranspose, it is the operand.
+    """Returns the geometry of each spatial axis. `windows` has an element for each position of the kernel on `image`.
 
-    The padding follows from the two shapes, so `ceil_mode`, `output_padding` and `output_shape` need little more."""
+    For ConvTranspose, `windows` is the operand and `image` the result. The padding follows from their shapes, which
+    already reflect `ceil_mode`, `output_padding` and `output_shape`."""
     rank, options, mode = len(kernel), call.options, call.options["auto_pad"] or "NOTSET"
     demand(rank <= 3, "rank", f"its window has {rank} axes; dnnl takes 1 to 3")
     x, y = call.given[0], call.results[0]
@@ -46,7 +47,7 @@ def _axes(call: Call, kernel: Sequence[Size], image: Buffer, windows: Buffer) ->
 
     def along(axis: int) -> _Axis:
         stride, dilation = ((options[name] or [1] * rank)[axis] for name in ("strides", "dilations"))
-        if not never_negative(x.shape[2 + axis] * stride - y.shape[2 + axis]):  # Or else both are empty together.
+        if not never_negative(x.shape[2 + axis] * stride - y.shape[2 + axis]):  # An empty image could have a result.
             demand_elements(x.shape[2 + axis], "a side of its image")
         excess = (windows.shape[2 + axis] - 1) * stride + (kernel[axis] - 1) * dilation + 1 - image.shape[2 + axis]
         total = greatest(excess + (options.get("output_padding") or [0] * rank)[axis], 0)
@@ -83,7 +84,7 @@ def conv(call: Call, region: Lowering) -> Iterator[Primitive]:
 
 @rule("ConvTranspose")
 def conv_transpose(call: Call, region: Lowering) -> Iterator[Primitive]:
-    """It has no patterns, since oneDNN applies its post-ops many times more slowly than primitives of their own."""
+    """No pattern starts with ConvTranspose, since oneDNN runs its post-ops far more slowly than separate primitives."""
     (x, w, *_), (y,) = call.given, call.results
     axes = _axes(call, w.shape[2:], y, x)
     for axis in axes:
@@ -91,8 +92,10 @@ def conv_transpose(call: Call, region: Lowering) -> Iterator[Primitive]:
         found = f"its result crops {axis.before} and {axis.after} from the ends of an axis"
         demand(is_within, "padding", f"{found}; dnnl takes {1 - axis.stride} to {axis.span - 1}")
     given = _grouped(region.read(w), call.options["group"])
-    inputs = len(given.dims) - w.rank  # ONNX has their axis before that of the outputs, and oneDNN after.
-    order = [*range(inputs), inputs + 1, inputs, *range(inputs + 2, len(given.dims))]
+    first = (
+        len(given.dims) - w.rank
+    )  # ONNX has the input channels at this axis and then the outputs. oneDNN swaps them.
+    order = [*range(first), first + 1, first, *range(first + 2, len(given.dims))]
     yield _convolution("deconvolution", call, region, Tensor(w, [given.dims[axis] for axis in order], order), axes)
 
 
@@ -133,7 +136,7 @@ def pool(call: Call, region: Lowering) -> Iterator[Primitive]:
 
 @rule("ReduceMean")
 def mean_of_image(call: Call, region: Lowering) -> Iterator[Primitive]:
-    """This is how PyTorch exports a global pool. The rows of a rank below 4 are seldom images."""
+    """PyTorch exports a global pool as a ReduceMean. Tensors of a rank below 4 are declined, being seldom images."""
     rank, axes = call.given[0].rank, call.options["axes"]
     along = sorted(axes_of(() if axes is None else axes, rank))
     reason = f"its axes are {show(along)} of rank {rank}; dnnl takes all after the first two, of rank 4 or more"

@@ -4,7 +4,7 @@
 
 #include "problem.h"
 
-/* What a description is made from. oneDNN copies it all. */
+/* The objects that a description is made from. oneDNN copies them, so they are destroyed afterwards. */
 typedef struct parts {
     const problem *p;
     dnnl_memory_desc_t layouts[MAX_TENSORS];
@@ -18,7 +18,7 @@ static void discard(parts *made) {
     dnnl_primitive_attr_destroy(made->attr);
 }
 
-/* NULL if no tensor has the role. */
+/* Returns the layout of the tensor that has the role, or NULL if there is none. */
 static const_dnnl_memory_desc_t layout(const parts *made, int role) {
     for (int i = 0; made->p->tensors[i].role; i++)
         if (made->p->tensors[i].role == role) return made->layouts[i];

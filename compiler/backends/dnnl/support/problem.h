@@ -1,4 +1,4 @@
-/* What a routine of the dnnl backend says: one primitive of oneDNN, on dense float32 tensors. */
+/* A routine of the dnnl backend fills in a `problem`, which describes one oneDNN primitive on dense float32 tensors. */
 #ifndef KILN_DNNL_PROBLEM_H
 #define KILN_DNNL_PROBLEM_H
 
@@ -39,18 +39,18 @@ typedef struct problem {
     packing weights;
     tensor tensors[MAX_TENSORS + 1];
     post_op post_ops[MAX_POST_OPS + 1];
-    int size_count; /* Of `call->sizes`. Nothing else but the tensors' data may differ between runs. */
+    int size_count; /* The length of `call->sizes`. Only those sizes and the tensors' data may differ between runs. */
 } problem;
 
-/* In run.c. The result is that of a routine. */
+/* run.c defines this. Like a routine, it returns NULL or an error message. */
 const char *kiln_dnnl_run(const kiln_call *call, const problem *p);
 
-/* In describe.c. What they make is the caller's to destroy. */
+/* describe.c defines these. The caller must destroy the description in `made`. */
 dnnl_status_t kiln_dnnl_describe(dnnl_primitive_desc_t *made, const problem *p, dnnl_engine_t engine);
 dnnl_status_t kiln_dnnl_describe_packing(dnnl_primitive_desc_t *made, const problem *p, const_dnnl_memory_desc_t packed,
                                          dnnl_engine_t engine);
 
-/* In repair.c. It follows every primitive. */
+/* repair.c defines this. It runs after every primitive. */
 void kiln_dnnl_repair(const problem *p);
 
 #define TRY(attempt)                             \

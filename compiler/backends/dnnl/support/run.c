@@ -32,7 +32,7 @@ static void release_workspace(void *value) {
     free(space);
 }
 
-/* What the slot holds, which at first is so many zeros. */
+/* Returns the slot's value. On first use, that is `bytes` of newly allocated zeros. */
 static void *kept_in(kiln_slot *own, size_t bytes, void (*release)(void *)) {
     if (!own->value) {
         own->release = release;
@@ -70,7 +70,7 @@ static dnnl_status_t reserve(workspace *space, size_t bytes) {
     return dnnl_success;
 }
 
-/* A primitive with its arguments. The last is the scratchpad. */
+/* A step is a primitive with its arguments, the last of which is the scratchpad. */
 
 typedef struct step {
     dnnl_primitive_desc_t description;
@@ -89,7 +89,7 @@ static dnnl_status_t add_argument(step *s, int role, const workspace *space) {
     return dnnl_memory_create(&arg->memory, layout_in(s, role), space->engine, DNNL_MEMORY_NONE);
 }
 
-/* The step is described already. */
+/* Creates the arguments and the primitive of a step that already has its description. */
 static dnnl_status_t complete(step *s, const tensor *tensors, workspace *space) {
     for (const tensor *t = tensors; t->role; t++) TRY(add_argument(s, t->role, space));
     TRY(add_argument(s, DNNL_ARG_SCRATCHPAD, space));
@@ -132,7 +132,7 @@ static const packed *find_packed(const packed *list, const_dnnl_memory_desc_t la
     return list;
 }
 
-/* Gives the copy to the slot, unless another context was first with one like it. The result is the one to use. */
+/* Adds `copy` to the slot and returns it. If another context has added the same layout first, returns that instead. */
 static const packed *publish(kiln_slot *shared, packed *copy) {
     shared->release = release_packed;
     for (void *head = shared->value;;) {
@@ -146,12 +146,12 @@ static const packed *publish(kiln_slot *shared, packed *copy) {
     }
 }
 
-/* A problem at one set of sizes. */
+/* An instance is a problem that has been prepared for one set of sizes. */
 
 typedef struct instance {
     step main, packer;
-    const packed *weights; /* NULL if they are read as given. */
-    packed *own_weights;   /* The same, as long as they are this instance's to fill. */
+    const packed *weights; /* This is NULL if the weights are read as given. */
+    packed *own_weights;   /* This equals `weights` while they are not shared, and so are this instance's to fill. */
     int32_t threads;
     kiln_size sizes[];
 } instance;
@@ -197,7 +197,7 @@ static dnnl_status_t prepare(instance *it, const problem *p, const kiln_call *ca
     return p->weights == AS_GIVEN ? dnnl_success : prepare_weights(it, p, call->shared, space);
 }
 
-/* A primitive divides its work among the threads when it is made. */
+/* The thread count must match too, since a primitive divides its work among the threads when it is created. */
 static bool suits(const instance *it, const problem *p, const kiln_call *call) {
     for (int i = 0; i < p->size_count; i++)
         if (it->sizes[i] != call->sizes[i]) return false;
