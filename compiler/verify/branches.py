@@ -6,7 +6,7 @@ branch and goes on from there, which finds the branches inside that one. The ora
 library that picks the wrong branch cannot hide that branch.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,16 +18,16 @@ from compiler.verify.cases import Case, Seeder, is_small
 from compiler.verify.model_analysis import BRANCHES, Arm, Switch
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import Refused
-from compiler.verify.sizes import is_valid
+from compiler.verify.sizes import Sizes, is_valid
 
 _MOST_TRIES = 96
-_MOST_SPREAD = 12  # Cases that only repeat a change at the other sizes.
+_MOST_SPREAD = 12  # A useful change is repeated at the other cases' sizes until there are this many new cases.
 _SHIFTS = (3.0, -3.0)
 
 
 @dataclass(frozen=True)
 class _Change:
-    """An input is filled with a number or shifted by one, or a dimension gets a size."""
+    """A change to a case: it fills an input with `number`, adds `number` to an input, or sets a dimension to it."""
 
     subject: str | Dim
     number: float
@@ -37,9 +37,13 @@ class _Change:
         name = self.subject.name if isinstance(self.subject, Dim) else self.subject
         return f"{name} {self.number:+g}" if self.is_shift else f"{name} = {self.number:g}"
 
+    @np.errstate(over="ignore")
+    def applied_to(self, values: Array) -> Array:
+        return np.asarray(values + self.number) if self.is_shift else np.full_like(values, self.number)
+
 
 def unreached(switches: Sequence[Switch], seen: set[Arm]) -> set[Arm]:
-    """The Ifs within a function are known only from the runs that have met them."""
+    """Returns the branches that are not in `seen`. An If within a function is known only once a run has met it."""
     places = {(each.node.path, each.node.index): each.node.op for each in switches}
     ifs = {(place, "") for place, op in places.items() if op == "If"}
     ifs |= {(arm.place, arm.inside) for arm in seen if arm.place in places}
@@ -47,7 +51,7 @@ def unreached(switches: Sequence[Switch], seen: set[Arm]) -> set[Arm]:
 
 
 def reached(oracle: Nodewise, case: Case, outputs: Sequence[str]) -> set[Arm] | None:
-    """The branches that a case takes, or None if the oracle refuses it."""
+    """Returns the branches that the case takes, or None if the oracle refuses it."""
     run = Run(is_precise=False)
     try:
         oracle.outputs(case.feeds, outputs, run)
@@ -57,29 +61,29 @@ def reached(oracle: Nodewise, case: Case, outputs: Sequence[str]) -> set[Arm] | 
 
 
 def explore(oracle: Nodewise, seeder: Seeder, cases: Sequence[Case], outputs: Sequence[str]) -> list[Case]:
-    """Further cases, for the branches that these leave out."""
+    """Returns further cases, which take branches that `cases` leave out."""
     switches = seeder.facts.switches
     seen = set[Arm]().union(*(reached(oracle, base, outputs) or () for base in cases))
     changes = list(dict.fromkeys(change for each in switches for change in _changes(each, seeder)))
     parents: list[tuple[Case, tuple[_Change, ...]]] = [(case, ()) for case in cases]
     found: dict[str, Case] = {}
 
-    def is_open() -> bool:
+    def has_unreached() -> bool:
         return not seen or bool(unreached(switches, seen))
 
     def attempts() -> Iterator[tuple[Case, tuple[_Change, ...]]]:
-        while parents and is_open():
+        while parents and has_unreached():
             base, made = parents.pop(0)
             fresh = (change for change in changes if all(change.subject != each.subject for each in made))
-            yield from ((base, (*made, change)) for change in fresh if is_open())
+            yield from ((base, (*made, change)) for change in fresh if has_unreached())
 
     for base, made in islice(attempts(), _MOST_TRIES):
-        case = _applied(base, made, seeder)
+        case = _changed_case(base, made, seeder)
         if case and (arms := reached(oracle, case, outputs) or set()) - seen:
             seen |= arms
             parents.insert(0, (base, made))
             found[case.name] = case
-            for other in filter(None, (_applied(each, made, seeder) for each in cases if each is not base)):
+            for other in filter(None, (_changed_case(each, made, seeder) for each in cases if each is not base)):
                 is_new = other.dims != case.dims and len(found) < _MOST_SPREAD
                 if is_new and (more := reached(oracle, other, outputs)) is not None:
                     seen |= more
@@ -88,6 +92,7 @@ def explore(oracle: Nodewise, seeder: Seeder, cases: Sequence[Case], outputs: Se
 
 
 def _changes(switch: Switch, seeder: Seeder) -> Iterator[_Change]:
+    """Yields the changes that might flip the If's condition."""
     numbers = list(dict.fromkeys([*(number + step for step in (0, 1, -1) for number in switch.numbers), 0, 1]))
     for port in (port for port in seeder.signature.inputs if port.name in switch.inputs):
         dtype = port.type.dtype
@@ -99,21 +104,13 @@ def _changes(switch: Switch, seeder: Seeder) -> Iterator[_Change]:
         yield from (_Change(dim, n) for n in numbers if n == int(n) and dim.low <= n <= dim.high)
 
 
-def _applied(base: Case, changes: Sequence[_Change], seeder: Seeder) -> Case | None:
+def _changed_case(base: Case, changes: Sequence[_Change], seeder: Seeder) -> Case | None:
+    """Returns `base` with the changes made, or None if they leave an input without a valid shape."""
     name = ", ".join([base.name, *map(str, changes)])
     if resized := {each.subject: int(each.number) for each in changes if isinstance(each.subject, Dim)}:
-        sizes = {dim: resized.get(dim, base.dims[dim.name]) for dim in seeder.signature.dims}
-        if not is_valid(seeder.signature, dict(sizes.items())):
+        sizes: Sizes = {dim: resized.get(dim, base.dims[dim.name]) for dim in seeder.signature.dims}
+        if not is_valid(seeder.signature, sizes):
             return None
-        base = seeder.case(name, dict(sizes.items()), 0)
-    return base.changed(name, _filled(base.feeds, changes))
-
-
-def _filled(feeds: Mapping[str, Array], changes: Sequence[_Change]) -> dict[str, Array]:
-    with np.errstate(over="ignore"):
-        return {
-            name: np.asarray(old + each.number) if each.is_shift else np.full_like(old, each.number)
-            for each in changes
-            for name, old in feeds.items()
-            if name == each.subject
-        }
+        base = seeder.case(name, sizes, 0)
+    feeds = {x: each.applied_to(base.feeds[x]) for each in changes if isinstance(x := each.subject, str)}
+    return base.changed(name, feeds)

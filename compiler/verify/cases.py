@@ -10,11 +10,11 @@ from compiler import limits
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import Port, Signature
 from compiler.verify.model_analysis import FEW, ModelFacts
-from compiler.verify.sizes import TYPICAL, Sizes, halved, is_valid, mended, shape_at
+from compiler.verify.sizes import TYPICAL, Sizes, halved, is_valid, shape_at, sizes_meeting
 
 _VARIED_SEED = 4
 
-# Standard normal values sum to about 0 and never overflow. These are like raw pixels, and like a loud signal.
+# Standard normal values sum to about 0 and never overflow. These means and deviations mimic pixels and a loud signal.
 _STRESSES = {"offset values": (180, 5), "large values": (0, 100)}
 
 
@@ -58,15 +58,16 @@ class Seeder:
     fits: Callable[[Case], bool] = lambda case: True
 
     def at_sizes(self, named: Mapping[str, Sizes]) -> list[Case]:
-        """A case for each of the sizes. One that does not fit is halved until it does, or is at its least.
+        """Returns a case for each named choice of sizes. Sizes are halved until the case fits or they are smallest.
 
-        A model whose inputs pass the limit gets here only under `verify: false`. It gets the cases that have room."""
+        Cases beyond the limit on input bytes are left out, which happens only under `verify: false`."""
         cases: list[Case] = []
         for seed, (name, sizes) in enumerate(named.items()):
             if sum(each.bytes for each in cases) + input_bytes(self.signature, sizes) <= limits.TRIAL_INPUT_BYTES.most:
                 while not self.fits(case := self.case(name, sizes, seed)) and (smaller := self._smaller(sizes)):
                     sizes = smaller
-                cases += [case] * all(case.dims != each.dims for each in cases)
+                if all(case.dims != each.dims for each in cases):
+                    cases.append(case)
         return cases
 
     def case(self, name: str, sizes: Sizes, seed: int) -> Case:
@@ -75,26 +76,26 @@ class Seeder:
         return Case(name, {dim.name: size for dim, size in sizes.items()}, feeds)
 
     def variations(self, typical: Case, odd: Case | None) -> list[Case]:
-        """Further cases with other values. The oracle may refuse any of them, and the others stand without it."""
+        """Returns further cases with other values. If the oracle refuses one of them, the others still count."""
         found = [
-            *self._of_integers(typical, ""),
-            *self._of_flags(typical),
-            *self._of_thresholds(typical),
-            *self._stresses(typical),
-            *self._of_settings(typical),
+            *self._integer_cases(typical, ""),
+            *self._flag_cases(typical),
+            *self._threshold_cases(typical),
+            *self._stress_cases(typical),
+            *self._setting_cases(typical),
         ]
-        found += self._of_integers(odd, " at odd sizes") if odd else []
+        found += self._integer_cases(odd, " at odd sizes") if odd else []
         return [case for case in found if self.fits(case)]
 
     def _smaller(self, sizes: Sizes) -> Sizes | None:
         dims = self.signature.dims
         smaller = halved(sizes, dims)
-        near = smaller and mended(smaller, dims, self.facts.conditions)
+        near = smaller and sizes_meeting(smaller, dims, self.facts.conditions)
         chosen = near if near and sum(near.values()) < sum(sizes.values()) else smaller
         return chosen if chosen and is_valid(self.signature, chosen) else None
 
     def _seeded(self, port: Port, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-        """Integers of unknown use are ones, which are valid as a mask, a count and a divisor."""
+        """Returns values for an input. Integers of unknown use are ones, which suit a mask, a count or a divisor."""
         dtype, index_limit = port.type.dtype, self.facts.index_limits.get(port.name)
         if _is_mask(port) and index_limit is None:
             values = _padding_mask(shape, random)
@@ -112,11 +113,11 @@ class Seeder:
         return np.asarray(values, dtype.numpy)
 
     def _is_setting(self, port: Port) -> bool:
-        """Whether it is a few floats beside a large input, as a speed or a temperature is. Those are near 1."""
+        """Whether the input is a few floats beside a large input, like a speed or a temperature, and so is near 1."""
         return port.type.dtype.is_float and is_small(port) and not all(map(is_small, self.signature.inputs))
 
-    def _of_integers(self, case: Case, suffix: str) -> Iterator[Case]:
-        """Ones would hide a mix-up of elements, and a length of 1 would mask nearly all of a sequence."""
+    def _integer_cases(self, case: Case, suffix: str) -> Iterator[Case]:
+        """Varies the integers, since ones hide a mix-up of elements, and a length of 1 masks most of a sequence."""
         random, limited = np.random.default_rng(_VARIED_SEED), self.facts.index_limits
         ports = [x for x in self.signature.inputs if x.type.dtype.is_integer and x.name not in limited]
         many = [x for x in ports if case.feeds[x.name].size > FEW and not _is_mask(x)]
@@ -129,13 +130,13 @@ class Seeder:
             feeds = {name: np.full_like(case.feeds[name], full) for name in lengths}
             yield case.changed(f"full lengths{suffix}", feeds)
 
-    def _of_flags(self, case: Case) -> Iterator[Case]:
+    def _flag_cases(self, case: Case) -> Iterator[Case]:
         flags = [x.name for x in self.signature.inputs if x.type.dtype is DType.BOOL and is_small(x)]
         if flags:
             yield case.changed("flags inverted", {name: np.asarray(~case.feeds[name]) for name in flags})
 
-    def _of_thresholds(self, case: Case) -> Iterator[Case]:
-        """An input that decides an If is left to `branches`."""
+    def _threshold_cases(self, case: Case) -> Iterator[Case]:
+        """Sets small inputs to their thresholds. An input that decides an If is left to the search in `branches`."""
         decided = {name for switch in self.facts.switches for name in switch.inputs}
         for name, number in self.facts.thresholds:
             kind = DType(case.feeds[name].dtype.name)
@@ -143,16 +144,15 @@ class Seeder:
             if is_new and kind.lowest < number < kind.highest and name not in self.facts.index_limits:
                 yield case.changed(f"{name} = {number:g}", {name: np.full_like(case.feeds[name], number)})
 
-    def _of_settings(self, case: Case) -> Iterator[Case]:
-        """A few floats may be data after all. Values that are all near 1 would then hide faults, as behind a Max."""
+    def _setting_cases(self, case: Case) -> Iterator[Case]:
+        """Varies the settings, which may be data after all. Values near 1 could then hide a fault, as behind a Max."""
         random = np.random.default_rng(_VARIED_SEED)
         ports = [x for x in self.signature.inputs if self._is_setting(x) and not _is_mask(x)]
-        if feeds := {
-            x.name: random.standard_normal(case.feeds[x.name].shape).astype(x.type.dtype.numpy) for x in ports
-        }:
+        feeds = {x.name: random.standard_normal(case.feeds[x.name].shape).astype(x.type.dtype.numpy) for x in ports}
+        if feeds:
             yield replace(case.changed("varied settings", feeds), is_stress=True)
 
-    def _stresses(self, case: Case) -> Iterator[Case]:
+    def _stress_cases(self, case: Case) -> Iterator[Case]:
         ports = [x for x in self.signature.inputs if x.type.dtype.is_float and not (_is_mask(x) or self._is_setting(x))]
         for name, (centre, spread) in _STRESSES.items() if any(case.feeds[x.name].size for x in ports) else ():
             feeds = {x.name: np.asarray(centre + spread * case.feeds[x.name]) for x in ports}
@@ -164,7 +164,7 @@ def is_small(port: Port) -> bool:
 
 
 def typical_of(cases: list[Case]) -> list[Case]:
-    """The cases at the typical sizes, or at the nearest that the model takes. The likeliest to be taken is last."""
+    """Returns the cases at or near the typical sizes. The one that the model is likeliest to take comes last."""
     return [case for case in cases if case.name in TYPICAL] or cases[:1]
 
 
@@ -173,7 +173,7 @@ def _is_mask(port: Port) -> bool:
 
 
 def _varied(ones: Array, random: np.random.Generator) -> Array:
-    """Bytes are pixels or quantised values, and get their whole range. None gets a zero, which might divide."""
+    """Returns random integers, without zeros in case they divide. Bytes, like pixels, get their whole range."""
     kind = np.iinfo(ones.dtype)
     low, high = (kind.min, kind.max) if ones.itemsize == 1 else (1, 9)
     values = random.integers(low, high, ones.shape, ones.dtype, endpoint=True)
@@ -181,8 +181,7 @@ def _varied(ones: Array, random: np.random.Generator) -> Array:
 
 
 def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    """Ones, and then up to half a row of zeros, as after sequences of different lengths. The first of several rows is
-    whole."""
+    """Returns rows of ones that end in up to half a row of zeros. The first of several rows has no zeros."""
     if not shape:
         return np.ones(shape)
     length = shape[-1]

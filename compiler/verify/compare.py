@@ -35,7 +35,7 @@ class Expected:
 
     @classmethod
     def within(cls, values: Array, limits: Limits, spread: float | Array = 0.0) -> "Expected":
-        """A float is never held closer than two units in its last place. An integer gets only the `spread`."""
+        """Floats get at least two units in the last place, plus `spread`. Integers may differ only by `spread`."""
         if values.dtype.kind != "f":
             return cls(values, 0.0, spread)
         kind = np.finfo(values.dtype)
@@ -59,7 +59,7 @@ def compare(got: Array, want: Array, limits: Limits) -> Comparison:
 
 
 def match(got: Array, expected: Expected) -> Comparison:
-    """NaN and infinities must coincide."""
+    """Compares `got` with the expected values by the module's rule. NaN and infinities must coincide."""
     want = expected.values
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return Comparison(fault=f"is {got.dtype}{list(got.shape)}, and should be {want.dtype}{list(want.shape)}")
@@ -83,7 +83,7 @@ def match(got: Array, expected: Expected) -> Comparison:
 
 
 def distance(a: Array, b: Array) -> Array:
-    """Elementwise, in float64. It is 0 between two NaN or equal infinities, and infinite from those to any other."""
+    """Returns `abs(a - b)` in float64. NaN and infinities are 0 from themselves, and infinitely far from all else."""
     with np.errstate(invalid="ignore", over="ignore"):
         apart = np.abs(a.astype(np.float64) - b)
     if a.dtype.kind != "f":
@@ -100,10 +100,10 @@ def largest_finite(values: Array) -> float:
 
 
 def scale_of(values: Array) -> float:
-    """The largest magnitude among a tensor's ordinary values.
+    """Returns the largest magnitude among a tensor's ordinary values.
 
     A mask or a marker for "no data" must not count, however many elements it fills, or it would excuse any error in
-    the others. Such values are told by a gap below them that chance would not leave, or by lying far above the median.
+    the others. Such values are recognised by an improbable gap below them, or by lying far above the median.
     """
     flat = values.ravel()
     counts = np.zeros(_EXPONENTS, np.int64)

@@ -1,7 +1,6 @@
-"""What a case costs to verify. It keeps seeded cases modest, and refuses a model that is too large at any size."""
+"""Estimates what a case costs to verify, to keep seeded cases modest and to refuse a model that is always too large."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 
@@ -23,19 +22,21 @@ _STEPS_PER_WEIGHT = 128  # A large model may take this many rows, which is enoug
 
 
 def modest_sizes(module: Module) -> dict[str, Sizes]:
-    """The sizes of the seeded cases, by name."""
+    """Returns the sizes of the seeded cases, by name."""
     return trial_sizes(module.signature, size_conditions(module), cost_of_sizes(module))
 
 
 def cost_of_sizes(module: Module) -> Cost:
+    """Returns the function that gives the cost of a case from its sizes, as a share of the modest cost."""
     main, signature = module.main, module.signature
+    weights = sum(math.prod(x.type.max_shape) for x in main.constants)
 
     @cache
-    def trial(items: tuple[tuple[Var, int], ...]) -> _Trial:
+    def trial(items: tuple[tuple[Var, int], ...]) -> _RunCost:
         """A size that depends on data is taken to fill as much of its range as the inputs do of theirs."""
         share = math.prod(max(size, 1) / max(dim.bounds[1], 1) for dim, size in items)
-        learnt: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.data_dims}
-        return _Trial(main, {**learnt, **dict(items)})
+        data_sizes: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.data_dims}
+        return _RunCost(main, {**data_sizes, **dict(items)})
 
     def cost(at: Sizes) -> float:
         if not at:
@@ -45,26 +46,25 @@ def cost_of_sizes(module: Module) -> Cost:
         most_steps = max(_MODEST_STEPS, _STEPS_OVER_LEAST * least.steps, _STEPS_PER_WEIGHT * weights)
         return max(found.bytes / most_bytes, found.steps / most_steps)
 
-    weights = sum(math.prod(x.type.max_shape) for x in main.constants)
     return cost
 
 
 def require_verifiable(module: Module, inputs: Inputs) -> None:
-    """Verification keeps every case's inputs and outputs, and holds the intermediates of one case at a time."""
+    """Raises if verification would pass a limit. It keeps all inputs and outputs, and one case's intermediates."""
     main, signature = module.main, module.signature
     trials = list(inputs.values()) if isinstance(inputs, Mapping) else [sizes_of(case, signature) for case in inputs]
     limits.TRIAL_INPUT_BYTES.require(sum(input_bytes(signature, at) for at in trials), "The inputs to verify on take")
 
-    counts = Counter(tuple(at.items()) for at in trials)
-    costs = [cost for at, count in counts.items() for cost in [_Trial(main, dict(at))] * count]
+    cost_at = cache(lambda items: _RunCost(main, dict(items)))
+    costs = [cost_at(tuple(at.items())) for at in trials]
     held = sum(each.port_bytes for each in costs) + max((each.inner_bytes for each in costs), default=0)
     weights = sum(buffer.type.max_bytes for buffer in main.constants)
     limits.TRIAL_BYTES.given(weights).require(held, "The tensors that verification holds at once take")
     limits.TRIAL_STEPS.given(weights).require(sum(each.steps for each in costs), "Verification would take")
 
 
-class _Trial:
-    """One run, a node at a time as the oracle goes. A size that `at` leaves open counts at its least."""
+class _RunCost:
+    """The bytes and steps of one run of the oracle, node by node. A size that `at` leaves open counts at its least."""
 
     def __init__(self, main: Function, at: Mapping[Var, int]) -> None:
         @cache
@@ -76,7 +76,7 @@ class _Trial:
 
         @cache
         def work(definition: Definition) -> tuple[int, int]:
-            """Its largest temporary, and its steps."""
+            """Returns the bytes of the definition's largest temporary, and its steps."""
             own = set(definition.buffers).difference(definition.params, definition.results, definition.constants)
             return max(map(size_of, own), default=0), sum(least_steps(x.body, at) for x in stages(definition.steps))
 

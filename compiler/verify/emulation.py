@@ -11,13 +11,13 @@ from typing import Any
 
 from compiler.target import Target, host_features, resolve_target
 
-# For each architecture: glibc's loader, and the Debian package that has it on a machine of another.
+# This has each architecture's glibc loader, and the Debian package that provides it on other architectures.
 _GLIBC = {
     "x86_64": ("lib64/ld-linux-x86-64.so.2", "libc6-amd64-cross"),
     "aarch64": ("lib/ld-linux-aarch64.so.1", "libc6-arm64-cross"),
     "riscv64": ("lib/ld-linux-riscv64-lp64d.so.1", "libc6-riscv64-cross"),
 }
-_LACKS = "This CPU lacks "  # As in runtime/cpu.c.
+_LACKS = "This CPU lacks "  # The refusal in runtime/cpu.c starts with these words.
 
 
 class CannotRun(Exception):
@@ -26,14 +26,14 @@ class CannotRun(Exception):
 
 @dataclass(frozen=True)
 class Command:
-    """`emulator` is None if it runs on this machine's own CPU. Otherwise its times say nothing of the target's."""
+    """A command line. `emulator` is None if it runs natively. Times under an emulator say nothing of the target's."""
 
     words: tuple[str, ...]
     emulator: str | None = None
 
 
 def selftest_command(bundle: Path) -> Command:
-    """What runs the self-test of the bundle in this folder. Raises `CannotRun`."""
+    """Returns the command that runs the bundle's self-test. Raises `CannotRun`."""
     manifest = json.loads((bundle / "manifest.json").read_bytes())
     target = resolve_target(manifest["target"])
     runner = runner_for(target, manifest)
@@ -49,7 +49,7 @@ def selftest_command(bundle: Path) -> Command:
 
 
 def runner_for(target: Target, manifest: Mapping[str, Any]) -> Command:
-    """The words that go before a program for this level of the bundle. Raises `CannotRun`."""
+    """Returns the prefix of a command that runs a program for the target: empty, or an emulator. Raises `CannotRun`."""
     if not (obstacle := why_not_native(target)):
         return Command(())
     if manifest.get("links") or manifest["requires"].get("libraries"):
@@ -73,7 +73,7 @@ def why_not_native(target: Target) -> str | None:
 
 
 def glibc_root(target: Target) -> Path | None:
-    """The folder under which the target's glibc is installed here."""
+    """Returns the folder under which the target's glibc is installed on this machine, if it is."""
     if target.attrs.libc != "glibc":
         return None
     roots = Path("/"), Path(f"/usr/{target.attrs.arch}-linux-gnu")
@@ -81,13 +81,13 @@ def glibc_root(target: Target) -> Path | None:
 
 
 def unemulated(emulator: str, refusal: str) -> CannotRun:
-    """What an emulator can do is never assumed: the library looks at the emulated CPU, and this is its refusal."""
+    """Returns the error for an emulator that lacks CPU features, which it reads from the library's `refusal`."""
     features = refusal.partition(_LACKS)[2].partition(", which")[0]
     return CannotRun(f"Neither this machine's CPU nor its {emulator} has all that the library needs: {features}.")
 
 
 def _qemu_cpu(target: Target) -> str:
-    """Where every qemu has a model with no more than the target, an instruction beyond it is caught."""
+    """Returns a CPU model no richer than the target where every qemu has one, so that stray instructions are caught."""
     if target.attrs.arch == "riscv64":
         return "rv64"
     return "cortex-a53" if target.attrs.arch == "aarch64" and "dotprod" not in target.keys else "max"

@@ -17,7 +17,7 @@ EXACT = CHOOSING | _names("""
     SequenceConstruct SequenceInsert Shape Sign Size Slice SpaceToDepth Split SplitToSequence Squeeze TensorScatter
     ThresholdedRelu Tile Transpose Trilu Unsqueeze Where
 """)
-# A whole number that these give is taken for exact. It is often a size or an index, which must not move.
+# A whole number from these operators counts as exact. It is often a size or an index, which noise must not move.
 ARITHMETIC = _names("Add CumSum Div Mod Mul Pow Range Reciprocal ReduceProd Sqrt Sub Sum")
 FUNCTIONS = _names("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Sigmoid Sin Sinh Tan Tanh")
 # These are computed as a difference of numbers near 1, here or in onnxruntime, so their error is absolute.
@@ -28,12 +28,12 @@ ABSOLUTE = _names("""
 """)
 # These may give 0 for a result below the smallest normal number.
 FLUSHING = _names("Sigmoid Softmax")
-# These work out coordinates in float32, whose last place is this share of a pixel in a large image.
+# These compute coordinates in float32, whose rounding error is about this share of a pixel in a large image.
 SAMPLING = dict.fromkeys(("DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample"), 2.0**-14)
 # The error of a bin is in proportion to the largest of its frame, even where the bin is exactly 0 for any real signal.
 TRANSFORMS = ("DFT", "STFT")
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft.QuantizeLinear")
-# onnxruntime's float32 drifts in these, or is good only absolutely.
+# In these operators, onnxruntime's float32 drifts or has a large relative error, so the oracle uses float64.
 IN_FLOAT64 = _names("""
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Softmax LogSoftmax
     LayerNormalization RMSNormalization LpNormalization DFT STFT Einsum Exp Log Sigmoid Tanh Sin Cos

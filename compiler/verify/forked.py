@@ -1,4 +1,4 @@
-"""Runs another project's native code in a fork, where its crash is not ours. A fork needs nothing imported again."""
+"""Runs third-party native code in a fork, so that its crash does not end the compiler. A fork imports nothing again."""
 
 import faulthandler
 import os
@@ -6,6 +6,8 @@ import pickle
 import signal
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
+
+from compiler.verify.in_child import send
 
 T = TypeVar("T")
 
@@ -15,7 +17,7 @@ class Crashed(Exception):
 
 
 def forked(produce: Callable[[], Iterator[T]]) -> Iterator[T]:
-    """Gives what `produce` gives, and raises what it raises."""
+    """Runs `produce` in a fork, yields its items, and raises its exception. Raises `Crashed` if the fork dies."""
     reading, writing = os.pipe()
     with os.fdopen(reading, "rb") as replies:
         with os.fdopen(writing, "wb") as pipe:
@@ -32,11 +34,11 @@ def forked(produce: Callable[[], Iterator[T]]) -> Iterator[T]:
                 yield reply
             return
         except (EOFError, pickle.UnpicklingError):
-            pass  # It is ending already, and so keeps its own status.
+            pass  # The child is already exiting, so the kill below does not change its status.
         finally:
             os.kill(child, signal.SIGKILL)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if status == -signal.SIGKILL:  # So the kernel ends a process that takes too much.
+    if status == -signal.SIGKILL:  # This is how the kernel ends a process that takes too much memory.
         raise MemoryError
     raise Crashed(f"It crashed with {signal.Signals(-status).name if status < 0 else f'status {status}'}.")
 
@@ -47,14 +49,10 @@ def in_fork(work: Callable[[], T]) -> T:
 
 
 def _serve(produce: Callable[[], Iterator[Any]], pipe: IO[bytes]) -> None:
-    def send(reply: object) -> None:
-        pickle.dump(reply, pipe, pickle.HIGHEST_PROTOCOL)
-        pipe.flush()
-
     faulthandler.disable()
     try:
         for item in produce():
-            send(item)
-        send(StopIteration())
+            send(item, pipe)
+        send(StopIteration(), pipe)
     except Exception as error:
-        send(error)
+        send(error, pipe)

@@ -18,8 +18,8 @@ Opsets = tuple[tuple[str, int], ...]
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """The compiler reports a function's call as one node. So within a function, `place` is the outermost call's, and
-    `inside` tells the node from the others there."""
+    """A node of the model. The compiler reports a function's call as one node, so for a node within a function,
+    `place` is that of the outermost call, and `inside` is the node's path within that call."""
 
     proto: onnx.NodeProto
     origin: Origin

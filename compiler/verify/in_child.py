@@ -15,11 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-_LAST_WORDS = 1000
+_LAST_WORDS = 1000  # An error quotes this many bytes from the end of what the child printed.
 
 
 class ModelInChild:
-    """Has the methods of `Model` that verification calls, and raises what they raise."""
+    """A proxy with the methods of `Model` that verification calls. It raises what they raise in the child."""
 
     def __init__(self, process: subprocess.Popen[bytes], printed: IO[bytes]) -> None:
         self._process, self._printed = process, printed
@@ -35,7 +35,7 @@ class ModelInChild:
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         assert self._process.stdin
         with suppress(BrokenPipeError):
-            _send((output_names, dict(feeds)), self._process.stdin)
+            send((output_names, dict(feeds)), self._process.stdin)
         return list(self._reply())
 
     def _reply(self) -> Any:
@@ -58,7 +58,7 @@ def load_in_child(bundle: Path) -> Iterator[ModelInChild]:
 
 
 def last_words(process: subprocess.Popen[bytes], printed: IO[bytes], hint: str = "") -> str:
-    """Of a `child` that has stopped answering."""
+    """Waits for a `child` that has stopped answering, and says how it ended and what it printed last."""
     status = process.wait()
     printed.seek(0)
     words = printed.read()[-_LAST_WORDS:].decode(errors="replace").strip()
@@ -68,38 +68,38 @@ def last_words(process: subprocess.Popen[bytes], printed: IO[bytes], hint: str =
 
 @contextmanager
 def child(command: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
-    """A process that is spoken to through pipes, and the file that holds what it prints."""
+    """Starts a process with pipes for requests and replies, and yields it with the file that holds its stderr."""
     with TemporaryFile() as printed:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=printed)
         try:
             yield process, printed
         finally:
             process.kill()
-            with suppress(BrokenPipeError), process:  # Leaving it closes the pipes, and waits.
+            with suppress(BrokenPipeError), process:  # Leaving this block closes the pipes, and waits for the process.
                 pass
 
 
-def _send(message: object, pipe: IO[bytes]) -> None:
+def send(message: object, pipe: IO[bytes]) -> None:
     pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
     pipe.flush()
 
 
 def _serve(model_py: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a driver prints is no reply.
+    os.dup2(2, 1)  # A driver's printing goes to stderr, where it cannot be taken for a reply.
     try:
         model = runpy.run_path(model_py)["Model"]()
     except Exception as error:
-        _send(error, replies)
+        send(error, replies)
         return
-    _send(model.get_devices(), replies)
-    _send(model.get_device_types(), replies)
-    while True:  # Until it is killed, or the pipe closes.
+    send(model.get_devices(), replies)
+    send(model.get_device_types(), replies)
+    while True:  # The loop ends when the process is killed or the pipe closes.
         request = pickle.load(sys.stdin.buffer)
         try:
-            _send(model.run(*request), replies)
+            send(model.run(*request), replies)
         except Exception as error:
-            _send(error, replies)
+            send(error, replies)
 
 
 if __name__ == "__main__":

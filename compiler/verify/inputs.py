@@ -10,7 +10,7 @@ from compiler.verify.samples import read_samples
 
 
 def inputs_for(module: Module, spec: Spec, samples: Path | None) -> Inputs:
-    """The user's samples, or else the sizes to seed cases at. Inputs that would cost too much are refused."""
+    """Returns the user's samples, or else the sizes to seed cases at. Inputs that would cost too much are refused."""
     if spec.plan_only:
         return read_samples(samples, module.signature) if samples else {}
     inputs = read_samples(samples, module.signature) if samples else modest_sizes(module)

@@ -23,18 +23,18 @@ from compiler.verify.probe import Probe
 from compiler.verify.subject import Subject
 
 CANNOT_CHECK = (CannotRun, Crashed, KilnError, Refused, RuntimeError)
-"""What the check raises if the probe cannot be built or run, or the oracle cannot take a node alone."""
+"""The check raises one of these if the probe cannot be built or run, or the oracle cannot run a node alone."""
 
 _Built = tuple[Probe, Subject]
 
 
-class Unlike(Exception):
-    """The shipped library and its probe disagree. They have the same kernels, so the fault lies between those."""
+class ProbeMismatch(Exception):
+    """The shipped library and its probe disagree. They have the same kernels, so the fault is outside the kernels."""
 
 
 @dataclass
 class Inspector:
-    """A library that is not `compiled` here has no probe, and only its outputs to show."""
+    """Checks a library kernel by kernel. Without `compiled` there is no probe, and only the outputs can be checked."""
 
     model: Path
     facts: ModelFacts
@@ -44,11 +44,9 @@ class Inspector:
     scratch: Path
 
     def check(self, case: Case, shipped: Tensors) -> Findings:
-        """`shipped` are the outputs of the library itself. The check ends at them, and not at the probe's."""
-        findings = self._check(case, shipped, self._probe)
-        return (
-            replace(findings, divergence=self._narrowed(case, findings.divergence)) if findings.divergence else findings
-        )
+        """Checks the kernels on one case. It judges the `shipped` library's outputs, and not those of the probe."""
+        found = self._check(case, shipped, self._probe)
+        return replace(found, divergence=self._narrowed(case, found.divergence)) if found.divergence else found
 
     @cached_property
     def _probe(self) -> _Built | None:
@@ -74,20 +72,20 @@ class Inspector:
                 outputs, stored = built[0].observe(partial(_run, *built), case, [taps[x] for x in names if x in taps])
                 for name, got in shipped.items():
                     if fault := compare(got, outputs[name], self.limits).fault:
-                        raise Unlike(f"Beside a second build of the same kernels, output {name!r} {fault}.")
-            seen = (self._seen(next(stored), shipped.get(x)) if x in taps else shipped[x] for x in names)
-            return KernelCheck(oracle, self.facts, self.limits)(case.feeds, names, seen, halves)
+                        raise ProbeMismatch(f"Beside a second build of the same kernels, output {name!r} {fault}.")
+            seen = (self._value_to_judge(next(stored), shipped.get(x)) if x in taps else shipped[x] for x in names)
+            return KernelCheck(oracle, self.limits)(case.feeds, names, seen, halves)
 
         return in_fork(check)
 
-    def _seen(self, stored: Array, output: Array | None) -> Array:
-        """An output may be a copy of what was stored. If that copy went wrong, it is the output that is judged."""
+    def _value_to_judge(self, stored: Array, output: Array | None) -> Array:
+        """Returns the value to judge: the stored tensor, or the output if that should be a copy of it and is not."""
         if output is None or not compare(output, convert(stored, DType(output.dtype.name)), self.limits).fault:
             return stored
         return output
 
     def _narrowed(self, case: Case, found: Divergence) -> Divergence:
-        """Looks inside the kernel, by a build in which its inner tensors are outputs, and so are not fused away."""
+        """Finds the faulty node within a kernel, by a build that has its inner tensors as outputs, and so unfused."""
         wanted = {*found.inner, found.tensor}
         values = tuple(y for y in self.compiled.module.main.producers if y.name in wanted) if self.compiled else ()
         if not (self.compiled and values[1:]):

@@ -21,22 +21,21 @@ from compiler.ir.dtypes import Array
 from compiler.ir.origins import Origin
 from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
 from compiler.verify.graphs import Node
-from compiler.verify.model_analysis import ModelFacts
-from compiler.verify.nodewise import Nodewise, Run, declared, held
+from compiler.verify.nodewise import Nodewise, Run, declared, widened
 from compiler.verify.noise import MARGIN, Noise
 from compiler.verify.oracle import Refused, Tensors, Unrunnable
 
 KERNEL_LIMITS = Limits(rtol=1e-4, atol=5e-5)
 
 _ROUNDS = (2, 8, 32)  # After so many disturbed runs, the group is judged again.
-_MOST_SETTLED = 1 << 12  # Elements of a shape or an index that is worked out only once.
-_FEWEST_JUDGED = 0.1  # Of a tensor's elements. Fewer may have a narrow slack by chance.
+_MOST_SHAPE_ELEMENTS = 1 << 12  # A shape or an index of at most this many elements is computed once, and then kept.
+_FEWEST_JUDGED = 0.1  # If a smaller share of a tensor's elements has a narrow slack, that may be chance.
 _VAGUE = 0.01  # A slack above this share of the largest value says little.
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """`inner` are the tensors that the group computes on the way to `tensor`."""
+    """The first tensor that is wrong. `inner` are the tensors that its group computes on the way to it."""
 
     node: Origin
     tensor: str
@@ -51,8 +50,8 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Findings:
-    """`judged` has each tensor that matched, with the number of its finite elements that were held to a narrow slack.
-    That is 0 if they were only a few. In the `vague` tensors they were fewer than half."""
+    """`judged` maps each tensor that matched to the number of its finite elements that were held to a narrow slack,
+    or to 0 if those were only a few. `vague` counts the tensors in which they were fewer than half."""
 
     judged: Mapping[str, int] = field(default_factory=dict)
     vague: int = 0
@@ -60,24 +59,24 @@ class Findings:
 
 
 class KernelCheck:
-    def __init__(self, oracle: Nodewise, facts: ModelFacts, limits: Limits) -> None:
-        self._oracle, self._facts, self._limits = oracle, facts, limits
-        self._of_sizes: set[str] = set()
+    def __init__(self, oracle: Nodewise, limits: Limits) -> None:
+        self._oracle, self._facts, self._limits = oracle, oracle.facts, limits
+        self._shape_tensors: set[str] = set()
         """The tensors that depend on no input's data."""
         varying = {name for node in oracle.nodes for name in node.reads if oracle.position(name) < 0} - oracle.weights
         for node in oracle.nodes:
             if node.origin.op in ("Shape", "Size") or varying.isdisjoint(node.reads):
-                self._of_sizes.update(node.origin.outputs)
+                self._shape_tensors.update(node.origin.outputs)
             else:
                 varying.update(node.origin.outputs)
 
     def __call__(self, feeds: Tensors, names: Sequence[str], values: Iterator[Array], halves: set[str]) -> Findings:
-        """`values` gives the library's tensor for each of `names`, which are in the oracle's order. Those in `halves`
-        are float16 to the model."""
+        """Checks the tensors `names`, which are in the oracle's order. `values` yields the library's value of each,
+        and `halves` names the tensors that the model declares as float16."""
         oracle, cuts, judged, vague = self._oracle, set(names), dict[str, int](), 0
         reads = [{x for node in oracle.needed([name], cuts) for x in node.reads} for name in names]
         last_readers = {x: position for position, own in enumerate(reads) for x in own}
-        known = {name: held(x) for name, x in feeds.items()}
+        known = {name: widened(x) for name, x in feeds.items()}
         for position, (name, got) in enumerate(zip(names, values, strict=True)):
             if name not in self._facts.random_tensors:
                 nodes = oracle.needed([name], known)
@@ -91,32 +90,31 @@ class KernelCheck:
                     inner = [y for node in nodes for y in node.origin.outputs if y and y != name]
                     origin = nodes[-1].origin if nodes else Origin(-1, name, "The copy")
                     return Findings(judged, vague, Divergence(origin, name, fault, inner))
-                judged[name] = count if count >= _FEWEST_JUDGED * _finite(got) else 0
-                vague += 2 * count < _finite(got)
+                judged[name] = count if count >= _FEWEST_JUDGED * _count_finite(got) else 0
+                vague += 2 * count < _count_finite(got)
             if last_readers.get(name, -1) > position:
-                known[name] = held(got, name in halves)
+                known[name] = widened(got, name in halves)
             for done in [x for x in reads[position] & cuts if last_readers[x] == position]:
                 known.pop(done, None)
         return Findings(judged, vague)
 
     def _judge(self, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array) -> tuple[str | None, int]:
-        """What is wrong with the tensor, and how many values were judged.
+        """Returns what is wrong with the tensor, if anything, and how many of its values were judged.
 
-        The shapes that the nodes work out go into `known`, or every later group would go back for them."""
+        The shapes that the nodes compute are added to `known`, so that later groups need not compute them again."""
 
         def computed(run: Run, others: Sequence[str] = ()) -> Mapping[str, Array]:
             values = self._oracle.compute(nodes, known, [name, *others], run)
             is_twin = got.dtype == np.float32  # The library holds float16 wide too, unless it is an output.
             return {**values, name: np.asarray(values[name]) if is_twin else declared(values[name])}
 
-        values = computed(
-            Run(), [y for node in nodes for y in node.origin.outputs if y in self._of_sizes and y != name]
-        )
+        shapes = [y for node in nodes for y in node.origin.outputs if y in self._shape_tensors and y != name]
+        values = computed(Run(), shapes)
         want = values[name]
         fault = match(got, Expected.within(want, self._limits)).fault
         if not fault or not match(got, Expected.within(computed(Run(is_precise=False))[name], self._limits)).fault:
             known.update((y, x) for y, x in values.items() if y != name and _is_shape(x))
-            return None, _finite(got)
+            return None, _count_finite(got)
 
         spread, is_shape_open = np.zeros(want.shape), False
         for number in range(_ROUNDS[-1]):
@@ -128,19 +126,19 @@ class KernelCheck:
                 spread = np.maximum(spread, distance(other, want))
             is_shape_open |= other.shape != want.shape
             if number + 1 in _ROUNDS:
-                # A few runs can miss an element by chance, so each is given some of what the others got.
+                # A few runs can leave an element unmoved by chance, so the median spread serves as a floor.
                 peak = largest_finite(want)
                 floor = min(float(np.median(spread)), _VAGUE * peak / MARGIN / 2) if spread.size else 0
                 slack = MARGIN * np.maximum(spread, floor)
                 if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
-                    return None, _finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])
+                    return None, _count_finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])
         # Where a near tie has decided the shape, no element can be compared.
         return None if is_shape_open and got.shape != want.shape else fault, 0
 
 
-def _finite(values: Array) -> int:
+def _count_finite(values: Array) -> int:
     return int(np.isfinite(values).sum())
 
 
 def _is_shape(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind != "f" and value.size <= _MOST_SETTLED
+    return isinstance(value, np.ndarray) and value.dtype.kind != "f" and value.size <= _MOST_SHAPE_ELEMENTS

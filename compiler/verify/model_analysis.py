@@ -17,7 +17,7 @@ from compiler.ir.traverse import find, walk
 from compiler.ops import OPERATORS
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16", "quantised"]
-"""From the finest to the coarsest."""
+"""The precisions, from the finest to the coarsest."""
 
 Place = tuple[str | None, int]
 """A node's subgraph, and its index there."""
@@ -29,7 +29,7 @@ FEW = 8
 
 _OPERAND_ROUNDING: Mapping[Precision, float] = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-8}
 _MOST_NUMBERS = 4
-# For each comparison, where to look on either side of its constant.
+# A comparison's thresholds lie at these offsets from its constant.
 _COMPARISONS = {"Equal": (0,), **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual"), (-1, 1))}
 
 
@@ -43,8 +43,8 @@ class Arm(NamedTuple):
 
 @dataclass(frozen=True)
 class Switch:
-    """An If that the library decides in each run. Its condition depends on these inputs and sizes, and on these
-    numbers among others, the nearest first. The node is a function's call where the If is inside one."""
+    """An If that the library decides in each run. Its condition depends on `inputs` and `dims`. `numbers` are some of
+    the constants in it, the nearest first. If the If is inside a function, `node` is that function's call."""
 
     node: Origin
     inputs: Sequence[str]
@@ -68,7 +68,7 @@ class ModelFacts:
     draws: Mapping[int, Call] = field(default_factory=dict)
     """By index, the random nodes whose numbers the oracle can be given."""
     random_tensors: frozenset[str] = frozenset()
-    """Those that depend on any other random node: one in a subgraph or a function."""
+    """The tensors that depend on a random node outside `draws`, which is one in a subgraph or a function."""
     precisions: Mapping[str, Precision] = field(default_factory=dict)
     """For each output, the coarsest rounding that it passes through."""
     roundings: Mapping[Place, float] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class ModelFacts:
         return _coarsest(self.precisions.values())
 
 
-def facts_of(module: Module, programs: Sequence[Program] = ()) -> ModelFacts:
+def facts_of(module: Module, programs: Sequence[Program]) -> ModelFacts:
     main, signature = module.main, module.signature
     limits, rounded = _index_limits(main), _rounded_nodes(programs)
     draws = {call.origins[0].index: call for call in main.calls if _can_share_draws(call)}
@@ -108,6 +108,7 @@ def size_conditions(module: Module) -> list[Expr]:
 
 
 def _dependents(function: Function, sources: Iterable[Buffer], is_source: Callable[[Call], bool]) -> set[Buffer]:
+    """Returns `sources`, the results of the calls that satisfy `is_source`, and all that is computed from either."""
     found = set(sources)
     for call in function.calls:
         if is_source(call) or not found.isdisjoint(call.reads):
@@ -142,7 +143,7 @@ def _switches(module: Module) -> list[Switch]:
 def _switch(
     node: Origin, condition: Expr, module: Module, whole: Definition, writers: Mapping[Buffer, list[LoopFunction]]
 ) -> Switch:
-    """It goes back from the condition through all that the condition is computed from."""
+    """Describes an If, by walking back from its condition through everything that the condition is computed from."""
     buffers: set[Buffer] = set()
     variables: set[sizes.Var] = set()
     numbers: list[float] = []
@@ -166,7 +167,7 @@ def _switch(
 
 
 def _thresholds(module: Module) -> list[tuple[str, float]]:
-    """It follows a small input through the calls that read nothing else, as a Cast or a Squeeze does."""
+    """Finds the constants that small inputs are compared with, also after calls that only move data, like Squeeze."""
     main, found = module.main, list[tuple[str, float]]()
     ports = {x: port.name for port, x in zip(module.signature.inputs, main.inputs) if sizes.largest(x.size) <= FEW}
     for call in main.calls:
@@ -185,15 +186,15 @@ def _thresholds(module: Module) -> list[tuple[str, float]]:
 
 
 def _index_limits(function: Function) -> dict[Buffer, int]:
-    """A limit is found where an index is checked, and goes back through the stages that only move the values."""
+    """Finds the limit of each buffer that is used as an index, and passes it back through stages that only copy."""
     limits: dict[Buffer, int] = {}
     for call in reversed(function.calls):
         if not any(operand.dtype.is_integer for operand in call.reads):
             continue
-        for stage in reversed([step for step in all_steps(call.expand().steps) if isinstance(step, LoopFunction)]):
+        for stage in reversed(stages(call.expand().steps)):
             found = [(x, lookup.limit) for lookup in _checked_lookups(stage) for x in find(lookup.value, Load)[:1]]
             if stage.compute and stage.compute.output in limits:
-                found += [(load, limits[stage.compute.output]) for load in _moved(stage.compute.value)]
+                found += [(load, limits[stage.compute.output]) for load in _copied_loads(stage.compute.value)]
             for load, limit in found:
                 limits[load.buffer] = min(limit, limits.get(load.buffer, limit))
     return limits
@@ -205,15 +206,15 @@ def _checked_lookups(stage: LoopFunction) -> Iterator[Lookup]:
     return (atom for atom in atoms if isinstance(atom, Lookup) and isinstance(atom.value, Check))
 
 
-def _moved(value: Expr) -> list[Load]:
-    """The loads that the value is a copy of."""
+def _copied_loads(value: Expr) -> list[Load]:
+    """Returns the loads that the value is a copy of."""
     match value:
         case Load():
             return [value]
         case Cast(inner):
-            return _moved(inner)
+            return _copied_loads(inner)
         case Guard(_, then, otherwise):
-            return _moved(then) + _moved(otherwise)
+            return _copied_loads(then) + _copied_loads(otherwise)
     return []
 
 
@@ -221,8 +222,7 @@ def _moved(value: Expr) -> list[Load]:
 
 
 def _rounded_nodes(programs: Sequence[Program]) -> dict[Origin, Precision]:
-    """Kernels round as the spec's `precision` lets them, and a device's products may read float16 that they could have
-    had wide."""
+    """Finds the nodes whose kernels round operands, by the spec's `precision` or in a device's float16 products."""
     found: dict[Origin, Precision] = {}
     for launch in (each for program in programs for each in launches(program.steps)):
         rounds_to = launch.kernel.rounds_to if isinstance(launch.kernel, LoopFunction) else None
@@ -235,6 +235,7 @@ def _rounded_nodes(programs: Sequence[Program]) -> dict[Origin, Precision]:
 
 
 def _precisions(function: Function, rounded: Mapping[Origin, Precision]) -> dict[Buffer, Precision]:
+    """Returns the coarsest rounding that each computed tensor has passed through."""
     found: dict[Buffer, Precision] = {}
     of_definition = {each: _own_precision(each) for each in {call.definition for call in function.calls}}
     nested = [node for node in rounded if node.path]
@@ -247,7 +248,7 @@ def _precisions(function: Function, rounded: Mapping[Origin, Precision]) -> dict
 
 
 def _own_precision(definition: Definition) -> Precision:
-    """A definition quantises if it rounds floats to integers of 8 or 16 bits."""
+    """Returns the coarsest rounding in a definition. Rounding floats to 8- or 16-bit integers counts as quantising."""
     nodes = list(walk(*(each for stage in stages(definition.steps) for each in expressions(stage.body))))
     narrowing = (x for x in nodes if isinstance(x, Cast) and x.dtype.is_integer and x.dtype.bytes <= 2)
     if any(part.op == "rint" for each in narrowing for part in find(each, Apply)):

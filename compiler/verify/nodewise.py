@@ -1,5 +1,4 @@
-"""The oracle, one node at a time. Each node is a model of its own to onnxruntime. Control flow and functions are
-followed here.
+"""Runs the oracle one node at a time. onnxruntime gets each node as a model, and control flow is followed here.
 
 That is slower than one session, but lets verification do what a session cannot: start from any inner values, compute
 in float64, disturb each rounding, draw the library's random numbers, and see which branches are taken.
@@ -28,30 +27,34 @@ from compiler.ops import make_call
 from compiler.verify.graphs import Graph, Node, Opsets, main_graph
 from compiler.verify.model_analysis import Arm, ModelFacts
 from compiler.verify.noise import Noise
-from compiler.verify.oracle import Refused, Session, Tensors, Unrunnable, open_node, summary
+from compiler.verify.oracle import Refused, Session, Tensors, Unrunnable, open_node, raising
 from compiler.verify.precise import Apply, precisely
 from compiler.verify.unspecified import with_other_choices
 
 Value = Any
 """An array, or a list of them for a sequence."""
 
+_InputType = tuple[str, bool, np.dtype[Any]]  # An input's name, whether it is a sequence, and its element type.
+
 _HEAVY = ("Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "QLinearConv")
 
 
 class _Half(np.ndarray[Any, Any]):
-    """Float32 that stands for the model's float16."""
+    """A float32 array that stands for a float16 tensor of the model."""
 
 
-class _Items(list[Array]):
-    """A sequence. It knows the type of its items even when it has none."""
+class _Sequence(list[Array]):
+    """An ONNX sequence, which knows the type of its items even when it has none."""
 
-    dtype: np.dtype[Any]
+    def __init__(self, items: Iterable[Array], dtype: Any) -> None:
+        super().__init__(items)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
 
 
 @dataclass
 class Run:
-    """How to compute, and the branches that were taken. A run that `is_precise` takes float64 where onnxruntime's
-    float32 is known to be poor."""
+    """The settings of one run. If it `is_precise`, it uses float64 where onnxruntime's float32 is known to be poor.
+    `arms` collects the branches that the run takes."""
 
     is_precise: bool = True
     noise: Noise | None = None
@@ -62,7 +65,7 @@ class Nodewise:
     """`nodes` are those of the main graph, and `weights` the names of its tensors that are the same in every run."""
 
     def __init__(self, model: Path, facts: ModelFacts) -> None:
-        self._folder, self._constants, self._draws = model.absolute().parent, facts.constants, facts.draws
+        self._folder, self.facts = model.absolute().parent, facts
         self._proto = onnx.load(model, format="protobuf", load_external_data=False)
         self._graph = main_graph(self._proto)
         self._sessions: dict[Hashable, Session | Refused] = {}
@@ -70,11 +73,11 @@ class Nodewise:
         self._positions = {name: n for n, node in enumerate(self.nodes) for name in node.origin.outputs if name}
 
     def position(self, name: str) -> int:
-        """Of the node that gives the tensor, among `nodes`. It is -1 for an input or a weight."""
+        """Returns the index in `nodes` of the node that gives the tensor, or -1 for an input or a weight."""
         return self._positions.get(name, -1)
 
     def needed(self, names: Iterable[str], known: Collection[str] = ()) -> list[Node]:
-        """The nodes that compute these tensors from the `known` ones, in order."""
+        """Returns the nodes that compute the tensors `names` from the `known` tensors, in order."""
         found: set[int] = set()
         pending = list(names)
         while pending:
@@ -84,19 +87,21 @@ class Nodewise:
         return [self.nodes[position] for position in sorted(found)]
 
     def outputs(self, feeds: Tensors, names: Sequence[str], run: Run) -> dict[str, Array]:
-        """Raises `Refused`."""
-        values = self.compute(self.needed(names), {name: held(x) for name, x in feeds.items()}, names, run)
+        """Runs the model, and returns the tensors `names` in their declared types. Raises `Refused`."""
+        values = self.compute(self.needed(names), {name: widened(x) for name, x in feeds.items()}, names, run)
         return {name: declared(value) for name, value in values.items()}
 
     def compute(self, nodes: Sequence[Node], given: Mapping[str, Value], names: Sequence[str], run: Run) -> Tensors:
-        """The tensors `names`, as they are `held`. Raises `Refused`."""
-        fixed = {name: held(x) for name, x in self._constants.items()}
+        """Runs `nodes` on the `given` values, and returns the tensors `names`, still `widened`. Raises `Refused`."""
+        fixed = {name: widened(x) for name, x in self.facts.constants.items()}
         with np.errstate(all="ignore"):
-            values = self._through(nodes, ChainMap[str, Any]({}, dict(given), fixed, self._graph.weights), names, run)
+            values = self._run_nodes(nodes, ChainMap[str, Any]({}, dict(given), fixed, self._graph.weights), names, run)
         return dict(zip(names, values))
 
-    def _through(self, nodes: Sequence[Node], scope: ChainMap[str, Any], names: Sequence[str], run: Run) -> list[Value]:
-        """A value is let go after its last reader."""
+    def _run_nodes(
+        self, nodes: Sequence[Node], scope: ChainMap[str, Any], names: Sequence[str], run: Run
+    ) -> list[Value]:
+        """Runs the nodes in `scope`, and returns the values `names`. Other values are freed after their last reader."""
         last_readers = {name: node for node in nodes for name in (*node.origin.outputs, *node.reads)}
         own, wanted = scope.maps[0], set(names)
         for node in nodes:
@@ -109,10 +114,15 @@ class Nodewise:
     def _read(self, scope: Mapping[str, Any], name: str) -> Value:
         value = scope[name] if name else None
         if isinstance(value, onnx.SparseTensorProto):
-            return held(self._alone(helper.make_node("Constant", [], ["y"], sparse_value=value), (("", 13),), {})[0])
-        return held(numpy_helper.to_array(value, str(self._folder))) if isinstance(value, onnx.TensorProto) else value
+            return widened(
+                self._run_alone(helper.make_node("Constant", [], ["y"], sparse_value=value), (("", 13),), {})[0]
+            )
+        return (
+            widened(numpy_helper.to_array(value, str(self._folder))) if isinstance(value, onnx.TensorProto) else value
+        )
 
     def _results(self, node: Node, scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
+        """Runs one node. Functions, control flow and optional values are handled here, and the rest by `_computed`."""
         op, operands = node.origin.op, [self._read(scope, name) for name in node.origin.inputs]
         if node.function:
             return self._body(node.function, [*operands, *[None] * len(node.function.inputs)], ChainMap(), run)
@@ -120,40 +130,40 @@ class Nodewise:
             branch = "then_branch" if operands[0].item() else "else_branch"
             run.arms.add(Arm(node.place, branch, node.inside))
             return self._body(node.bodies[branch], [], scope, run)
-        if op in ("Loop", "Scan") and (
-            results := (self._loop if op == "Loop" else self._scan)(node, operands, scope, run)
-        ):
+        if op == "Loop" and (results := self._loop(node, operands, scope, run)):
+            return results
+        if op == "Scan" and (results := self._scan(node, operands, scope, run)):
             return results
         if node.bodies:
-            return list(
-                map(held, self._alone(node.proto, node.opsets, {x: declared(self._read(scope, x)) for x in node.reads}))
-            )
+            feeds = {name: declared(self._read(scope, name)) for name in node.reads}
+            return [widened(y) for y in self._run_alone(node.proto, node.opsets, feeds)]
         if op.startswith("Optional") or (op == "Identity" and operands[0] is None):
             (value, *_) = *operands, None  # An optional value is its content, or None.
             return [np.array(value is not None) if op == "OptionalHasElement" else value]
         return self._computed(node, operands, run)
 
     def _computed(self, node: Node, operands: list[Value], run: Run) -> Sequence[Value]:
+        """Computes a node without subgraphs, with the precision and the noise that `run` asks for."""
         op, noise = node.origin.op, run.noise
         if op == "CastLike" and isinstance(operands[1], _Half):
             operands[1] = declared(operands[1])
         is_half = op not in ("Cast", "CastLike") and any(map(_stands_for_half, operands))
         apply: Apply = partial(self._apply, node)
-        if node.origin.path is None and node.origin.index in self._draws:
-            apply = partial(_drawn, self._draws[node.origin.index])
+        if node.origin.path is None and node.origin.index in self.facts.draws:
+            apply = partial(_library_draws, self.facts.draws[node.origin.index])
         elif run.is_precise:
             apply = partial(precisely, node.proto, apply=apply)
         if not noise:
-            return [held(y, is_half) for y in apply(operands)]
+            return [widened(y, is_half) for y in apply(operands)]
         results = with_other_choices(op, noise.on_operands(op, node.place, operands), apply, is_upward=noise.is_upward)
-        return noise.on_results(op, node.place, [held(y, is_half) for y in results])
+        return noise.on_results(op, node.place, [widened(y, is_half) for y in results])
 
     def _body(self, graph: Graph, arguments: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> list[Value]:
         inner = scope.new_child(graph.weights | dict(zip(graph.inputs, arguments))).new_child()
-        return self._through(graph.nodes, inner, graph.outputs, run)
+        return self._run_nodes(graph.nodes, inner, graph.outputs, run)
 
     def _loop(self, node: Node, operands: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
-        """It gives nothing for a loop of no trips, since only onnxruntime knows the types of its stacked outputs."""
+        """Runs a Loop. It returns nothing for zero trips, since only onnxruntime knows the stacked outputs' types."""
         most, going, *state = [*operands, None, None][: max(len(operands), 2)]
         going, trips = np.array(True) if going is None else going, list[Sequence[Value]]()
         while going.item() and (most is None or len(trips) < most.item()):
@@ -163,13 +173,13 @@ class Nodewise:
         return [*state, *map(_stacked, zip(*trips))] if trips else []
 
     def _scan(self, node: Node, operands: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> Sequence[Value]:
-        """As `_loop`. It also leaves opset 8's form, which has a batch axis, to onnxruntime."""
+        """Runs a Scan. It returns nothing for zero trips or opset 8's batched form, which are left to onnxruntime."""
         if dict(node.opsets).get("", 0) < 9:
             return []
         options = {each.name: helper.get_attribute_value(each) for each in node.proto.attribute}
 
         def settings(side: str) -> Iterator[tuple[int, int]]:
-            """Each scanned tensor's axis, and its step along that."""
+            """Yields each scanned tensor's axis, and the step along that axis."""
             axes, turns = (options.get(f"scan_{side}_{name}") or repeat(0) for name in ("axes", "directions"))
             return ((axis, -1 if turn else 1) for axis, turn in zip(axes, turns))
 
@@ -184,17 +194,16 @@ class Nodewise:
         return [*state, *stacks] if trips else []
 
     def _apply(self, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
-        """The node's tensors get names by position, so that nodes which are alike share a session."""
+        """Runs the node with its tensors named by position, so that nodes which are alike share a session."""
         inputs = ["" if x is None else f"x{n}" for n, x in enumerate(operands)]
         outputs = [name and f"y{n}" for n, name in enumerate(node.proto.output)]
         plain = helper.make_node(node.proto.op_type, inputs, outputs, domain=node.proto.domain)
         # An unsorted TopK may give any order, and the library's is the sorted one.
-        plain.attribute.extend(
-            each for each in node.proto.attribute if (node.origin.op, each.name) != ("TopK", "sorted")
-        )
-        return self._alone(plain, node.opsets, {name: x for name, x in zip(inputs, operands) if name})
+        plain.attribute.extend(x for x in node.proto.attribute if (node.origin.op, x.name) != ("TopK", "sorted"))
+        return self._run_alone(plain, node.opsets, {name: x for name, x in zip(inputs, operands) if name})
 
-    def _alone(self, node: onnx.NodeProto, opsets: Opsets, feeds: Mapping[str, Value]) -> Sequence[Value]:
+    def _run_alone(self, node: onnx.NodeProto, opsets: Opsets, feeds: Mapping[str, Value]) -> Sequence[Value]:
+        """Runs the node as a model of its own, in a session that is kept for nodes like it."""
         types = tuple((name, isinstance(x, list), x.dtype) for name, x in feeds.items())
         key = node.SerializeToString(), opsets, types
         if (session := self._sessions.get(key)) is None:
@@ -203,52 +212,46 @@ class Nodewise:
                 self._sessions[key] = session
         if isinstance(session, Refused):
             raise Unrunnable(*session.args)
-        try:
+        with raising(Refused):
             plain: dict[str, Any] = {
                 name: list(map(np.asarray, x)) if isinstance(x, list) else np.asarray(x) for name, x in feeds.items()
             }
             results = iter(session(list(filter(None, node.output)), plain))
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise Refused(summary(error)) from None
         return [_typed(next(results), node, types) if name else None for name in node.output]
 
-    def _open(
-        self, node: onnx.NodeProto, opsets: Opsets, types: Sequence[tuple[str, bool, np.dtype[Any]]]
-    ) -> Session | Refused:
+    def _open(self, node: onnx.NodeProto, opsets: Opsets, types: Sequence[_InputType]) -> Session | Refused:
         def declaration(name: str, is_sequence: bool, dtype: np.dtype[Any]) -> onnx.ValueInfoProto:
             make = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
             return make(name, helper.np_dtype_to_tensor_dtype(dtype), None)
 
         inputs, outputs = [declaration(*each) for each in types], filter(None, node.output)
         graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
-        model = helper.make_model(
-            graph, ir_version=max(self._proto.ir_version, 4), opset_imports=list(starmap(helper.make_opsetid, opsets))
-        )
+        imports = list(starmap(helper.make_opsetid, opsets))
+        model = helper.make_model(graph, ir_version=max(self._proto.ir_version, 4), opset_imports=imports)
         if subgraphs(node):
             model.functions.extend(self._proto.functions)
         try:
-            return open_node(model, self._folder, is_heavy=node.op_type in _HEAVY)
-        except MemoryError:
-            raise
-        except Exception as error:
-            return Refused(f"{node.op_type} cannot be run alone. {summary(error)}")
+            with raising(Refused):
+                return open_node(model, self._folder, is_heavy=node.op_type in _HEAVY)
+        except Refused as refusal:
+            return Refused(f"{node.op_type} cannot be run alone. {refusal}")
 
 
-def held(value: Value, is_half: bool = False) -> Value:
-    """A value as it goes from node to node. `is_half` says that float32 in it stands for float16."""
-    if isinstance(value, _Items):
-        return _items([held(item, is_half) for item in value], np.float32 if value.dtype == np.float16 else value.dtype)
+def widened(value: Value, is_half: bool = False) -> Value:
+    """Returns the value as it passes between nodes, with float16 widened. `is_half` marks float32 as float16 too."""
+    if isinstance(value, _Sequence):
+        return _Sequence(
+            [widened(item, is_half) for item in value], np.float32 if value.dtype == np.float16 else value.dtype
+        )
     if value is not None and (value.dtype == np.float16 or (is_half and value.dtype == np.float32)):
         return np.asarray(value, np.float32).view(_Half)
     return value
 
 
 def declared(value: Value) -> Value:
-    """A value in the type that the model gives it."""
-    if isinstance(value, _Items):
-        return _items(list(map(declared, value)), np.float16 if _stands_for_half(value) else value.dtype)
+    """Returns the value in the type that the model declares for it, which undoes `widened`."""
+    if isinstance(value, _Sequence):
+        return _Sequence(list(map(declared, value)), np.float16 if _stands_for_half(value) else value.dtype)
     with np.errstate(over="ignore"):
         return np.asarray(value, np.float16 if isinstance(value, _Half) else None)
 
@@ -258,28 +261,21 @@ def _stands_for_half(value: Value) -> bool:
 
 
 def _stacked(items: Sequence[Array], axis: int = 0) -> Array:
-    stack: Array = held(np.stack(items, axis), _stands_for_half(items[0]))
+    stack: Array = widened(np.stack(items, axis), _stands_for_half(items[0]))
     return stack
 
 
-def _items(items: Iterable[Array], dtype: Any) -> _Items:
-    sequence = _Items(items)
-    sequence.dtype = np.dtype(dtype)
-    return sequence
-
-
-def _typed(result: Any, node: onnx.NodeProto, operands: Sequence[tuple[str, bool, np.dtype[Any]]]) -> Value:
-    """An empty sequence has the type of the node's first operand, or else the one that its attribute names."""
+def _typed(result: Any, node: onnx.NodeProto, operands: Sequence[_InputType]) -> Value:
+    """Wraps a session's result. An empty sequence gets the first operand's type, or else that of the node's `dtype`."""
     if not isinstance(result, list):
         return np.asarray(result)
     code = next((each.i for each in node.attribute if each.name == "dtype"), onnx.TensorProto.FLOAT)
-    return _items(
-        result, result[0].dtype if result else operands[0][2] if operands else helper.tensor_dtype_to_np_dtype(code)
-    )
+    dtype = result[0].dtype if result else operands[0][2] if operands else helper.tensor_dtype_to_np_dtype(code)
+    return _Sequence(result, dtype)
 
 
-def _drawn(call: Call, operands: Sequence[Value]) -> list[Array]:
-    """What the library draws in the first run of a context. The numbers depend only on the name of the result."""
+def _library_draws(call: Call, operands: Sequence[Value]) -> list[Array]:
+    """Returns the random numbers that the library draws in a context's first run. The result's name seeds them."""
     arrays = [None if x is None else np.asarray(x) for x in operands[: len(call.operands)]]
     given = [None if x is None else Buffer("x", DType(x.dtype.name), x.shape) for x in arrays]
     definition = make_call(call.op, given, call.options, [y.name for y in call.results]).definition

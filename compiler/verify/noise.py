@@ -18,14 +18,13 @@ from compiler.verify.families import ABSOLUTE, ARITHMETIC, EXACT, FLUSHING, FUNC
 from compiler.verify.model_analysis import Place
 
 ROUNDING = 2.0**-20
-"""From 4 to 16 units in the last place of float32, which covers a sum in runs and our elementary functions."""
+"""The noise's relative size: 4 to 16 units in the last place of float32, which covers our sums and functions."""
 
 MARGIN = 4
 """A library may be this many times as far off as the noise has moved a value."""
 
-
-_MOST_INDICES = 1 << 16  # A larger tensor of whole numbers is data.
-_PERIOD = 65521  # Of the noise within one tensor. It is a prime, so that no stride keeps step with it.
+_MOST_INDICES = 1 << 16  # A larger tensor of whole numbers is data, and not sizes or indices.
+_PERIOD = 65521  # The noise within a tensor repeats after this many elements. No stride keeps step with a prime.
 
 
 class Noise:
@@ -40,11 +39,13 @@ class Noise:
         self._table = (centred + np.copysign(np.float32(0.5), centred)) * (1 if self.is_upward else -1)
 
     def on_operands(self, op: str, place: Place, operands: Sequence[Any]) -> list[Any]:
-        """In a quantised operator, the first operand that is a float is a scale."""
+        """Returns the operands with noise on the first float, which in a quantised operator is a scale."""
         floats = [n for n, x in enumerate(operands) if is_float(x)]
         if op in EXACT or op in ARITHMETIC or op in FUNCTIONS or not floats or (op in SAMPLING and floats[0]):
             return list(operands)
-        return [self._scaled(x, self._size(op, place)) if n == floats[0] else x for n, x in enumerate(operands)]
+        return [
+            self._scaled(x, self._relative_error(op, place)) if n == floats[0] else x for n, x in enumerate(operands)
+        ]
 
     def on_results(self, op: str, place: Place, results: Sequence[Any]) -> list[Any]:
         return [y if op in EXACT or y is None else self._disturbed(op, place, y) for y in results]
@@ -52,8 +53,8 @@ class Noise:
     def _disturbed(self, op: str, place: Place, y: Any) -> Any:
         if not is_float(y):
             # onnxruntime's own quantised operators go through tables and rounded multipliers, and may be a step off.
-            return self._stepped(y) if op.startswith("com.microsoft.QLinear") else y
-        moved = self._scaled(y, ROUNDING if op in ARITHMETIC or op in FUNCTIONS else self._size(op, place))
+            return self._off_by_one(y) if op.startswith("com.microsoft.QLinear") else y
+        moved = self._scaled(y, ROUNDING if op in ARITHMETIC or op in FUNCTIONS else self._relative_error(op, place))
         if op in ARITHMETIC and y.size <= _MOST_INDICES:
             np.copyto(moved, y, where=(y == np.rint(y)) & (np.abs(y) < 1 << 16))
         if op in ABSOLUTE:
@@ -64,13 +65,13 @@ class Noise:
             np.copyto(moved, 0, where=np.abs(moved) < np.finfo(y.dtype).smallest_normal)
         return moved
 
-    def _size(self, op: str, place: Place) -> float:
+    def _relative_error(self, op: str, place: Place) -> float:
         return self._roundings.get(place, SAMPLING.get(op, ROUNDING))
 
     def _scaled(self, x: Array, size: float) -> Array:
-        """A copy of the same class. The lowest finite number, which masks are made of, stays finite."""
+        """Returns `x`, in its own class, with relative noise of `size`. A mask's lowest finite number stays finite."""
         unit = size if x.dtype.itemsize <= 4 else size * 2.0**-29
-        moved, factors = np.empty_like(x, order="C"), 1 + self._stretch(x.size).astype(x.dtype) * unit
+        moved, factors = np.empty_like(x, order="C"), 1 + self._next_noise(x.size).astype(x.dtype) * unit
         flat, into = x.reshape(-1), moved.reshape(-1)
         for start in range(0, x.size, _PERIOD):
             part, result = flat[start : start + _PERIOD], into[start : start + _PERIOD]
@@ -79,14 +80,14 @@ class Noise:
                 np.copyto(result, part, where=overflows)
         return moved
 
-    def _stepped(self, y: Array) -> Array:
+    def _off_by_one(self, y: Array) -> Array:
         kind = np.iinfo(y.dtype)
         return np.asarray(np.clip(y + np.sign(self._draw(y.shape)), kind.min, kind.max), y.dtype)
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
-        return np.resize(self._stretch(math.prod(shape)), shape)
+        return np.resize(self._next_noise(math.prod(shape)), shape)
 
-    def _stretch(self, length: int) -> Array:
-        """At most one period of numbers that are between 0.5 and 1 in size, and of either sign."""
+    def _next_noise(self, length: int) -> Array:
+        """Returns at most one period of numbers that are between 0.5 and 1 in magnitude, and of either sign."""
         stretch: Array = self._table[self._random.integers(_PERIOD) :][: min(length, _PERIOD)]
         return stretch

@@ -1,10 +1,11 @@
-"""What the original model computes, by onnxruntime with its optimisations off.
+"""Computes the original model's answers, with onnxruntime and its optimisations off.
 
 onnx's ReferenceEvaluator is slower and more often wrong, so it is asked only if onnxruntime cannot load the model.
 Some models and inputs crash onnxruntime, so each oracle works in a fork, and a crash is a refusal.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -51,8 +52,8 @@ Answers = list[Tensors | Refusal] | Spool[Tensors | Refusal]
 
 
 @dataclass(frozen=True)
-class Testimony:
-    """One oracle's answer to each set of feeds. `note` says why it is not onnxruntime's."""
+class OracleRun:
+    """One oracle's answer to each set of feeds. If the oracle is not onnxruntime, `note` says why."""
 
     oracle: str
     version: str
@@ -71,10 +72,10 @@ def consult(
     names: Sequence[str],
     into: Answers | None = None,
     by_nodes: Callable[[], Session] | None = None,
-) -> Testimony:
-    """The tensors `names` of the main graph, outputs or not, for each of `feeds`. The oracle is closed on return.
+) -> OracleRun:
+    """Computes the main graph's tensors `names`, outputs or not, for each of `feeds`, and appends them to `into`.
 
-    `by_nodes` opens a session that drives onnxruntime a node at a time, to be asked in place of the usual one."""
+    `by_nodes` opens a session that runs onnxruntime a node at a time, to be used in place of the usual session."""
     names, answers = list(dict.fromkeys(names)), [] if into is None else into
     problem = model.absolute(), feeds, names
     oracles = {"onnxruntime": (onnxruntime.__version__, by_nodes or partial(_open_onnxruntime, *problem))}
@@ -87,27 +88,23 @@ def consult(
         except NoOracle as error:
             reasons.append(f"{oracle} cannot load the model: {error}")
             continue
-        return Testimony(oracle, version, answers, " ".join(reasons) or None)
+        return OracleRun(oracle, version, answers, " ".join(reasons) or None)
     raise NoOracle(" ".join(reasons))
 
 
 def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: list[str], answers: Answers) -> None:
-    """After a crash, a new fork takes the feeds that are left."""
+    """Appends an answer for each of `feeds`, computed in a fork. After a crash, a new fork takes the rest."""
 
-    def testify() -> Iterator[Tensors | Refusal | None]:
-        try:
+    def answer_remaining() -> Iterator[Tensors | Refusal | None]:
+        with raising(NoOracle):
             session = start()
-        except MemoryError:
-            raise
-        except Exception as error:  # Neither oracle has a base class for its errors.
-            raise NoOracle(summary(error)) from None
-        yield None
+        yield None  # This tells the parent that the model has loaded.
         yield from (_ask(session, tensors, names) for tensors in feeds[len(answers) :])
 
     while len(answers) < len(feeds):
         is_open = False
         try:
-            for answer in forked(testify):
+            for answer in forked(answer_remaining):
                 is_open = True
                 if answer is not None:
                     answers.append(answer)
@@ -119,34 +116,31 @@ def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: list[
 
 def _ask(session: Session, feeds: Tensors, names: list[str]) -> Tensors | Refusal:
     try:
-        with np.errstate(all="ignore"):
+        with raising(Refused), np.errstate(all="ignore"):
             return {name: np.asarray(value) for name, value in zip(names, session(names, dict(feeds)), strict=True)}
+    except Refused as refusal:
+        return Refusal(str(refusal))
+
+
+@contextmanager
+def raising(kind: type[Exception]) -> Iterator[None]:
+    """Turns any error but `MemoryError` into `kind`, with a short message. The oracles' errors have no base class."""
+    try:
+        yield
     except MemoryError:
         raise
     except Exception as error:
-        return Refusal(summary(error))
-
-
-def summary(error: Exception) -> str:
-    return (" ".join(str(error).split()) or type(error).__name__)[:600].rstrip(".") + "."
+        raise kind((" ".join(str(error).split()) or type(error).__name__)[:600].rstrip(".") + ".") from None
 
 
 def open_node(proto: onnx.ModelProto, folder: Path, *, is_heavy: bool) -> Session:
-    """For a model of one node. Only a heavy one gets threads of its own, since a model has hundreds of these."""
-    options = _options(folder)
-    options.intra_op_num_threads = 0 if is_heavy else 1
-
-    def start(relabel: bool) -> Session:
-        if relabel:
-            _relabel(proto)
-        return _session(proto.SerializeToString(), options)
-
-    try:
-        return _relabelled_if_need_be(start)
-    except MemoryError:
-        raise
-    except Exception:
-        return _reference(proto)
+    """Opens a model of one node. Only a heavy node gets a thread pool, since hundreds of these sessions may be open."""
+    for relabel in (False, True):
+        with suppress(Refused), raising(Refused):
+            if relabel:
+                _relabel(proto)
+            return _session(proto.SerializeToString(), folder, threads=0 if is_heavy else 1)
+    return _reference(proto)
 
 
 def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
@@ -155,27 +149,17 @@ def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str
         edits = [_adapt(proto.graph, feeds, names), relabel and _relabel(proto)]
         source = proto.SerializeToString() if any(edits) else str(model)
         del proto
-        return _session(source, _options(model.parent))
+        return _session(source, model.parent)
 
-    return _relabelled_if_need_be(start)
-
-
-def _relabelled_if_need_be(start: Callable[[bool], Session]) -> Session:
-    try:
-        return start(False)
-    except MemoryError:
-        raise
-    except Exception:
-        return start(True)
+    with suppress(Refused), raising(Refused):
+        return start(relabel=False)
+    return start(relabel=True)
 
 
-def _session(source: bytes | str, options: onnxruntime.SessionOptions) -> Session:
-    run: Session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False).run
-    return run
-
-
-def _options(folder: Path) -> onnxruntime.SessionOptions:
+def _session(source: bytes | str, folder: Path, threads: int = 0) -> Session:
+    """Opens a model whose external data is in `folder`. With 0 `threads`, onnxruntime chooses their number."""
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False
@@ -184,7 +168,8 @@ def _options(folder: Path) -> onnxruntime.SessionOptions:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    return options
+    run: Session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False).run
+    return run
 
 
 def _open_reference(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
@@ -203,7 +188,7 @@ def _reference(proto: onnx.ModelProto) -> Session:
 
 
 def _reference_fault(node: onnx.NodeProto, opset: int) -> str | None:
-    """What it is known to get wrong in this node, which a right library would be blamed for."""
+    """Returns what the reference evaluator is known to get wrong in this node. A right library would be blamed."""
     op, attributes = node.op_type, {attribute.name for attribute in node.attribute}
     if op in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
         return "it computes Softmax and its kin wrongly before opset 13"
@@ -262,7 +247,7 @@ def _relabel(proto: onnx.ModelProto) -> bool:
 
 
 def _nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Every node, those of functions and subgraphs included."""
+    """Yields every node, including those of functions and subgraphs."""
     bodies = [proto.graph.node, *(function.node for function in proto.functions)]
     while bodies:
         for node in bodies.pop():

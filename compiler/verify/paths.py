@@ -33,7 +33,7 @@ def sizes_for_paths(
     seeded: Mapping[str, Sizes],
     cost: Cost,
 ) -> dict[str, Sizes]:
-    """Further sizes by name, each of which takes a path that none before it does. Together they cost one case."""
+    """Returns further sizes by name, each of which takes a new path. Together they cost no more than one case may."""
     kernels = dict.fromkeys(launch.kernel for program in programs for launch in launches(program.steps))
     varying = [kernel for kernel in kernels if isinstance(kernel, LoopFunction) and kernel.dims]
     candidates = sorted(_candidates(signature, conditions, seeded), key=lambda each: math.prod(each[1].values()))
@@ -56,13 +56,13 @@ def sizes_for_paths(
 def _candidates(
     signature: Signature, conditions: Sequence[Expr], seeded: Mapping[str, Sizes]
 ) -> Iterator[tuple[str, Sizes]]:
-    """The smallest and the odd case, with one dimension at each of its first few sizes that the model takes."""
+    """Yields the smallest and the odd case's sizes, with one dimension at each of the first sizes the model takes."""
     bases = {name: sizes for name, sizes in seeded.items() if name.endswith(("smallest", "odd"))}
     for name, base in bases.items():
         for dim in signature.dims:
             line = [{**base, dim: size} for size in range(dim.low, min(dim.high, dim.low + _REACH) + 1)]
             points = _Points.of(line)
-            for condition in filter(points.decide, conditions):
+            for condition in filter(points.is_known, conditions):
                 points = points.where(points.value(condition))
             for sizes in (line[number] for number in points.owners[:_CANDIDATES]):
                 if is_valid(signature, sizes):
@@ -83,8 +83,8 @@ class _Points:
         values = {dim: np.array([sizes[dim] for sizes in choices]) for dim in choices[0]}
         return cls(values, np.arange(len(choices)), len(choices))
 
-    def decide(self, value: Expr) -> bool:
-        """Whether the value is known at these points, which it is not if it depends on data."""
+    def is_known(self, value: Expr) -> bool:
+        """Whether the value can be computed at these points, which it cannot if it depends on data."""
         return value.variables <= self.values.keys() and not any(isinstance(x, Load | Local) for x in walk(value))
 
     def value(self, value: Expr) -> Array:
@@ -98,18 +98,21 @@ class _Points:
 
 
 def _trace(block: Block, points: _Points) -> Iterator[Array]:
-    """For the block and each block inside it, which choices of sizes reach it."""
+    """Yields, for the block and each block inside it, a mask of the choices of sizes that reach it."""
     yield np.bincount(points.owners, minlength=points.count) > 0
     for stmt in block if points.owners.size else ():
         match stmt:
-            case Let(axis, size) if points.decide(index(size)):
+            case Let(axis, size) if points.is_known(index(size)):
                 points = points.binding(axis, points.value(index(size)))
-            case For(axis, body) | Threads(axis, body) if points.decide(index(axis.extent)):
+            case For(axis, body) | Threads(axis, body) if points.is_known(index(axis.extent)):
                 last = points.value(index(axis.extent)) - 1
-                firsts, lasts = np.flatnonzero(last >= 0), np.flatnonzero((last > 0) & (axis in _steering(body)))
+                firsts, lasts = (
+                    np.flatnonzero(last >= 0),
+                    np.flatnonzero((last > 0) & (axis in _control_variables(body))),
+                )
                 steps = np.concatenate([np.zeros_like(firsts), last[lasts]])
                 yield from _trace(body, points.where(np.concatenate([firsts, lasts])).binding(axis, steps))
-            case If(condition, then, otherwise) if points.decide(condition):
+            case If(condition, then, otherwise) if points.is_known(condition):
                 holds = points.value(condition)
                 yield from _trace(then, points.where(holds))
                 yield from _trace(otherwise, points.where(~holds)) if otherwise else ()
@@ -119,8 +122,8 @@ def _trace(block: Block, points: _Points) -> Iterator[Array]:
                 yield from _trace(body, points)
 
 
-def _steering(block: Block) -> set[Var]:
-    """The variables that may decide which of the block's statements run."""
+def _control_variables(block: Block) -> set[Var]:
+    """Returns the variables that may decide which of the block's statements run."""
     found: set[Var] = set()
     for stmt in statements(block):
         match stmt:

@@ -1,7 +1,7 @@
 """Makes one node of the oracle more accurate than onnxruntime's usual kernel, so that a right library is not blamed.
 
-- Long float32 sums drift there too, and some of its functions are good only to 1e-7 absolutely. They get float64.
-- Without VNNI, its products of uint8 and int8 saturate. They get both factors as uint8, which is exact.
+- onnxruntime's long float32 sums drift, and some of its functions have an absolute error of 1e-7. They get float64.
+- Without VNNI, onnxruntime's products of uint8 and int8 saturate. They get both factors as uint8, which is exact.
 
 The result is rounded to the node's own type, so only the error within the node is gone.
 """
@@ -21,7 +21,7 @@ Apply = Callable[[Sequence[Any]], Sequence[Any]]
 
 _LONGEST_FLOAT32_PRODUCT = 4096
 
-# For each product of bytes, the positions of its second factor and of that factor's zero point.
+# Each product of bytes has its second factor and that factor's zero point at these positions.
 _BYTE_PRODUCTS = {
     "MatMulInteger": (1, 3),
     "ConvInteger": (1, 3),
@@ -37,6 +37,7 @@ _BYTE_PRODUCTS = {
 
 
 def precisely(node: onnx.NodeProto, operands: Sequence[Any], apply: Apply) -> Sequence[Any]:
+    """Computes the node by `apply`, in a more accurate way if there is one for its operator."""
     op = qualified(node.domain, node.op_type)
     if op in _BYTE_PRODUCTS and operands[0].dtype != np.int8:
         return apply(_unsigned(operands, _BYTE_PRODUCTS[op]))
@@ -56,7 +57,7 @@ def precisely(node: onnx.NodeProto, operands: Sequence[Any], apply: Apply) -> Se
 
 
 def _unsigned(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
-    """Adding 128 to a factor and to its zero point leaves their difference as it is."""
+    """Turns int8 factors into uint8, by adding 128 to each and to its zero point. `positions` lists both, in pairs."""
     changed: list[Any] = [*operands, *[None] * (max(positions) + 1 - len(operands))]
     for factor, zero in zip(positions[::2], positions[1::2]):
         if changed[factor].dtype == np.int8:
@@ -67,7 +68,7 @@ def _unsigned(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
 
 
 def _pooled(x: Array, apply: Apply) -> Sequence[Any]:
-    """The pools have no float64 kernel. They are linear, and a sum drifts only if its terms share a sign."""
+    """Averages around the mean, since pools have no float64 kernel and a sum drifts only if its terms share a sign."""
     centre = x.mean(tuple(range(2, x.ndim)), np.float64, keepdims=True).astype(np.float32)
     (plain,), (ones,), (rest,) = apply([x]), apply([np.ones_like(x)]), apply([x - centre])
     is_like_centre = np.abs(rest) < np.abs(plain)  # Elsewhere the centre is far off, and would only add an error.
@@ -75,7 +76,7 @@ def _pooled(x: Array, apply: Apply) -> Sequence[Any]:
 
 
 def _normalised(node: onnx.NodeProto, x: Array, scale: Array, bias: Array) -> Array:
-    """These two have no float64 kernel either. The scale and the bias are by channel, or before opset 21 by group."""
+    """Computes a group or instance normalisation in float64. Before opset 21, the scale and the bias are by group."""
     options: dict[str, Any] = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
     groups = x.reshape(len(x), int(options.get("num_groups") or x.shape[1]), -1).astype(np.float64)
     groups -= groups.mean(-1, keepdims=True)

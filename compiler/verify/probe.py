@@ -1,4 +1,4 @@
-"""A library that also gives what its kernels store.
+"""Builds a probe: a variant of a library that also returns the tensors that its kernels store.
 
 It is the shipped library's own steps, with the very same kernels, and with a copy after each kernel whose result is a
 tensor of the model. All of those together can take many gigabytes. So further inputs say which to copy in this run
@@ -50,20 +50,19 @@ class Tap:
     layout: Layout
 
     def decoded(self, stored: Array, sizes: Mapping[Var, int]) -> Array:
+        """Turns the stored elements into the model's tensor, by undoing the layout's padding, order and shift."""
         shape = [value_at(extent, sizes) for extent in self.type.shape]
         laid = [shape[axis] for axis in self.layout.order]
         whole = stored.reshape(*laid[:-1], -1)[..., : laid[-1]] if laid and stored.size else stored.reshape(laid)
         plain = whole.transpose(np.argsort(self.layout.order)) if laid else whole
-        return np.array(
-            plain.astype(np.int16) - self.layout.shift if self.layout.shift else plain, self.type.dtype.numpy, order="C"
-        )
+        unshifted = plain.astype(np.int16) - self.layout.shift if self.layout.shift else plain
+        return np.array(unshifted, self.type.dtype.numpy, order="C")
 
 
 def taps_of(module: Module, programs: Sequence[Program]) -> list[Tap]:
-    """Those of the main graph's tensors that are stored whole. Of a float16 and its twin, the twin is taken."""
-    nodes = {
-        name.replace("~", "~~"): (name, node) for node in module.nodes if node.path is None for name in node.outputs
-    }
+    """Returns a tap for each tensor of the main graph that is stored whole. A float16's float32 twin is preferred."""
+    outer = [node for node in module.nodes if node.path is None]
+    nodes = {name.replace("~", "~~"): (name, node) for node in outer for name in node.outputs}
     layouts = {name: layout for program in programs for name, layout in program.layouts.items()}
     values = {y.name: y for y in module.main.producers}
     found: dict[str, Tap] = {}
@@ -85,26 +84,26 @@ def taps_of(module: Module, programs: Sequence[Program]) -> list[Tap]:
 
 
 def _supersedes(tap: Tap, earlier: Tap | None, node: Origin) -> bool:
-    """Several kernels may fill one buffer in turn. But a backend may also reuse it for another node's result."""
+    """Whether `tap` is wider than `earlier`, or fills its buffer further for the same node, rather than reusing it."""
     if earlier is None or tap.type.dtype.bytes > earlier.type.dtype.bytes:
         return True
     return tap.buffer.name == earlier.buffer.name and node in (tap.step.origins or (node,))
 
 
 class Probe:
-    """`module` and `programs` are what to link."""
+    """Linking `module` and `programs` gives the probe's library, and `observe` reads the taps from runs of it."""
 
     def __init__(self, module: Module, programs: Sequence[Program]) -> None:
         self.taps = taps_of(module, programs)
         self._dims = module.signature.dims
-        self._learnt = data_dependent_dims(tuple(step for program in programs for step in program.steps))
+        self._data_dims = data_dependent_dims(tuple(step for program in programs for step in program.steps))
         weights = sum(x.type.max_bytes for x in module.main.constants)
         self._window_bytes = max(_MOST_WINDOW_BYTES - weights, _LEAST_WINDOW_BYTES)
         self._windows = {dtype: self._window(dtype) for dtype in dict.fromkeys(tap.buffer.dtype for tap in self.taps)}
         self._starts = Buffer("~probe/starts", DType.INT64, (len(self.taps),))
         # An input without elements gives each window its length, through its shape.
         self._lengths = {key: Buffer(f"{y.name}/length", DType.BOOL, (0, y.size)) for key, y in self._windows.items()}
-        self._sizes = Buffer("~probe/sizes", DType.INT64, (len(self._learnt),))
+        self._sizes = Buffer("~probe/sizes", DType.INT64, (len(self._data_dims),))
         most = max((largest(x.size) for x in self._windows.values()), default=0)
         self._start, self._count = Dim("~start", 0, most, 0), Dim("~count", 0, most, 0)
         self._copiers = {dtype: self._copier(n, window) for n, (dtype, window) in enumerate(self._windows.items())}
@@ -125,10 +124,10 @@ class Probe:
     def observe(
         self, run: Callable[[Tensors], Tensors], case: Case, taps: Sequence[Tap]
     ) -> tuple[Tensors, Iterator[Array]]:
-        """The outputs, and the value of each of these taps in turn. Each `run` must start from a new context."""
+        """Returns the outputs, and an iterator over the values of `taps`. Each `run` must start from a new context."""
         outputs = run({**case.feeds, **self._request({}, {})})
         sizes: dict[Var, int] = {dim: case.dims[dim.name] for dim in self._dims}
-        sizes.update(zip(self._learnt, outputs[self._sizes.name].tolist()))
+        sizes.update(zip(self._data_dims, outputs[self._sizes.name].tolist()))
         counts = {tap.name: value_at(tap.buffer.size, sizes) for tap in taps}
 
         def values() -> Iterator[Array]:
@@ -147,6 +146,7 @@ class Probe:
         return outputs, values()
 
     def _request(self, starts: Mapping[str, int], lengths: Mapping[DType, int]) -> Tensors:
+        """Returns the inputs that give each tap's start in its window (-1 skips it) and each window's size."""
         return {
             self._starts.name: np.array([starts.get(tap.name, -1) for tap in self.taps], np.int64),
             **{x.name: np.empty((0, lengths.get(dtype, 0)), bool) for dtype, x in self._lengths.items()},
@@ -165,7 +165,7 @@ class Probe:
 
     def _size_report(self) -> Launch:
         y, b = Buffer("y", DType.INT64, self._sizes.shape), Builder()
-        for position, dim in enumerate(self._learnt):
+        for position, dim in enumerate(self._data_dims):
             b.store(y[position], index(dim))
         return Launch(LoopFunction("k0_probe_sizes", (y,), b.body), (self._sizes,))
 
@@ -187,6 +187,7 @@ class Probe:
 
 
 def _batches(taps: Sequence[Tap], counts: Mapping[str, int], most_bytes: int) -> Iterator[list[Tap]]:
+    """Splits the taps, in order, into batches of at most `most_bytes`. A larger tap is a batch of its own."""
     batch: list[Tap] = []
     taken = 0
     for tap in taps:
@@ -196,4 +197,5 @@ def _batches(taps: Sequence[Tap], counts: Mapping[str, int], most_bytes: int) ->
             batch, taken = [], 0
         batch.append(tap)
         taken += size
-    yield from [batch] * bool(batch)
+    if batch:
+        yield batch

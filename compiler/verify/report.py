@@ -1,7 +1,8 @@
-"""verification.json, and the sentences in it that say what was checked."""
+"""Builds verification.json, with the sentences that say what was checked."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from typing import Any
 
 from compiler.ir.types import Signature
@@ -9,7 +10,7 @@ from compiler.verify.branches import unreached
 from compiler.verify.compare import Limits
 from compiler.verify.judge import Outcome
 from compiler.verify.model_analysis import BRANCHES, Arm, ModelFacts, Switch
-from compiler.verify.oracle import Testimony
+from compiler.verify.oracle import OracleRun
 from compiler.verify.subject import Subject
 
 FORMAT = 1
@@ -20,7 +21,7 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class Attempt:
-    """What became of one level. A `doubt` is why its cases prove nothing, although none of them failed."""
+    """The outcomes of one level's cases. `doubt` says why they prove nothing, although none of them failed."""
 
     subject: Subject
     outcomes: Sequence[Outcome]
@@ -55,14 +56,14 @@ class Report:
     attempts: Sequence[Attempt]
     signature: Signature
     facts: ModelFacts
-    testimony: Testimony | None
+    oracle_run: OracleRun | None
     tolerance: Limits
     seen: set[Arm] | None
     is_seeded: bool
 
     def fields(self, devices: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """A bundle has the result of its worst level. `devices` are as in its manifest."""
-        attempts, oracle, worst = self.attempts, self.testimony, worst_of(self.attempts)
+        """Returns the report, in which a bundle has the result of its worst level. `devices` are the manifest's."""
+        attempts, oracle, worst = self.attempts, self.oracle_run, worst_of(self.attempts)
         verdict = _verdict(worst, self.is_seeded)
         if verdict["reason"] and len(attempts) > 1 and oracle:
             verdict["reason"] = f"Level {worst.subject.level.name}: {verdict['reason']}"
@@ -127,15 +128,16 @@ def _reason(attempt: Attempt, is_seeded: bool) -> str | None:
 
 
 def _advice(failure: Outcome, is_seeded: bool) -> str:
-    samples = ["If the model is not meant for such inputs, give it real ones with `--samples`."] * is_seeded
-    elsewhere = ["To get round a faulty kernel, try another `target`, or pin its node to another backend."]
-    return " ".join(samples + elsewhere * bool(failure.findings.divergence))
+    advice = ["If the model is not meant for such inputs, give it real ones with `--samples`."] if is_seeded else []
+    if failure.findings.divergence:
+        advice.append("To get round a faulty kernel, try another `target`, or pin its node to another backend.")
+    return " ".join(advice)
 
 
 def _summary(
     attempt: Attempt, facts: ModelFacts, branches: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]
 ) -> list[str]:
-    """What was really checked, a sentence for each point."""
+    """Returns sentences that say what was really checked."""
     passed = attempt.passed
     if not passed:
         return []
@@ -143,25 +145,19 @@ def _summary(
     lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed{where}."]
     if dims := {name: [each.case.dims[name] for each in passed] for name in passed[0].case.dims}:
         lines.append(f"They have {', '.join(f'{name} from {min(own)} to {max(own)}' for name, own in dims.items())}.")
-    for name in (name for name, kind in attempt.subject.hardware_types.items() if kind == "cpu"):
-        lines.append(
-            f"The device {name} was a CPU, so no GPU or accelerator ran the nodes that count as offloaded to it."
-        )
     if refused := [each.case.name for each in attempt.outcomes if each.status == "oracle_refused"]:
         lines.append(f"The original model does not take these: {_listed(refused)}.")
     if measured := [each for each in passed if each.judged_by == "sensitivity"]:
         lines.append(f"{len(measured)} needed a more precise oracle, or the model's own sensitivity to rounding.")
     if by_kernels := [each for each in passed if each.judged_by == "kernels"]:
         checked = _counted(max(len(each.findings.judged) for each in by_kernels), "stored tensor")
-        lines.append(
-            f"{len(by_kernels)} could not be judged by the outputs, and passed kernel by kernel, on {checked}."
-        )
+        verdict = f"could not be judged by the outputs, and passed kernel by kernel, on {checked}"
+        lines.append(f"{len(by_kernels)} {verdict}.")
         if worst := max((share for each in by_kernels for share in each.sensitivities.values()), default=0):
             lines.append(f"In those, rounding alone moves an output by up to {worst:.2g} of its largest value.")
         if vague := max(each.findings.vague for each in by_kernels):
-            lines.append(
-                f"In up to {vague} of the tensors, most values are too sensitive, or left open by ONNX, to be judged."
-            )
+            why = "most values are too sensitive, or left open by ONNX, to be judged"
+            lines.append(f"In up to {vague} of the tensors, {why}.")
     if facts.draws:
         lines.append(f"The oracle was given the library's own numbers for {_counted(len(facts.draws), 'random node')}.")
     if left_out := [each["name"] for each in outputs if each["status"] == "not_compared"]:
@@ -171,49 +167,40 @@ def _summary(
             lines.append(f"{text} {_listed(named)}.")
     if branches and all(each["reached"] for each in branches):
         lines.append("Both branches of every If were run.")
-    return lines
+    caveat = "so no GPU or accelerator ran the nodes that count as offloaded to it"
+    cpus = [name for name, kind in attempt.subject.hardware_types.items() if kind == "cpu"]
+    return lines + [f"The device {name} was a CPU, {caveat}." for name in cpus]
 
 
 def _branches(switches: Sequence[Switch], seen: set[Arm] | None) -> list[dict[str, Any]]:
-    """The Ifs within a function are reported together, as its call."""
+    """Says of each branch whether a case reached it. The Ifs within a function are reported together, as its call."""
     missing = {(arm.place, arm.branch) for arm in unreached(switches, seen or set())}
     met = {arm.place for arm in seen or ()}
-    return [
-        {
-            "node": str(node),
-            "index": node.index,
-            "path": node.path,
-            "branch": branch,
-            "reached": None
-            if seen is None
-            else (place := (node.path, node.index)) in met and (place, branch) not in missing,
-        }
-        for node in dict.fromkeys(each.node for each in switches)
-        for branch in BRANCHES
-    ]
+    rows = []
+    for node, branch in product(dict.fromkeys(each.node for each in switches), BRANCHES):
+        place = node.path, node.index
+        reached = None if seen is None else place in met and (place, branch) not in missing
+        rows.append({"node": str(node), "index": node.index, "path": node.path, "branch": branch, "reached": reached})
+    return rows
 
 
 def _case(outcome: Outcome, *, has_run: bool) -> dict[str, Any]:
-    """A stand-in's success is not claimed for the shipped library."""
+    """Returns a case's entry. A case that passed only on a stand-in is reported as not run."""
     status = outcome.status if has_run or outcome.status != "passed" else "not_run"
     facts = {"status": status, "reason": outcome.reason, "judged_by": outcome.judged_by if status == "passed" else None}
     return {"name": outcome.case.name, "dims": outcome.case.dims, **facts}
 
 
 def _output(name: str, outcomes: Sequence[Outcome], facts: ModelFacts) -> dict[str, Any]:
-    """An output's worst errors over all the cases."""
+    """Returns an output's entry, with its worst errors over all the cases."""
     head = {"name": name, "precision": facts.precisions.get(name, "float32")}
     found = [outcome.outputs[name] for outcome in outcomes if name in outcome.outputs]
     fault = next((comparison.fault for comparison in found if comparison.fault), None)
     if not (fault or has_values(name, outcomes)):
-        random = (
-            "It depends on a random operator in a subgraph or a function." if name in facts.random_tensors else None
-        )
-        return {
-            **head,
-            "status": "not_compared",
-            "reason": "No case gave it a finite value that could be judged." if found else random,
-        }
+        reason = "No case gave it a finite value that could be judged." if found else None
+        if not found and name in facts.random_tensors:
+            reason = "It depends on a random operator in a subgraph or a function."
+        return {**head, "status": "not_compared", "reason": reason}
     return {
         **head,
         "status": "failed" if fault else "passed",
@@ -229,7 +216,7 @@ def has_values(name: str, outcomes: Sequence[Outcome]) -> bool:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""The user's cases, from an `.npz` that may hold anything."""
+"""Reads the user's cases from an `.npz` file, which is not trusted."""
 
 import io
 import math
@@ -21,9 +21,11 @@ from compiler.verify.sizes import shape_at
 _HEADER_BYTES = 4096
 _DIRECTORY_BYTES = 320 * limits.SAMPLE_ARRAYS.most
 
+_Members = dict[str, zipfile.ZipInfo]  # The archive's member for each input of a case.
+
 
 class _Archive(io.BufferedReader):
-    """zipfile reads a directory whole, and parses it before its entries can be counted. Arrays are read in parts."""
+    """Refuses a large read, which can only be zipfile loading a huge directory before its entries can be counted."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > _DIRECTORY_BYTES:
@@ -32,14 +34,11 @@ class _Archive(io.BufferedReader):
 
 
 def read_samples(path: Path, signature: Signature) -> list[Case]:
-    """The cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature.
-
-    It needs no bundle, so a compile can call it as soon as it knows the signature.
-    """
+    """Returns the cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature."""
     try:
         with _Archive(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
             cases = []
-            for name, dims, members in _listed(archive, signature):
+            for name, dims, members in _checked_listing(archive, signature):
                 cases.append(Case(name, dims, {key: _read_array(archive, each) for key, each in members.items()}))
             return cases
     except OSError as error:
@@ -48,13 +47,11 @@ def read_samples(path: Path, signature: Signature) -> list[Case]:
         raise InvalidSamples(f"The samples are not an .npz file ({error}). Write them with numpy.savez.") from None
 
 
-def _listed(
-    archive: zipfile.ZipFile, signature: Signature
-) -> list[tuple[str, dict[str, int], dict[str, zipfile.ZipInfo]]]:
-    """Each case's name, sizes and members. Only headers are read, so nothing is unpacked unless everything fits."""
+def _checked_listing(archive: zipfile.ZipFile, signature: Signature) -> list[tuple[str, dict[str, int], _Members]]:
+    """Returns each case's name, sizes and members. It reads only headers, so nothing is unpacked unless all fits."""
     ports = {port.name: port for port in signature.inputs}
     limits.SAMPLE_ARRAYS.require(len(archive.infolist()), "The samples hold")
-    groups: dict[int | None, dict[str, zipfile.ZipInfo]] = {}
+    groups: dict[int | None, _Members] = {}
     for member in archive.infolist():
         number, port = _parse_key(_key(member), ports)
         groups.setdefault(number, {})[port.name] = member
@@ -77,6 +74,7 @@ def _key(member: zipfile.ZipInfo) -> str:
 
 
 def _parse_key(key: str, ports: Mapping[str, Port]) -> tuple[int | None, Port]:
+    """Returns the case number and the input that a key names. The number is None for a key without one."""
     if key in ports:
         return None, ports[key]
     number, slash, name = key.partition("/")
@@ -88,7 +86,7 @@ def _parse_key(key: str, ports: Mapping[str, Port]) -> tuple[int | None, Port]:
 
 
 def _declared_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Port) -> tuple[int, ...]:
-    """The array's header must agree with the input, which no pickle does, and with the archive's directory."""
+    """Returns the shape in the array's header, which must fit the input, as no pickle does, and the member's size."""
     key = _key(member)
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks the others unbounded.
         raise InvalidSamples(f"The sample {key!r} is not compressed as numpy does it. Use numpy.savez_compressed.")
@@ -116,19 +114,17 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
 
 
 def _dims_of(name: str, shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> dict[str, int]:
+    """Returns the size of each dimension in the case `name`, whose inputs' shapes must fit the signature."""
     if missing := [port.name for port in signature.inputs if port.name not in shapes]:
         raise InvalidSamples(f"In {name}, these inputs are missing: {missing}.")
     sizes: dict[Var, int] = {}
     for port in signature.inputs:
         for extent, size in zip(port.type.shape, shapes[port.name]):
             if isinstance(extent, Dim) and sizes.setdefault(extent, size) not in range(extent.low, extent.high + 1):
-                raise InvalidSamples(
-                    f"In {name}, input {port.name!r} makes {extent.name!r} {size}; "
-                    f"its range is {extent.low}..{extent.high}."
-                )
+                allowed = f"its range is {extent.low}..{extent.high}"
+                raise InvalidSamples(f"In {name}, input {port.name!r} makes {extent.name!r} {size}; {allowed}.")
     for port in signature.inputs:
         if (given := shapes[port.name]) != (expected := shape_at(port, sizes)):
-            raise InvalidSamples(
-                f"In {name}, input {port.name!r} has shape {list(given)}; it must have shape {list(expected)}."
-            )
+            required = f"it must have shape {list(expected)}"
+            raise InvalidSamples(f"In {name}, input {port.name!r} has shape {list(given)}; {required}.")
     return {dim.name: sizes[dim] for dim in signature.dims}

@@ -20,7 +20,7 @@ BUDGET_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Trial:
-    """A case with the right answers. An output that has none is computed, but not compared."""
+    """A case with its right answers. An output that has no answer is computed, but not compared."""
 
     case: Case
     expected: Mapping[str, Expected]
@@ -31,7 +31,7 @@ class Trial:
 
 
 class Recording:
-    """It keeps a failure and the first trial whatever their size, and others while they stay within the budget."""
+    """The self-test's trials. A failure and the first trial are always kept, and others while they fit the budget."""
 
     def __init__(self, signature: Signature, spec: Spec) -> None:
         self._signature, self._spec = signature, spec
@@ -42,25 +42,23 @@ class Recording:
         return not self._trials or case.name in self._trials or taken <= BUDGET_BYTES
 
     def add(self, trial: Trial, *, is_failure: bool = False) -> None:
-        """Each level of a library adds the same cases. The widest slack is kept, which they all pass."""
+        """Adds a trial. Each level of a library adds the same cases, so the widest slack is kept, which all pass."""
         name = trial.case.name
         if is_failure:
             self._trials = {name: trial} | {other: each for other, each in self._trials.items() if other != name}
         elif old := self._trials.get(name):
             both = {y: (each, old.expected[y]) for y, each in trial.expected.items() if y in old.expected}
-            self._trials[name] = Trial(
-                trial.case, {y: max(pair, key=lambda x: float(x.slack)) for y, pair in both.items()}
-            )
+            widest = {y: max(pair, key=lambda x: float(x.slack)) for y, pair in both.items()}
+            self._trials[name] = Trial(trial.case, widest)
         elif self.has_room_for(trial.case, {y: each.values for y, each in trial.expected.items()}):
             self._trials[name] = trial
 
     def write(self, out: Path) -> dict[str, Any]:
-        """Returns the file's size and digest by its name. The manifest cannot list them, since answers may vary."""
+        """Writes selftest.bin, and returns its size and digest. The manifest cannot list it, since answers may vary."""
         signature = self._signature
         with (out / "selftest.bin").open("wb") as file:
-            file.write(
-                recorded_head(self._spec.name, signature.inputs, signature.outputs) + _numbers(len(self._trials))
-            )
+            file.write(recorded_head(self._spec.name, signature.inputs, signature.outputs))
+            file.write(_numbers(len(self._trials)))
             for trial in self._trials.values():
                 file.writelines(_trial(trial, signature))
         return {"selftest.bin": describe_file(out / "selftest.bin")}

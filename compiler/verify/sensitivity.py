@@ -1,4 +1,4 @@
-"""How far rounding alone moves a model's outputs."""
+"""Measures how far rounding alone moves a model's outputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,14 +7,13 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import distance, largest_finite, scale_of
-from compiler.verify.model_analysis import ModelFacts
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.noise import MARGIN, Noise
 from compiler.verify.oracle import Refused, Tensors
 
 _NARROW = 2.0**-8  # A slack below this share of an output's scale hides no fault that matters.
 _RELATIVE = 1e-4  # Any tolerance covers this share of a value.
-_FAR = 16  # An error that is this many times the slack is not the noise's doing.
+_FAR = 16  # An error of this many times the slack cannot come from rounding.
 _CHUNK = 1 << 20
 
 
@@ -48,11 +47,11 @@ class Sensitivity:
         return max(_NARROW, 4 * float(np.finfo(values.dtype).eps)) * scale_of(values) if values.dtype.kind == "f" else 0
 
 
-def measure(oracle: Nodewise, feeds: Tensors, names: Sequence[str], facts: ModelFacts, runs: int) -> Sensitivity:
+def measure(oracle: Nodewise, feeds: Tensors, names: Sequence[str], runs: int) -> Sensitivity:
     centre, spreads = oracle.outputs(feeds, names, Run()), dict.fromkeys(names, 0.0)
     for number in range(runs):
         try:
-            moved = oracle.outputs(feeds, names, Run(noise=Noise(number, facts.roundings)))
+            moved = oracle.outputs(feeds, names, Run(noise=Noise(number, oracle.facts.roundings)))
         except Refused:  # The noise has pushed an index out of its range.
             return Sensitivity(centre, dict.fromkeys(names, np.inf))
         spreads = {name: max(spread, farthest(moved[name], centre[name])) for name, spread in spreads.items()}
@@ -60,7 +59,7 @@ def measure(oracle: Nodewise, feeds: Tensors, names: Sequence[str], facts: Model
 
 
 def farthest(a: Array, b: Array) -> float:
-    """The largest distance that no relative tolerance covers, so that a mask's own rounding does not count."""
+    """Returns the largest distance that no relative tolerance covers, so that a mask's own rounding does not count."""
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         return np.inf
     share, found = max(_RELATIVE, float(np.finfo(a.dtype).eps)) if a.dtype.kind == "f" else 0, 0.0

@@ -1,4 +1,4 @@
-"""The sizes at which a library is verified.
+"""Chooses the sizes at which a library is verified.
 
 A kernel's paths depend on whether a size is tiny, leaves a remainder in the tiles, or takes several tasks. They do not
 depend on every size being at its largest at once, which is where the cost is.
@@ -14,16 +14,16 @@ from compiler.ir.types import Port, Signature
 Sizes = Mapping[Var, int]
 
 Cost = Callable[[Sizes], float]
-"""What a case of these sizes costs, as a share of what one may."""
+"""Gives the cost of a case of these sizes, as a share of what a case may cost."""
 
 TYPICAL = ("typical", "near typical")
 
-_REACH = 256
-_MOST_ALONE = 4  # Dimensions that each get a case at their own largest.
+_REACH = 256  # The search for sizes that meet a condition goes this far.
+_MOST_ALONE = 4  # At most this many dimensions each get a case at their own largest size.
 
 
 def trial_sizes(signature: Signature, conditions: Sequence[Expr], cost: Cost = lambda _: 0) -> dict[str, Sizes]:
-    """The typical, smallest, largest and an odd size, by name, as far as they differ and give every input a shape.
+    """Returns the typical, smallest, largest and odd sizes by name, as far as they differ and give valid shapes.
 
     A choice that costs too much is shrunk. A dimension that is then never at its largest gets a case for itself.
 
@@ -46,7 +46,7 @@ def trial_sizes(signature: Signature, conditions: Sequence[Expr], cost: Cost = l
 
     found: dict[str, Sizes] = {}
     for name, choice in choices.items():
-        for label, sizes in (name, choice), (f"near {name}", mended(choice, dims, conditions)):
+        for label, sizes in (name, choice), (f"near {name}", sizes_meeting(choice, dims, conditions)):
             if sizes is not None and is_valid(signature, sizes) and sizes not in found.values():
                 found[label] = sizes
     return found
@@ -61,7 +61,7 @@ def is_valid(signature: Signature, sizes: Sizes) -> bool:
 
 
 def halved(sizes: Sizes, dims: Sequence[Dim]) -> Sizes | None:
-    """With the largest of these dimensions halved, or None if all are at their least."""
+    """Returns `sizes` with the largest of `dims` halved, or None if all of `dims` are at their least."""
     if not (free := [dim for dim in dims if sizes[dim] > max(dim.low, 1)]):
         return None
     dim = max(free, key=sizes.__getitem__)
@@ -75,14 +75,14 @@ def _shrunk(sizes: Sizes, dims: Sequence[Dim], cost: Cost) -> Sizes:
 
 
 def _odd_size(dim: Dim, high: int, position: int) -> int:
-    """A size that leaves remainders in the tiles, and that other dimensions of the same range do not get."""
+    """Returns a size that leaves remainders in the tiles, and that other dimensions of the same range do not get."""
     size = (dim.low + (high - dim.low) // 3 | 1) + 2 * position
     untried = (n for n in (size, size + 2, size - 2, dim.low + 1 | 1) if dim.low < n < high and n != dim.typical)
     return next(untried, min(dim.low | 1, dim.high))
 
 
-def mended(sizes: Sizes, dims: Sequence[Dim], conditions: Sequence[Expr]) -> Sizes | None:
-    """Meets the conditions one after another, without breaking those before."""
+def sizes_meeting(sizes: Sizes, dims: Sequence[Dim], conditions: Sequence[Expr]) -> Sizes | None:
+    """Returns sizes near `sizes` that meet all the conditions, or None. It meets them one after another."""
     for position, condition in enumerate(conditions):
         if not _holds(condition, sizes):
             tries = ({**sizes, **move} for move in _moves(sizes, [d for d in dims if d in condition.variables]))
@@ -98,7 +98,7 @@ def _holds(condition: Expr, sizes: Sizes) -> bool:
 
 
 def _moves(sizes: Sizes, dims: Sequence[Dim]) -> Iterator[Sizes]:
-    """Nearest first: one dimension by a distance, or all of them to a multiple of it."""
+    """Yields changes of sizes, nearest first: one dimension moves by a step, or all move to a multiple of the step."""
     for step in range(1, _REACH + 1):
         for dim in dims:
             for size in (sizes[dim] - step, sizes[dim] + step):

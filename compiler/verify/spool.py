@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Spool(Generic[T]):
-    """Its files are in a new folder under `parent`, whose owner removes them."""
+    """The items are files in a new folder under `parent`. Whoever owns `parent` removes them."""
 
     def __init__(self, parent: Path, items: Iterable[T] = ()) -> None:
         self._folder, self._length = Path(mkdtemp(dir=parent)), 0

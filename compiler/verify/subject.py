@@ -1,8 +1,8 @@
-"""The library that is tried: the shipped one, or a stand-in where this machine cannot run that."""
+"""Loads the library under test: the shipped one, or a stand-in if this machine cannot run that."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -25,7 +25,7 @@ from compiler.verify.through_selftest import ModelServed, load_served
 
 Library = Model | ModelInChild | ModelServed
 
-_NO_RESOURCES, _NO_DEVICE = 6, 9  # As in kiln_types.h.
+_NO_RESOURCES, _NO_DEVICE = 6, 9  # These are statuses of kiln_types.h.
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,20 @@ class Subject:
     hardware_types: Mapping[str, str] = field(default_factory=dict)
 
     def results(self, feeds: Sequence[Tensors], signature: Signature, *, afresh: bool) -> Iterator[Tensors | Refusal]:
-        """With `afresh`, each run is the first of its context, and so draws the same random numbers."""
+        """Runs each of `feeds`. With `afresh`, each run gets a new context, and so draws the same random numbers."""
         assert self.folder
         for batch in [[each] for each in feeds] if afresh else [feeds]:
             with load_for_trial(self.folder, self.target) as library:
                 yield from (_result(library, each, signature) for each in batch)
 
     def rebuilt(self, compiled: Compiled, module: Module, programs: Sequence[Program], scratch: Path) -> "Subject":
-        """Other programs, built and run as this library is."""
+        """Builds other programs for the same target, and returns the subject that runs them."""
         compiled.build(module, programs, self.target, folder := Path(mkdtemp(dir=scratch)))
         return replace(self, folder=folder)
 
 
 def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, scratch: Path) -> Subject:
-    """Where the CPU is all that is lacking, the stand-in is the same generated C, built for this machine."""
+    """Returns the level as it can run here. If only the CPU is lacking, the same C is built here as a stand-in."""
     try:
         return _opened(Subject(level, out, level.target), spec)
     except CannotRun as error:
@@ -72,7 +72,7 @@ def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, s
 
 
 def load_for_trial(bundle: Path, level: Target | None = None) -> AbstractContextManager[Library]:
-    """Loads the level here, unless it would open a driver or is not for this process. Raises `CannotRun`."""
+    """Loads the level here, or in a child if it needs a driver, an emulator or another libc. Raises `CannotRun`."""
     manifest = _manifest(bundle)
     name = level_name(level) if level and "levels" in manifest else None
     level = level or resolve_target(manifest["target"])
@@ -83,7 +83,7 @@ def load_for_trial(bundle: Path, level: Target | None = None) -> AbstractContext
 
 
 def devices_of(bundle: Path) -> list[dict[str, Any]]:
-    """What the manifest requires of each device that the bundle runs on."""
+    """Returns what the manifest requires of each device that the bundle runs on."""
     return list(_manifest(bundle)["requires"].get("devices", ()))
 
 
@@ -106,26 +106,20 @@ def _result(library: Library, feeds: Tensors, signature: Signature) -> Tensors |
 
 
 def _opened(subject: Subject, spec: Spec) -> Subject:
+    """Loads the library once, and returns the subject with the emulator and the devices that it runs on."""
     assert subject.folder
-    with _loaded(subject.folder, subject.target, spec) as library:
-        emulator = runner_for(subject.target, _manifest(subject.folder)).emulator
-        return replace(
-            subject, emulator=emulator, hardware=library.get_devices(), hardware_types=library.get_device_types()
-        )
-
-
-@contextmanager
-def _loaded(out: Path, target: Target, spec: Spec) -> Iterator[Library]:
     with ExitStack() as stack:
         try:
-            library = stack.enter_context(load_for_trial(out, target))
+            library = stack.enter_context(load_for_trial(subject.folder, subject.target))
         except (OSError, RuntimeError) as error:
-            raise _blame(error, out, spec) from None
-        yield library
+            raise _load_error(error, subject.folder, spec) from None
+        emulator = runner_for(subject.target, _manifest(subject.folder)).emulator
+        hardware, types = library.get_devices(), library.get_device_types()
+    return replace(subject, emulator=emulator, hardware=hardware, hardware_types=types)
 
 
-def _blame(error: Exception, out: Path, spec: Spec) -> Exception:
-    """What it means that the bundle does not load."""
+def _load_error(error: Exception, out: Path, spec: Spec) -> Exception:
+    """Returns the exception to raise for a bundle that failed to load with `error`."""
     kinds = list(dict.fromkeys(device["kind"] for device in devices_of(out)))
     if kinds and getattr(error, "status", None) in (_NO_DEVICE, _NO_RESOURCES):
         return CannotRun(str(error))

@@ -16,11 +16,11 @@ from compiler.verify.emulation import CannotRun, Command, glibc_root, unemulated
 from compiler.verify.in_child import child, last_words
 from compiler.verify.selftest import recorded_head, recorded_tensor
 
-_CALLERS_FAULTS, _BAD_CPU, _NO_RESOURCES = (1, 2, 3), 5, 6  # As in kiln_types.h.
+_CALLERS_FAULTS, _BAD_CPU, _NO_RESOURCES = (1, 2, 3), 5, 6  # These are statuses of kiln_types.h.
 
 
 class ModelServed:
-    """Has the methods of `Model` that verification calls, and raises what they raise."""
+    """A proxy with the methods of `Model` that verification calls. It raises what they would raise."""
 
     def __init__(self, process: subprocess.Popen[bytes], printed: IO[bytes], manifest: Mapping[str, Any]) -> None:
         self._process, self._printed = process, printed
@@ -31,7 +31,8 @@ class ModelServed:
         try:
             status, message = self._ask([recorded_head(self._name, self._inputs, self._outputs)])
         except RuntimeError as error:
-            raise CannotRun(f"The library does not start{f' under {emulator}' * bool(emulator)}. {error}") from None
+            where = f" under {emulator}" if emulator else ""
+            raise CannotRun(f"The library does not start{where}. {error}") from None
         if status == _BAD_CPU and emulator:
             raise unemulated(emulator, message)
         if status:
@@ -85,7 +86,7 @@ class ModelServed:
 def load_served(
     bundle: Path, manifest: Mapping[str, Any], target: Target, runner: Command, level: str | None
 ) -> Iterator[ModelServed]:
-    """Raises `CannotRun`. Where the target's glibc is not installed, the self-test that brings musl stands in."""
+    """Starts the server, or raises `CannotRun`. Without the target's glibc, a static self-test with musl is used."""
     program = selftest_program(target, is_static=not glibc_root(target))
     words = [*runner.words, str(program), "--serve", str(bundle.absolute()), *(("--level", level) if level else ())]
     with child(words) as (process, printed):

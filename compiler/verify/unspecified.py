@@ -1,7 +1,7 @@
-"""Where ONNX names no result, onnxruntime's is only one of the right ones. A run with noise takes another.
+"""Where ONNX leaves a result unspecified, onnxruntime's is only one of the right ones. A run with noise takes another.
 
-That is so for a choice among values of which one is NaN, and for an integer that is made of a float which it cannot
-hold. Only the elements that depend on such a value move, so only they are excused.
+ONNX does so for a choice among values of which one is NaN, and for the cast of a float to an integer that cannot
+hold it. Only the elements that depend on such a value move, so only they are excused.
 """
 
 from collections.abc import Sequence
@@ -15,16 +15,13 @@ from compiler.verify.precise import Apply
 
 
 def with_other_choices(op: str, operands: Sequence[Any], apply: Apply, *, is_upward: bool) -> Sequence[Any]:
-    """The node's results. `is_upward` picks one of two ways to settle what is open."""
+    """Returns the node's results by `apply`. `is_upward` picks one of two values for each unspecified element."""
     if (op in CHOOSING or op in QUANTISERS) and any(is_float(x) and np.isnan(x).any() for x in operands):
         highs, lows = (apply([_filled(x, end) if is_float(x) else x for x in operands]) for end in (np.inf, -np.inf))
+        chosen = highs if is_upward else lows
         return [
-            np.where(high == low, high, np.nan)
-            if is_float(high) and high.shape == low.shape
-            else high
-            if is_upward
-            else low
-            for high, low in zip(highs, lows)
+            np.where(high == low, high, np.nan) if is_float(high) and high.shape == low.shape else either
+            for high, low, either in zip(highs, lows, chosen)
         ]
     results = apply(operands)
     if op in ("Cast", "CastLike") and is_float(x := operands[0]) and (y := results[0]).dtype.kind in "iu":

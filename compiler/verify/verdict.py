@@ -29,7 +29,7 @@ from compiler.verify.judge import Judge, Outcome, reveals_faults
 from compiler.verify.kernels import KERNEL_LIMITS
 from compiler.verify.model_analysis import Arm, ModelFacts, Precision, facts_of
 from compiler.verify.nodewise import Nodewise, Run
-from compiler.verify.oracle import NoOracle, Refusal, Testimony, consult
+from compiler.verify.oracle import NoOracle, OracleRun, Refusal, consult
 from compiler.verify.paths import sizes_for_paths
 from compiler.verify.report import Attempt, Report, has_values, worst_of
 from compiler.verify.selftest import Recording, Trial
@@ -39,7 +39,7 @@ from compiler.verify.subject import Subject, devices_of, subject_of
 
 DEFAULT_LIMITS = Limits(**DEFAULT_TOLERANCE)
 
-# A spec that states only one of its two limits gets the other from here, by what the output passes through.
+# If a spec states only one of its two limits, the other comes from here, by the precision of the output.
 COARSE_LIMITS: Mapping[Precision, float] = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "quantised": 5e-2}
 
 
@@ -92,17 +92,17 @@ class _Verification:
 
     def run(self, inputs: Inputs) -> dict[str, Any]:
         is_seeded, levels = isinstance(inputs, Mapping), levels_of(self.spec.host)
-        if doubt := self._why_not_at_all():
+        if doubt := self._why_skipped():
             subjects = [Subject(level, None, level.target) for level in levels]
         else:
             subjects = [subject_of(self.out, level, self.spec, self.compiled, self.scratch) for level in levels]
         cases = self._seeded(inputs, subjects[-1], is_thorough=not doubt) if isinstance(inputs, Mapping) else inputs
-        testimony = None
+        oracle_run = None
         if not doubt:
-            testimony, doubt = self._testimony(cases, is_seeded)
+            oracle_run, doubt = self._ask_oracle(cases, is_seeded)
 
-        if testimony:
-            attempts = [self._attempt(subject, cases, testimony, is_seeded) for subject in subjects]
+        if oracle_run:
+            attempts = [self._attempt(subject, cases, oracle_run, is_seeded) for subject in subjects]
         else:
             attempts = [Attempt(subject, [Outcome(case, "not_run") for case in cases], doubt) for subject in subjects]
             for case in cases:
@@ -110,10 +110,10 @@ class _Verification:
         files = self.recording.write(self.out)
         seen = self._reached([each.case for each in worst_of(attempts).passed])
         tolerance = self._limits(self.facts.precision)
-        report = Report(attempts, self.signature, self.facts, testimony, tolerance, seen, is_seeded)
+        report = Report(attempts, self.signature, self.facts, oracle_run, tolerance, seen, is_seeded)
         return report.fields(devices_of(self.out)) | {"files": files}
 
-    def _why_not_at_all(self) -> str | None:
+    def _why_skipped(self) -> str | None:
         if self.spec.verify is False:
             return "The spec turns verification off."
         if not self.compared:
@@ -127,6 +127,8 @@ class _Verification:
     # Cases
 
     def _seeded(self, sizes: Mapping[str, Sizes], subject: Subject, *, is_thorough: bool) -> list[Case]:
+        """Returns the seeded cases. If `is_thorough`, it adds cases for branches, other values and kernels' paths."""
+
         def fits(case: Case) -> bool:
             """The library is asked first, since the oracle knows no bounds and might take any amount of memory."""
             if not (self.spec.bounds and subject.folder):
@@ -148,10 +150,10 @@ class _Verification:
             # The typical case itself may take a branch that the model refuses at these sizes.
             typical = next((case for case in cases[::-1] if case.dims == typical.dims), typical)
         cases += seeder.variations(typical, odd[-1] if odd else None)
-        return [*cases, *filter(fits, self._for_paths(seeder, cases))]
+        return [*cases, *filter(fits, self._path_cases(seeder, cases))]
 
-    def _for_paths(self, seeder: Seeder, cases: Sequence[Case]) -> Iterator[Case]:
-        """Cases for the code that a kernel has for sizes which none of `cases` has."""
+    def _path_cases(self, seeder: Seeder, cases: Sequence[Case]) -> Iterator[Case]:
+        """Yields cases for the paths through the kernels that the sizes of `cases` do not take."""
         if self.compiled:
             programs = [program for own in self.compiled.programs.values() for program in own]
             seeded = {case.name: sizes_of(case, self.signature) for case in cases}
@@ -161,6 +163,8 @@ class _Verification:
                 yield seeder.case(name, sizes, seed)
 
     def _reached(self, cases: Sequence[Case]) -> set[Arm] | None:
+        """Returns the branches that the cases take, or None if the oracle cannot tell."""
+
         def arms() -> list[set[Arm] | None]:
             oracle = Nodewise(self.model, self.facts)
             return [reached(oracle, case, self.outputs) for case in cases]
@@ -173,8 +177,8 @@ class _Verification:
 
     # The oracle
 
-    def _testimony(self, cases: Sequence[Case], is_seeded: bool) -> tuple[Testimony | None, str | None]:
-        """What the oracle says, or else why it cannot be asked."""
+    def _ask_oracle(self, cases: Sequence[Case], is_seeded: bool) -> tuple[OracleRun | None, str | None]:
+        """Returns the oracle's answers, or else the reason why there are none."""
         if not cases:
             return None, "No size that was tried gives every input a valid shape. Supply samples."
 
@@ -183,38 +187,37 @@ class _Verification:
             return lambda names, feeds: list(oracle.outputs(feeds, names, Run(is_precise=False)).values())
 
         feeds = [{**self.facts.constants, **case.feeds} for case in cases]
+        opener = by_nodes if self.facts.draws else None
         try:
-            testimony = consult(
-                self.model, feeds, self.compared, Spool(self.scratch), by_nodes if self.facts.draws else None
-            )
+            oracle_run = consult(self.model, feeds, self.compared, Spool(self.scratch), opener)
         except NoOracle as error:
             return None, str(error)
-        for case, answer in zip(cases, testimony.answers) if testimony.is_authoritative and not is_seeded else ():
+        for case, answer in zip(cases, oracle_run.answers) if oracle_run.is_authoritative and not is_seeded else ():
             if isinstance(answer, Refusal):
                 detail = f"The original model cannot run on {case.name}. Correct or remove it. {answer.reason}"
                 raise InvalidSamples(detail)
-        return testimony, None
+        return oracle_run, None
 
     # The library
 
-    def _attempt(self, subject: Subject, cases: Sequence[Case], testimony: Testimony, is_seeded: bool) -> Attempt:
+    def _attempt(self, subject: Subject, cases: Sequence[Case], oracle_run: OracleRun, is_seeded: bool) -> Attempt:
         limits = {name: self._limits(self.facts.precisions.get(name, "float32")) for name in self.compared}
-        reveal = any(reveals_faults(answer) for answer in testimony.answers if not isinstance(answer, Refusal))
+        reveal = any(reveals_faults(answer) for answer in oracle_run.answers if not isinstance(answer, Refusal))
         # A spec that lets the outputs be less accurate lets the kernels be so too.
         loosest = max([KERNEL_LIMITS, *(limits.values() if self.stated else ())], key=lambda each: each.atol)
         inspector = Inspector(self.model, self.facts, loosest, subject, self.compiled, self.scratch)
-        judge = Judge(self.model, self.facts, limits, bool(self.stated), reveal, inspector)
-        outcomes = list(self._outcomes(judge, cases, testimony))
-        return Attempt(subject, outcomes, self._doubt(outcomes, testimony, is_seeded, has_run=bool(subject.folder)))
+        judge = Judge(limits, bool(self.stated), reveal, inspector)
+        outcomes = list(self._outcomes(judge, cases, oracle_run))
+        return Attempt(subject, outcomes, self._doubt(outcomes, oracle_run, is_seeded, bool(subject.folder)))
 
-    def _outcomes(self, judge: Judge, cases: Sequence[Case], testimony: Testimony) -> Iterator[Outcome]:
-        """It stops at the first failure."""
+    def _outcomes(self, judge: Judge, cases: Sequence[Case], oracle_run: OracleRun) -> Iterator[Outcome]:
+        """Judges each case and records it for the self-test. The cases after the first failure are not run."""
         subject = judge.inspector.subject
-        taken = [n for n, answer in enumerate(testimony.answers) if not isinstance(answer, Refusal)]
+        taken = [n for n, answer in enumerate(oracle_run.answers) if not isinstance(answer, Refusal)]
         runs = subject.results([cases[n].feeds for n in taken], self.signature, afresh=bool(self.facts.draws))
         results = Spool(self.scratch, runs if subject.folder else ())
         has_failed = False
-        for position, (case, want) in enumerate(zip(cases, testimony.answers)):
+        for position, (case, want) in enumerate(zip(cases, oracle_run.answers)):
             if isinstance(want, Refusal):
                 yield Outcome(case, "oracle_refused", want.reason)
                 continue
@@ -229,15 +232,14 @@ class _Verification:
             self.recording.add(Trial(case, answers), is_failure=has_failed)
             yield outcome
 
-    def _doubt(
-        self, outcomes: Sequence[Outcome], testimony: Testimony, is_seeded: bool, *, has_run: bool
-    ) -> str | None:
+    def _doubt(self, outcomes: Sequence[Outcome], oracle_run: OracleRun, is_seeded: bool, has_run: bool) -> str | None:
+        """Returns the reason why the outcomes prove nothing, if there is one."""
         refused = [each for each in outcomes if each.status == "oracle_refused"]
         if len(refused) == len(outcomes):
-            return f"{testimony.oracle} refuses every input that was tried. Supply samples. {refused[0].reason}"
+            return f"{oracle_run.oracle} refuses every input that was tried. Supply samples. {refused[0].reason}"
         typical = [case.dims for case in typical_of([each.case for each in outcomes])]
         if is_seeded and all(each.status == "oracle_refused" for each in outcomes if each.case.dims in typical):
-            return f"{testimony.oracle} refuses the typical case. Supply samples. {outcomes[0].reason}"
+            return f"{oracle_run.oracle} refuses the typical case. Supply samples. {outcomes[0].reason}"
         can_hold = [port.name for port in self.signature.outputs if port.type.max_bytes]
         of_data = [name for name in can_hold if name not in self.facts.size_outputs] or can_hold
         if has_run and of_data and not any(has_values(name, outcomes) for name in of_data):
