@@ -1,10 +1,9 @@
 """Patterns, post-ops, and which buffer a residual is added in."""
 
-import re
-
 import numpy as np
 import pytest
 
+from compiler.backends.dnnl.primitive import Eltwise, Primitive
 from tests.backends.onednn import assert_right_on_dnnl
 from tests.support.graphs import Graph, normal
 
@@ -25,15 +24,28 @@ class Network(Graph):
         return self.step("MatMul", x, normal(16, 16, seed=len(self.model().graph.node)) / np.float32(4))
 
 
-def post_ops(placement, node):
-    """Of the kernel that computes the node, which must be a part of a pattern."""
-    (report,) = (each for each in placement.nodes if each.name == node)
-    assert report.pattern
-    (kernel,) = (each for each in placement.kernels if each.name in report.kernels)
-    return "".join(re.findall(r"post-ops (.*?)\.", kernel.schedule))
+@pytest.fixture
+def post_ops(recording, monkeypatch):
+    """It names the post-ops of the primitive that computes a node, which must be a part of a pattern."""
+    primitives, routine = {}, Primitive.routine
+
+    def remembered(primitive, *arguments):
+        made = routine(primitive, *arguments)
+        primitives[made.code.strip()] = primitive
+        return made
+
+    def of(placement, node):
+        (report,) = (each for each in placement.nodes if each.name == node)
+        assert report.pattern
+        (launch,) = recording.launches[node]
+        ops = primitives[launch.kernel.body].post_ops
+        return ", ".join(op.name if isinstance(op, Eltwise) else "add" if op.addend else "sum" for op in ops)
+
+    monkeypatch.setattr(Primitive, "routine", remembered)
+    return of
 
 
-def test_bias_residual_and_activation_become_post_ops():
+def test_bias_residual_and_activation_become_post_ops(post_ops):
     net, wanted = Network(), {}
     image, rows = net.input(normal(*IMAGE)), net.input(normal(*ROWS))
     for head, x, bias in [(net.conv, image, normal(16, 1, 1)), (net.matmul, rows, normal(16))]:
@@ -58,7 +70,7 @@ def test_bias_residual_and_activation_become_post_ops():
 
 
 @pytest.mark.parametrize("kind", ["conv", "matmul"])
-def test_a_residual_is_overwritten_only_if_nothing_else_needs_it(kind):
+def test_a_residual_is_overwritten_only_if_nothing_else_needs_it(kind, post_ops):
     net, wanted = Network(), {}
     head, x = getattr(net, kind), net.input(normal(*{"conv": IMAGE, "matmul": ROWS}[kind]))
 

@@ -15,6 +15,7 @@ from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Dim
 from compiler.ir.tensor import declare, procedure
 from compiler.ops import OPERATORS
+from compiler.schedule.gpu.plain import ThreadPerTask
 from compiler.schedule.kernels import schedule
 from compiler.target.devices import resolve_device
 from tests.support.expecting import ints
@@ -196,4 +197,4 @@ def test_a_variable_may_be_named_after_any_word_of_the_languages(device, monkeyp
     monkeypatch.setitem(OPERATORS, "Relu", replace(OPERATORS["Relu"], define=define))
     graph = Graph()
     y = graph.node("Relu", graph.input(normal(70)))
-    assert "plain loops" in checked(graph, device)[y][0]
+    assert checked(graph, device)[y][0] == ThreadPerTask()

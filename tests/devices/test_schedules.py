@@ -1,12 +1,16 @@
 """Each schedule other than that of products, at its edges. The emulated card also finds a missing barrier, and an
 access past an array's end."""
 
-import re
-
 import numpy as np
 import pytest
 
+from compiler.ir.loops import Threads, statements
 from compiler.schedule.gpu import plain
+from compiler.schedule.gpu.groups import GroupPerRow
+from compiler.schedule.gpu.reductions import GroupReduction
+from compiler.schedule.gpu.sweep import ThreadSweep
+from compiler.schedule.gpu.thread_groups import ThreadGroups
+from compiler.schedule.gpu.transposes import SharedTranspose
 from tests.support.expecting import ints
 from tests.support.graphs import Graph, normal
 from tests.support.on_devices import checked, limited
@@ -25,8 +29,8 @@ def test_a_thread_takes_several_results_where_there_are_plenty(device):
     ragged = graph.node("Mul", graph.input(normal(1021, 515)), graph.input(normal(515)))
     few = graph.node("Neg", graph.input(normal(5)))
     found = checked(graph, device)
-    assert found[ragged] == ["A thread for each 4 results, in blocks of 256."]
-    assert found[few] == ["A thread for each result, in blocks of 8."]
+    assert found[ragged] == [ThreadSweep(threads=256, results_per_thread=4)]
+    assert found[few] == [ThreadSweep(threads=8, results_per_thread=1)]
 
 
 def test_transposes_go_through_tiles(device):
@@ -44,37 +48,40 @@ def test_transposes_go_through_tiles(device):
     ]
     narrow = graph.node("Transpose", graph.input(normal(3, 100)))
     found = checked(graph, limited(device))
-    assert all("64 threads turn tiles of 32x32" in found[name][0] for name in tiled)
-    assert "tiles" not in found[narrow][0]
+    assert all(isinstance(found[name][0], SharedTranspose) for name in tiled)
+    assert isinstance(found[narrow][0], ThreadSweep)
 
 
 def test_transposes_of_ranged_sizes(device):
     graph = Graph()
     y = graph.node("Transpose", graph.input(normal(67, 41), ["m", "n"]))
     found = checked(graph, device, {"m": [0, 1, 32, 33, 600, 5], "n": [3, 700, 32, 65, 1, 0]})
-    assert "tiles" in found[y][0]
+    assert found[y] == [SharedTranspose(across=0)]
 
 
 @pytest.mark.parametrize("is_limited", [False, True])
-def test_reductions_get_teams_that_suit_their_shapes(device, is_limited):
+def test_reductions_get_groups_of_threads_that_suit_their_shapes(device, is_limited):
     graph = Graph()
 
     def reduced(op, shape, *axes, dtype=np.float32):
         return graph.node(op, graph.input((normal(*shape) * 3).astype(dtype)), ints(*axes))
 
+    # For each node: the sizes that its group may have, whether the groups are interleaved, and whether there are parts.
     wanted = {
-        reduced("ReduceSum", (300, 5), 1): "A thread reduces each result",
-        reduced("ReduceMax", (37, 33), 1): "8 threads reduce each result .* along the reduction",
-        reduced("ReduceMin", (3, 1001), 1, dtype=np.int32): "(64|128) threads reduce each result .* along",
-        reduced("ReduceMean", (301, 45), 0): "(4|16) threads reduce each result .* across the results",
-        reduced("ReduceL2", (5, 7, 19), 0, 2, dtype=np.float64): "16 threads reduce each result .* along",
-        reduced("ReduceL1", (70001,), 0): r"(64|256) threads reduce each of the \d+ parts",
-        reduced("ReduceMax", (30011, 3), 0): r"reduce each of the \d+ parts .* across the results",
+        reduced("ReduceSum", (300, 5), 1): ({1}, True, False),
+        reduced("ReduceMax", (37, 33), 1): ({8}, False, False),
+        reduced("ReduceMin", (3, 1001), 1, dtype=np.int32): ({64, 128}, False, False),
+        reduced("ReduceMean", (301, 45), 0): ({4, 16}, True, False),
+        reduced("ReduceL2", (5, 7, 19), 0, 2, dtype=np.float64): ({16}, False, False),
+        reduced("ReduceL1", (70001,), 0): ({64, 256}, False, True),
+        reduced("ReduceMax", (30011, 3), 0): ({16, 64}, True, True),
     }
     found = checked(graph, limited(device) if is_limited else device)
-    for name, pattern in wanted.items():
-        assert re.search(pattern, found[name][0]), found[name]
-        assert len(found[name]) == 1 + ("parts" in pattern)
+    for name, (sizes, is_interleaved, has_parts) in wanted.items():
+        first, *later = found[name]
+        assert first.groups.size in sizes, (name, first)
+        assert (first.groups.is_interleaved, first.parts > 1) == (is_interleaved, has_parts), (name, first)
+        assert len(later) == has_parts, "a second kernel combines the parts"
 
 
 def test_reductions_of_ranged_sizes(device):
@@ -84,7 +91,7 @@ def test_reductions_of_ranged_sizes(device):
         graph.node(op, x, ints(*axes))
     graph.node("ArgMax", graph.node("Pad", x, ints(0, 0, 0, 1), keep=False), axis=1)
     found = checked(graph, device, {"m": [1, 9, 3000, 2, 0, 4], "n": [1, 257, 3, 5000, 4, 0]})
-    assert [len(accounts) for accounts in found.values()][:3] == [1, 1, 2]
+    assert [len(configs) for configs in found.values()][:3] == [1, 1, 2]
 
 
 def test_rows_share_a_block_or_have_one_each(device):
@@ -94,16 +101,18 @@ def test_rows_share_a_block_or_have_one_each(device):
     columns = graph.input(normal(7, 40, 3))
     scaled = graph.node("Div", columns, graph.node("ReduceL1", columns, ints(1, 2), keep=False), keep=False)
     wanted = {
-        graph.node("Softmax", graph.input(normal(300, 3))): "with a thread for each row",
-        graph.node("LogSoftmax", graph.input(normal(37, 50))): "with 8 threads for each row, in blocks of 256",
-        graph.node("LayerNormalization", graph.input(normal(3, 2500)), normal(2500)): "with 256 threads for each row",
-        graph.node("ReduceLogSumExp", graph.input(normal(9, 100)), ints(1)): "for each row",
-        graph.node("Softmax", centred): "for each row",
-        graph.node("ReduceSum", scaled, ints(2)): "for each row",
+        graph.node("Softmax", graph.input(normal(300, 3))): ThreadGroups(count=256, size=1),
+        graph.node("LogSoftmax", graph.input(normal(37, 50))): ThreadGroups(count=32, size=8),
+        graph.node("LayerNormalization", graph.input(normal(3, 2500)), normal(2500)): ThreadGroups(count=1, size=256),
     }
+    others = [
+        graph.node("ReduceLogSumExp", graph.input(normal(9, 100)), ints(1)),
+        graph.node("Softmax", centred),
+        graph.node("ReduceSum", scaled, ints(2)),
+    ]
     found = checked(graph, device)
-    for name, words in wanted.items():
-        assert words in found[name][-1], found[name]
+    assert {name: found[name][-1].groups for name in wanted} == wanted
+    assert {type(found[name][-1]) for name in (*wanted, *others)} == {GroupPerRow}
 
 
 def test_rows_that_outgrow_shared_memory_run_stage_by_stage(device):
@@ -112,9 +121,9 @@ def test_rows_that_outgrow_shared_memory_run_stage_by_stage(device):
     too_long = graph.node("Softmax", graph.input(normal(33, 4100)))
     lonely = graph.node("LayerNormalization", graph.input(normal(1, 40000)), normal(40000))
     found = checked(graph, limited(device))
-    assert found[fitting] == ["4 stages, with 64 threads for each row, in blocks of 64."]
-    assert found[too_long][-1].endswith("stage 4 of 4, which run apart since a row does not fit in shared memory.")
-    assert found[lonely][-1].endswith("the rows are few and long.")
+    assert found[fitting] == [GroupPerRow(ThreadGroups(count=1, size=64))]
+    for name in too_long, lonely:
+        assert {type(config) for config in found[name]} == {GroupReduction, ThreadSweep}
 
 
 def test_rows_of_ranged_sizes(device):
@@ -125,7 +134,7 @@ def test_rows_of_ranged_sizes(device):
     checked(graph, device, {"m": [1, 9, 70, 2, 0], "n": [1, 257, 3, 3000, 4]})
 
 
-def test_plain_loops_keep_large_arrays_in_the_arena(device, monkeypatch):
+def test_plain_loops_keep_large_arrays_in_the_arena(device, monkeypatch, recording):
     monkeypatch.setattr(plain, "_WORKSPACE_BYTES", 70 * 40 * 8)
     graph = Graph()
     x = graph.input(normal(150, 50), ["n", 50])
@@ -134,10 +143,18 @@ def test_plain_loops_keep_large_arrays_in_the_arena(device, monkeypatch):
     graph.node("CumSum", x, np.array(1))
     graph.node("Det", graph.input(normal(3, 9, 9)))
     found = checked(graph, device, {"n": [1, 69, 70, 71, 150]})
-    assert ["in the arena" in account for (account,) in found.values()] == [False, True, False, True]
+    assert list(found.values()) == [[plain.ThreadPerTask()]] * 4
+    workspaces = [[y for y in launch.kernel.outputs if "arrays" in y.name] for (launch,) in recording.launches.values()]
+    assert [bool(own) for own in workspaces] == [False, True, False, True]
 
 
-def test_a_scatter_copies_in_parallel_and_keeps_the_order_of_its_updates(device):
+def threads_of(kernel):
+    """How many threads a launch starts, in all of its blocks."""
+    (threads,) = (each for each in statements(kernel.body) if isinstance(each, Threads))
+    return threads.axis.extent * (kernel.task_loop.axis.extent if kernel.task_loop else 1)
+
+
+def test_a_scatter_copies_in_parallel_and_keeps_the_order_of_its_updates(device, recording):
     graph = Graph()
     data, picks = graph.input(normal(9, 5, 14)), np.array([[3], [0], [3], [-1], [3]])
     slices = graph.node("ScatterND", data, graph.input(picks), graph.input(normal(5, 5, 14)), reduction="add")
@@ -147,6 +164,6 @@ def test_a_scatter_copies_in_parallel_and_keeps_the_order_of_its_updates(device)
         "ScatterElements", data, graph.input(places), graph.input(normal(9, 8, 11)), axis=1, reduction="max"
     )
     found = checked(graph, device)
-    assert all(found[name][0].startswith("A thread for each result") for name in (slices, last_wins, elements))
-    assert "each of 70 tasks" in found[slices][1] and "each of 70 tasks" in found[last_wins][1]
-    assert "each of 9 tasks" in found[elements][1]
+    for name, tasks in {slices: 70, last_wins: 70, elements: 9}.items():
+        assert [type(config) for config in found[name]] == [ThreadSweep, plain.ThreadPerTask]
+        assert threads_of(recording.launches[name][1].kernel) in range(tasks, 2 * tasks)

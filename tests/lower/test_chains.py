@@ -1,20 +1,29 @@
 """Attention, however it is spelt, is one kernel that stores no scores."""
 
 import json
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
+from compiler.schedule.cpu.groups import RowBlocks
+from tests.support.configs import recorded
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
 from tests.support.ranges import cases_at
 from tests.support.running import assert_right, bundle
 
 
-def chains(placement):
-    """The operators of each."""
-    names = [kernel.name for kernel in placement.kernels if kernel.schedule.startswith("A chain")]
-    return [[node.op for node in placement.nodes if name in node.kernels] for name in names]
+def chains(graph, *cases, **spec):
+    """Holds the graph against the oracle, and returns the operators of each chain of products."""
+    with recorded() as recording:
+        placement = assert_right(graph.model(), *cases or [graph.feeds], **spec)
+    found = defaultdict(list)
+    for node in placement.nodes:
+        for launch in recording.launches[node.name]:
+            if isinstance(launch.facts.config, RowBlocks):
+                found[launch].append(node.op)
+    return list(found.values())
 
 
 def attention(graph, between, *, queries=37, keys=45, shape=None):
@@ -43,26 +52,25 @@ def hidden_rows(graph, scores):
 @pytest.mark.parametrize("between", [plain, added_mask, hidden_rows])
 def test_spellings(between, preset):
     attention(graph := Graph(), between)
-    placement = assert_right(graph.model(), graph.feeds, target=runnable(preset).describe())
-    assert chains(placement) == [[node.op_type for node in graph.model().graph.node]]
+    assert chains(graph, target=runnable(preset).describe()) == [[node.op_type for node in graph.model().graph.node]]
 
 
 def test_ranged_queries_and_keys():
     attention(graph := Graph(), plain, shape=["queries", "keys"])
     cases, dims = cases_at(graph, {"queries": [1, 5, 70, 131], "keys": [90, 1, 17, 64]})
-    assert len(chains(assert_right(graph.model(), *cases, dims=dims))) == 1
+    assert len(chains(graph, *cases, dims=dims)) == 1
 
 
 def test_heads_that_share_their_keys():
     graph = Graph(opset=23)
     q, k, v = (graph.input(normal(1, heads, 40, 16, seed=seed)) for seed, heads in enumerate((6, 2, 2)))
     graph.node("Attention", q, k, v, is_causal=1)
-    assert chains(assert_right(graph.model(), graph.feeds)) == [["Attention"]]
+    assert chains(graph) == [["Attention"]]
 
 
 def test_scores_that_are_an_output_are_stored():
     attention(graph := Graph(), lambda graph, scores: graph.node("Softmax", scores))
-    assert not any(ops.count("MatMul") == 2 for ops in chains(assert_right(graph.model(), graph.feeds)))
+    assert not any(ops.count("MatMul") == 2 for ops in chains(graph))
 
 
 def test_memory_does_not_grow_with_the_square_of_the_length():

@@ -11,6 +11,7 @@ from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import Definition
+from compiler.schedule.cpu import contraction
 from compiler.schedule.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
 from compiler.schedule.intrinsics.registry import REGISTRY
 from compiler.schedule.intrinsics.tiles import DEPTH
@@ -116,7 +117,7 @@ def test_tensorize_declines_with_a_reason(loops, reason):
         tensorize(loops, get(TILE))
 
 
-def test_declined_loops_stay_and_the_report_says_why(no_intrinsics, monkeypatch):
+def test_declined_loops_stay_and_the_report_says_why(no_intrinsics, monkeypatch, recording):
     a, b, c = Buffer("a", DType.FLOAT32, (2, DEPTH)), Buffer("b", DType.FLOAT32, (DEPTH, 8)), R
     loops = Builder()
     with loops.loop("k", DEPTH) as k, loops.loop("i", 2) as i, loops.loop("j", 8) as j:
@@ -124,6 +125,16 @@ def test_declined_loops_stay_and_the_report_says_why(no_intrinsics, monkeypatch)
     subtracting = LoopFunction("tile", (c,), loops.body)
     monkeypatch.setitem(REGISTRY, "subtracting", TensorIntrin(subtracting, subtracting, "cpu", 1))
     model, spec, cases = classifier()
+    mismatches = []
+
+    def watched(*arguments):
+        with pytest.raises(Mismatch, match="the loops compute") as raised:
+            tensorize(*arguments)
+        mismatches.append(raised.value)
+        raise raised.value
+
+    monkeypatch.setattr(contraction, "tensorize", watched)
     product = assert_right(model, *cases, **spec).kernels[0]
+    assert recording.kernels[product.name].facts.config.tile.intrinsics[2] == "subtracting"
     assert product.intrinsics == []
-    assert "Tiles of 2x8 are not tensorized: the loops compute" in product.schedule
+    assert str(mismatches[0]) in product.schedule

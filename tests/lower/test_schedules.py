@@ -5,21 +5,34 @@ import pytest
 
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
+from tests.support.lowering import stages
 from tests.support.networks import NETWORKS, classifier
 from tests.support.ranges import assert_right_at
-from tests.support.running import assert_right
+from tests.support.running import assert_right, bundle, placement_in
 
 each_width = pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
 
 
-def test_ranged_rows_are_compiled_once_and_tensorized():
+def test_ranged_rows_are_compiled_once_and_tensorized(recording):
     model, spec, cases = classifier()
     assert [len(feeds["x"]) for feeds in cases] == [1, 7, 100]
     placement = assert_right(model, *cases, **spec)
     product, softmax = placement.kernels
     assert [node.kernels for node in placement.nodes] == [[product.name], [product.name], [softmax.name]]
     assert product.intrinsics
-    assert "not tensorized" not in product.schedule.lower()
+    tile = recording.kernels[product.name].facts.config.tile
+    assert all(tile.intrinsics[1:]), "a tile of every height has an intrinsic, so the last rows are tensorized too"
+    assert not any(recording.declined.values())
+
+
+def test_the_reports_sentence_is_printed_from_the_config(no_intrinsics, recording):
+    graph = Graph()
+    node = graph.node("MatMul", graph.input(normal(9, 40)), graph.input(normal(40, 24)))
+    (stage,) = stages(graph.model())
+    with bundle(graph.model()) as out:
+        (kernel,) = placement_in(out).kernels
+    (config,), (reason,) = recording.configs[node], recording.declined[node]
+    assert kernel.schedule == f"{config.describe(stage)} Not tensorized: {reason}."
 
 
 @each_width
@@ -37,11 +50,11 @@ def test_networks_are_right_and_their_products_tensorized(network, preset):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-def test_networks_are_right_with_the_registry_empty(network, no_intrinsics):
+def test_networks_are_right_with_the_registry_empty(network, no_intrinsics, recording):
     model, spec, cases = network()
     kernels = assert_right(model, *cases, **spec).kernels
     assert not any(kernel.intrinsics for kernel in kernels)
-    assert any("no intrinsic for float32 is registered" in kernel.schedule for kernel in kernels)
+    assert any("no intrinsic for float32 is registered" in why for own in recording.declined.values() for why in own)
 
 
 @each_width

@@ -2,6 +2,7 @@
 
 import pytest
 
+from compiler.schedule.cpu.window import Windows
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
 from tests.support.ranges import cases_at
@@ -9,7 +10,7 @@ from tests.support.running import assert_right
 
 
 @pytest.mark.parametrize(("channels", "preset"), [(20, "x86-64-v2"), (32, "x86-64-v3"), (20, "x86-64-v4")])
-def test_windows_are_summed_together_and_test_for_the_border_themselves(channels, preset):
+def test_windows_are_summed_together_and_test_for_the_border_themselves(channels, preset, recording):
     graph = Graph()
     x = graph.input(normal(1, 5, 11, 13), [1, 5, "height", "width"])
     laid = graph.node("Conv", x, normal(channels, 5, 1, 1), keep=False)
@@ -20,6 +21,7 @@ def test_windows_are_summed_together_and_test_for_the_border_themselves(channels
     graph.node("Conv", pooled, normal(8, channels, 1, 1))
     cases, dims = cases_at(graph, {"height": [1, 11, 2, 6], "width": [13, 3, 1, 8]})
     placement = assert_right(graph.model(), *cases, dims=dims, target=runnable(preset).describe())
-    schedules = {kernel.name: kernel.schedule for kernel in placement.kernels}
     for node in placement.nodes[1:-1]:
-        assert "4 windows at a time" in schedules[node.kernels[0]], "nothing is padded before it"
+        first = recording.configs[node.name][0]
+        assert isinstance(first, Windows), "nothing is padded before it"
+        assert first.count == 4

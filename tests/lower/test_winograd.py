@@ -15,10 +15,12 @@ def filters(*shape):
     return normal(*shape) / np.float32(np.sqrt(np.prod(shape[1:])))
 
 
-def transformed(placement):
-    """The nodes that are computed by Winograd's convolution."""
-    steps = {kernel.name for kernel in placement.kernels if "Winograd" in kernel.schedule}
-    return [node.op for node in placement.nodes if not steps.isdisjoint(node.kernels)]
+@pytest.fixture
+def transformed(recording):
+    """For the placement of the latest compile, it gives the nodes that are computed by Winograd's convolution."""
+    return lambda placement: [
+        node.op for node in placement.nodes if any(launch.kernel.algorithm for launch in recording.launches[node.name])
+    ]
 
 
 def layer():
@@ -29,7 +31,7 @@ def layer():
 
 @pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v4"])
 @pytest.mark.parametrize("tile", [2, 4])
-def test_any_size_padding_and_epilogue(tile, preset, monkeypatch):
+def test_any_size_padding_and_epilogue(tile, preset, monkeypatch, transformed):
     monkeypatch.setattr(winograd.Convolution, "best_tile", lambda *_: tile)
     graph = Graph()
     x = graph.input(normal(2, 17, 9, 11), ["batch", 17, "height", "width"])
@@ -42,7 +44,7 @@ def test_any_size_padding_and_epilogue(tile, preset, monkeypatch):
     assert transformed(placement) == ["Conv", "Add", "Conv", "Conv"]
 
 
-def test_it_is_used_only_where_it_applies_and_pays():
+def test_it_is_used_only_where_it_applies_and_pays(transformed):
     graph = layer()
     x = graph.input(normal(1, 64, 28, 28))
     graph.node("Conv", x, filters(64, 64, 3, 3), strides=[2, 2])
@@ -60,14 +62,14 @@ def spoil_matrices(monkeypatch):
     monkeypatch.setattr(winograd, "_matrices", lambda _: (a[::-1], g, b))
 
 
-def test_a_tolerance_that_is_tighter_than_the_default_rules_it_out(monkeypatch):
+def test_a_tolerance_that_is_tighter_than_the_default_rules_it_out(monkeypatch, transformed):
     spoil_matrices(monkeypatch)
     with bundle(layer().model(), verify={"atol": 1e-5}) as out:
         assert json.loads((out / "verification.json").read_bytes())["status"] == "passed"
         assert transformed(placement_in(out)) == []
 
 
-def test_a_memory_gate_that_only_the_plain_convolution_meets():
+def test_a_memory_gate_that_only_the_plain_convolution_meets(transformed):
     with bundle(layer().model()) as out:
         assert transformed(placement_in(out)) == ["Conv"]
         taken = json.loads((out / "manifest.json").read_bytes())["memory"]["total_bytes"]
@@ -84,7 +86,7 @@ def tiles_of_four(monkeypatch):
 
 
 @pytest.mark.usefixtures("tiles_of_four")
-def test_a_ranged_result_of_one_tile_or_none():
+def test_a_ranged_result_of_one_tile_or_none(transformed):
     graph = Graph()
     graph.node("Conv", graph.input(normal(1, 16, 5, 6), [1, 16, "height", 6]), filters(16, 16, 3, 3))
     cases, dims = cases_at(graph, {"height": [2, 3, 5]})
@@ -94,7 +96,7 @@ def test_a_ranged_result_of_one_tile_or_none():
 
 
 @pytest.mark.usefixtures("tiles_of_four")
-def test_an_epilogue_that_repeats_after_a_ranged_length():
+def test_an_epilogue_that_repeats_after_a_ranged_length(transformed):
     graph = Graph()
     x = graph.input(normal(1, 16, 9), [1, 16, "length"])
     y = graph.node("Conv", graph.node("Concat", x, x, axis=2, keep=False), filters(16, 16, 3), pads=[1, 1], keep=False)
@@ -105,7 +107,7 @@ def test_an_epilogue_that_repeats_after_a_ranged_length():
 
 
 @pytest.mark.usefixtures("tiles_of_four")
-def test_a_transform_is_no_product_of_a_chain():
+def test_a_transform_is_no_product_of_a_chain(transformed):
     graph = Graph()
     y = graph.node("Conv", graph.input(normal(2, 16, 4)), filters(16, 16, 3), pads=[1, 1], keep=False)
     graph.node("MatMul", graph.node("Transpose", y, perm=[0, 2, 1], keep=False), graph.input(normal(2, 16, 20)))
@@ -113,7 +115,7 @@ def test_a_transform_is_no_product_of_a_chain():
 
 
 @pytest.mark.usefixtures("tiles_of_four")
-def test_what_a_slice_cuts_off_does_not_reach_the_last_tile():
+def test_what_a_slice_cuts_off_does_not_reach_the_last_tile(transformed):
     graph, x = Graph(), normal(1, 16, 12)
     x[..., 7:] = np.nan
     graph.node("Conv", graph.node("Slice", graph.input(x), [0], [7], [2], keep=False), filters(16, 16, 3))
@@ -122,7 +124,7 @@ def test_what_a_slice_cuts_off_does_not_reach_the_last_tile():
 
 @pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v4"])
 @pytest.mark.parametrize("tile", [2, 4])
-def test_an_outlier_reaches_only_the_windows_that_hold_it(tile, preset, monkeypatch):
+def test_an_outlier_reaches_only_the_windows_that_hold_it(tile, preset, monkeypatch, transformed):
     monkeypatch.setattr(winograd.Convolution, "best_tile", lambda *_: tile)
     graph, x, w = Graph(), normal(1, 20, 14, 15), filters(24, 20, 3, 3)
     w[0] *= 5000  # A loud filter that does not see the outlier must not hide what it does to the others.
