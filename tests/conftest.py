@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest.mock import patch
 
@@ -5,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 from compiler.schedule.intrinsics.registry import REGISTRY
+from tests.support import object_cache
+from tests.support.configs import recorded
 
 pytest_plugins = ["tests.service.fixtures"]
 
@@ -21,6 +24,14 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """PoCL keeps every kernel that it has built. Those of the tests stay out of the user's own cache."""
     os.environ.setdefault("POCL_CACHE_DIR", str(config.rootpath / "build/pocl"))
+    object_cache.install()
+    if not hasattr(config, "workerinput"):  # The workers of xdist leave this to the process that starts them.
+        object_cache.trim()
+
+
+def pytest_collection_finish():
+    """The imported modules hold most of the objects and never go away, so the garbage collector need not visit them."""
+    gc.freeze()
 
 
 @pytest.fixture
@@ -28,6 +39,12 @@ def no_intrinsics():
     """The registry's order settles ties between tiles. `patch.dict` restores it, and `monkeypatch` would reverse it."""
     with patch.dict(REGISTRY, clear=True):
         yield
+
+
+@pytest.fixture
+def recording():
+    with recorded() as found:
+        yield found
 
 
 @pytest.fixture(autouse=True)

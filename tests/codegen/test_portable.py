@@ -44,8 +44,9 @@ def selftest_with_gcc(network, flags, *settings):
 
 @pytest.mark.parametrize("network", [*NETWORKS, assortment])
 def test_sanitizers_find_nothing(network, tmp_path):
+    """Unoptimised code keeps every access, and gcc builds it several times sooner."""
     need_gcc_with("-fsanitize=address", "libasan", tmp_path)
-    assert "passed" in selftest_with_gcc(network, f"-O1 {SANITIZERS}").lower()
+    assert "passed" in selftest_with_gcc(network, f"-O0 {SANITIZERS}").lower()
 
 
 @on_x86

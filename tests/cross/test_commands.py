@@ -5,11 +5,14 @@ import shutil
 
 import pytest
 
+from compiler.bundle import toolchain
 from tests.app import models
 from tests.app.harness import kiln
 from tests.app.test_run_and_verify import answer
 from tests.bundle.programs import on_x86
 from tests.cross.bundles import report
+from tests.support.graphs import parse
+from tests.support.running import bundle
 
 pytestmark = on_x86
 
@@ -52,6 +55,15 @@ def test_the_level_that_is_timed_is_that_of_the_placement(compile, tmp_path):
     assert "needs a bundle's folder" in answer(2, "explain", "out/kept.json", "--time")["detail"]
 
 
-def test_run_says_that_a_library_is_for_another_libc(compile):
-    compile(target=f"{V2}-musl")
-    assert "The library is for musl, and this Python runs on glibc." in answer(2, "run", "out")["detail"]
+def test_run_says_that_a_library_is_for_another_libc(monkeypatch, tmp_path):
+    """Linking the static self-test builds all of musl, which takes over a minute for each architecture. The tests of
+    emulation do so for aarch64, so here its sources are only compiled."""
+
+    def unlinked(target, is_static):
+        for name in "loader.c", "selftest.c":
+            toolchain.compile_baseline(toolchain.RUNTIME / name, target, tmp_path / "selftest.o")
+        return tmp_path / "selftest.o"
+
+    monkeypatch.setattr(toolchain, "selftest_program", unlinked)
+    with bundle(parse("(float[4] x) => (float[4] y) { y = Relu(x) }"), target=f"{V2}-musl") as out:
+        assert "The library is for musl, and this Python runs on glibc." in answer(2, "run", out)["detail"]

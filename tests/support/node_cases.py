@@ -10,7 +10,7 @@ import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from multiprocessing import get_context
 
 import numpy as np
@@ -23,7 +23,7 @@ from compiler.frontend.schemas import formal_input, schema_of
 from compiler.ir.dtypes import DTYPE_OF_CODE
 from compiler.ops import OPERATORS
 from compiler.verify.compare import Limits
-from tests.support import running
+from tests.support import object_cache, running
 
 BATCH = 120
 DRAWS = 400
@@ -83,6 +83,7 @@ class Case:
         return None
 
 
+@cache
 def plain_cases():
     """Those that use only the default domain, and whose inputs and outputs are tensors of the compiler's types."""
     with warnings.catch_warnings(action="ignore"):
@@ -92,7 +93,7 @@ def plain_cases():
 
 def outcomes(cases):
     """Each case's outcome, by name."""
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn"), object_cache.install) as pool:
         return {name: outcome for found in pool.map(_outcomes, _batches(cases)) for name, outcome in found.items()}
 
 
