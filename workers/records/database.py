@@ -25,7 +25,7 @@ class Database:
         is_local = self.engine.dialect.name == "sqlite"
         self.reserve = Reserve(Path(f"{self.engine.url.database}.reserve") if is_local else None)
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
-        self._turns: dict[str, threading.Lock] = {}
+        self._turns: dict[str, threading.Semaphore] = {}
         # SQLite needs space to open its log, and a service must start on a full disk for jobs to be deleted.
         with self.reserve.lent():
             migrate(url)
@@ -52,8 +52,10 @@ class Database:
     @contextmanager
     def _turn(self, tenant: str) -> Iterator[None]:
         """Threads that want the same lock queue here, without a connection, so that they leave the pool to the rest."""
-        # SQLite has one lock for all tenants.
-        turn = self._turns.setdefault("" if self.engine.dialect.name == "sqlite" else tenant, threading.Lock())
+        # SQLite has one lock for all tenants, and its waiters only poll. PostgreSQL hands a lock on at once, so a
+        # few threads wait there with their transactions begun.
+        lock, threads = ("", 1) if self.engine.dialect.name == "sqlite" else (tenant, 3)
+        turn = self._turns.setdefault(lock, threading.Semaphore(threads))
         if not turn.acquire(timeout=TURN_SECONDS):
             raise exc.TimeoutError(f"The tenant {tenant!r} has been locked for {TURN_SECONDS} seconds.")
         try:

@@ -60,12 +60,11 @@ class Ledger:
     def confirm(self, written: Collection[StoredFile]) -> set[str]:
         """Comes after the files are written, and lets jobs name them. Returns the keys that were given up meanwhile."""
         keys = {row.key for row in written}
+        ours = self._are([row.sha256 for row in written]) & StoredFile.key.in_(keys)
         with self.database.locking(self.tenant) as (session, _):
-            rows = [row for row in self._rows(session, [it.sha256 for it in written]) if row.key in keys]
-            self._await(session, rows)
-            for row in rows:
-                row.is_written = True
-        return keys - {row.key for row in rows}
+            if changed(session, update(StoredFile).where(ours).values(is_written=True)) == len(keys):
+                return set()
+            return keys - set(session.scalars(select(StoredFile.key).where(ours)))
 
     def renew(self, digests: Collection[str]) -> list[StoredFile]:
         """Holds those of the files that have been written, and returns them."""
@@ -131,7 +130,8 @@ class Ledger:
             row.is_awaited, row.due_at = True, max(due_at, row.due_at or due_at)
 
     def _due_at(self, session: Session) -> datetime:
-        return clock(session) + timedelta(seconds=retention.longest(session, retention.FILES, self.keep_seconds))
+        now = clock(session)
+        return now + timedelta(seconds=retention.longest(session, retention.FILES, self.keep_seconds, now))
 
     def _new_key(self, sha256: str) -> str:
         """Each tenant has files of its own, so that not even the time of a write tells it what another has stored."""

@@ -5,7 +5,7 @@ worker whose variable is missing or too small removes nothing that another would
 """
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -22,7 +22,8 @@ _TERM_IN_LEASES = 10
 def agree(database: Database, seconds: Mapping[str, float], lease: timedelta) -> dict[str, float]:
     """States a worker's settings by their subject, and returns those that apply."""
     with database.reserve.lent(), database.transaction() as session:
-        until = clock(session) + _TERM_IN_LEASES * lease
+        now = clock(session)
+        until = now + _TERM_IN_LEASES * lease
         # Time in which no worker ran uses up no term. After an outage, the first to start must not decide alone.
         latest = session.scalar(select(func.max(Retention.counts_until)))
         if latest is not None and until - latest > lease:
@@ -32,10 +33,10 @@ def agree(database: Database, seconds: Mapping[str, float], lease: timedelta) ->
             stated = insert(session, Retention).values(subject=subject, seconds=own, counts_until=until)
             key = [Retention.subject, Retention.seconds]
             session.execute(stated.on_conflict_do_update(index_elements=key, set_={"counts_until": until}))
-        return {subject: longest(session, subject, own) for subject, own in seconds.items()}
+        return {subject: longest(session, subject, own, now) for subject, own in seconds.items()}
 
 
-def longest(session: Session, subject: str, own: float) -> float:
+def longest(session: Session, subject: str, own: float, now: datetime) -> float:
     """The longest of the caller's own setting and those of the workers."""
-    stated = select(Retention.seconds).where(Retention.subject == subject, Retention.counts_until > clock(session))
+    stated = select(Retention.seconds).where(Retention.subject == subject, Retention.counts_until > now)
     return max([own, *session.scalars(stated)])
