@@ -20,6 +20,7 @@ from app.cli import kiln
 from tensorkiln_client import DEFAULT_URL
 from tests.app.harness import KILN, PATIENCE, ROOT, Server, environment, lacking
 from tests.app.harness import kiln as run_kiln
+from tests.support.needs import emulator_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -73,6 +74,8 @@ def test_the_examples_run(page, service, tmp_path):
     for program in re.findall(r"\b(?:cc|cmake|curl|node|qemu-aarch64)\b", commands):
         if not shutil.which(program):
             lacking(program)
+    if "aarch64" in commands:
+        emulator_for("aarch64")
 
     (tmp_path / "sitecustomize.py").write_text(FENCE.format(port=urlsplit(service.url).port))
     folder = shutil.copytree(ROOT / "examples", tmp_path / "empty/examples").parent

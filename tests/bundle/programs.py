@@ -12,7 +12,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="It needs an 
 
 def lacking(package):
     """Skips the test on a user's machine, and fails it in CI."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"The system package {package} is not installed.")
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"The package {package} is not installed.")
 
 
 def need(*programs):

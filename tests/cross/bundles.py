@@ -5,13 +5,6 @@ import json
 from compiler.verify.emulation import selftest_command
 from tests.bundle.programs import need, run
 
-EMULATORS = {"aarch64": "qemu-aarch64", "riscv64": "qemu-riscv64", "wasm32": "node"}
-
-
-def emulator_for(target):
-    need(emulator := EMULATORS[target.removesuffix("-musl")])
-    return emulator
-
 
 def report(out, name):
     return json.loads((out / f"{name}.json").read_bytes())

@@ -16,8 +16,9 @@ from compiler.schedule.intrinsics.tiles import DEPTH
 from compiler.target import PRESETS, host, probe_host, resolve_target
 from compiler.verify.emulation import glibc_root
 from tests.bundle import toy
-from tests.bundle.programs import need, on_x86, run
+from tests.bundle.programs import on_x86, run
 from tests.cross.bundles import on_cpu
+from tests.support.needs import emulator_for
 
 PI_4 = "processor\t: 0\nBogoMIPS\t: 108.00\nFeatures\t: fp asimd evtstrm crc32 cpuid\n"
 GRAVITON = "processor\t: 0\nFeatures\t: fp asimd evtstrm aes atomics fphp asimdhp asimdrdm lrcpc asimddp ssbs\n"
@@ -78,7 +79,7 @@ def test_an_x86_cpu_that_lacks_a_feature_is_told_which(tmp_path):
 
 
 def test_an_arm_cpu_that_lacks_a_feature_is_told_which(tmp_path):
-    need("qemu-aarch64")
+    emulator_for("aarch64")
     out = toy.build(tmp_path / "bundle", target="raspberry-pi-5")
     toy.verify(out, target="raspberry-pi-5")
     qemu = "qemu-aarch64", "-L", glibc_root(PRESETS["aarch64"]), "-cpu"

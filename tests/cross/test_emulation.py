@@ -12,8 +12,9 @@ from compiler.verify import emulation, through_selftest
 from compiler.verify.emulation import CannotRun, Command, selftest_command
 from tests.bundle import toy
 from tests.bundle.programs import need, on_x86
-from tests.cross.bundles import emulator_for, report, selftest
+from tests.cross.bundles import report, selftest
 from tests.support.graphs import Graph, parse
+from tests.support.needs import emulator_for
 from tests.support.networks import classifier, convnet, transformer
 from tests.support.running import assert_same, bundle, imported, interpret, loaded, placement_in
 from tests.verify.test_divergence import failure
@@ -26,6 +27,7 @@ RELU = parse("(float[4] x) => (float[4] y) { y = Relu(x) }")
 
 @pytest.fixture(scope="module")
 def arm_toy(tmp_path_factory):
+    emulator_for("aarch64")
     return toy.build(tmp_path_factory.mktemp("arm") / "bundle", target="aarch64")
 
 
@@ -105,7 +107,6 @@ def test_an_emulator_that_does_not_start_proves_nothing(arm_toy, tmp_path, monke
 
 
 def test_the_targets_glibc_need_not_be_installed(arm_toy, monkeypatch):
-    emulator_for("aarch64")
     for module in (emulation, through_selftest):
         monkeypatch.setattr(module, "glibc_root", lambda target: None)
     assert toy.verify(arm_toy, target="aarch64")["how"] == "emulated"

@@ -15,9 +15,10 @@ from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from compiler.target import PRESETS, host_features
 from compiler.verify import emulation
-from tests.bundle.programs import on_x86, run
+from tests.bundle.programs import need, on_x86, run
 from tests.cross.bundles import all_passed, on_cpu, report
 from tests.support.graphs import normal, parse
+from tests.support.needs import need_dnnl
 from tests.support.networks import classifier, convnet
 from tests.support.running import assert_same, bundle, oracle, saved, spec_of
 from tests.verify.test_divergence import TEXT, erf_for_tanh
@@ -95,6 +96,7 @@ def verified_on(level, monkeypatch, **spec):
 
 
 def test_each_level_is_verified_where_it_can_run(monkeypatch):
+    need("qemu-x86_64")
     found = verified_on(V2, monkeypatch, target=[V2, V3, V4])
     assert [(level["name"], level["status"], level["how"]) for level in found["levels"]] == [
         (V4, "not_run", None),
@@ -124,6 +126,7 @@ def test_a_fault_in_only_the_lower_level_is_caught(monkeypatch, tmp_path):
 
 
 def test_levels_share_an_external_backend():
+    need_dnnl()
     model, spec, (feeds, _) = convnet()
     with bundle(model, **spec, target=[V2, V3], backends=["dnnl"]) as folder:
         assert report(folder, f"placement.{V2}")["summary"]["offload"] > 0.5

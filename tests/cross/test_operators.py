@@ -1,7 +1,7 @@
 """The operators on aarch64, under qemu. `make test-cross` runs all of `tests/ops` there; this is the share that CI has
 time for."""
 
-from tests.cross.bundles import emulator_for
+from tests.support.needs import emulator_for
 from tests.support.node_cases import outcomes_here, plain_cases
 
 

@@ -10,6 +10,7 @@ from compiler.bundle import toolchain
 from tests.bundle.programs import need, on_x86, run
 from tests.cross.bundles import all_passed, on_cpu, selftest
 from tests.support.graphs import normal, parse
+from tests.support.needs import need_dnnl, need_opencl
 from tests.support.networks import classifier
 from tests.support.running import bundle
 
@@ -94,6 +95,8 @@ def test_two_static_libraries_in_one_program(tmp_path, tool, compiler):
 
 
 def test_cmake_builds_a_library_with_a_backend_and_a_device(tmp_path):
+    need_dnnl()
+    need_opencl()
     pins = [{"op": "MatMul", "device": "cpu", "backend": "dnnl"}]
     spec = {"backends": ["dnnl"], "devices": {"gpu": {"kind": "opencl"}}, "on_device": pins}
     out = copied(tmp_path / "bundle", SMALL, **spec, verify={})

@@ -1,10 +1,8 @@
-import ctypes
-
 import pytest
 
 from benchmarks.card import NoCard, first_card
-from tests.bundle.programs import lacking
 from tests.support.emulator import ARCH, Emulator
+from tests.support.needs import need_opencl
 
 CUDA = ["emulated_cuda", pytest.param("real_cuda", marks=pytest.mark.gpu)]
 
@@ -27,15 +25,7 @@ def cuda(request):
 
 @pytest.fixture
 def opencl():
-    try:
-        loader = ctypes.CDLL("libOpenCL.so.1")
-    except OSError:
-        lacking("ocl-icd-libopencl1")
-    count, platforms, every_type = ctypes.c_uint(), (ctypes.c_void_p * 16)(), ctypes.c_uint64(0xFFFFFFFF)
-    loader.clGetPlatformIDs(len(platforms), platforms, None)
-    found = (ctypes.c_void_p(platform) for platform in platforms if platform)
-    if not any(loader.clGetDeviceIDs(platform, every_type, 0, None, ctypes.byref(count)) == 0 for platform in found):
-        lacking("pocl-opencl-icd")
+    need_opencl()
     return {"devices": {"gpu": {"kind": "opencl"}}}
 
 

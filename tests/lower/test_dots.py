@@ -8,9 +8,11 @@ import pytest
 
 from compiler.bundle.load import load_model
 from compiler.verify.compare import Limits
-from tests.bundle.programs import need, on_x86, run
+from compiler.verify.emulation import selftest_command
+from tests.bundle.programs import on_x86, run
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import scheduled_as
+from tests.support.needs import emulator_for
 from tests.support.quantised import codes, scales, weights
 from tests.support.ranges import cases_at
 from tests.support.running import assert_right, assert_same, bundle, placement_in
@@ -105,10 +107,10 @@ def test_rounding_again_after_a_product_is_exact():
 @on_x86
 @pytest.mark.parametrize(("preset", "family"), [("aarch64-dotprod", "dotprod.i8i8"), ("aarch64", "neon.i16i8")])
 def test_arms_instructions_under_an_emulator(preset, family):
-    need("qemu-aarch64")
+    emulator_for(preset)
     with bundle(dequantised_network().model(), target=preset, verify={"rtol": 1e-4, "atol": 1e-5}) as out:
         assert families(placement_in(out), "Conv") == [{family}]
-        assert "passed" in run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", out / "selftest").lower()
+        assert "passed" in run(*selftest_command(out).words).lower()
 
 
 def test_bfloat16_rounds_both_factors_and_sums_in_float32(monkeypatch):
