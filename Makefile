@@ -5,7 +5,7 @@ ZOO ?= build/zoo
 MODELS ?= $(ZOO)
 TORCH_PYTHON ?= build/zoo-env/bin/python
 
-.PHONY: install demo serve test mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
+.PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
 .PHONY: bench-faults bench-service bench-functions bench-planted bench-published
 
 install: $(VENV)/.installed
@@ -24,6 +24,27 @@ serve: install
 
 test: install
 	$(VENV)/bin/python -m pytest -n auto $(ARGS)
+
+# The quick tier has some tests from each folder. It leaves out those that start PostgreSQL or S3, those that make PoCL
+# build kernels, and those that make zig build a libc, which takes minutes on a new machine.
+QUICK = ir spec transform frontend \
+	placement/test_library.py placement/test_patterns.py placement/test_pins.py placement/test_placement.py \
+	ops/test_convolution.py ops/test_elementwise.py ops/test_indexing.py ops/test_normalization.py ops/test_pooling.py \
+	ops/test_products.py ops/test_quantization.py ops/test_reductions.py ops/test_shaping.py \
+	lower/test_chains.py lower/test_fusion.py lower/test_mechanisms.py lower/test_memory.py lower/test_op_patterns.py \
+	lower/test_schedules.py codegen/test_math.py backends/test_dnnl_fusion.py \
+	bundle/test_model.py bundle/test_weights.py verify/test_compare.py verify/test_verdict.py verify/test_wrong_libraries.py \
+	devices/test_schedules.py cross/test_cpus.py \
+	app/test_diff.py client/test_answers.py examples/test_workflow.py release/test_data_folder.py \
+	service/test_jobs.py service/test_submit.py workers/test_cache.py workers/test_leases.py \
+	web/test_page.py::test_a_dropped_model_is_compiled_explained_and_downloaded \
+	test_docs.py::test_the_links_resolve test_architecture_page.py test_extending_page.py
+NOT_QUICK = scaled] or scaled- or postgresql or pgbouncer or opencl] or opencl-
+
+check: lint test-quick
+
+test-quick: install
+	$(VENV)/bin/python -m pytest -n auto $(addprefix tests/,$(QUICK)) -k 'not ($(NOT_QUICK))' $(ARGS)
 
 mutations: install
 	$(VENV)/bin/python -m benchmarks.mutations $(ARGS)
