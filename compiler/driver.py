@@ -21,18 +21,8 @@ from compiler.ir.verify import verify
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked
 from compiler.link.linker import link, number_kernels
-from compiler.placement import (
-    Backend,
-    Decision,
-    Device,
-    Library,
-    LibraryBackend,
-    Options,
-    annotate,
-    compile_region,
-    decide,
-    report_placement,
-)
+from compiler.placement import Backend, Decision, Library, LibraryBackend, Options, annotate, decide, report_placement
+from compiler.placement.device import Device, compile_region
 from compiler.spec import Placement, Spec
 from compiler.target import Target
 from compiler.transform import simplify

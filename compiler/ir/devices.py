@@ -23,4 +23,4 @@ def on_device(function: Function, pins: Iterable[tuple[Buffer, Pin]]) -> Functio
 
 
 def pin_of(call: Call) -> Pin | None:
-    return call.get_attr("on_device", None)
+    return call.attrs.get("on_device")

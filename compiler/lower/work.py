@@ -2,28 +2,13 @@
 
 from collections.abc import Iterable
 
-from compiler.ir import sizes
+from compiler.ir import loops, sizes
 from compiler.ir.expr import Apply, Buffer, Expr
-from compiler.ir.loops import (
-    Assign,
-    Block,
-    Compute,
-    Declare,
-    For,
-    Group,
-    If,
-    Instruction,
-    Outlined,
-    Stmt,
-    Store,
-    Threads,
-    While,
-)
 from compiler.ir.traverse import find, replace_all
 from compiler.lower.algorithms.transforms import Shortcut
 
 
-def flops(block: Block) -> int:
+def flops(block: loops.Block) -> int:
     """A primitive or an instruction counts as one, whatever its type. The body of a `while` counts once."""
     return sum(map(_flops, block))
 
@@ -32,21 +17,21 @@ def bytes_of(buffers: Iterable[Buffer]) -> int:
     return sum(max(sizes.typical(buffer.size), 0) * buffer.dtype.bytes for buffer in buffers)
 
 
-def _flops(stmt: Stmt) -> int:
+def _flops(stmt: loops.Stmt) -> int:
     match stmt:
-        case Compute(_, _, value):
+        case loops.Compute(_, _, value):
             summed = 0 if stmt.reduction is None else _primitives(stmt.reduction)
             once = (_primitives(value) - summed) * sizes.typical(sizes.product(stmt.shape))
             return once if stmt.reduction is None else once + (summed + 1) * stmt.steps
-        case For(axis, body) | Threads(axis, body):
+        case loops.For(axis, body) | loops.Threads(axis, body):
             return max(sizes.typical(axis.extent), 0) * flops(body)
-        case While(_, body) | Outlined(_, body) | Group(_, body):
+        case loops.While(_, body) | loops.Outlined(_, body) | loops.Group(_, body):
             return flops(body)
-        case If(_, then, otherwise):
+        case loops.If(_, then, otherwise):
             return max(flops(then), flops(otherwise))
-        case Declare(_, value) | Assign(_, value) | Store(_, value):
+        case loops.Declare(_, value) | loops.Assign(_, value) | loops.Store(_, value):
             return _primitives(value)
-        case Instruction(values=values):
+        case loops.Instruction(values=values):
             return 1 + sum(map(_primitives, values))
     return 0
 

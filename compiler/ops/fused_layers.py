@@ -5,17 +5,9 @@ from compiler.ir.expr import Buffer, Expr, cast, const, equal, non_negative
 from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Shape
 from compiler.ir.tensor import Malformed, compute, converted, reduce, require
+from compiler.ops import common
 from compiler.ops.activations import gelu, sigmoid
-from compiler.ops.common import (
-    FLOATS,
-    broadcast,
-    elementwise,
-    require_broadcast,
-    require_dtype,
-    require_shape,
-    show,
-    working_type,
-)
+from compiler.ops.common import FLOATS, broadcast, elementwise, require_broadcast, require_dtype, require_shape, show
 from compiler.ops.normalization import layer_normalization, rms_normalized
 from compiler.ops.products import GemmOptions, matmul
 from compiler.ops.quantization import dequantised
@@ -71,7 +63,7 @@ def fused_matmul(a: Buffer, b: Buffer, *, options: GemmOptions, transBatchA: int
 def _residual(x: Buffer, skip: Buffer, bias: Buffer | None) -> Buffer:
     require_floats(x, skip, bias)
     require_broadcast(skip, x.shape, "the skipped tensor")
-    wide = working_type(x.dtype)
+    wide = common.working_type(x.dtype)
     total = elementwise(lambda a, b: cast(a, wide) + cast(b, wide), x, skip)
     return biased(total, bias and converted(bias, wide))
 

@@ -7,19 +7,8 @@ from compiler.ir.guards import inside
 from compiler.ir.reductions import ARG_MAX
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import Unsupported, compute, converted, reduce, require
-from compiler.ops.common import (
-    axes_of,
-    axis_of,
-    broadcast,
-    dtype_of,
-    elementwise,
-    one_of,
-    replaced,
-    require_broadcast,
-    require_shape,
-    show,
-    working_type,
-)
+from compiler.ops import common
+from compiler.ops.common import axis_of, broadcast, dtype_of, elementwise, replaced, require_broadcast, working_type
 from compiler.ops.reductions import mean_over, position_among, position_of, reduced
 from compiler.ops.registry import operator
 from compiler.ops.shaping import reshaped
@@ -117,7 +106,7 @@ def rms_normalization(
 
 
 def _require_channels(x: Buffer) -> None:
-    require(x.rank >= 2, f"the operand needs a batch and a channel axis, but has shape {show(x.shape)}")
+    require(x.rank >= 2, f"the operand needs a batch and a channel axis, but has shape {common.show(x.shape)}")
 
 
 def _standardised(x: Buffer, axes: Sequence[int], epsilon: float) -> Buffer:
@@ -129,7 +118,7 @@ def _standardised(x: Buffer, axes: Sequence[int], epsilon: float) -> Buffer:
 def _affine(x: Buffer, scale: Buffer, bias: Buffer) -> Buffer:
     """Applies a scale and a bias that have one value for each position along axis 1."""
     for operand in (scale, bias):
-        require_shape(operand, x.shape[1:2], "each of the scale and the bias")
+        common.require_shape(operand, x.shape[1:2], "each of the scale and the bias")
     return compute(x.shape, lambda i: x[i] * scale[i[1]] + bias[i[1]])
 
 
@@ -156,7 +145,7 @@ def group_normalization(
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(x: Buffer, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Buffer:
     """Here `epsilon` is added to the deviation, and not to the variance."""
-    mean, variance = moments(x, axes_of(axes or range(x.rank), x.rank))
+    mean, variance = moments(x, common.axes_of(axes or range(x.rank), x.rank))
     deviation = elementwise(lambda v: apply("sqrt", v) + epsilon, variance)
     return elementwise(lambda value, shift, divisor: (value - shift) / divisor, x, mean, deviation)
 
@@ -164,7 +153,7 @@ def mean_variance_normalization(x: Buffer, *, axes: Sequence[int] = (0, 2, 3), e
 @operator("LpNormalization")
 def lp_normalization(x: Buffer, *, axis: int = -1, p: int = 2) -> Buffer:
     along = [axis_of(axis, x.rank)]
-    if one_of("p", p, [1, 2]) == 1:
+    if common.one_of("p", p, [1, 2]) == 1:
         norm = reduced("add", x.shape, along, lambda i: abs(x[i]))
     else:
         norm = reduced("add", x.shape, along, lambda i: x[i] * x[i], lambda total: apply("sqrt", total))
@@ -216,7 +205,7 @@ def batch_normalization(
     data = converted(x if x.rank > 1 else reshaped(x, [x.size, 1]), wide)
     last = 2 if spatial else data.rank
     for operand in (scale, bias, mean, var):
-        require_shape(operand, data.shape[1:last], "each of scale, bias, mean and variance")
+        common.require_shape(operand, data.shape[1:last], "each of scale, bias, mean and variance")
 
     def moving_average(old: Buffer, new: Buffer) -> Buffer:
         return elementwise(lambda a, b: cast(cast(a, wide) * momentum + b * (1 - momentum), old.dtype), old, new)

@@ -7,18 +7,8 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, apply, cast, const, equal, select
 from compiler.ir.sizes import Shape, ceil_divide
 from compiler.ir.tensor import compute, require
-from compiler.ops.common import (
-    FLOATS,
-    axis_of,
-    clamped,
-    dtype_of,
-    elementwise,
-    replaced,
-    require_dtype,
-    require_shape,
-    scalar,
-    working_type,
-)
+from compiler.ops import common
+from compiler.ops.common import FLOATS, axis_of, clamped, dtype_of, replaced, require_dtype, require_shape, scalar
 from compiler.ops.reductions import reduced
 from compiler.ops.registry import operator
 
@@ -60,7 +50,7 @@ def quant_params(scale: Buffer, zero: Buffer | None, dtype: DType) -> QuantParam
 
 
 def dequantised(x: Buffer, scale: Buffer, zero: Buffer | None) -> Buffer:
-    return elementwise(quant_params(scale, zero, x.dtype).dequantise, x)
+    return common.elementwise(quant_params(scale, zero, x.dtype).dequantise, x)
 
 
 def _parameter(values: Buffer, x: Buffer, axis: int, block_size: int, what: str) -> Callable[[Shape], Expr]:
@@ -100,7 +90,7 @@ def quantize_linear(
     zero_at = _parameter(zero, x, axis, block_size, "the zero point") if zero else lambda _: const(0, dtype)
 
     def rounded(value: Expr) -> Expr:
-        return cast(cast(value, exact), working_type(exact))
+        return cast(cast(value, exact), common.working_type(exact))
 
     return compute(x.shape, lambda i: saturated(rounded(rounded(x[i]) / rounded(scale_at(i))), zero_at(i)))
 

@@ -9,18 +9,8 @@ from compiler.ir.expr import Buffer, const, index, non_negative, same
 from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Size, product
 from compiler.ir.tensor import Malformed, compute, copy, require
-from compiler.ops.common import (
-    axes_of,
-    axis_of,
-    broadcast,
-    broadcast_shape,
-    listed,
-    piecewise,
-    replaced,
-    require_equal,
-    require_shape,
-    show,
-)
+from compiler.ops import common
+from compiler.ops.common import axes_of, axis_of, broadcast, listed, piecewise, replaced, require_equal, show
 from compiler.ops.registry import operator
 
 operator("Identity", moves_data=True)(lambda x: copy(x))
@@ -91,7 +81,7 @@ def transpose(data: Buffer, *, perm: Sequence[int] | None = None) -> Buffer:
 
 @operator("Expand", moves_data=True)
 def expand(x: Buffer, *, shape: Sequence[Size]) -> Buffer:
-    return compute(broadcast_shape(x.shape, listed(shape)), lambda i: broadcast(x, i))
+    return compute(common.broadcast_shape(x.shape, listed(shape)), lambda i: broadcast(x, i))
 
 
 @operator("Tile", moves_data=True)
@@ -108,7 +98,7 @@ def concat(*operands: Buffer, axis: int) -> Buffer:
     parts = [x for x in operands if x.shape != (0,)] or operands
     first, along = parts[0], axis_of(axis, parts[0].rank)
     for x in parts:
-        require_shape(x, replaced(first.shape, along, *x.shape[along : along + 1] or [1]), "each operand")
+        common.require_shape(x, replaced(first.shape, along, *x.shape[along : along + 1] or [1]), "each operand")
     lengths = [x.shape[along] for x in parts]
     shape = replaced(first.shape, along, sizes.total(lengths))
     return compute(shape, lambda i: piecewise(i[along], lengths, lambda n, at: parts[n][replaced(i, along, at)]))

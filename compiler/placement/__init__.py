@@ -11,21 +11,3 @@ from compiler.placement.plan import Plan
 from compiler.placement.policy import Decision, decide
 from compiler.placement.report import report_placement
 from compiler.placement.work import work_of
-
-__all__ = [
-    "Backend",
-    "Decision",
-    "Device",
-    "Library",
-    "LibraryBackend",
-    "Options",
-    "Plan",
-    "Refusal",
-    "Routine",
-    "Unavailable",
-    "annotate",
-    "compile_region",
-    "decide",
-    "report_placement",
-    "work_of",
-]

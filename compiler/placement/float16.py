@@ -38,7 +38,7 @@ def keep_float32(function: Function, is_ours: Callable[[Call], bool] = lambda ca
             in_range.add(call.results[0])
         if is_ours(call) and any(x.dtype == DType.FLOAT16 for x in call.definition.buffers):
             # Tensor cores take float16 factors, so there it pays to store a value narrow if it cannot overflow.
-            takes_narrow = call.op in _PRODUCTS and call.get_attr("device", HOST) != HOST
+            takes_narrow = call.op in _PRODUCTS and call.attrs.get("device", HOST) != HOST
             operands = [x if not x or (takes_narrow and x in in_range) else twins.get(x, x) for x in call.operands]
             call, made = _widened_call(call, operands)
             twins |= made

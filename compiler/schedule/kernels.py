@@ -53,11 +53,7 @@ def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precisi
     if isinstance(target, GpuTarget) and kernel.body:
         verify_device_kernel(kernel, target.attrs.max_threads, target.attrs.shared_bytes)
 
-    sentences = [
-        config.describe(stage),
-        *s.notes,
-        *(f"Not tensorized: {reason}." for reason in dict.fromkeys(declined)),
-    ]
+    sentences = [config.describe(stage), *s.notes, *(f"Not tensorized: {why}." for why in dict.fromkeys(declined))]
     sentences += [f"It is a step of {stage.algorithm}."] if stage.algorithm else []
     counted = kernel if s.after else stage
     work = flops(counted.body), bytes_of(counted.params)
@@ -66,17 +62,13 @@ def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precisi
 
 
 def lower_region(
-    region: Function,
-    target: Target | GpuTarget,
-    precision: Precision,
-    device: str = HOST,
-    allows_winograd: bool = False,
+    region: Function, target: Target | GpuTarget, precision: Precision, device: str = HOST, winograd: bool = False
 ) -> Program:
     definition = region.expand()
     verify(definition, after="expand")
     constants, layouts = Constants(definition.constants), dict[str, Layout | None]()
     launcher = _Launcher(target, precision, device, constants)
-    cpu = preferences(target, precision, allows_winograd) if isinstance(target, Target) else None
+    cpu = preferences(target, precision, winograd) if isinstance(target, Target) else None
 
     def lower(segment: Segment) -> Steps:
         fused = fuse(segment, cpu)

@@ -14,28 +14,3 @@ from compiler.spec.report import (
 )
 from compiler.spec.request import OnDevice, Policy, Precision, Range, Require, Spec, parse_spec
 from compiler.spec.text import read_json
-
-__all__ = [
-    "BackendReport",
-    "Copy",
-    "Declined",
-    "DeviceReport",
-    "Extensions",
-    "IntrinsicsReport",
-    "KernelReport",
-    "NodeReport",
-    "OnDevice",
-    "OperatorReport",
-    "Placement",
-    "Policy",
-    "Precision",
-    "Range",
-    "RegionReport",
-    "Require",
-    "Spec",
-    "Summary",
-    "TensorReport",
-    "duration",
-    "parse_spec",
-    "read_json",
-]

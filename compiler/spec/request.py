@@ -4,19 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Discriminator,
-    Field,
-    JsonValue,
-    Tag,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, Discriminator, Field, JsonValue, Tag, ValidationInfo, field_validator, model_validator
 
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.ir.expr import HOST
@@ -31,7 +20,7 @@ Count = Annotated[int, Field(ge=0, lt=1 << 31, strict=True)]
 class _Strict(BaseModel):
     """Refuses an unknown field, and suggests the nearest known one."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -111,7 +100,7 @@ def _explicit_device(given: dict[str, JsonValue]) -> dict[str, Any]:
         raise ValueError(error.detail) from None
 
 
-_Device = Annotated[dict[str, JsonValue], AfterValidator(_explicit_device)]
+_Device = Annotated[dict[str, JsonValue], pydantic.AfterValidator(_explicit_device)]
 
 
 def _union_tag(given: Any) -> str:
@@ -237,7 +226,7 @@ def parse_spec(fields: Mapping[str, Any]) -> Spec:
     """Validates a spec and resolves its target. Up to 100 faults are listed, each with its field."""
     try:
         return Spec.model_validate(fields)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         faults = [
             {
                 "field": ".".join(str(part) for part in fault["loc"] if part not in ("<object>", "<text>", "<plain>")),

@@ -5,18 +5,3 @@ from compiler.target.host import host_features, host_libc, probe_host
 from compiler.target.kinds import Target
 from compiler.target.presets import PRESETS, level_name, resolve_target
 from compiler.target.rates import Rates
-
-__all__ = [
-    "DEVICE_KINDS",
-    "PRESETS",
-    "CudaAttrs",
-    "GpuTarget",
-    "Rates",
-    "Target",
-    "host_features",
-    "host_libc",
-    "level_name",
-    "probe_host",
-    "resolve_device",
-    "resolve_target",
-]

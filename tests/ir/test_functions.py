@@ -29,9 +29,7 @@ def module():
 def test_modules_and_functions_have_attributes(module, pick):
     plain = pick(module)
     marked = plain.with_attr("level", 2)
-    assert (plain.get_attr("level", -1), marked.get_attr("level", -1)) == (-1, 2)
-    with pytest.raises(TypeError, match="'level' is int, not str"):
-        marked.get_attr("level", "")
+    assert (plain.attrs.get("level"), marked.attrs.get("level")) == (None, 2)
 
 
 def test_a_graph_prints(module):

@@ -45,7 +45,7 @@ class Native(Backend):
         return bytes_of([tensor]) / Rates.of(target).bytes_per_second / 2
 
     def compile(self, region: Function, options: Options) -> Program:
-        return lower_region(region, options.target, options.precision, allows_winograd=options.allows_winograd)
+        return lower_region(region, options.target, options.precision, winograd=options.allows_winograd)
 
 
 NATIVE = Native("native")
