@@ -10,7 +10,7 @@ MANIFEST = "manifest.json"
 PLACEMENT = "placement.json"
 VERIFICATION = "verification.json"
 
-# What a compile leaves for the user to read, even when it fails.
+# A compile leaves these files for the user to read, even when it fails.
 REPORTS = (PLACEMENT, VERIFICATION)
 
 
@@ -20,7 +20,10 @@ def names_in(folder: Path) -> list[str]:
 
 
 def reports_in(folder: Path) -> list[str]:
-    """A compile that failed may not have reached a report, or may have been killed while writing it."""
+    """Returns the names of the complete reports in `folder`.
+
+    A compile that failed may not have reached a report, or may have been killed while writing it.
+    """
     return [name for name in REPORTS if _is_json(folder / name)]
 
 
@@ -36,7 +39,7 @@ def pack(folder: Path, archive: IO[bytes]) -> None:
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.PAX_FORMAT) as tar:
         for name in names_in(folder):
             stat = (folder / name).stat()
-            member = tarfile.TarInfo(name)  # Owned by root, and dated 1970.
+            member = tarfile.TarInfo(name)  # By default, a member is owned by root and dated 1970.
             member.size = stat.st_size
             member.mode = 0o755 if stat.st_mode & 0o100 else 0o644
             with (folder / name).open("rb") as file:

@@ -35,16 +35,16 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RELAY_SECONDS = 0.1
-_LAST_WORDS_BYTES = 8 << 10
+_OUTPUT_TAIL_BYTES = 8 << 10
 _TRANSFER_SECONDS = 3600
-_PATIENCE_IN_LEASES = 10
+_RETRY_TIME_IN_LEASES = 10
 
 
 class _Crashed(CompilerBug):
-    """The child died without a verdict. That may not happen again."""
+    """The child process died without reporting a result. Another attempt may succeed."""
 
 
-class _Lost(Exception):
+class _LeaseLost(Exception):
     """The job was cancelled, deleted or given to another worker."""
 
 
@@ -58,27 +58,30 @@ class Attempt:
         self._events = Events(workspace.events)
 
     def run(self) -> str:
-        """Says how the attempt ended. If the worker's own disk, store or database fails, raises instead."""
+        """Runs the attempt and returns how it ended, for the log.
+
+        Raises if the worker's disk, store or database fails.
+        """
         try:
             with self._renewing():
                 outcome = self._work()
-                self._patiently(self._report)
-                if not self._patiently(self._lease.finish, outcome, self._files.ledger, self._events.seconds()):
-                    raise _Lost
-        except _Lost:
+                self._with_retries(self._report)
+                if not self._with_retries(self._lease.finish, outcome, self._files.ledger, self._events.seconds()):
+                    raise _LeaseLost
+        except _LeaseLost:
             return "was cancelled, deleted or taken over"
         except _Crashed as crash:
-            self._patiently(self._report)
-            self._patiently(self._lease.release, f"The compiler's process {crash.data['ending']}.", crash)
+            self._with_retries(self._report)
+            self._with_retries(self._lease.release, f"The compiler's process {crash.data['ending']}.", crash)
             return "crashed"
         except Exception as error:
-            self._give_back(error)
+            self._release(error)
             raise
         return f"failed with {outcome.error['code']}" if outcome.error else "succeeded"
 
     @contextmanager
     def _renewing(self) -> Iterator[None]:
-        """Keeps the lease through the compile and the transfers around it. A refusal is how a cancel arrives."""
+        """Renews the lease during the block. A refused renewal is how the worker learns that the job was cancelled."""
         done = threading.Event()
         # A store that hangs must not keep the job for good.
         deadline = time.monotonic() + self._service.settings.time_limit_seconds + _TRANSFER_SECONDS
@@ -105,6 +108,7 @@ class Attempt:
             shutil.rmtree(self._workspace.root, ignore_errors=True)  # Housekeeping removes whatever is left.
 
     def _lay_out(self) -> Path:
+        """Copies the job's files into the workspace, and returns the model's path."""
         job, workspace = self._lease.job, self._workspace
         workspace.out.mkdir(parents=True)
         workspace.temporary.mkdir()
@@ -113,13 +117,13 @@ class Attempt:
         model = workspace.model(list(job.files_of(Role.DATA)))
         for file in job.files:
             if self._lost.is_set():
-                raise _Lost
+                raise _LeaseLost
             path = {Role.MODEL: model, Role.DATA: workspace.inputs / file.name, Role.SAMPLES: workspace.samples}
-            self._files.copy_to(file.sha256, path[file.role])
+            self._with_retries(self._files.copy_to, file.sha256, path[file.role])
         return model
 
     def _compile(self, model: Path) -> dict[str, Any] | None:
-        """Returns the problem, if there is one."""
+        """Compiles in a guarded child and relays its progress. Returns the problem document if the compile fails."""
         settings, workspace = self._service.settings, self._workspace
         policy = json.dumps(asdict(policy_for(self._lease.job.tenant, settings)))
         child = guarded(
@@ -134,9 +138,9 @@ class Attempt:
             with child as process:
                 while (code := process.wait(_RELAY_SECONDS)) is None:
                     if self._lost.is_set():
-                        raise _Lost
+                        raise _LeaseLost
                     self._events.read()
-                    with suppress(*OUTAGES):  # The news keeps.
+                    with suppress(*OUTAGES):  # What is not reported now is sent with the next report.
                         self._report()
         except TimeoutError:
             seconds = settings.time_limit_seconds
@@ -154,15 +158,16 @@ class Attempt:
         if problem and problem["code"] == DiskFull.code:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if problem and problem["code"] == CompilerBug.code:
-            self._blame_the_disk(problem["detail"])
+            self._raise_if_disk_is_full(problem["detail"])
         return problem
 
     def _crash(self, code: int) -> _Crashed:
+        """Returns the error for a child that ended with `code`, and adds the end of its output to the job's log."""
         with self._workspace.output.open("rb") as output:
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
-            if last_words := output.read().decode(errors="replace").strip():
-                self._events.lines.append(("ERROR", last_words))
-        self._blame_the_disk(last_words)
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
+            if output_tail := output.read().decode(errors="replace").strip():
+                self._events.lines.append(("ERROR", output_tail))
+        self._raise_if_disk_is_full(output_tail)
         ending = f"exited with status {code}" if code > 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
         return _Crashed(
             f"The compiler's process {ending} in the last of {self._lease.job.attempts} attempts; the job's log has "
@@ -170,13 +175,14 @@ class Attempt:
             ending=ending,
         )
 
-    def _blame_the_disk(self, message: str) -> None:
-        """To the child, a full disk is one more unexpected error. It is the worker's fault, and not the job's."""
+    def _raise_if_disk_is_full(self, message: str) -> None:
+        """Raises `OSError` if the disk is full. The child reports that like any bug, but the job is not at fault."""
         self._service.check_disk()
         if is_out_of_space(message):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _store(self, problem: dict[str, Any] | None) -> Outcome:
+        """Stores the bundle and its archive, or only the reports if there is a `problem`."""
         self._events.begin("store")
         out = self._workspace.out
         names = names_in(out) if problem is None else reports_in(out)
@@ -186,19 +192,23 @@ class Attempt:
                 pack(out, archive := stack.enter_context(tempfile.TemporaryFile(dir=self._workspace.root)))
                 files[ARCHIVE] = archive
             blobs = {name: measure(file) for name, file in files.items()}
-            if not self._patiently(self._lease.renew):
-                raise _Lost
-            self._patiently(self._files.add, {blobs[name]: files[name] for name in files}, is_upload=False)
+            if not self._with_retries(self._lease.renew):
+                raise _LeaseLost
+            self._with_retries(self._files.add, {blobs[name]: files[name] for name in files}, is_upload=False)
         return Outcome(problem, json.loads((out / VERIFICATION).read_bytes()) if VERIFICATION in names else None, blobs)
 
     def _report(self) -> None:
+        """Writes any new progress and log lines to the job's record."""
         events = self._events
-        if events.lines or events.has_moved:
+        if events.lines or events.has_new_progress:
             self._lease.report(events.stage, events.progress, events.lines)
-            events.lines, events.has_moved = [], False
+            events.lines, events.has_new_progress = [], False
 
-    def _give_back(self, error: Exception) -> None:
-        """The fault is not the job's, so it gets another attempt. The error's text may name a store."""
+    def _release(self, error: Exception) -> None:
+        """Gives the job another attempt after a fault of the worker's.
+
+        The job's owner is not shown the error's own text, which may name a store.
+        """
         if is_out_of_space(error):
             cause = "The worker ran out of disk space."
         elif isinstance(error, FileNotFoundError):
@@ -209,11 +219,11 @@ class Attempt:
         with suppress(*OUTAGES):  # Then the lease runs out instead.
             self._lease.release(cause, lost)
 
-    def _patiently(self, action: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        """A finished compile is worth waiting out an outage of the database."""
+    def _with_retries(self, action: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Calls `action`, and repeats it while the database is down, so that a finished compile is not lost."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(OUTAGES),
-            stop=tenacity.stop_after_delay(_PATIENCE_IN_LEASES * self._service.settings.lease_seconds),
+            stop=tenacity.stop_after_delay(_RETRY_TIME_IN_LEASES * self._service.settings.lease_seconds),
             wait=tenacity.wait_exponential(multiplier=0.1, max=2),
             reraise=True,
         )

@@ -11,7 +11,7 @@ import compiler
 from compiler.spec import Extensions
 from compiler.target import host_features
 
-# The packages that read, fold, build or check a model.
+# These packages read, fold, build or check a model.
 _PACKAGES = ("ml-dtypes", "numpy", "nvidia-cuda-nvrtc", "onednn", "onnx", "ziglang")
 # These decide whether a bundle for another machine, or for a device, is verified.
 _EMULATORS = ("node", "qemu-aarch64", "qemu-riscv64", "qemu-x86_64")
@@ -19,7 +19,10 @@ _DRIVERS = ("OpenCL", "cuda")
 
 
 def build_digest(extensions: Extensions) -> str:
-    """The source counts as well as the version, which is the same for many commits."""
+    """Returns a digest of the compiler's source, its dependencies and the machine.
+
+    The version alone would not do, since it is the same for many commits.
+    """
     root = Path(compiler.__file__).parent
     sources = sorted(path for path in root.rglob("*") if path.is_file() and path.suffix != ".pyc")
     installed = {(str(it.name).lower().replace("_", "-"), it.version) for it in distributions()}

@@ -1,4 +1,4 @@
-"""What the installed compiler offers. A process of its own finds that out, so that the service never loads it."""
+"""Asks the installed compiler what it offers. A child process answers, so that the service never loads the compiler."""
 
 import os
 import subprocess
@@ -37,12 +37,14 @@ def own_offer(pass_env: tuple[str, ...]) -> Offer:
 
 
 def pooled(offers: Sequence[Offer]) -> Extensions:
-    """What a job can have of some worker. For each name, these are the entries of the first worker that can use it."""
+    """Merges the workers' offers into one list. For each name, it takes the entries of a worker that can use it."""
 
     def best(lists: Sequence[list[Report]]) -> list[Report]:
         names = dict.fromkeys(report.name for reports in lists for report in reports)
-        rivals = [[[it for it in reports if it.name == name] for reports in lists] for name in names]
-        return [it for each in rivals for it in max(each, key=lambda own: (any(it.available for it in own), len(own)))]
+        candidates = [[[it for it in reports if it.name == name] for reports in lists] for name in names]
+        return [
+            it for each in candidates for it in max(each, key=lambda own: (any(it.available for it in own), len(own)))
+        ]
 
     return Extensions(
         backends=best([offer.extensions.backends for offer in offers]),
@@ -52,7 +54,10 @@ def pooled(offers: Sequence[Offer]) -> Extensions:
 
 
 def _installed_at() -> tuple[int, ...]:
-    """Changes when a package comes or goes. The next child would see that, so the answers have to as well."""
+    """Returns the modification times of the installed packages.
+
+    They are part of the cache's key, so that the answers change when a package is installed or removed.
+    """
     times = []
     for folder in sys.path:
         with suppress(OSError), os.scandir(folder) as entries:
@@ -70,7 +75,7 @@ def _ask(question: str, pass_env: tuple[str, ...]) -> bytes:
 
 @lru_cache(maxsize=2)
 def _run(question: str, pass_env: tuple[str, ...], installed_at: tuple[int, ...]) -> bytes:
-    """The answer is one line. A plug-in may print others."""
+    """Returns the child's answer, which is one marked line, since a plug-in may print other lines."""
     command = [sys.executable, "-P", "-m", __name__, question]
     output = subprocess.check_output(command, timeout=_SECONDS, env=child_environment(pass_env))
     return output.partition(b"\nanswer: ")[2].partition(b"\n")[0]

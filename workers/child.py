@@ -28,7 +28,7 @@ class Reporter(logging.Handler):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._file = workspace.events.open("a", buffering=1, encoding="utf-8", errors="replace")
-        # Where the worker put the files means nothing to a user.
+        # The workspace's path means nothing to a user, so it is removed from every event.
         self._folders = [_to_json(f"{folder}{os.sep}")[1:-1] for folder in (workspace.inputs, workspace.root)]
 
     def send(self, **event: Any) -> None:
@@ -45,7 +45,7 @@ class Reporter(logging.Handler):
 
 
 def _to_json(value: Any) -> str:
-    """Unescaped, so that writing it replaces whatever of a model's text is not Unicode."""
+    """Returns JSON without ASCII escapes, so that the file's encoder replaces any text that is not valid Unicode."""
     return json.dumps(value, default=str, ensure_ascii=False)
 
 

@@ -14,9 +14,9 @@ class Events:
         self.stage = "start"
         self.progress = 0.0
         self.problem: dict[str, Any] | None = None
-        # What the job's record does not have yet.
+        # These two hold what has not been written to the job's record yet.
         self.lines: list[tuple[str, str]] = []
-        self.has_moved = False
+        self.has_new_progress = False
 
         self._path = path
         self._read_bytes = 0
@@ -25,7 +25,7 @@ class Events:
     def read(self) -> None:
         with self._path.open("rb") as file:
             file.seek(self._read_bytes)
-            whole = [text for text in file.readlines() if text.endswith(b"\n")]  # The child may be writing the last.
+            whole = [text for text in file.readlines() if text.endswith(b"\n")]  # The last line may be unfinished.
         self._read_bytes += sum(map(len, whole))
         for text in whole:
             match json.loads(text):
@@ -33,14 +33,14 @@ class Events:
                     if stage != self.stage:
                         self.lines.append(("INFO", f"Stage: {stage}"))
                         self._starts.append((stage, at))
-                    self.stage, self.progress, self.has_moved = stage, progress, True
+                    self.stage, self.progress, self.has_new_progress = stage, progress, True
                 case {"level": level, "message": message}:
                     self.lines.append((level, message[:_MAX_MESSAGE_LENGTH]))
                 case {"problem": problem}:
                     self.problem = problem
 
     def begin(self, stage: str) -> None:
-        """Times a stage of the worker's own."""
+        """Starts to time a stage that the worker runs itself, outside the child."""
         self._starts.append((stage, time.monotonic()))
 
     def seconds(self) -> dict[str, float]:

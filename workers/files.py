@@ -26,7 +26,10 @@ class Files:
     quota: ByteSize
 
     def add(self, files: Mapping[Blob, IO[bytes]], *, is_upload: bool) -> None:
-        """They stay for a while, in which a job can name them. The quota refuses an upload, and never a result."""
+        """Stores files for a while, in which a job can name them.
+
+        The quota can refuse an upload, but never a result.
+        """
         hold = partial(self.ledger.hold, files, self.quota if is_upload else None)
         try:
             rows = hold()
@@ -43,7 +46,7 @@ class Files:
             raise Unavailable("Storing a file took longer than the service's KILN_KEEP_FILES_SECONDS. Try again.")
 
     def find(self, digests: Collection[str]) -> dict[str, Blob]:
-        """Those that are stored. They stay as if they had just been added."""
+        """Returns the stored files among `digests`, and keeps them as if they had just been added."""
         return {row.sha256: row.blob for row in self._present(self.ledger.renew(digests))}
 
     def make_room(self, size: int) -> None:
@@ -70,7 +73,10 @@ class Files:
         return b"".join(self.stream(sha256))
 
     def copy_to(self, sha256: str, path: Path) -> None:
-        """A damaged file is given up, so that the next upload of it is stored."""
+        """Copies a stored file to `path` and checks it.
+
+        A damaged file is given up, so that a new upload replaces it.
+        """
         path.parent.mkdir(parents=True, exist_ok=True)
         digest, key = hashlib.sha256(), self.ledger.key_of(sha256)
         with path.open("wb") as file:
@@ -82,7 +88,7 @@ class Files:
             raise OSError(f"The stored file {sha256} does not match its digest")
 
     def _present(self, rows: Iterable[StoredFile]) -> list[StoredFile]:
-        """The store is asked too, since it may have lost a file or been restored without it."""
+        """Returns the rows whose files are in the store, which may have lost a file or been restored without it."""
         written = [row for row in rows if row.is_written]
         with ThreadPoolExecutor(_TRANSFERS) as pool:
             return list(compress(written, pool.map(self.store.has, [row.key for row in written])))

@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _TIMED_OUT, _TOO_LARGE = "timed-out", "too-large"
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 class Guarded:
@@ -81,21 +81,22 @@ def _guard(seconds: float, memory_bytes: int, command: list[str]) -> None:
 
 
 def _verdict(process: subprocess.Popen[bytes], deadline: float, memory_bytes: int) -> int | str:
+    """Waits for the command, and returns its exit code or the name of the limit that it has passed."""
     while time.monotonic() < deadline:
         if _memory_of_the_group() > memory_bytes:
             return _TOO_LARGE
         with suppress(subprocess.TimeoutExpired):
-            return process.wait(_LOOK_SECONDS)
+            return process.wait(_POLL_SECONDS)
     return _TIMED_OUT
 
 
 def _memory_of_the_group() -> int:
-    """What the kernel cannot take back, which leaves out mapped files such as weights.
+    """Returns the bytes that the group's processes hold and the kernel cannot reclaim. Mapped files do not count.
 
     An rlimit would hold for each process alone, and native code that meets one dies without saying why."""
     kib, group = 0, os.getpgrp()
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        with suppress(OSError):  # It has just exited.
+        with suppress(OSError):  # The process has just exited.
             if os.getpgid(int(pid)) == group:
                 lines = Path("/proc", pid, "status").read_bytes().splitlines()
                 kib += sum(int(it.split()[1]) for it in lines if it.startswith((b"RssAnon", b"RssShmem", b"VmSwap")))

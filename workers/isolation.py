@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-# What Python, the C toolchain, the maths libraries and the devices' drivers read. Nothing else is passed on.
+# Python, the C toolchain, the maths libraries and the drivers read these variables. No other is passed on.
 _PASSED = (
     *("PATH", "HOME", "TZ", "LANG", "LC_*", "XDG_CACHE_HOME", "LD_LIBRARY_PATH"),
     *("PYTHONPATH", "PYTHONHOME", "PYTHONHASHSEED", "PYTHONUTF8", "PYTHONUSERBASE", "PYTHONNOUSERSITE"),
@@ -19,12 +19,12 @@ _PR_SET_DUMPABLE = 4
 
 
 def child_environment(more: Sequence[str]) -> dict[str, str]:
-    """`more` are further names, or patterns of names, that the operator lets through."""
+    """Returns the variables that a child may see. `more` are further names, or patterns of names, to pass on."""
     patterns = (*_PASSED, *more)
     return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, it) for it in patterns)}
 
 
 def hide_this_process() -> None:
-    """A child could otherwise read its parent's environment and memory under /proc. Root still can."""
+    """Keeps child processes from reading this process's environment and memory under /proc. Root still can."""
     if sys.platform == "linux" and ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "prctl(PR_SET_DUMPABLE) failed")

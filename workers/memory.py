@@ -13,7 +13,10 @@ def usable_memory(membership: Path = Path("/proc/self/cgroup"), mount: Path = Pa
 
 
 def _limit_files(membership: Path, mount: Path) -> Iterator[Path]:
-    """Those of each group up to the root. Not all exist, since a container has its own group mounted as the root."""
+    """Yields the file with the memory limit of each control group, from the process's own up to the root.
+
+    Not all of the files exist, since a container has its own group mounted as the root.
+    """
     for line in membership.read_text().splitlines() if membership.exists() else ():
         # A line is "4:memory:/group" in version 1, and "0::/group" in version 2.
         _, controllers, path = line.split(":", 2)

@@ -20,7 +20,7 @@ from workers.status import Status
 
 @dataclass(frozen=True, eq=False)
 class Metrics(Collector):
-    """An operator sees every tenant's series, and anyone else only its own."""
+    """Collects the metrics that `caller` may see: every tenant's for an operator, and otherwise its own."""
 
     database: Database
     caller: Caller

@@ -21,11 +21,11 @@ class Need:
 
 
 class Needs(frozenset[Need]):
-    """A row holds them as text, which is equal for equal needs."""
+    """The backends and kinds of device that a job needs. Its row holds their `text`, which is equal for equal needs."""
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        """A plan builds no code for its devices."""
+        """Returns the needs of a spec. A plan builds no code for its devices, and so needs none of them."""
         kinds = () if spec.plan_only else [str(device["kind"]) for device in spec.devices.values()]
         backends = [Need(_BACKEND, name) for name in spec.backends if name != "native"]
         return cls([*backends, *(Need(_DEVICE, kind) for kind in kinds)])

@@ -12,7 +12,10 @@ from workers.settings import Settings
 
 
 def policy_for(tenant: str, settings: Settings) -> Policy:
-    """Each tenant has a cache of its own, since what a compile leaves there is linked into later libraries."""
+    """Returns the sandbox policy of the tenant's compiles.
+
+    Each tenant has a cache of its own, since what a compile leaves there is linked into later libraries.
+    """
     caches = cache_root().absolute() / "tenants"
     own = caches / hashlib.sha256(tenant.encode()).hexdigest()[:16]
     return Policy(str(own), [str(path) for path in (caches, *_local_stores(settings))], settings.pass_network)

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 _WAKE = "tensorkiln.wake"
 
-# The default is a second. As a transport option, this would be handed on to `create_engine`, which refuses it.
+# The default is a second. It is set on the class because a transport option would be handed on to `create_engine`,
+# which refuses it.
 SqlTransport.polling_interval = 0.1
 
 
@@ -50,8 +51,11 @@ class Queue:
             raise InvalidSettings("KILN_BROKER_URL must begin with redis://, rediss:// or sqla+sqlite://.")
 
     def _verify_certificates(self) -> None:
-        """Celery accepts any certificate if it is given no TLS options at all. Options in the URL's query replace the
-        one given here, and then redis-py's defaults apply, which check both the chain and the host's name."""
+        """Makes Celery verify the broker's certificate. Without any TLS option, it would accept every certificate.
+
+        Options in the URL's query replace the one given here. redis-py's defaults then apply, and they check both the
+        chain and the host's name.
+        """
         self._celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
         try:
             options = SSLConnection(**self._celery.connection_for_write().ssl)  # This does not connect.
@@ -84,7 +88,7 @@ class Queue:
         return int(controller.exitcode or 0)
 
     def prune(self) -> None:
-        """The SQLite transport only marks a message as consumed."""
+        """Deletes the consumed messages, which the SQLite transport only marks as such."""
         with self._celery.connection_for_write() as connection:
             if isinstance(connection.transport, SqlTransport):
                 channel = connection.default_channel

@@ -72,7 +72,7 @@ class Service:
         return Files(self.store, self._ledger(tenant), self.settings.max_stored_bytes)
 
     def admit(self, tenant: str, upload_bytes: int, idempotency_key: str | None) -> None:
-        """Refuses what the quotas would, before its body is read. A repeat uses up none of them."""
+        """Raises if a quota would refuse a request, before its body is read. A repeated request uses no quota."""
         if not (jobs := self.jobs(tenant)).has_key(idempotency_key):
             jobs.check_queue()
             if upload_bytes:
@@ -90,7 +90,7 @@ class Service:
             self.files(tenant).collect(is_short=is_short)
 
     def submit(self, tenant: str, submission: Submission, idempotency_key: str | None = None) -> Job:
-        """Files first, then the row, then the message: whatever a worker hears of is complete."""
+        """Stores the files, creates the job and wakes a worker, in that order, so a worker sees only whole jobs."""
         check_locations([location for location, _ in submission.data])
         if submission.webhook is not None:
             check_address(submission.webhook, self.settings.webhook_hosts)
@@ -111,7 +111,7 @@ class Service:
             raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}: KILN_DATA needs {_LEAST_FREE_BYTES >> 20} MiB")
 
     def failing(self) -> list[str]:
-        """What cannot be used now."""
+        """Returns the names of the service's parts that cannot be used now."""
         checks = {
             "database": self.database.check,
             "files": self.store.check,
@@ -129,6 +129,7 @@ class Service:
 
 
 def _stored(files: Files, contents: Sequence[Content]) -> dict[Content, Blob]:
+    """Stores the contents that are files, looks up the ones that are digests, and returns the blob of each."""
     digests = {content for content in contents if isinstance(content, str)}
     found = files.find(digests) if digests else {}
     if missing := sorted(digests - found.keys()):

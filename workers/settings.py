@@ -67,10 +67,10 @@ def load_settings(data: Path | None = None) -> Settings:
         faults = [fault for fault in error.errors() if fault["type"] != "default_factory_not_called"]
         lines = (f"KILN_{str(fault['loc'][0]).upper()} is {fault['input']!r}: {fault['msg']}." for fault in faults)
         raise InvalidSettings("\n".join(lines)) from None
-    return _fitted(settings, usable_memory())
+    return _fit_to_memory(settings, usable_memory())
 
 
-def _fitted(settings: Settings, memory_bytes: int) -> Settings:
+def _fit_to_memory(settings: Settings, memory_bytes: int) -> Settings:
     """Lowers the limits that the operator has left alone, until all compiles together fit in the memory."""
     room = max(memory_bytes - _OWN_BYTES, memory_bytes // 2)
     concurrency, limit = settings.concurrency, int(settings.memory_limit_bytes)

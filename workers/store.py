@@ -22,7 +22,7 @@ CHUNK = 1 << 20
 _MOST_PARTS = 10_000
 _LEAST_PART_BYTES = 5 << 20
 
-# How long obstore repeats a request that fails. It counts from the request's start, however long a download is.
+# obstore repeats a failed request for this long. It counts from the request's start, however long a download is.
 _RETRY_TIME = timedelta(seconds=10)
 # A download is given up when this many requests in a row bring nothing.
 _FRUITLESS_REQUESTS = 3
@@ -35,7 +35,7 @@ _PROBE = "ready"
 
 FAULTS = (OSError, BaseError)
 
-# Only words tell this apart from other faults of the C library, obstore, the C compiler and the databases.
+# The C library, obstore, the C compiler and the databases tell a full disk from other faults only in their messages.
 _NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "NoSpaceLeft", "disk is full")
 
 
@@ -44,6 +44,7 @@ def is_out_of_space(fault: Exception | str) -> bool:
 
 
 def measure(file: IO[bytes]) -> Blob:
+    """Reads the whole file, and returns its digest and size."""
     file.seek(0)
     digest = hashlib.sha256()
     while chunk := file.read(CHUNK):
@@ -105,7 +106,7 @@ class Store:
         return map(bytes, found.stream(CHUNK)), span
 
     def _resuming(self, key: str, chunks: Iterator[bytes], rest: range) -> Iterator[bytes]:
-        """When the connection breaks, this asks for the rest of the bytes."""
+        """Yields the `chunks`. When the connection breaks, it asks the store for the `rest` of the bytes."""
         fruitless = 0
         while rest:
             try:
@@ -120,7 +121,10 @@ class Store:
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
-        """To credentials that may not list the bucket, S3 answers a missing key with 403, as it does wrong ones."""
+        """Turns a 403 into `FileNotFoundError` if the credentials are otherwise good.
+
+        S3 answers a missing key with 403 when the credentials may not list the bucket.
+        """
         try:
             yield
         except PermissionDeniedError as error:

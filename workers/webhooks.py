@@ -25,7 +25,11 @@ _AT_ONCE = 32
 
 
 def check_address(address: str, hosts: Sequence[str]) -> httpx.URL:
-    """Looks nothing up, and opens nothing. The URL that it returns is the one to call, so both read it alike."""
+    """Parses a webhook's address, and raises unless `hosts` allows it.
+
+    It makes no DNS query and no connection. The sender calls the URL that is returned, so that the check and the
+    request cannot read the address differently.
+    """
     try:
         url = httpx.URL(address)
         host = url.raw_host.decode("ascii").lower()
@@ -44,6 +48,8 @@ def check_address(address: str, hosts: Sequence[str]) -> httpx.URL:
 
 
 def deliver_due(deliveries: Deliveries, hosts: Sequence[str]) -> None:
+    """Sends all webhooks that are due, in batches, and records how each attempt went."""
+
     async def send_all(batch: Sequence[Delivery]) -> list[Fault | None]:
         async with httpx.AsyncClient(follow_redirects=False, timeout=None) as client:
             return await asyncio.gather(*(_send(client, delivery, hosts) for delivery in batch))
@@ -54,7 +60,7 @@ def deliver_due(deliveries: Deliveries, hosts: Sequence[str]) -> None:
 
 
 async def _send(client: httpx.AsyncClient, delivery: Delivery, hosts: Sequence[str]) -> Fault | None:
-    """Says what went wrong. Of the answer, the body is not read."""
+    """Sends one webhook, and returns what went wrong, or None. The answer's body is not read."""
     try:
         url = check_address(delivery.url, hosts)  # The operator may have changed the list since the job came.
     except InvalidRequest:
@@ -79,7 +85,7 @@ def _refusal(response: httpx.Response) -> Fault:
 
 
 def _seconds_until(retry_after: str) -> float:
-    """The header holds seconds or a date. Anything else asks for no pause."""
+    """Parses a Retry-After header, which holds seconds or a date. Anything else gives 0."""
     if retry_after.isdecimal():
         return float(retry_after)
     try:

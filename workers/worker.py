@@ -25,14 +25,15 @@ log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _WAIT_SECONDS = 900
-_PASSING = (*OUTAGES, *FAULTS, Unavailable)
+_TRANSIENT_ERRORS = (*OUTAGES, *FAULTS, Unavailable)
 
 
 class Worker:
     def __init__(self, service: Service, *, expects_others: bool) -> None:
-        """Unless it `expects_others`, it does not leave a job that no worker can compile waiting for one that can."""
+        """If the worker `expects_others`, a job that no worker can compile waits a while for a worker that can."""
         settings = service.settings
-        wait = _WAIT_SECONDS * expects_others if settings.wait_seconds is None else settings.wait_seconds
+        default_wait = _WAIT_SECONDS if expects_others else 0
+        wait = default_wait if settings.wait_seconds is None else settings.wait_seconds
         self._service = service
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._term = timedelta(seconds=settings.lease_seconds)
@@ -42,8 +43,8 @@ class Worker:
         self._scratch.mkdir(exist_ok=True)
         self._slots = threading.Semaphore(settings.concurrency)
         self._running: set[str] = set()
-        self._doubts_the_store = False
-        self._expires_from = 0.0
+        self._must_check_store = False
+        self._expire_leases_from = 0.0
         self._stopping = threading.Event()
         self._stopped = threading.Event()
 
@@ -79,7 +80,7 @@ class Worker:
         raise SystemExit(0)
 
     def _on_message(self) -> None:
-        """A busy worker waits here, which leaves further messages to the others."""
+        """Takes jobs once a slot is free. A busy worker blocks here, which leaves further messages to other workers."""
         self._slots.acquire()
         self._work()
 
@@ -87,21 +88,21 @@ class Worker:
         """Takes jobs while there are any, and then gives back the slot that its caller took."""
         try:
             while not self._stopping.is_set():
-                self._check_fitness()
+                self._check_ready()
                 if (lease := self._leases.claim(self._name, self._offer)) is None:
                     break
                 self._attempt(lease)
-        except _PASSING as error:
+        except _TRANSIENT_ERRORS as error:
             log.warning("The worker takes no jobs for now: %s", error)
         finally:
             self._slots.release()
 
-    def _check_fitness(self) -> None:
-        """A worker that would only fail a job leaves it alone, and so costs it no attempt."""
+    def _check_ready(self) -> None:
+        """Raises if the disk or the store would fail a job, so that the job loses no attempt. Also renews the offer."""
         self._service.check_disk()
-        if self._doubts_the_store:
+        if self._must_check_store:
             self._service.store.check()
-            self._doubts_the_store = False
+            self._must_check_store = False
         self._offer = own_offer(self._service.settings.pass_env)
 
     def _attempt(self, lease: Lease) -> None:
@@ -114,21 +115,22 @@ class Worker:
             ending = Attempt(self._service, lease, Workspace(self._scratch / folder)).run()
             log.info("The attempt %s.", ending, extra=about)
         except Exception:
-            self._doubts_the_store = True
+            self._must_check_store = True
             log.exception("The attempt was abandoned.", extra=about)
         finally:
             self._running.discard(folder)
 
     def _sweep(self) -> None:
+        """Requeues jobs whose leases ran out, announces this worker, and looks for jobs in case a message was lost."""
         try:
-            for id in self._leases.expire() if time.monotonic() >= self._expires_from else ():
+            for id in self._leases.expire() if time.monotonic() >= self._expire_leases_from else ():
                 log.warning("A lease ran out.", extra={"job": id})
         except OUTAGES:
             # No worker could renew its lease either. They all get a term in which to do so.
-            self._expires_from = time.monotonic() + self._term.total_seconds()
+            self._expire_leases_from = time.monotonic() + self._term.total_seconds()
             raise
         if not self._stopping.is_set():
-            self._check_fitness()
+            self._check_ready()
             self._service.fleet.announce(self._name, self._offer, self._term)
             if self._slots.acquire(blocking=False):
                 threading.Thread(target=self._work, name="slot").start()
@@ -140,11 +142,13 @@ class Worker:
         self._service.queue.prune()
 
     def _repeat(self, name: str, seconds: float, task: Callable[[], None]) -> None:
+        """Runs `task` in a thread of its own, with a pause of `seconds` between runs, until the worker has stopped."""
+
         def loop() -> None:
             while not self._stopped.is_set():
                 try:
                     task()
-                except _PASSING as error:
+                except _TRANSIENT_ERRORS as error:
                     log.warning("The %s must wait: %s", name, error)
                 except Exception:
                     log.exception("The %s failed, and will be tried again.", name)

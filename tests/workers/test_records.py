@@ -50,7 +50,7 @@ def write_files(files, *contents):
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_what_a_revision_stored_opens_whole(revision, database_url, tmp_path, open_service):
     write_at(revision, database_url, tmp_path / "files")
-    service = open_service(keep_files_seconds=-1, retention_days=None if revision > "0001" else 30)
+    service = open_service(keep_files_seconds=-1)
     with service.database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
     apply_retention(service)
@@ -63,7 +63,7 @@ def test_what_a_revision_stored_opens_whole(revision, database_url, tmp_path, op
     assert [files.read(digest) for digest in (seen.uploads.model, seen.artifacts[0].sha256)] == [b"model", b"library"]
     assert [line.message for line in jobs.logs(job.id)] == ["Succeeded."]
     assert files.ledger.stored_bytes() == len(b"modellibrary")
-    assert revision == "0001" or service.tokens.identify("kiln_kept").tenant == "default"
+    assert service.tokens.identify("kiln_kept").tenant == "default"
 
     lease = claim(service)
     assert lease.job.id == "bbbbbbbbbbbbbbbb" and finish(service, lease)
@@ -89,9 +89,16 @@ def test_revision_0002_keeps_each_tenants_files_and_its_removals_are_finished(da
     assert names_in(folder) == [f"sha256/{kept[:2]}/{kept}"]
 
 
+def test_jobs_without_a_digest_do_not_share_a_result(database_url, tmp_path, open_service):
+    write_at("0002", database_url, tmp_path / "files")
+    with create_engine(database_url, poolclass=NullPool).begin() as connection:
+        connection.exec_driver_sql("UPDATE jobs SET request = NULL")
+    assert claim(open_service(), build="build").job.id == "bbbbbbbbbbbbbbbb"
+
+
 @EVERY_DATABASE
 def test_processes_may_migrate_together(database_url, tmp_path):
-    write_at("0001", database_url, tmp_path)
+    write_at("0002", database_url, tmp_path)
     script = (
         "import sys; from workers.records import Database; print(flush=True); input(); Database(sys.argv[1]).check()"
     )

@@ -146,7 +146,7 @@ def test_a_folder_that_holds_a_store_is_readable_only_around_it(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "shortcut").symlink_to(tmp_path / "share")
-    found = software.apart_from([tmp_path / "share/kiln"], tmp_path)
+    found = software.without_private([tmp_path / "share/kiln"], tmp_path)
     assert sorted(found) == [tmp_path / "lib", tmp_path / "share/other"]
 
 

@@ -15,7 +15,7 @@ from workers.records.reserve import Reserve
 from workers.records.schema import migrate
 from workers.records.tables import Base, Tenant, UtcDateTime, now
 
-# What the drivers raise when the database is down, busy, full or read-only, as opposed to being misused.
+# The drivers raise these when the database is down, busy, full or read-only, as opposed to being misused.
 OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
@@ -38,7 +38,7 @@ class Database:
 
     @contextmanager
     def locking(self, tenant: str) -> Iterator[tuple[Session, Tenant]]:
-        """A transaction that is alone in changing the states of the tenant's jobs and files."""
+        """Opens a transaction that holds the tenant's lock, which guards the states of the tenant's jobs and files."""
         with self._turn(tenant), self.transaction() as session:
             row = insert(session, Tenant).values(name=tenant)
             session.execute(row.on_conflict_do_update(index_elements=[Tenant.name], set_={"name": tenant}))
@@ -65,7 +65,7 @@ class Database:
 
 
 def clock(session: Session) -> datetime:
-    """The time that all processes agree on. Those that share SQLite share a machine."""
+    """Returns the time that all processes agree on: the server's, or with SQLite that of the one machine."""
     if session.get_bind().dialect.name == "sqlite":
         return now()
     return session.scalars(select(func.clock_timestamp(type_=UtcDateTime))).one()

@@ -21,7 +21,7 @@ _LONGEST_ASKED_PAUSE_SECONDS = 24 * 3600
 
 # A secret that was replaced goes on signing for this long, in which receivers can be given the new one.
 _OVERLAP = timedelta(hours=24)
-# Each of them lengthens a header, so only this many of the latest sign.
+# Each replaced secret adds a signature to a header, so only this many of the latest are used.
 _MOST_REPLACED_SECRETS = 10
 
 
@@ -47,7 +47,7 @@ class Deliveries:
     database: Database
 
     def secret(self, tenant: str, *, renew: bool = False) -> str:
-        """What the tenant's webhooks are signed with. It is made when it is first needed."""
+        """Returns the tenant's signing secret, which is made when it is first needed. `renew` replaces it."""
         with self.database.locking(tenant) as (session, row):
             if renew and row.webhook_secret is not None:
                 until = (clock(session) + _OVERLAP).timestamp()
@@ -56,7 +56,7 @@ class Deliveries:
             return _current_secret(row)
 
     def take(self, most: int, term: timedelta) -> list[Delivery]:
-        """One that is not settled within `term`, because its sender died, falls due again."""
+        """Claims up to `most` due webhooks. A webhook that is not settled within `term` falls due again."""
         with self.database.transaction() as session:
             now = clock(session)
             # Each tenant's oldest come first, so a backlog for a dead receiver holds up no other tenant.
@@ -100,6 +100,6 @@ def _current_secret(tenant: Tenant) -> str:
 
 
 def _replaced_secrets(session: Session, tenant: Tenant) -> dict[str, float]:
-    """Those that still sign, each with the time until which it does."""
+    """Returns the replaced secrets that still sign, each with the Unix time until which it does."""
     now, latest = clock(session).timestamp(), list((tenant.replaced_secrets or {}).items())[-_MOST_REPLACED_SECRETS:]
     return {secret: until for secret, until in latest if until > now}

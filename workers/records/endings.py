@@ -15,7 +15,7 @@ from workers.status import Status
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a compile came to."""
+    """The result of a compile: its problem if it failed, its verification report, and its stored files."""
 
     error: dict[str, Any] | None = None
     verification: dict[str, Any] | None = None
@@ -27,7 +27,7 @@ class Outcome:
 
 
 def end(session: Session, job: Job, outcome: Outcome | None) -> None:
-    """Without an outcome, the job is cancelled."""
+    """Ends the job with `outcome`, or as cancelled if that is None, and makes its webhook due."""
     assert not job.status.ended
     if outcome is None:
         job.status = Status.CANCELLED
@@ -50,15 +50,16 @@ def end(session: Session, job: Job, outcome: Outcome | None) -> None:
 
 
 def end_as(session: Session, job: Job, equal: Job) -> None:
+    """Ends the job with the result of the `equal` job, which asked for the same."""
     job.cached, job.build, job.started_at = True, equal.build, job.started_at or clock(session)
     log(session, job, "INFO", f"The result is that of job {equal.id}, which asked for the same.")
     end(session, job, Outcome.of(equal))
 
 
 def end_from_cache(session: Session, job: Job, builds: Collection[str]) -> bool:
-    """Ends the job if one of these builds has compiled the same for the same tenant."""
+    """Ends the job if one of the `builds` has compiled the same request for its tenant, and returns whether it did."""
     same = select(Job).where(Job.tenant == job.tenant, Job.request == job.request, Job.status == Status.SUCCEEDED)
-    if earlier := session.scalar(same.where(Job.request.is_not(None), Job.build.in_(builds)).limit(1)):
+    if earlier := session.scalar(same.where(Job.build.in_(builds)).limit(1)):
         end_as(session, job, earlier)
     return earlier is not None
 

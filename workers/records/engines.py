@@ -14,7 +14,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from workers.errors import InvalidSettings
 
-# How long a thread waits for its turn behind the other threads of its process, which a burst of requests makes many.
+# A thread waits this long for its turn. In a burst of requests, many threads of its process may be ahead of it.
 TURN_SECONDS = 60
 
 # This release brought window functions, which are the newest SQL that the service uses.
@@ -61,9 +61,11 @@ def _with_defaults(url: URL) -> URL:
 
 
 def _limit_transaction(connection: Connection) -> None:
-    """No transaction waits for anything but the database, so an idle one belongs to a frozen process.
+    """Limits how long the transaction may be idle, and how long a statement may run.
 
-    The server ends it, which frees its locks."""
+    No transaction waits for anything but the database, so an idle one belongs to a frozen process. The server ends it,
+    which frees its locks.
+    """
     connection.exec_driver_sql(
         "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), "
         "set_config('statement_timeout', '30s', true)"

@@ -1,4 +1,4 @@
-"""Which workers there are. Each says so again and again, and counts as gone when it stops saying so."""
+"""Tracks the live workers. Each announces itself at intervals, and counts as gone when it stops doing so."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Fleet:
     database: Database
 
     def announce(self, worker: str, offer: Offer, term: timedelta) -> None:
-        """A term of zero says that the worker takes no more jobs."""
+        """Records that the worker is alive for `term`. A term of zero says that it takes no more jobs."""
         with self.database.transaction() as session:
             time = clock(session)
             values = {**offer.model_dump(), "alive_until": time + term}
@@ -41,7 +41,7 @@ class Fleet:
 
 
 def offers(session: Session, within: timedelta = timedelta()) -> list[Offer]:
-    """Those of the workers that are alive, or were `within` this long."""
+    """Returns the offers of the workers that are alive, or that were alive `within` this long."""
     rows = session.scalars(select(Presence).where(Presence.alive_until > clock(session) - within).order_by("name"))
     return [Offer.model_validate(row, from_attributes=True) for row in rows]
 

@@ -45,7 +45,7 @@ class Order:
 
     @property
     def digest(self) -> str:
-        """Equal for orders that have the same result."""
+        """A digest of the spec and the files, which is equal for orders that have the same result."""
         asked = [self.spec.model_dump(mode="json"), sorted(map(astuple, self.inputs))]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
@@ -65,9 +65,12 @@ class Jobs:
         return self.ledger.tenant
 
     def create(self, order: Order) -> Job:
-        """A new job, which has ended if its result is known; or the one that was made under the same key."""
+        """Creates a job, which ends at once if its result is cached.
+
+        A repeated idempotency key gives the earlier job.
+        """
         with self.database.locking(self.tenant) as (session, tenant):
-            if earlier := self._under_key(session, order.idempotency_key):
+            if earlier := self._with_key(session, order.idempotency_key):
                 self.ledger.name_in_job(session, (file.blob for file in earlier.files))
                 return _repeated(earlier, order)
             self._check_queue(session)
@@ -80,7 +83,7 @@ class Jobs:
 
     def has_key(self, idempotency_key: str | None) -> bool:
         with self.database.transaction() as session:
-            return self._under_key(session, idempotency_key) is not None
+            return self._with_key(session, idempotency_key) is not None
 
     def check_queue(self) -> None:
         with self.database.transaction() as session:
@@ -100,13 +103,13 @@ class Jobs:
         return [job for job in jobs if status in (None, job.status)], next_cursor
 
     def obstacles(self, jobs: Iterable[Job]) -> dict[str, str | None]:
-        """For each queued job, what keeps it from starting, unless that is only its turn."""
+        """Says for each queued job what keeps it from starting, or gives None if it only waits for its turn."""
         if not (queued := [job for job in jobs if job.status is Status.QUEUED]):
             return {}
         running = select(Job.request, Job.id).where(Job.tenant == self.tenant, Job.status == Status.RUNNING)
         with self.database.transaction() as session:
             workers = fleet.offers(session)
-            equal = {request: id for request, id in session.execute(running) if request}
+            equal = dict(session.execute(running).all())
         return {
             job.id: f"Job {equal[job.request]} is compiling the same, and this one will share its result."
             if job.request in equal and equal[job.request] != job.id
@@ -115,7 +118,7 @@ class Jobs:
         }
 
     def cancel(self, id: str) -> Job:
-        """Only changes the row. A worker that holds the job finds its lease gone, and ends the compile."""
+        """Marks the job as cancelled. A worker that holds the job then finds its lease gone, and ends the compile."""
         with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
             if not (job := self._get(session, id)).status.ended:
                 endings.end(session, job, None)
@@ -126,7 +129,7 @@ class Jobs:
     def delete(self, id: str) -> None:
         """Removes the job in any state. If it is running, it stops as on `cancel`."""
         with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
-            self._delete(session, [_found(id, session.scalar(select(Job.id).where(self._is(id))))])
+            self._delete(session, [_found(id, session.scalar(select(Job.id).where(self._has_id(id))))])
 
     def delete_all(self, ids: Collection[str]) -> None:
         with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, _):
@@ -134,7 +137,7 @@ class Jobs:
 
     def logs(self, id: str) -> Sequence[LogLine]:
         with self.database.transaction() as session:
-            _found(id, session.scalar(select(Job.id).where(self._is(id))))
+            _found(id, session.scalar(select(Job.id).where(self._has_id(id))))
             return session.scalars(select(LogLine).where(LogLine.job_id == id).order_by(LogLine.id)).all()
 
     def _new(self, session: Session, order: Order) -> Job:
@@ -152,7 +155,7 @@ class Jobs:
         self.ledger.let_go(session, ids)
         session.execute(delete(Job).where(Job.tenant == self.tenant, Job.id.in_(ids)))
 
-    def _under_key(self, session: Session, key: str | None) -> Job | None:
+    def _with_key(self, session: Session, key: str | None) -> Job | None:
         if key is None:
             return None
         return session.scalar(select(Job).where(Job.tenant == self.tenant, Job.idempotency_key == key))
@@ -167,34 +170,32 @@ class Jobs:
             )
 
     def _get(self, session: Session, id: str) -> Job:
-        return _found(id, next(iter(_load(session, self._is(id))), None))
+        return _found(id, next(iter(_load(session, self._has_id(id))), None))
 
-    def _is(self, id: str) -> ColumnElement[bool]:
+    def _has_id(self, id: str) -> ColumnElement[bool]:
         _found(id, re.fullmatch("[0-9a-f]+", id))  # PostgreSQL raises on some text, such as NUL, instead of comparing.
         return (Job.tenant == self.tenant) & (Job.id == id)
 
 
 def unended(database: Database, ids: Collection[str]) -> set[str]:
-    """For callers who have shown that the jobs are theirs."""
+    """Returns the `ids` of the jobs that are queued or running. The caller must have checked who owns the jobs."""
     with database.transaction() as session:
         jobs = session.execute(select(Job.id, Job.status).where(Job.id.in_(ids)))
         return {id for id, status in jobs if not status.ended}
 
 
 def outdated(database: Database, age: timedelta) -> dict[str, list[str]]:
-    """By tenant, some of the jobs that ended this long ago and owe no webhook.
-
-    Jobs from before there was retention, which have no `request`, stay until they are deleted."""
+    """Returns the ids of a batch of the jobs that ended at least `age` ago and owe no webhook, by tenant."""
     ids = defaultdict(list)
     with database.transaction() as session:
-        old = select(Job.tenant, Job.id).where(Job.finished_at < clock(session) - age, Job.request.is_not(None))
+        old = select(Job.tenant, Job.id).where(Job.finished_at < clock(session) - age)
         for tenant, id in session.execute(old.where(~Job.webhook.has(Webhook.due_at.is_not(None))).limit(100)):
             ids[tenant].append(id)
     return ids
 
 
 def _load(session: Session, condition: ColumnElement[bool]) -> list[Job]:
-    """Newest first. Files are read by a second statement, so a job that has none was deleted in between."""
+    """Loads jobs, newest first. A job without files was deleted between the two queries, and is left out."""
     jobs = session.scalars(select(Job).where(condition).order_by(Job.created_at.desc(), Job.id.desc()))
     return [job for job in jobs if job.files]
 
@@ -206,6 +207,7 @@ def _found(id: str, value: T | None) -> T:
 
 
 def _repeated(job: Job, order: Order) -> Job:
+    """Returns the earlier job of an idempotency key, or raises if the `order` differs from that job's."""
     was = job.request, {label.key: label.value for label in job.labels}, job.webhook.url if job.webhook else None
     if was != (order.digest, order.labels, order.webhook):
         raise IdempotencyConflict(

@@ -36,7 +36,7 @@ class Leases:
     """How long a job waits for a worker with all that it needs. Then any takes it, and fails it with the reason."""
 
     def claim(self, worker: str, offer: Offer) -> "Lease | None":
-        """Takes the next job that has to be compiled. Those on the way whose result is known end there."""
+        """Takes the next job that has to be compiled. Any job before it whose result is cached is ended instead."""
         while True:
             with self.database.transaction() as session:
                 candidates = _in_fair_order(self._suits(session, offer))
@@ -50,7 +50,7 @@ class Leases:
                 if job.attempts == 0:
                     tallies.time_stages(session, name, {"queue": (now - job.created_at).total_seconds()})
                 job.status, job.stage, job.attempts = Status.RUNNING, "start", job.attempts + 1
-                job.worker, job.build, job.started_at, job.lease_expires_at = worker, offer.build, now, now + self.term
+                job.build, job.started_at, job.lease_expires_at = offer.build, now, now + self.term
                 endings.log(session, job, "INFO", f"Attempt {job.attempts} began on {worker}.")
             return Lease(self, job)
 
@@ -85,22 +85,30 @@ class Leases:
             endings.end(session, job, Outcome(error.problem()))
         else:
             endings.log(session, job, "WARNING", f"{cause} The job is queued again.")
-            job.status, job.stage, job.progress, job.worker, job.lease_expires_at = Status.QUEUED, None, 0, None, None
+            job.status, job.stage, job.progress, job.lease_expires_at = Status.QUEUED, None, 0, None
             tallies.count(session, job.tenant, tallies.RETRIED)
 
     def _suits(self, session: Session, offer: Offer) -> ColumnElement[bool]:
+        """Returns the condition for the jobs that a worker with this offer may take.
+
+        These are the jobs whose needs it meets, and the jobs that no worker can compile and that have waited long
+        enough.
+        """
         asked = session.scalars(select(Job.needs).where(Job.status == Status.QUEUED).distinct()).all()
         lacked = [text for text in asked if offer.lacks(Needs.parse(text))]
         suits: ColumnElement[bool] = Job.needs.in_(set(asked) - set(lacked))
         if lacked:
             others = fleet.offers(session, within=self.wait)
-            hopeless = [text for text in lacked if all(other.lacks(Needs.parse(text)) for other in others)]
-            suits |= Job.needs.in_(hopeless) & (Job.created_at <= clock(session) - self.wait)
+            unmet_by_all = [text for text in lacked if all(other.lacks(Needs.parse(text)) for other in others)]
+            suits |= Job.needs.in_(unmet_by_all) & (Job.created_at <= clock(session) - self.wait)
         return suits
 
 
 def _in_fair_order(suits: ColumnElement[bool]) -> Select[Job]:
-    """The oldest job of the tenant that has the fewest running, and of those, the one that was served longest ago."""
+    """Selects the oldest suitable job of the tenant with the fewest running jobs.
+
+    A tie goes to the tenant that was served longest ago. A job is skipped while an equal job is running.
+    """
     equal = aliased(Job)
     is_under_way = exists().where(equal.tenant == Job.tenant, equal.request == Job.request)
     is_under_way = is_under_way.where(equal.status == Status.RUNNING)
@@ -140,7 +148,7 @@ class Lease:
             endings.end(session, job, outcome)
             tallies.time_stages(session, job.tenant, seconds)
             equal = select(Job).where(Job.tenant == job.tenant, Job.request == job.request, Job.status == Status.QUEUED)
-            for follower in session.scalars(equal.where(Job.request.is_not(None))).all():
+            for follower in session.scalars(equal).all():
                 endings.end_as(session, follower, job)
             return True
 

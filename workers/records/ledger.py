@@ -42,7 +42,7 @@ class Ledger:
     """How long a file stays at least, after it was last uploaded, asked for or let go."""
 
     def hold(self, blobs: Collection[Blob], quota: ByteSize | None) -> list[StoredFile]:
-        """Comes before the files are written. Those that the tenant has already cost nothing of its quota."""
+        """Records files that are about to be written. Files that the tenant has already cost nothing of its quota."""
         with self.database.locking(self.tenant) as (session, tenant):
             known = {row.sha256: row for row in self._rows(session, [blob.sha256 for blob in blobs])}
             new = [
@@ -58,30 +58,30 @@ class Ledger:
         return rows
 
     def confirm(self, written: Collection[StoredFile]) -> set[str]:
-        """Comes after the files are written, and lets jobs name them. Returns the keys that were given up meanwhile."""
+        """Marks files as written, so that jobs can name them. Returns the keys that were given up during the write."""
         keys = {row.key for row in written}
-        ours = self._are([row.sha256 for row in written]) & StoredFile.key.in_(keys)
+        ours = self._has_digest_in([row.sha256 for row in written]) & StoredFile.key.in_(keys)
         with self.database.locking(self.tenant) as (session, _):
             if changed(session, update(StoredFile).where(ours).values(is_written=True)) == len(keys):
                 return set()
             return keys - set(session.scalars(select(StoredFile.key).where(ours)))
 
     def renew(self, digests: Collection[str]) -> list[StoredFile]:
-        """Holds those of the files that have been written, and returns them."""
+        """Returns the written files among `digests`, and keeps them as if they had just been uploaded."""
         with self.database.locking(self.tenant) as (session, _):
             self._await(session, rows := [row for row in self._rows(session, digests) if row.is_written])
         return rows
 
     def key_of(self, sha256: str) -> str:
         with self.database.transaction() as session:
-            if (key := session.scalar(select(StoredFile.key).where(self._are([sha256])))) is None:
+            if (key := session.scalar(select(StoredFile.key).where(self._has_digest_in([sha256])))) is None:
                 raise FileNotFoundError(f"The tenant {self.tenant!r} has no file {sha256}")
         return key
 
     def discard(self, sha256: str, key: str) -> None:
         """Gives up a damaged copy. Jobs that name the file can have it again once it is uploaded again."""
         with self.database.locking(self.tenant) as (session, tenant):
-            if row := session.scalar(select(StoredFile).where(self._are([sha256]), StoredFile.key == key)):
+            if row := session.scalar(select(StoredFile).where(self._has_digest_in([sha256]), StoredFile.key == key)):
                 session.add(Removal(key=key, tenant=self.tenant, size=row.size))
                 tenant.stored_bytes += row.size
                 row.key, row.is_written = self._new_key(sha256), False
@@ -91,14 +91,17 @@ class Ledger:
             return session.scalar(select(Tenant.stored_bytes).where(Tenant.name == self.tenant)) or 0
 
     def name_in_job(self, session: Session, blobs: Iterable[Blob]) -> None:
-        """Belongs in the transaction that gives the files to a job."""
+        """Marks files as in use. Call this in the transaction that gives the files to a job."""
         digests = {blob.sha256 for blob in blobs}
-        named = update(StoredFile).where(self._are(digests), StoredFile.is_written)
+        named = update(StoredFile).where(self._has_digest_in(digests), StoredFile.is_written)
         if changed(session, named.values(is_awaited=False)) < len(digests):
             raise Unavailable("A file was removed before its job could take it up. Try again.")
 
     def let_go(self, session: Session, jobs: Collection[str]) -> None:
-        """Belongs in the transaction that deletes the jobs."""
+        """Sets the time at which the jobs' files are due for removal.
+
+        Call this in the transaction that deletes the jobs.
+        """
         theirs = StoredFile.sha256.in_(select(JobFile.sha256).where(JobFile.job_id.in_(jobs)))
         due_at = self._due_at(session)
         is_due_sooner = or_(StoredFile.due_at.is_(None), StoredFile.due_at < due_at)
@@ -119,12 +122,13 @@ class Ledger:
             return session.scalars(keys.limit(_BATCH)).all()
 
     def forget(self, keys: Collection[str]) -> None:
-        """Comes after the keys are removed from the store. Until then, their bytes count against the quota."""
+        """Erases removals whose keys are gone from the store. Until then, their bytes count against the quota."""
         with self.database.reserve.lent(), self.database.locking(self.tenant) as (session, tenant):
             tenant.stored_bytes -= sum(session.scalars(select(Removal.size).where(Removal.key.in_(keys))))
             changed(session, delete(Removal).where(Removal.key.in_(keys)))
 
     def _await(self, session: Session, rows: Iterable[StoredFile]) -> None:
+        """Keeps the files for at least `keep_seconds` more, in which a job can name them."""
         due_at = self._due_at(session)
         for row in rows:
             row.is_awaited, row.due_at = True, max(due_at, row.due_at or due_at)
@@ -139,9 +143,9 @@ class Ledger:
         return f"{folder}sha256/{sha256[:2]}/{sha256}.{secrets.token_hex(8)}"
 
     def _rows(self, session: Session, digests: Collection[str]) -> Sequence[StoredFile]:
-        return session.scalars(select(StoredFile).where(self._are(digests))).all()
+        return session.scalars(select(StoredFile).where(self._has_digest_in(digests))).all()
 
-    def _are(self, digests: Collection[str]) -> ColumnElement[bool]:
+    def _has_digest_in(self, digests: Collection[str]) -> ColumnElement[bool]:
         return (StoredFile.tenant == self.tenant) & StoredFile.sha256.in_(digests)
 
 

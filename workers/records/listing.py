@@ -12,7 +12,7 @@ from workers.records.tables import Job, Label, UtcDateTime
 from workers.status import Status
 
 _CURSOR_TIME = "%Y%m%dT%H%M%S%f"
-_COMMON = 1000
+_MAX_COUNTED = 1000
 _PAGE_BYTES = 2 << 20
 
 _BYTES = sum(func.coalesce(func.length(cast(it, Text)), 0) for it in (Job.spec, Job.error, Job.verification))
@@ -21,7 +21,7 @@ _BYTES = sum(func.coalesce(func.length(cast(it, Text)), 0) for it in (Job.spec, 
 def page(
     session: Session, tenant: str, limit: int, cursor: str | None, status: Status | None, labels: Sequence[str]
 ) -> tuple[list[str], str | None]:
-    """The jobs' ids, newest first, and the next cursor. A page of very large jobs ends early."""
+    """Returns the ids of a page of jobs, newest first, and the next cursor. A page of very large jobs ends early."""
     query = select(Job.id, Job.created_at, literal(0) + _BYTES)
     if (first := _rarest(session, tenant, status, labels)) is not None:
         query = query.join(Label).where(Label.tenant == tenant, _matches(Label, first))
@@ -45,7 +45,7 @@ def page(
 
 
 def _rarest(session: Session, tenant: str, status: Status | None, labels: Sequence[str]) -> str | None:
-    """The label that the fewest jobs have, or None if fewer have the status. All that are common count alike."""
+    """Returns the label that the fewest jobs have, or None if fewer have the status. Counts stop at `_MAX_COUNTED`."""
     walks: dict[str | None, Select[str]] = {}
     if status is not None:
         jobs = select(Job.id).where(Job.tenant == tenant, Job.status == status)
@@ -55,13 +55,13 @@ def _rarest(session: Session, tenant: str, status: Status | None, labels: Sequen
         walks[label] = labelled.order_by(Label.created_at.desc())
 
     def length(key: str | None) -> int:
-        return session.scalars(select(func.count()).select_from(walks[key].limit(_COMMON).subquery())).one()
+        return session.scalars(select(func.count()).select_from(walks[key].limit(_MAX_COUNTED).subquery())).one()
 
     return min(walks, key=length) if len(walks) > 1 else next(iter(walks), None)
 
 
 def _matches(row: type[Label], label: str) -> ColumnElement[bool]:
-    if "\0" in label:  # No label has it, and PostgreSQL would raise instead of comparing.
+    if "\0" in label:  # No label has a NUL, and PostgreSQL would raise instead of comparing.
         return false()
     key, equals, value = label.partition("=")
     return (row.key == key) & (row.value == value) if equals else row.key == key

@@ -30,7 +30,7 @@ def now() -> datetime:
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite forgets the time zone, and PostgreSQL answers in the session's."""
+    """A time in UTC. The conversion is needed because SQLite drops the zone, and PostgreSQL uses the session's."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -43,7 +43,7 @@ class UtcDateTime(TypeDecorator[datetime]):
 
 
 def _text_of(kind: type[StrEnum]) -> Enum:
-    """Plain text in the database, so that a new member needs no migration."""
+    """Returns a column type that stores the enum as plain text, so that a new member needs no migration."""
     return Enum(kind, native_enum=False, length=16, values_callable=lambda members: [m.value for m in members])
 
 
@@ -111,7 +111,6 @@ class Job(Base):
     stage: Mapped[str | None]
     progress: Mapped[float] = mapped_column(default=0.0)
     attempts: Mapped[int] = mapped_column(default=0)
-    worker: Mapped[str | None]
     lease_expires_at: Mapped[datetime | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
@@ -119,9 +118,8 @@ class Job(Base):
     spec: Mapped[dict[str, Any]]
     error: Mapped[dict[str, Any] | None]
     verification: Mapped[dict[str, Any] | None]
-    # The digests of what was asked, and of the compiler that answered. Jobs from revision 0001 have neither.
-    request: Mapped[str | None] = mapped_column(String(64))
-    build: Mapped[str | None] = mapped_column(String(64))
+    request: Mapped[str] = mapped_column(String(64))  # This is the digest of the spec and the files.
+    build: Mapped[str | None] = mapped_column(String(64))  # This is the digest of the compiler that took the job.
     cached: Mapped[bool] = mapped_column(default=False)
     needs: Mapped[str] = mapped_column(default="[]")  # See `workers.needs`.
     idempotency_key: Mapped[str | None]
@@ -155,7 +153,7 @@ class JobFile(Base):
 
 
 class Label(Base):
-    """It repeats its job's tenant and time, so that an index holds the jobs with a label in the order of a listing."""
+    """A job's label. It repeats the job's tenant and time, so that its indexes are in the order of a listing."""
 
     __tablename__ = "job_labels"
     __table_args__ = (
@@ -190,7 +188,7 @@ class Webhook(Base):
     url: Mapped[str]
     status: Mapped[WebhookStatus] = mapped_column(default=WebhookStatus.PENDING)
     attempts: Mapped[int] = mapped_column(default=0)
-    due_at: Mapped[datetime | None] = mapped_column(index=True)  # From the job's end until the last attempt.
+    due_at: Mapped[datetime | None] = mapped_column(index=True)  # This is set only while a delivery is owed.
 
 
 class StoredFile(Base):
@@ -232,7 +230,7 @@ class Retention(Base):
 
 
 class Presence(Base):
-    """What a worker has told the others of itself."""
+    """A worker's latest announcement of what it offers."""
 
     __tablename__ = "workers"
 

@@ -1,4 +1,4 @@
-"""Who may call. A token has 256 random bits, so a plain digest hides it as well as a slow one would."""
+"""API tokens. A token has 256 random bits, so a plain digest hides it as well as a slow password hash would."""
 
 import hashlib
 import re
@@ -28,7 +28,7 @@ class Tokens:
         self._are_required = False
 
     def create(self, tenant: str, name: str = "", *, is_operator: bool = False) -> tuple[Token, str]:
-        """The token's row, and its secret, which is stored nowhere."""
+        """Creates a token. Returns its row, and its secret, which is stored nowhere."""
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", tenant):
             raise InvalidRequest(f"{tenant!r} is no name for a tenant. Use up to 64 of a-z, 0-9, '_' and '-'.")
         if not name.isprintable():
@@ -45,21 +45,28 @@ class Tokens:
             return session.scalars(select(Token).order_by(Token.created_at)).all()
 
     def revoke(self, id: str) -> None:
-        """The row stays, so that revoking the last token does not open the service."""
+        """Marks the token as revoked. Its row stays, so that revoking the last token does not open the service."""
         change = update(Token).where(Token.id == id).values(revoked_at=func.coalesce(Token.revoked_at, now()))
         with self.database.transaction() as session:
             if not id.isprintable() or not changed(session, change):
                 raise InvalidRequest("No token has that id. `kiln token list` shows the ids.")
 
     def are_required(self) -> bool:
-        """Once true, this stays so, even if an older database is restored under a process that faces the network."""
+        """Whether any token was ever created.
+
+        Once true, this stays true in this process, which may be listening on the network, even if an older database is
+        restored.
+        """
         if not self._are_required:
             with self.database.transaction() as session:
                 self._are_required |= session.scalar(select(Token.id).limit(1)) is not None
         return self._are_required
 
     def identify(self, secret: str | None) -> Caller:
-        """Until the first token is created, whoever reaches the service is the default tenant."""
+        """Returns the caller that has this secret.
+
+        Until the first token is created, every caller is the default tenant.
+        """
         if secret is not None:
             with self.database.transaction() as session:
                 token = session.scalar(select(Token).where(Token.sha256 == _digest(secret), Token.revoked_at.is_(None)))

@@ -39,10 +39,10 @@ def shortfall() -> str | None:
 
 
 def confine(workspace: Workspace, policy: Policy) -> None:
-    """Applies as much as the kernel has. The worker reports any `shortfall`."""
+    """Confines this process as far as the kernel allows. The worker reports any `shortfall`."""
     private, cache = [Path(each).resolve() for each in policy.private], Path(policy.cache)
     readable = software.installed(private) + _link_source_folders(workspace, private)
-    with suppress(OSError):  # The toolchain says what to do about that, if the compile gets as far as needing it.
+    with suppress(OSError):  # If the cache cannot be made, the toolchain reports that when it needs the cache.
         cache.mkdir(parents=True, exist_ok=True)
     # Drivers keep the kernels that they have built, and those are part of a tenant's model.
     caches = dict.fromkeys(["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], str(cache / "drivers"))
@@ -74,7 +74,7 @@ def _link_source_folders(workspace: Workspace, private: Sequence[Path]) -> list[
         (links := workspace.root / f"python{number}").mkdir()
         for child in software.importable_in(Path(folder)):
             (links / child.name).symlink_to(child)
-            targets += software.apart_from(private, child)
+            targets += software.without_private(private, child)
         stand_ins[folder] = str(links)
     sys.path[:] = [stand_ins.get(entry, entry) for entry in sys.path]
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)

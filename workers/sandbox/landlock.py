@@ -36,7 +36,7 @@ class Access(IntFlag):
     LINK = MAKE_SYMBOLIC_LINK | MOVE_BETWEEN_FOLDERS
 
 
-_OF_A_FILE = Access.EXECUTE | Access.READ_BYTES | Access.WRITE_FILE
+_FILE_RIGHTS = Access.EXECUTE | Access.READ_BYTES | Access.WRITE_FILE
 
 
 def is_available() -> bool:
@@ -53,7 +53,7 @@ def restrict(rules: Iterable[tuple[Path, Access]]) -> None:
     for path, access in rules:
         if os.access(path, os.F_OK):
             place = os.open(path, os.O_PATH)
-            rights = access if stat.S_ISDIR(os.fstat(place).st_mode) else access & _OF_A_FILE
+            rights = access if stat.S_ISDIR(os.fstat(place).st_mode) else access & _FILE_RIGHTS
             call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights & governed, place), 0)
             os.close(place)
     call("syscall", _RESTRICT_SELF, ruleset, 0)
@@ -61,7 +61,7 @@ def restrict(rules: Iterable[tuple[Path, Access]]) -> None:
 
 
 def _version() -> int:
-    """It is 0 where the kernel was built or started without Landlock, or a container hides it."""
+    """Returns Landlock's ABI version, or 0 if the kernel has no Landlock or a container hides it."""
     try:
         return call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
     except OSError:

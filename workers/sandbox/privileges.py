@@ -11,7 +11,7 @@ _CAP_DAC_OVERRIDE = 1 << 1  # Root keeps this one, since the software may be ins
 
 
 def drop() -> None:
-    """No program that this process starts gains any privilege either."""
+    """Drops this process's capabilities, and keeps the programs that it starts from gaining any."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     kept = _CAP_DAC_OVERRIDE & _permitted()
     effective, permitted, inheritable = kept, kept, 0

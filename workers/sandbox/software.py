@@ -31,7 +31,7 @@ def installed(private: Sequence[Path]) -> list[Path]:
         *_named_by_variables(),
         *_plug_ins(),
     ]
-    return [part for path in paths if path.is_absolute() for part in apart_from(private, path)]
+    return [part for path in paths if path.is_absolute() for part in without_private(private, path)]
 
 
 def devices() -> list[Path]:
@@ -49,39 +49,42 @@ def source_folders() -> list[str]:
 
 
 def importable_in(folder: Path) -> Iterator[Path]:
-    """Its modules, its packages, and what an installer keeps beside those."""
+    """Yields the folder's modules and packages, and the metadata and libraries that an installer puts beside them."""
     for child in folder.iterdir():
         is_package = child.name.isidentifier() and any(any(child.glob(each)) for each in ("*.py", "*/__init__.py"))
         if is_package or child.suffix in (".py", ".so", ".dist-info", ".egg-info", ".libs"):
             yield child
 
 
-def apart_from(private: Sequence[Path], path: Path) -> Iterator[Path]:
+def without_private(private: Sequence[Path], path: Path) -> Iterator[Path]:
     """The path itself, or if something private lies below it, the largest parts of it that hold nothing private."""
     real = Path(os.path.realpath(path))
     if not any(each.is_relative_to(real) for each in private):
         yield real
     elif real not in private and real.is_dir():
         for child in real.iterdir():
-            yield from () if child.is_symlink() else apart_from(private, child)
+            yield from () if child.is_symlink() else without_private(private, child)
 
 
 def _emulators() -> Iterator[Path]:
-    """One on the PATH may be a link into an installation elsewhere."""
+    """Yields each emulator on the PATH and its libraries.
+
+    A program there may be a link to an installation elsewhere.
+    """
     for folder in os.get_exec_path():
         for program in (each.resolve() for pattern in ("node", "qemu-*") for each in Path(folder).glob(pattern)):
             yield from (program, program.parent.parent / "lib")
 
 
 def _named_by_variables() -> Iterator[Path]:
-    """The worker passes on only the variables that the toolchain, drivers and plug-ins read. They may name files."""
+    """Yields the paths in the environment, which has only variables for the toolchain, drivers and plug-ins."""
     for name, value in os.environ.items():
         if name not in _NOT_SOFTWARE:
             yield from map(Path, value.split(os.pathsep))
 
 
 def _plug_ins() -> Iterator[Path]:
-    """An editable plug-in may be found by an import hook, and then lies in no folder on Python's path."""
+    """Yields each plug-in's code. An editable plug-in may be found by an import hook, and not on Python's path."""
     for entry in (each for group in _PLUG_IN_GROUPS for each in entry_points(group=group)):
         package = entry.value.partition(":")[0].partition(".")[0].strip()
         if package.isidentifier() and (found := find_spec(package)):

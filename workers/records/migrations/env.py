@@ -1,4 +1,4 @@
-"""Alembic's entry point. `database.py` supplies the connection, inside a transaction."""
+"""Alembic's entry point. `schema.py` supplies the connection, inside a transaction."""
 
 from alembic import context
 

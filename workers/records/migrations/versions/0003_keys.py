@@ -1,4 +1,7 @@
-"""Keys for stored files, the queue of removals, each worker's retention and sandbox, and replaced webhook secrets."""
+"""Keys for stored files, the queue of removals, each worker's retention and sandbox, and replaced webhook secrets.
+
+Every job now has a `request`, and no longer names its worker.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,6 +28,11 @@ def upgrade() -> None:
     op.add_column("tenants", sa.Column("replaced_secrets", sa.JSON))
     op.add_column("workers", sa.Column("sandbox_shortfall", sa.Text))
     _give_files_keys()
+    # A job without a digest gets one that equals no other job's, so it never shares a result.
+    op.execute("UPDATE jobs SET request = id WHERE request IS NULL")
+    with op.batch_alter_table("jobs") as jobs:
+        jobs.alter_column("request", nullable=False)
+        jobs.drop_column("worker")
 
 
 def _give_files_keys() -> None:
