@@ -1,1 +1,1 @@
-"""The front door: HTTP routes and the `kiln` command."""
+"""What users talk to: the HTTP routes, the web page and the `kiln` command."""

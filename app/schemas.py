@@ -1,4 +1,4 @@
-"""What the HTTP API answers. The models that the client reads are defined there."""
+"""The models of the HTTP API's answers. The ones that the client reads are defined in the client."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from tensorkiln_client.models import JobPage as JobPage
 from tensorkiln_client.models import Problem as Problem
 from tensorkiln_client.models import Uploads as Uploads
 from tensorkiln_client.models import Webhook as Webhook
+
+MAX_LABELS = 32
 
 
 class InlineArtifact(Artifact):

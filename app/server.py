@@ -50,6 +50,6 @@ def _listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
         listener = socket.create_server(address, family=family, backlog=1024)
     except (OSError, TypeError, UnicodeError) as error:
         raise InvalidSettings(f"Cannot listen on {host!r}, port {port}: {error}. Change --host or --port.") from None
-    # Connections inherit this. Without it, a body that follows its headers waits 40 ms for their acknowledgement.
+    # Connections inherit this option. Without it, a body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener

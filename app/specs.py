@@ -12,13 +12,16 @@ MAX_VALUES = 20_000
 
 
 def merge_spec(fields: Mapping[str, Any], *, target: str | None, dims: Sequence[str] = ()) -> dict[str, Any]:
-    """`target` is names of presets, or JSON. Each of `dims` is `NAME=SIZE` or `NAME=MIN..MAX`."""
+    """Lays `target` and `dims` over a spec's `fields`.
+
+    `target` is names of presets, or JSON. Each of `dims` is `NAME=SIZE` or `NAME=MIN..MAX`.
+    """
     merged = dict(fields)
     if target is not None:
         merged["target"] = _target(target)
     if dims and isinstance(bound := merged.get("dims", {}), dict):  # Anything else is for validation to refuse.
         merged["dims"] = bound | dict(map(_dim, dims))
-    # Each could be a fault to report. Constants may be many, since any JSON is valid among them.
+    # Validation could report an error for every value. Constants do not count, since any JSON is valid there.
     if _count_values(merged) - _count_values(merged.get("constants")) > MAX_VALUES:
         raise InvalidSpec(f"The spec has over {MAX_VALUES} keys and values outside `constants`.")
     return merged
@@ -41,7 +44,10 @@ def _target(text: str) -> Any:
 
 
 def _count_values(value: Any, depth: int = 0) -> int:
-    """Refuses what JSON can say but could not be written back: half a character, or nesting without end."""
+    """Counts the keys and values in `value`.
+
+    Refuses lone surrogates and deep nesting, which JSON can express but which could not be written back.
+    """
     if depth > MAX_DEPTH:
         raise InvalidSpec(f"The spec is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):

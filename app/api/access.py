@@ -1,4 +1,4 @@
-"""Who is calling. With tokens, the token says. Without, only the programs of the service's own user may call."""
+"""Identifies the caller by its token. While there are no tokens, only the service's own user may call."""
 
 import logging
 import os
@@ -64,6 +64,7 @@ class LocalOnly:
         await answer(scope, receive, send)
 
     def _sign_of_a_stranger(self, scope: Scope) -> str | None:
+        """Says why the request may not come from a program of the service's own user, or returns None."""
         headers = Headers(scope=scope)
         if added := next(filter(_PROXY_HEADER.fullmatch, headers), None):
             return f"The request has the header {added!r}, so it came through a proxy"

@@ -17,13 +17,13 @@ class AccessLog:
             return await self._app(scope, receive, send)
         began, status, state = time.monotonic(), 500, scope.setdefault("state", {})
 
-        async def noting(message: Message) -> None:
+        async def send_noting_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self._app(scope, receive, noting)
+            await self._app(scope, receive, send_noting_status)
         finally:
             about = {
                 "status": status,

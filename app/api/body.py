@@ -21,7 +21,7 @@ class Body:
 
     @classmethod
     def of_upload(cls, request: Request, settings: Settings) -> Self:
-        """One that does not announce its size is cut off where it could not fit even an unused quota."""
+        """Limits an upload. One without a Content-Length is cut off where it could not fit even an unused quota."""
         name = min("max_upload_bytes", "max_stored_bytes", key=lambda name: getattr(settings, name))
         limit = getattr(settings, name)
         detail = f"The upload is over {limit.human_readable()}, which is the service's KILN_{name.upper()}."

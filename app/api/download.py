@@ -49,7 +49,10 @@ def download(request: Request, files: Files, file: JobFile) -> Response:
 
 
 def _span(header: str, size: int) -> range | None:
-    """The bytes that a `Range` asks for. The standard lets a server send the whole file for any other form."""
+    """Returns the bytes that a `Range` header asks for.
+
+    Any form but a single range gives None, and the standard then lets a server send the whole file.
+    """
     match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", header, re.IGNORECASE)
     if match is None or not any(match.groups()):
         return None

@@ -54,6 +54,7 @@ _SUCCEEDED = _QUEUED | {
     "verification": {"status": "passed", "how": "native"},
     "artifacts": _ARTIFACTS,
 }
+_COST = {"flops": 10, "estimate_seconds": 1e-7}
 _ON_CPU = {"device": "cpu", "backend": "native"}
 _PLACEMENT = {
     "format": 1,
@@ -64,14 +65,23 @@ _PLACEMENT = {
         {"index": 0, "name": "act", "op": "Relu", "scope": "", "inputs": ["x"], "outputs": ["y"], "fate": "placed"}
         | _ON_CPU
         | {"region": 0, "kernels": ["k0_relu"], "reason": "native is the only backend.", "declined": []}
+        | _COST
     ],
-    "regions": [{"id": 0, **_ON_CPU, "inputs": ["x"], "outputs": ["y"]}],
+    "regions": [{"id": 0, **_ON_CPU, "inputs": ["x"], "outputs": ["y"], **_COST, "crossing_estimate_seconds": 0.0}],
     "kernels": [
         {"name": "k0_relu", "op_pattern": "elementwise", "schedule": "vectorized", "intrinsics": []}
-        | {"launches": 1, "flops": 10, "bytes": 80}
+        | {"launches": 1, "bytes": 80, **_ON_CPU, **_COST}
     ],
     "copies": [],
-    "summary": {"offload": 0.0, "flops": 10, "placed": 1, "folded": 0, "removed": 0},
+    "summary": {
+        "offload": 0.0,
+        "placed": 1,
+        "folded": 0,
+        "removed": 0,
+        "policy": "priority",
+        "other_plans_estimate_seconds": {},
+        **_COST,
+    },
 }
 _NATIVE = {"name": "native", "package": "tensorkiln", "version": __version__, "available": True, "ops": ["*"]}
 _SECRET = {"secret": "whsec_" + "A" * 43 + "="}

@@ -31,7 +31,7 @@ async def put_file(
     if known := (await run_in_threadpool(files.find, [sha256])).get(sha256):
         response.status_code = 200
         if body.announced_bytes > known.size:
-            raise _is_not(sha256, f"has {body.announced_bytes} bytes")
+            raise _wrong_content(sha256, f"has {body.announced_bytes} bytes")
     else:
         await run_in_threadpool(service.make_room, files.ledger.tenant, body.announced_bytes)
     file = TemporaryFile()  # noqa: SIM115
@@ -54,10 +54,10 @@ def head_file(sha256: Digest, files: TenantFiles) -> Response:
 
 def _add(files: Files, file: IO[bytes], sha256: str) -> schemas.File:
     if (blob := measure(file)).sha256 != sha256:
-        raise _is_not(sha256, f"has {blob.size} bytes with the SHA-256 {blob.sha256}")
+        raise _wrong_content(sha256, f"has {blob.size} bytes with the SHA-256 {blob.sha256}")
     files.add({blob: file}, is_upload=True)
     return schemas.File(sha256=blob.sha256, size=blob.size)
 
 
-def _is_not(sha256: str, found: str) -> InvalidRequest:
+def _wrong_content(sha256: str, found: str) -> InvalidRequest:
     return InvalidRequest(f"The body {found}, so it is not the file {sha256}. With curl, send it with `-T FILE`.")

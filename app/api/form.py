@@ -35,6 +35,8 @@ _LABELS: TypeAdapter[dict[str, str]] = TypeAdapter(Labels)
 
 
 class _Parser(MultiPartParser):
+    """Starlette's parser, which here also names a field that is too long and notices a form that is cut short."""
+
     spool_max_size = 4 << 10  # A model may come with thousands of small files.
     complete = False
 
@@ -50,7 +52,7 @@ class _Parser(MultiPartParser):
 
 @asynccontextmanager
 async def reading(body: Body) -> AsyncIterator[Submission]:
-    """The submission's files last until the end of the block."""
+    """Parses the form, and yields its submission. The submission's files last until the end of the block."""
     limits = {"max_files": MAX_FILES + len(_FIELDS), "max_fields": 2 * len(_FIELDS), "max_part_size": MAX_SPEC_BYTES}
     parser = _Parser(body.request.headers, body.chunks(), **limits)
     try:
@@ -76,7 +78,7 @@ async def _submission(form: FormData) -> Submission:
     return Submission(
         spec=await run_in_threadpool(_spec, await _text(form, "spec"), await _text(form, "target")),
         model=_upload("model", form["model"]).file,
-        data=[_located(_upload("data", part)) for part in form.getlist("data")],
+        data=[_location_and_file(_upload("data", part)) for part in form.getlist("data")],
         samples=_upload("samples", form["samples"]).file if "samples" in form else None,
         labels=await run_in_threadpool(_labels, await _text(form, "labels")),
         webhook=url.decode(errors="replace").strip() if (url := await _text(form, "webhook")) else None,
@@ -89,12 +91,12 @@ def _upload(name: str, part: UploadFile | str) -> UploadFile:
     return part
 
 
-def _located(part: UploadFile) -> tuple[str, IO[bytes]]:
+def _location_and_file(part: UploadFile) -> tuple[str, IO[bytes]]:
     return (part.filename or "").replace("%22", '"'), part.file  # That is how forms escape a quote.
 
 
 async def _text(form: FormData, name: str) -> bytes | None:
-    """A short field, whether it was sent as text or as a file."""
+    """Returns the content of a short field, whether it was sent as text or as a file."""
     part = form.get(name)
     if not isinstance(part, UploadFile):
         return part.encode() if part else None
@@ -108,6 +110,7 @@ def _too_long(name: str) -> LimitExceeded:
 
 
 def _check_is_content(name: str, text: bytes | None, error: type[KilnError]) -> None:
+    """Raises `error` if the field holds the name of a file in place of its content."""
     if text and looks_like_a_file(text.decode(errors="replace")):
         raise error(
             f"The field {name!r} has a file's name, where its content belongs. With curl, write `-F {name}=@FILE`."

@@ -54,7 +54,10 @@ async def submit_job(
 
 @asynccontextmanager
 async def _submission(request: Request, service: Service, tenant: str, key: str | None) -> AsyncIterator[Submission]:
-    """FastAPI's own parameters would read the whole body before the token, the size or the quotas were checked."""
+    """Reads the request's body, as a form or as JSON.
+
+    FastAPI's own parameters would read the whole body before the token, the size or the quotas were checked.
+    """
     match request.headers.get("content-type", "").partition(";")[0].strip().lower():
         case "multipart/form-data":
             body = Body.of_upload(request, service.settings)

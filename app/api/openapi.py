@@ -12,6 +12,7 @@ _REFERENCE = "#/components/schemas/{model}"
 
 
 def complete(app: FastAPI) -> None:
+    """Makes the app's OpenAPI document include the submission's bodies and the examples."""
     inferred = app.openapi
 
     def openapi() -> dict[str, Any]:

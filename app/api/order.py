@@ -8,6 +8,7 @@ from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from app.api.body import Body
+from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import LimitExceeded, did_you_mean
 from compiler.spec import Spec, parse_spec
@@ -23,7 +24,7 @@ DIGEST = "^[0-9a-fA-F]{64}$"
 _Digest = Annotated[str, StringConstraints(pattern=DIGEST, to_lower=True)]
 _LabelKey = Annotated[str, StringConstraints(pattern=r"^[\w./-]+$", max_length=64)]
 _LabelValue = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f-\x9f]*$", max_length=256)]
-Labels = Annotated[dict[_LabelKey, _LabelValue], Field(max_length=32)]
+Labels = Annotated[dict[_LabelKey, _LabelValue], Field(max_length=MAX_LABELS)]
 
 
 class JobRequest(BaseModel):
@@ -61,7 +62,7 @@ def parse(text: bytes) -> Submission:
 
 
 def _within_limits(given: Any) -> Any:
-    """pydantic would find a fault in each item before it counted them."""
+    """Returns `given`, unless an object in it has too many keys. pydantic would validate every item first."""
     for name, part in [("The body", given), *given.items()] if isinstance(given, dict) else ():
         if isinstance(part, dict) and len(part) > MAX_FILES:
             raise InvalidRequest(f"{name[:100]} has over {MAX_FILES} keys.")
@@ -75,4 +76,5 @@ def _message(fault: Any) -> str:
 
 
 def where_it_belongs(name: str, known: Iterable[str]) -> str:
+    """Returns a hint for the unknown field `name`."""
     return "It belongs inside `spec`." if name in Spec.model_fields else did_you_mean(name, known)

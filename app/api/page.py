@@ -19,7 +19,7 @@ _POLICY = (
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",  # Modules of two releases must not meet.
+    "Cache-Control": "no-cache",  # A browser must not mix cached modules with those of a newer release.
 }
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _ASSETS = {path.relative_to(web.ROOT).as_posix(): path for path in web.ROOT.rglob("*") if path.suffix in _MEDIA_TYPES}

@@ -11,9 +11,10 @@ _NLM_F_REQUEST = 1
 _TCP_ESTABLISHED = 1
 _ANY = 0xFFFFFFFF
 
-# An `nlmsghdr` and an `inet_diag_req_v2`. Only the ports and addresses are in network byte order, so they go as bytes.
+# A request is an `nlmsghdr` and an `inet_diag_req_v2`. Only the ports and addresses are in network byte order, so they
+# are packed as bytes.
 _REQUEST = struct.Struct("=IHH8x BB2xI 2s2s16s16s4xII")
-# The message's type from an `nlmsghdr`, and then the socket's state and user from an `inet_diag_msg`.
+# This reads the message's type from an `nlmsghdr`, and the socket's state and user from an `inet_diag_msg`.
 _ANSWER = struct.Struct("=4xH10x xB62xI")
 
 

@@ -21,7 +21,11 @@ Prefix = Annotated[str, Depends(_prefix)]
 
 
 def checked_prefix(given: str, source: str) -> str:
-    """A prefix is written into headers and pages as it is, so it may hold nothing that would need escaping there."""
+    """Returns the prefix without a last slash.
+
+    A prefix is written into headers and pages as it is, so one that would need escaping there is refused. `source`
+    names it in the error.
+    """
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/?", given, re.ASCII):
         raise InvalidRequest(f"{source} is {given!r}; it must be a path such as /kiln, of letters, digits and `_.~-`.")
     return given.removesuffix("/")
@@ -50,7 +54,7 @@ class UnderPrefix:
             scope["path"] = prefix + scope["path"]
 
         async def without_origin(message: Message) -> None:
-            """Starlette's redirects name the `Host`, which a proxy may have rewritten to an address of its own."""
+            """Makes a redirect relative. Starlette names the `Host`, which a proxy may have rewritten."""
             if message["type"] == "http.response.start" and "location" in (headers := MutableHeaders(scope=message)):
                 headers["location"] = str(URL(headers["location"]).replace(scheme="", netloc=""))
             await send(message)

@@ -67,7 +67,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 def respond(error: KilnError, headers: Mapping[str, str] | None = None) -> Response:
     status = STATUS.get(type(error), 500)
     headers = {**_HEADERS.get(status, {}), **(headers or {})}
-    # Escaped to ASCII, since a message may quote text that is not valid Unicode.
+    # The JSON is escaped to ASCII, since a message may quote text that is not valid Unicode.
     return Response(json.dumps({**error.problem(), "status": status}), status, headers, MEDIA_TYPE)
 
 
@@ -99,7 +99,7 @@ async def outage(request: Request, error: Exception) -> Response:
 
 
 async def _unexpected(request: Request, error: Exception) -> Response:
-    """The server logs the traceback."""
+    """Answers a request whose route has a bug. uvicorn logs the traceback."""
     return respond(KilnError("This is a fault in Tensorkiln. The service's log has the details."))
 
 

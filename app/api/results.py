@@ -79,6 +79,7 @@ def _artifact(job: Job, name: str) -> JobFile:
 
 
 def _lacks(job: Job, what: str) -> NoResult:
+    """Returns the error that says why the job has no `what`."""
     if job.error:
         why = f"it failed with {job.error['code']}. {job.error['detail']}"
     elif job.status is Status.CANCELLED:

@@ -1,4 +1,4 @@
-"""From a job's rows to what its owner sees of them."""
+"""Turns a job's database rows into the JSON that its owner sees."""
 
 from collections.abc import Sequence
 from urllib.parse import quote

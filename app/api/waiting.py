@@ -21,7 +21,7 @@ class Waiting:
         self._poller: asyncio.Task[None] | None = None
 
     async def until_ended(self, id: str, seconds: float, request: Request) -> None:
-        """Also returns when the time is up, the client hangs up or the server stops."""
+        """Waits until the job ends, `seconds` have passed, the client hangs up or the server stops."""
         ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         hung_up = asyncio.create_task(_disconnection(request))
         self._jobs[ended] = id
@@ -37,11 +37,11 @@ class Waiting:
         while self._jobs:
             await asyncio.sleep(_POLL_SECONDS)
             asked = dict(self._jobs)
-            with suppress(*OUTAGES):  # The jobs outlast it, and so can their clients.
+            with suppress(*OUTAGES):  # Jobs survive an outage of the database, so their clients go on waiting.
                 is_open = not self._closing.is_set()
-                going = await run_in_threadpool(unended, self._database, set(asked.values())) if is_open else set()
+                pending = await run_in_threadpool(unended, self._database, set(asked.values())) if is_open else set()
                 for ended, id in asked.items():
-                    if id not in going and not ended.done():
+                    if id not in pending and not ended.done():
                         ended.set_result(None)
 
 

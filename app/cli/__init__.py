@@ -1,4 +1,4 @@
-"""The `kiln` command. Each command imports what only it needs as it runs, so that the others start quickly."""
+"""The `kiln` command. Each subcommand imports its heavy modules when it runs, so that the others start quickly."""
 
 import resource
 from contextlib import suppress
@@ -38,6 +38,6 @@ def _options(
 def main() -> None:
     # A model may keep each of a thousand tensors in a file of its own, and the API holds a form's files all open.
     with suppress(ValueError):  # macOS reports a ceiling that it then refuses.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
     kiln(obj=OWN_PROCESS)

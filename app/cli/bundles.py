@@ -1,4 +1,4 @@
-"""What the commands that run a bundle read and check in its folder."""
+"""Reads and checks a bundle's folder, for the commands that run the bundle's code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,16 +33,16 @@ class Manifest(BaseModel):
 
 
 def checked_manifest(folder: Path) -> Manifest:
-    """The manifest of a bundle whose files match it."""
+    """Returns the bundle's manifest, or raises `damaged_bundle` if the files in `folder` do not match it."""
     _check_is_bundle(folder)
     check_bundle(folder)
     manifest = _read_manifest(folder)
-    _check_no_strays(folder, manifest)
+    _check_no_unlisted_libraries(folder, manifest)
     return manifest
 
 
 def damaged(faults: Mapping[str, str]) -> ClientError:
-    """`faults` says of each file what is wrong with it."""
+    """Returns a `damaged_bundle` error. `faults` maps the name of each file to what is wrong with it."""
     lines = [f"{name!r} {fault}." for name, fault in faults.items()]
     return ClientError.of("damaged_bundle", "\n".join(lines), files=list(faults))
 
@@ -68,9 +68,13 @@ def _read_manifest(folder: Path) -> Manifest:
     return parse(Manifest, content, what)
 
 
-def _check_no_strays(folder: Path, manifest: Manifest) -> None:
-    """The loader searches the folders of the `links` before the system's, so it could take any library in them."""
+def _check_no_unlisted_libraries(folder: Path, manifest: Manifest) -> None:
+    """Refuses libraries that the manifest does not list.
+
+    The dynamic loader searches the folders of the `links` before the system's folders, so it could load any library
+    that lies in them.
+    """
     searched = {Path(link).parent for link in manifest.links if link in manifest.files}
     found = {path.relative_to(folder).as_posix() for each in searched for path in (folder / each).rglob("*.so*")}
-    if strays := sorted(found.difference(manifest.files)):
-        raise damaged(dict.fromkeys(strays, "is not in the manifest, and lies where the library would load it"))
+    if unlisted := sorted(found.difference(manifest.files)):
+        raise damaged(dict.fromkeys(unlisted, "is not in the manifest, and lies where the library would load it"))

@@ -14,9 +14,11 @@ import typer
 from app.cli.destination import Delivery, delivering
 from app.cli.explain.explanation import backends_of
 from app.cli.figures import percent, place
+from app.cli.outcome import model_label, recording_outcome
 from app.cli.output import AsJson, OnProgress, print_json, print_table, reporting_errors, showing_progress
 from app.cli.remote import compile_remotely
 from app.cli.secrets import shed_secrets
+from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
 from compiler.spec import Placement, Spec, parse_spec, read_json
@@ -55,9 +57,13 @@ def compile(
     with reporting_errors(as_json):
         for what, path in (("model", model), ("samples file", samples)):
             _check_readable(what, path)
-        labels = _labels(label or (), server)
+        labels = _labels(label or (), server, model)
         resolved = _resolve_spec(spec, target, dim or (), default_target="host" if server is None else None)
-        with delivering(out) as delivery, showing_progress() as progress:
+        with (
+            delivering(out) as delivery,
+            recording_outcome(delivery.folder, model, resolved),
+            showing_progress() as progress,
+        ):
             folder = delivery.folder
             if server is None:
                 job = None
@@ -79,12 +85,14 @@ def compile(
         print_table(rows + _summary(delivery, reports))
 
 
-def _labels(given: Sequence[str], server: str | None) -> dict[str, str]:
+def _labels(given: Sequence[str], server: str | None, model: Path) -> dict[str, str]:
+    """Parses the --label flags. The model's file name is added, unless the flags set that label or leave no room."""
     if given and server is None:
         raise InvalidRequest("--label has a meaning only with --server.")
     if bare := [text for text in given if "=" not in text]:
         raise InvalidRequest(f"--label {bare[0]!r} is not KEY=VALUE, as in team=search.")
-    return dict(text.split("=", 1) for text in given)
+    labels = dict(text.split("=", 1) for text in given)
+    return model_label(model) | labels if len(labels) < MAX_LABELS else labels
 
 
 def _check_readable(what: str, path: Path | None) -> None:
@@ -96,6 +104,7 @@ def _check_readable(what: str, path: Path | None) -> None:
 
 
 def _resolve_spec(file: Path | None, target: str | None, dims: Sequence[str], default_target: str | None) -> Spec:
+    """Lays --target and --dim over the spec in `file`, and replaces the target `host` by this machine's."""
     try:
         fields = merge_spec(read_json(file.read_bytes()) if file else {}, target=target, dims=dims)
     except OSError as error:
@@ -125,11 +134,12 @@ def _compile_here(model: Path, spec: Spec, folder: Path, samples: Path | None, p
 
 
 def _read_report(path: Path) -> Any:
-    """A plan has only the placement."""
+    """Returns the parsed file, or None if it is absent. A plan has no manifest and no verification."""
     return json.loads(path.read_bytes()) if path.exists() else None
 
 
 def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str]]:
+    """Returns the rows of the table that is printed after a compile."""
     manifest, placement, verification = reports[MANIFEST], reports[PLACEMENT], reports[VERIFICATION]
     rows = [("bundle", str(delivery.out)) if manifest else ("plan", str(delivery.reports / PLACEMENT))]
     if delivery.kept_bundle:

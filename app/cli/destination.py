@@ -1,5 +1,7 @@
-"""The `--out` folder. It never holds a mix of two compiles, loses no file of the user's, and loses its bundle only to
-a new one."""
+"""Puts a compile's result into the `--out` folder.
+
+The folder never holds a mix of two compiles, loses no file of the user's, and loses its bundle only to a new bundle.
+"""
 
 import json
 import os
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from app.cli.outcome import OUTCOME
 from app.cli.replacement import locked, replace_files
 from compiler.errors import NO_ROOM, DiskFull, KilnError
 from tensorkiln_client import ClientError
@@ -16,12 +19,15 @@ from workers.archive import MANIFEST, REPORTS, names_in, reports_in
 from workers.errors import InvalidRequest
 from workers.workspace import stays_inside
 
+# These are all the files that a compile can leave when it gives no bundle.
+_WITHOUT_BUNDLE = (*REPORTS, OUTCOME)
+
 # A compile that gives no bundle puts its reports here, if the folder holds one already.
 _SUBFOLDER = "kiln-reports"
-_SET_ASIDE = [f"{_SUBFOLDER}/{name}" for name in REPORTS]
+_SET_ASIDE = [f"{_SUBFOLDER}/{name}" for name in _WITHOUT_BUNDLE]
 
-# The files of a bundle that its manifest does not list, or did not in an earlier release.
-_UNLISTED = (MANIFEST, *REPORTS, "selftest", "selftest.bin")
+# A bundle's manifest does not list these files. Only the first release left `selftest` out.
+_UNLISTED = (MANIFEST, *_WITHOUT_BUNDLE, "selftest", "selftest.bin")
 
 
 @dataclass
@@ -34,7 +40,7 @@ class Delivery:
 
     @property
     def kept_bundle(self) -> str | None:
-        """What to tell the user if the compile has left an earlier bundle in place."""
+        """A note for the user if the compile has left an earlier bundle in place, or else None."""
         if self.reports == self.out:
             return None
         return (
@@ -43,13 +49,16 @@ class Delivery:
 
     def put_bundle(self) -> None:
         with locked(self.out):
-            self._replace([*(_bundle_in(self.out) or REPORTS), *_SET_ASIDE], names_in(self.folder))
+            self._replace([*(_bundle_in(self.out) or _WITHOUT_BUNDLE), *_SET_ASIDE], names_in(self.folder))
 
     def put_reports(self) -> None:
+        """Moves only the reports: into `out`, or into its subfolder if `out` holds an earlier bundle."""
         names = reports_in(self.folder)
+        if (self.folder / OUTCOME).exists():
+            names.append(OUTCOME)
         with locked(self.out):
             if not _bundle_in(self.out):
-                self._replace(REPORTS, names)
+                self._replace(_WITHOUT_BUNDLE, names)
                 return
             (self.folder / _SUBFOLDER).mkdir()
             for name in names:
@@ -70,7 +79,7 @@ class Delivery:
 def delivering(out: Path) -> Iterator[Delivery]:
     """Moves the result to `out` at the end: a bundle, or else only the reports.
 
-    Only a manifest could tell the next compile that any other file is not the user's.
+    A failed compile's other files are dropped. Without a manifest, the next compile would take them for the user's.
     """
     try:
         with _staging(out) as folder:
@@ -93,7 +102,7 @@ def delivering(out: Path) -> Iterator[Delivery]:
 
 @contextmanager
 def _staging(out: Path) -> Iterator[Path]:
-    """An empty folder from which files can be renamed into `out`."""
+    """Yields an empty folder inside `out`, so that its files can be moved into place by renaming them."""
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     try:
@@ -108,6 +117,7 @@ def _staging(out: Path) -> Iterator[Path]:
 
 
 def _point_at_reports(error: KilnError | ClientError, delivery: Delivery) -> None:
+    """Adds the folder of the reports to the error."""
     note, where = f"\n{delivery.kept_bundle}" if delivery.kept_bundle else "", {"reports": str(delivery.reports)}
     if isinstance(error, KilnError):
         error.detail, error.data = error.detail + note, error.data | where
@@ -116,7 +126,7 @@ def _point_at_reports(error: KilnError | ClientError, delivery: Delivery) -> Non
 
 
 def _bundle_in(out: Path) -> list[str]:
-    """The names of its files, or none if the folder holds no bundle."""
+    """Returns the names of the files of the bundle in `out`. The list is empty if `out` holds no bundle."""
     try:
         manifest = json.loads((out / MANIFEST).read_bytes())
     except (FileNotFoundError, ValueError):

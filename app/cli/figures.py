@@ -1,6 +1,5 @@
-"""The figures and names of a placement, as `explain` and `diff` both give them. An older report lacks some: None."""
+"""Formats the figures and names of a placement, so that `explain` and `diff` show them alike."""
 
-from collections.abc import Iterable
 from math import isclose
 
 from compiler.spec import NodeReport, Placement, duration
@@ -10,26 +9,17 @@ NATIVE = "native"
 UNKNOWN = "-"
 
 
-def total(figures: Iterable[float | None]) -> float | None:
-    """It is unknown if any part is."""
-    parts = list(figures)
-    known = [part for part in parts if part is not None]
-    return sum(known) if len(known) == len(parts) else None
-
-
 def descending(*figures: float | None) -> list[float]:
-    """A key that sorts the largest first, by the first figure that differs."""
+    """Returns a key that sorts the largest first, by the first figure that differs. None counts as 0."""
     return [-(figure or 0) for figure in figures]
 
 
-def share_of(flops: float | None, placement: Placement) -> float | None:
-    return None if flops is None else flops / max(placement.summary.flops, 1)
+def share_of(flops: float, placement: Placement) -> float:
+    return flops / max(placement.summary.flops, 1)
 
 
-def percent(share: float | None) -> str:
-    """Only nothing is 0%, and only everything is 100%."""
-    if share is None:
-        return UNKNOWN
+def percent(share: float) -> str:
+    """Formats a share. Rounding never turns a small share into 0%, or a large one into 100%."""
     if share == 0 or isclose(share, 1, rel_tol=1e-12):
         return f"{share:.0%}"
     return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
@@ -44,6 +34,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def place(device: str | None, backend: str | None) -> str:
+    """Names a backend on a device, as in `gpu:opencl`. The host's backends go without their device."""
     return f"{backend}" if device == HOST else f"{device}:{backend}"
 
 

@@ -28,7 +28,8 @@ def list_jobs(
         if verb := context.invoked_subcommand:
             if status or label:
                 raise InvalidRequest(f"--status and --label only filter the list. `kiln jobs {verb}` takes one ID.")
-            context.default_map = {verb: {"server": server, "as_json": as_json}}  # These may come before the verb too.
+            # --server and --json may also come before the verb.
+            context.default_map = {verb: {"server": server, "as_json": as_json}}
             return
         with Client(server) as client:
             page = client.jobs(limit=limit, status=status, labels=label or ())

@@ -1,4 +1,4 @@
-"""How commands speak: results on stdout, progress and errors on stderr, and an exit code for scripts."""
+"""Prints results on stdout and progress and errors on stderr, and chooses the exit code."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ from workers.errors import InvalidRequest, InvalidSettings, Unavailable
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result, or the problem, as JSON.")]
 OnProgress = Callable[[str, float], None]
 
-# Any other failure is 1.
+# An error whose code is not listed here exits with 1.
 _EXIT_CODES = {
     InvalidRequest.code: 2,
     InvalidSettings.code: 2,
@@ -36,19 +36,24 @@ _EXIT_CODES = {
 
 @contextmanager
 def reporting_errors(as_json: bool = False) -> Iterator[None]:
+    """Prints an error that the block raises, and exits with the error's exit code."""
     try:
         yield
     except (KilnError, ClientError) as error:
-        problem = error.problem() if isinstance(error, KilnError) else error.problem.model_dump()
+        problem = problem_of(error)
         note(f"error: {problem['title']} ({problem['code']}).\n{problem['detail']}")
         if as_json:
             print_json(problem)
         raise typer.Exit(_EXIT_CODES.get(problem["code"], 1)) from None
 
 
+def problem_of(error: KilnError | ClientError) -> dict[str, Any]:
+    return error.problem() if isinstance(error, KilnError) else error.problem.model_dump()
+
+
 @contextmanager
 def showing_progress() -> Iterator[OnProgress]:
-    """A bar on a terminal; anywhere else, a line for each stage."""
+    """Yields a callback that shows progress: as a bar on a terminal, and as one line for each stage anywhere else."""
     if sys.stderr.isatty():
         columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
@@ -75,7 +80,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(rows: Iterable[Sequence[str]]) -> None:
-    """Aligned, but never wrapped or cut, so that a line can be searched and copied."""
+    """Prints rows in aligned columns. No line is wrapped or cut, so that each can be searched and copied."""
     for line in aligned(rows):
         print(line)
 
@@ -87,5 +92,5 @@ def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Names come from models, and must neither steer the terminal nor start a line of their own."""
+    """Escapes unprintable characters, so that a name from a model can neither steer the terminal nor start a line."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,4 +1,4 @@
-"""A compile on a service: upload, watch, download."""
+"""Compiles on a service: uploads the model, watches the job and downloads its result."""
 
 import logging
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _CANCEL_SECONDS = 3
 def compile_remotely(
     url: str, model: Path, spec: Spec, out: Path, samples: Path | None, labels: Mapping[str, str], progress: OnProgress
 ) -> Job:
-    """Fills the empty folder `out`, and raises, as a compile in this process would."""
+    """Fills the empty folder `out` with the job's result. If the job fails, saves its reports and raises its error."""
     with Client(url) as client:
         progress("upload", 0)
         fields = spec.model_dump(mode="json")
@@ -41,7 +41,10 @@ def compile_remotely(
 
 
 def _external_data(model: Path) -> dict[str, Path]:
-    """A file that is absent, or not the model's to name, is not sent. The job's error then says which."""
+    """Returns the model's external data files by their locations.
+
+    A file that is absent, or that lies outside the model's folder, is left out. The job's error then names it.
+    """
     from compiler.frontend import external_locations
 
     named = {Path(location) for location in external_locations(model.absolute()) if stays_inside(location)}
@@ -49,6 +52,8 @@ def _external_data(model: Path) -> dict[str, Path]:
 
 
 def _watch(client: Client, job: Job, progress: OnProgress) -> Job:
+    """Shows the job's progress until it ends. Ctrl-C cancels the job."""
+
     def show(job: Job) -> None:
         progress(f"{job.status}: {job.waiting_for}" if job.waiting_for else job.stage or job.status, job.progress)
 
@@ -57,7 +62,7 @@ def _watch(client: Client, job: Job, progress: OnProgress) -> Job:
         return client.wait(job.id, watch=show)
     except KeyboardInterrupt:
         client.patience = _CANCEL_SECONDS
-        with suppress(ClientError):  # It has ended meanwhile, or the service is away.
+        with suppress(ClientError):  # The job has ended meanwhile, or the service is unreachable.
             client.cancel(job.id)
             note(f"Cancelled job {job.id}.")
         raise

@@ -56,7 +56,7 @@ def replace_files(folder: Path, old: Collection[str], source: Path, new: Collect
 
 
 def _undo(folder: Path) -> None:
-    """Of a replacement that has taken effect, this only removes the journal."""
+    """Rolls back an unfinished replacement, if there is one, and removes the journal."""
     if (folder / _ADDED).exists():
         added = list(filter(stays_inside, json.loads((folder / _ADDED).read_bytes())))
         if (folder / _OLD / MANIFEST).exists():

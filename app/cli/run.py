@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from compiler.verify.cases import Case
 
 _TIMING_SECONDS = 1
-_FIGURES: Sequence[Callable[[Sequence[float]], float]] = median, min, max
+_STATISTICS: Sequence[Callable[[Sequence[float]], float]] = median, min, max
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Result:
             "name": self.case,
             "outputs": [{"name": name, "dtype": it.dtype.name, "shape": it.shape} for name, it in self.outputs.items()],
             "runs": len(self.seconds),
-            **{f"{figure.__name__}_seconds": figure(self.seconds) for figure in _FIGURES},
+            **{f"{statistic.__name__}_seconds": statistic(self.seconds) for statistic in _STATISTICS},
         }
 
     def rows(self, named: bool) -> Iterator[tuple[str, str]]:
@@ -51,7 +51,7 @@ class _Result:
             yield "case", self.case
         for name, array in self.outputs.items():
             yield "output", f"{name}: {array.dtype}{list(array.shape)}"
-        typical, least, most = (duration(figure(self.seconds)) for figure in _FIGURES)
+        typical, least, most = (duration(statistic(self.seconds)) for statistic in _STATISTICS)
         yield "latency", f"{typical} (median of {len(self.seconds)}; {least} to {most})"
 
 
@@ -121,7 +121,11 @@ def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
 
 
 def _signature(manifest: Manifest) -> Signature:
-    """The inputs, with each formula as a dimension of its own. The library holds it against its parts."""
+    """Returns the signature of the bundle's inputs, for reading samples.
+
+    An extent that is a formula becomes a dimension of its own. The library checks later that its value fits the
+    formula.
+    """
     dims = {name: Dim(name, it.min, it.max, it.max) for name, it in manifest.dims.items()}
     ports = []
     for port in manifest.inputs:
@@ -134,7 +138,7 @@ def _signature(manifest: Manifest) -> Signature:
 
 
 def _measure(model: "Model", case: "Case", runs: int | None) -> _Result:
-    """The first run gives the outputs, and is not timed."""
+    """Runs the case `runs` times, or else for a second. An untimed run comes first, and gives the outputs."""
     times: list[float] = []
     try:
         outputs = {port.name: array for port, array in zip(model.get_outputs(), model.run(None, case.feeds))}
@@ -151,7 +155,11 @@ def _measure(model: "Model", case: "Case", runs: int | None) -> _Result:
 
 
 def _save(path: Path, results: Sequence[_Result]) -> None:
-    """`numpy.savez` would take an output named `file` for its own parameter, and add a suffix to the path."""
+    """Writes the outputs as an .npz.
+
+    `numpy.savez` is not used, because it would take an output named `file` for its own parameter, and would add a
+    suffix to the path.
+    """
     arrays = {
         f"{result.case.removeprefix('sample ')}/{name}" if len(results) > 1 else name: array
         for result in results

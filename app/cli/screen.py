@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from textwrap import wrap
 
-from app.cli.figures import percent, total
+from app.cli.figures import percent
 from app.cli.output import aligned, printable
 
 HEIGHT, WIDTH = 40, 120
@@ -23,7 +23,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Its rows come largest first."""
+    """The `rows` are sorted largest first, so the ones that a screen leaves out matter least."""
 
     heading: Sequence[str]
     rows: Sequence[Row]
@@ -38,12 +38,12 @@ def print_all(sentences: Sequence[str], tables: Sequence[Table]) -> None:
 
 def print_screen(sentences: Sequence[str], tables: Sequence[Table]) -> None:
     tables = [replace(table, rows=list(map(_wrapped, table.rows))) for table in tables if table.rows]
-    print(*(_start(sentence, WIDTH) for sentence in sentences), sep="\n")
+    print(*(_keep_start(sentence, WIDTH) for sentence in sentences), sep="\n")
     for table, count in zip(tables, _rows_that_fit(tables, HEIGHT - len(sentences))):
         print("", *_lines(table.heading, _narrowed(table.heading, table.rows[:count])), sep="\n")
         if rest := table.rows[count:]:
-            share = total(row.share for row in rest)
-            weight = "" if share is None else f", with {percent(share)} of {table.measures}"
+            shares = [row.share for row in rest if row.share is not None]
+            weight = f", with {percent(sum(shares))} of {table.measures}" if shares else ""
             print(f"... and {len(rest)} more{weight}. --all shows them.")
 
 
@@ -61,7 +61,10 @@ def _wrapped(row: Row) -> Row:
 
 
 def _rows_that_fit(tables: Sequence[Table], height: int) -> list[int]:
-    """The tables take a row each in turn, so a short one leaves its room to the others."""
+    """Returns how many rows of each table fit in `height` lines.
+
+    The tables take one row each in turn, so a short table leaves its room to the others.
+    """
 
     def needed(counts: Sequence[int]) -> int:
         return sum(
@@ -78,20 +81,20 @@ def _rows_that_fit(tables: Sequence[Table], height: int) -> list[int]:
 
 
 def _narrowed(heading: Sequence[str], rows: Sequence[Row]) -> list[Row]:
-    """The widest column gives way until the table fits."""
+    """Cuts the cells of the widest columns until the table fits the screen's width."""
     columns = zip(heading, *(row.cells for row in rows))
     widths = [min(max(len(printable(cell)) for cell in column), WIDTH) for column in columns]
     while sum(widths) + 2 * (len(widths) - 1) > WIDTH:
         widths[widths.index(max(widths))] -= 1
-    return [replace(row, cells=list(map(_end, row.cells, widths))) for row in rows]
+    return [replace(row, cells=list(map(_keep_end, row.cells, widths))) for row in rows]
 
 
-def _start(text: str, width: int) -> str:
+def _keep_start(text: str, width: int) -> str:
     text = printable(text)
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def _end(text: str, width: int) -> str:
-    """Long names are paths, which begin alike."""
+def _keep_end(text: str, width: int) -> str:
+    """Cuts `text` to `width` at its start, because long names are paths that begin alike."""
     text = printable(text)
     return text if len(text) <= width else f"...{text[3 - width :]}"

@@ -20,12 +20,12 @@ _PASSED = (
     *("PYTHONIOENCODING", "PYTHONUNBUFFERED", "PYTHONWARNINGS", "LD_PRELOAD"),
 )
 
-# This holds the id of the process that has been replaced, which a process keeps and its children do not share.
+# This variable holds the id of the process that has replaced itself. The id survives exec, and a child has another.
 _REPLACED = "KILN_REPLACED_PROCESS"
 
 
 def shed_secrets(context: typer.Context) -> None:
-    """Starts the command again without them, so call it before anything is read or written."""
+    """Restarts the command without the caller's variables. Call this before anything is read or written."""
     process = str(os.getpid())
     if context.obj is OWN_PROCESS and os.environ.get(_REPLACED) != process:
         named = os.environ.get("KILN_PASS_ENV", "").replace(",", " ").split()

@@ -36,7 +36,7 @@ class _Verification(BaseModel):
 
 
 def check_selftest(folder: Path, manifest: Manifest) -> None:
-    """The `manifest` has been checked. Raises `damaged_bundle`."""
+    """Raises `damaged_bundle` unless the self-test and its recording belong to the already checked `manifest`."""
     if absent := [name for name in (PROGRAM, RECORDING) if not (folder / name).is_file()]:
         raise damaged(dict.fromkeys(absent, "is missing"))
     try:
@@ -48,10 +48,12 @@ def check_selftest(folder: Path, manifest: Manifest) -> None:
 
 
 def _faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
+    """Yields the name of each self-test file that cannot be trusted, with the reason."""
     is_listed = PROGRAM in manifest.files
     if not is_listed and digest_of(folder / PROGRAM) not in _RELEASED_PROGRAMS:
         yield PROGRAM, "is neither in the manifest, nor a program that Tensorkiln has released"
-    if not _names_library(folder / RECORDING, manifest.name):  # The program would load whichever library it named.
+    # The self-test loads whichever library its recording names.
+    if not _names_library(folder / RECORDING, manifest.name):
         yield RECORDING, "is not a recording for this bundle's library"
     if is_listed and digest_of(folder / RECORDING) != _stated_digest(folder):
         yield RECORDING, f"does not match its SHA-256 in {VERIFICATION}"

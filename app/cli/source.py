@@ -1,4 +1,4 @@
-"""Finds the placement that an argument means: a folder's, a file, or a job's."""
+"""Loads the placement that a command's argument names, from a folder, a file or a job."""
 
 import os
 import re
@@ -35,7 +35,11 @@ class _Format(BaseModel):
 
 
 def open_source(argument: str, server: str) -> Source:
-    """The service is asked only about what looks like a job's id, so a mistyped folder is reported as one."""
+    """Loads a placement.
+
+    The service is asked only about an argument that looks like a job's id, so that a mistyped folder is reported as a
+    missing folder.
+    """
     path = Path(argument)
     file: Path | None
     if argument and os.path.lexists(path):
@@ -63,6 +67,7 @@ def read_file(path: Path) -> bytes:
 
 
 def parse(report: type[Report], content: bytes, what: str) -> Report:
+    """Parses `content` as a `report`. `what` names the file in the error message."""
     try:
         return report.model_validate_json(content)
     except ValidationError as error:

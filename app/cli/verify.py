@@ -52,12 +52,17 @@ def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
         words = [*command.words, *(("--threads", str(threads)) if threads else ())]
         done = subprocess.run(words, capture_output=True, text=True, errors="replace")
     except CannotRun as error:
-        raise _not_here(f"{error} Run `selftest` where the bundle is deployed, or pass --digests-only.") from None
+        raise _cannot_run_here(
+            f"{error} Run `selftest` where the bundle is deployed, or pass --digests-only."
+        ) from None
     except OSError as error:
-        raise _not_here(f"{error.strerror}. If a copy has lost its mode, run `chmod +x` on the selftest.") from None
+        raise _cannot_run_here(
+            f"{error.strerror}. If a copy has lost its mode, run `chmod +x` on the selftest."
+        ) from None
 
-    output = _LATENCY.sub("", done.stdout) if command.emulator else done.stdout  # An emulator's times are no speed.
-    verdict, said = output.strip().rpartition("\n")[2], done.stderr.strip().removeprefix("selftest: ")
+    # Times under an emulator say nothing of the real speed.
+    output = _LATENCY.sub("", done.stdout) if command.emulator else done.stdout
+    verdict, stderr = output.strip().rpartition("\n")[2], done.stderr.strip().removeprefix("selftest: ")
     if done.returncode == 0 and verdict.startswith(("passed", "ran, but")):
         return {
             "status": "passed" if verdict.startswith("passed") else "not_compared",
@@ -65,11 +70,13 @@ def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
             "emulator": command.emulator,
             "output": output,
         }
-    if done.returncode > 0 and not output and RECORDING not in said:  # It did not get as far as a case.
-        raise _not_here(said or f"It ended with status {done.returncode}.")
+    if done.returncode > 0 and not output and RECORDING not in stderr:  # The self-test did not reach its first case.
+        raise _cannot_run_here(stderr or f"It ended with status {done.returncode}.")
     crash = signal.strsignal(-done.returncode) if done.returncode < 0 else ""
-    raise VerificationFailed("\n".join(filter(None, ["The bundle fails its self-test.", output.strip(), said, crash])))
+    raise VerificationFailed(
+        "\n".join(filter(None, ["The bundle fails its self-test.", output.strip(), stderr, crash]))
+    )
 
 
-def _not_here(why: str) -> InvalidRequest:
+def _cannot_run_here(why: str) -> InvalidRequest:
     return InvalidRequest(f"The bundle's digests match, but its self-test cannot run here. {why}")

@@ -1,4 +1,4 @@
-"""A bundle on disk: unpacking one, and holding its files against its manifest."""
+"""Unpacks a bundle, and checks its files against its manifest."""
 
 import hashlib
 import os
@@ -41,6 +41,7 @@ def check_bundle(folder: StrPath) -> list[str]:
 
 
 def _fault(folder: Path, name: str, file: _File) -> str | None:
+    """Says how the file `name` differs from its entry in the manifest, or returns None."""
     if not _is_below(name):
         return "is not a path inside the bundle"
     try:
@@ -57,7 +58,7 @@ def digest_of(path: StrPath) -> str:
 
 
 def unpack(archive: IO[bytes], folder: Path) -> None:
-    """Takes only what the service packs: plain files below the root."""
+    """Extracts the archive into `folder`. Anything but a plain file below the root is refused."""
     with tarfile.open(fileobj=archive, mode="r:") as tar:
         for member in tar:
             source = tar.extractfile(member) if member.isreg() and _is_below(member.name) else None

@@ -17,7 +17,7 @@ import httpx
 from pydantic import BaseModel
 
 from tensorkiln_client.bundle import StrPath, check_bundle, digest_of, unpack
-from tensorkiln_client.connection import TIMEOUT, Answer, Connection, Passing
+from tensorkiln_client.connection import TIMEOUT, Answer, Connection, TransientFailure
 from tensorkiln_client.errors import ClientError
 from tensorkiln_client.models import Artifact, Job, JobPage, Status
 
@@ -138,7 +138,7 @@ class Client:
     def jobs(
         self, *, status: str | None = None, labels: Sequence[str] = (), limit: int = 50, cursor: str | None = None
     ) -> JobPage:
-        """Newest first. Each of `labels` is `KEY=VALUE` or `KEY`, and `cursor` is a page's `next_cursor`."""
+        """Lists jobs, newest first. Each of `labels` is `KEY=VALUE` or `KEY`; `cursor` is a page's `next_cursor`."""
         filters = {"status": status, "label": list(labels), "limit": limit, "cursor": cursor}
         return self._ask(JobPage, "GET", "/v1/jobs", params={k: v for k, v in filters.items() if v is not None})
 
@@ -156,7 +156,7 @@ class Client:
                 response.read()
 
         try:
-            self._service.persist(attempt, self.patience)
+            self._service.with_retries(attempt, self.patience)
         except ClientError as error:
             # An earlier attempt may have deleted the job, and only its answer been lost.
             if error.code != "not_found" or attempts == 1:
@@ -172,9 +172,11 @@ class Client:
         return self._send("GET", _path(id, "logs")).text
 
     def _upload(self, digest: str, path: StrPath) -> None:
+        """Sends the file, unless the service has it already."""
+
         def attempt() -> None:
             with self._service.request("HEAD", f"/v1/files/{digest}") as response:
-                response.read()  # Else its connection is not used again.
+                response.read()  # An unread response would keep its connection from being reused.
             if not response.is_success:
                 with (
                     Path(path).open("rb") as file,
@@ -182,7 +184,7 @@ class Client:
                 ):
                     sent.read()
 
-        self._service.persist(attempt, self.patience)
+        self._service.with_retries(attempt, self.patience)
 
     def _unpack(self, job: Job, folder: Path) -> None:
         with TemporaryFile(dir=folder) as archive:
@@ -194,7 +196,7 @@ class Client:
         check_bundle(folder)
 
     def _fetch(self, job: Job, name: str, file: BufferedRandom) -> None:
-        """Fills the empty `file` and rewinds it. After a break, it asks only for the rest."""
+        """Downloads the artifact `name` into the empty `file`, and rewinds it. A broken download is resumed."""
         artifact = _artifact(job, name)
 
         def attempt() -> None:
@@ -204,9 +206,11 @@ class Client:
                     file.truncate(file.seek(0))
                 file.writelines(sent.iter_bytes())
             if file.tell() < artifact.size:  # A proxy may end a broken answer as if it were whole.
-                raise Passing(ClientError.of("unavailable", f"{name} came from {self._service.where} cut short."))
+                raise TransientFailure(
+                    ClientError.of("unavailable", f"{name} came from {self._service.where} cut short.")
+                )
 
-        self._service.persist(attempt, self.patience)
+        self._service.with_retries(attempt, self.patience)
         file.seek(0)
         if hashlib.file_digest(file, "sha256").hexdigest() != artifact.sha256:
             detail = f"{name} came from {self._service.where} damaged: it does not match its SHA-256."
@@ -222,7 +226,7 @@ class Client:
                 response.read()
                 return response
 
-        return self._service.persist(attempt, self.patience)
+        return self._service.with_retries(attempt, self.patience)
 
 
 def _path(id: str, *parts: str) -> str:

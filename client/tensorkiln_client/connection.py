@@ -27,19 +27,19 @@ TIMEOUT = httpx.Timeout(60, connect=4)
 
 _FIRST_CONTACT_SECONDS = 2
 _BACKOFF = wait_exponential(multiplier=0.25, max=5) + wait_random(0, 0.25)
-_PASSING = (429, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
 
-# An answer to HEAD holds no problem, and neither does a proxy's.
+# These errors stand in for an answer whose body is no problem document, as that to HEAD or from a proxy.
 _BARE_STATUSES = {
     401: ("unauthorized", "Set KILN_TOKEN to a token of that service, as `kiln token create` prints it."),
     403: ("forbidden", "Through a proxy, or as another user, you need a token. Make one with `kiln token create`."),
     413: ("limit_exceeded", "A proxy in front of the service may limit the size of uploads."),
-    **dict.fromkeys(_PASSING, ("unavailable", "Try again later.")),
+    **dict.fromkeys(_TRANSIENT_STATUSES, ("unavailable", "Try again later.")),
 }
 
 
-class Passing(Exception):
-    """A failure that may be gone at the next attempt. `error` is what the caller gets if it never goes."""
+class TransientFailure(Exception):
+    """A failure that may be gone at the next attempt. The caller gets `error` if all attempts fail."""
 
     def __init__(self, error: ClientError, *, retry_after: float = 0, is_answer: bool = False) -> None:
         self.error, self.retry_after, self.is_answer = error, retry_after, is_answer
@@ -64,11 +64,11 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def persist(self, attempt: Callable[[], Result], patience: float) -> Result:
+    def with_retries(self, attempt: Callable[[], Result], patience: float) -> Result:
         """Repeats `attempt` for up to `patience` seconds from its first failure, which may come late in an upload."""
         first_failure: float | None = None
 
-        def is_hopeless(state: RetryCallState) -> bool:
+        def should_give_up(state: RetryCallState) -> bool:
             nonlocal first_failure
             first_failure = first_failure or time.monotonic()
             if self._has_answered or _failure(state).is_answer:
@@ -79,21 +79,21 @@ class Connection:
             if self._has_answered or _failure(state).is_answer:
                 log.warning("Trying again in %.1f s. %s", state.upcoming_sleep, _failure(state).error)
 
-        retrying = Retrying(
-            retry=retry_if_exception_type(Passing),
+        retry = Retrying(
+            retry=retry_if_exception_type(TransientFailure),
             wait=lambda state: _failure(state).retry_after + _BACKOFF(state),
-            stop=is_hopeless,
+            stop=should_give_up,
             before_sleep=announce,
             reraise=True,
         )
         try:
-            return retrying(attempt)
-        except Passing as failure:
+            return retry(attempt)
+        except TransientFailure as failure:
             raise failure.error from None
 
     @contextmanager
     def request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """One attempt, for `persist` to make. Only a success is yielded, or a 404 to HEAD."""
+        """Makes one attempt at a request. Yields only a success, or a 404 to HEAD, and raises for any other answer."""
         try:
             with self._http.stream(method, path, **options) as response:
                 self._has_answered |= response.headers.get("content-type", "").endswith("json")
@@ -103,7 +103,7 @@ class Connection:
         except httpx.RequestError as error:
             cause = str(error).rstrip(".") or type(error).__name__
             detail = f"Cannot reach {self.where}: {cause}. Is `kiln serve` running there?"
-            raise Passing(ClientError.of("unavailable", detail)) from None
+            raise TransientFailure(ClientError.of("unavailable", detail)) from None
 
     def read(self, answer: type[Answer], response: httpx.Response) -> Answer:
         try:
@@ -112,7 +112,8 @@ class Connection:
             detail = f"{self._answered(response)}, and not as Tensorkiln does. Check the URL."
             raise ClientError.of("unavailable", detail) from None
 
-    def _refusal(self, response: httpx.Response) -> ClientError | Passing:
+    def _refusal(self, response: httpx.Response) -> ClientError | TransientFailure:
+        """Returns the exception for an answer that is not a success."""
         try:
             error = ClientError(self.read(Problem, response))
         except ClientError:
@@ -120,16 +121,16 @@ class Connection:
                 raise
             code, advice = _BARE_STATUSES[response.status_code]
             error = ClientError.of(code, f"{self._answered(response)}. {advice}", status=response.status_code)
-        if response.status_code not in _PASSING:
+        if response.status_code not in _TRANSIENT_STATUSES:
             return error
         seconds = response.headers.get("retry-after", "")  # Only a proxy would give a date, and backing off will do.
-        return Passing(error, retry_after=float(seconds) if seconds.isdecimal() else 0, is_answer=True)
+        return TransientFailure(error, retry_after=float(seconds) if seconds.isdecimal() else 0, is_answer=True)
 
     def _answered(self, response: httpx.Response) -> str:
         return f"{self.where} answered {response.status_code} {response.reason_phrase}"
 
 
-def _failure(state: RetryCallState) -> Passing:
+def _failure(state: RetryCallState) -> TransientFailure:
     failure = state.outcome and state.outcome.exception()
-    assert isinstance(failure, Passing)
+    assert isinstance(failure, TransientFailure)
     return failure

@@ -42,18 +42,6 @@ def written(path, report):
     return path
 
 
-def as_last_release(report):
-    """Only for a report with no other backend, since that release had none."""
-    newer = {
-        "nodes": ["inputs", "pattern", "flops", "estimate_seconds"],
-        "regions": ["flops", "estimate_seconds", "crossing_estimate_seconds"],
-        "kernels": ["backend", "estimate_seconds"],
-    }
-    older = {part: [{k: v for k, v in it.items() if k not in newer[part]} for it in report[part]] for part in newer}
-    summary = {key: report["summary"][key] for key in ("offload", "flops", "placed", "folded", "removed")}
-    return report | older | {"summary": summary}
-
-
 def rewrite(bundle, name, edit):
     """Changes a file of a bundle and its digest, as the bundle's maker could."""
     (bundle / name).write_bytes(edit((bundle / name).read_bytes()))

@@ -1,23 +1,18 @@
 """What `kiln` checks before it runs a bundle's code, and what it keeps from that code."""
 
-import io
 import json
 import os
 import shutil
-import subprocess
 import sys
-import tarfile
 
-import numpy as np
 import pytest
 
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from tests.app import models
-from tests.app.harness import ROOT, kiln
+from tests.app.harness import kiln
 from tests.app.placements import answer, rewrite
 
-RELEASE = "fadaab8"
 RUNS_SELFTEST = [("verify",), ("explain", "--time")]
 
 # It notes what it can learn from its own variables, and from those under /proc of each `kiln` process above it.
@@ -46,24 +41,6 @@ def original(model):
 @pytest.fixture
 def bundle(original, tmp_path):
     return shutil.copytree(original, tmp_path / "bundle")
-
-
-@pytest.fixture(scope="module")
-def released(model):
-    """A bundle that the last release has compiled."""
-    archive = subprocess.run(["git", "archive", RELEASE, "compiler"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("This checkout lacks the history that has the last release.")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extraction_filter = lambda member, path: member
-        tar.extractall(source := model.parent / "release")
-    (folder := model.parent / "released").mkdir()
-    script = (
-        "import pathlib, sys; from compiler.pipeline import compile_model; from compiler.spec import parse_spec\n"
-        f"compile_model(pathlib.Path(sys.argv[1]), parse_spec({{'target': {models.HOST}}}), pathlib.Path(sys.argv[2]))"
-    )
-    subprocess.run([sys.executable, "-c", script, model, folder], cwd=source, check=True)
-    return folder
 
 
 def refused_files(command, bundle):
@@ -103,19 +80,6 @@ def test_no_library_is_loaded_that_the_manifest_does_not_list(bundle, command):
     manifest = json.loads((bundle / "manifest.json").read_bytes())
     (bundle / "manifest.json").write_text(json.dumps(manifest | {"links": ["lib/fast/libfast.so"]}))
     assert refused_files(command, bundle) == ["lib/fast/libgomp.so.1"]
-
-
-def test_a_released_bundle_verifies_and_runs_but_only_with_its_own_selftest(released, tmp_path):
-    bundle = shutil.copytree(released, tmp_path / "bundle")
-    result = answer("verify", bundle)
-    assert "selftest" not in result["files"] and result["selftest"]["status"] == "passed"
-    assert answer("explain", bundle, "--time")["measured"]["runs"]
-    np.savez(tmp_path / "in.npz", **models.rows_of(4))
-    assert answer("run", bundle, "--inputs", tmp_path / "in.npz", "--runs", 1)["cases"]
-
-    replace_selftest(bundle)
-    assert [refused_files(command, bundle) for command in RUNS_SELFTEST] == [["selftest"]] * 2
-    assert not (bundle / "ran").exists()
 
 
 @pytest.mark.parametrize("command", ["verify", "explain", "run", "compile"])

@@ -13,6 +13,7 @@ from compiler.target import PRESETS, resolve_target
 from tests.app import models
 from tests.app.harness import Daemon, kiln, until
 from tests.app.models import HOST, assert_computes, rows_of
+from tests.app.placements import run
 from tests.bundle.test_build import contents
 from workers.archive import names_in
 
@@ -72,7 +73,7 @@ def test_a_missed_gate_leaves_only_reports(compile, dense, tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps({"target": "host", "require": {"min_offload": 1}}))
     assert "min_offload" in failed(compile(dense, "--spec", "spec.json", "--json"), 3, "gate_failed")
     assert "placement.json" in names_in(tmp_path / "out")
-    assert set(names_in(tmp_path / "out")) <= {"placement.json", "verification.json"}
+    assert set(names_in(tmp_path / "out")) <= {"placement.json", "verification.json", "kiln-outcome.json"}
 
 
 def test_a_missed_gate_and_a_plan_leave_the_bundle_alone(compile, dense, tmp_path):
@@ -83,7 +84,26 @@ def test_a_missed_gate_and_a_plan_leave_the_bundle_alone(compile, dense, tmp_pat
         done = compile(dense, "--spec", "spec.json", *["--json"] * bool(exit_code))
         assert done.returncode == exit_code and reports in done.stdout, done.stderr
         found = contents(tmp_path / "out")
+        assert json.loads(found.pop("kiln-reports/kiln-outcome.json"))["status"] == (
+            "failed" if exit_code else "succeeded"
+        )
         assert json.loads(found.pop("kiln-reports/placement.json"))["nodes"] and found == bundle
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ({}, {"model": r"net\x1b é.onnx"}),
+        ({"model": "mine"}, {}),
+        ({f"key{number}": "" for number in range(32)}, {}),
+    ],
+)
+def test_a_job_is_labelled_with_the_models_file_name(server, tmp_path, monkeypatch, given, added):
+    monkeypatch.setattr("signal.signal", lambda number, handler: None)
+    model = models.unsupported(tmp_path / "net\x1b é.onnx")
+    flags = [f"--label={key}={value}" for key, value in given.items()]
+    run("compile", model, "--target", "aarch64", "--server", server.url, "--out", tmp_path / "out", *flags, status=1)
+    assert server.get("/v1/jobs", limit=1)["jobs"][0]["labels"] == given | added
 
 
 def test_a_bad_model_fails_and_leaves_nothing(compile, tmp_path):

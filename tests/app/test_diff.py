@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.app.harness import kiln
-from tests.app.placements import answer, as_last_release, compiled, parsed, report_in, run, written
+from tests.app.placements import answer, compiled, parsed, report_in, run, written
 
 LAYERS = "[product] a = MatMul(x, x) [one] b = Relu(a) [soften] c = Softmax(b) [two] y = Relu(c)"
 
@@ -78,7 +78,7 @@ def test_leaving_a_device_and_inner_copies_are_regressions(tmp_path):
     assert (moved["old"], moved["new"], moved["code"]) == ("gpu:opencl", "native", "pinned")
 
 
-def test_a_plan_its_compile_and_the_last_releases_report_do_not_differ(plan, tmp_path):
+def test_a_plan_and_its_compile_do_not_differ(plan):
     body = "a = MatMul(x, x) b = Flatten(a) c = Identity(b) unused = Neg(x) y = Relu(c)"
     found = answer(
         "diff", plan(body, fast="MatMul"), plan(body, fast="MatMul", plan_only=False), "--fail-on-regression"
@@ -91,10 +91,6 @@ def test_a_plan_its_compile_and_the_last_releases_report_do_not_differ(plan, tmp
         "removed": [],
         "regressions": [],
     }
-    native = plan(body)
-    old = written(tmp_path / "old.json", as_last_release(report_in(native)))
-    assert changes(old, native) == []
-    assert re.search(r"^MatMul +1 +- +fast +native", run("diff", plan(body, fast="MatMul"), old), re.M)
 
 
 @pytest.mark.parametrize(

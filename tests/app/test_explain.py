@@ -13,7 +13,7 @@ import pytest
 from compiler.bundle.load import load_model
 from tests.app.harness import kiln
 from tests.app.models import HOST
-from tests.app.placements import answer, as_last_release, compiled, parsed, report_in, rewrite, run, written
+from tests.app.placements import answer, compiled, parsed, report_in, rewrite, run, written
 from tests.support.backends import Priced, install
 
 LAYERS = """
@@ -112,14 +112,6 @@ def test_nodes_are_found_by_name_or_output(plan, bundle):
     assert "fast (op): fast does not take Neg" in text and "idle (op): idle does not take Neg" in text
     assert report_in(bundle)["nodes"][1]["kernels"][0] in run("explain", bundle, "--node", "soften")
     assert "Did you mean 'second'?" in refusal(plan, "--node", "secnod")
-
-
-def test_a_report_of_the_last_release_is_explained(tmp_path):
-    old = written(tmp_path / "old.json", as_last_release(report_in(compiled(tmp_path / "out", parsed(LAYERS), False))))
-    [backend] = answer("explain", old)["backends"]
-    assert (backend["nodes"], backend["share"], backend["estimate_seconds"]) == (6, None, None)
-    assert "earlier release" in run("explain", old)
-    assert "on native" in run("explain", old, "--node", "first")
 
 
 def test_selftest_writes_what_the_python_model_gives(bundle, profile):

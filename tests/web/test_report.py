@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from compiler.target.presets import PRESETS
-from tests.app.placements import as_last_release, compiled, parsed, report_in, run, written
+from tests.app.placements import compiled, parsed, report_in, run, written
 from tests.web.looking import HOSTILE, box, card, column, details, edges, graph
 from tests.web.using import press
 
@@ -71,6 +71,28 @@ def test_a_bundle_names_its_model_and_target_and_lone_reports_say_that_they_cann
     written(copy / "verification.json", json.loads((copy / "verification.json").read_text()) | {"status": "failed"})
     show(copy)
     expect(page.locator(".title .badge")).to_have_attribute("data-status", "failed")
+
+
+def test_a_compile_without_a_bundle_names_its_model_target_and_ending(page, show, dense, tmp_path, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda number, handler: None)
+    model, out = shutil.copy(dense, tmp_path / "my <net>.onnx"), tmp_path / "out"
+
+    def compile(status, **spec):
+        run("compile", model, "--spec", written(tmp_path / "spec.json", spec), "--out", out, status=status)
+        show(out)
+
+    named = [f"my <net>.onnx SHA-256 {hashlib.sha256(dense.read_bytes()).hexdigest()}", "graviton4"]
+    compile(3, target="graviton4", require={"min_offload": 1})
+    expect(page.locator("main > dl dd")).to_have_text(named)
+    expect(page.locator(".title .badge")).to_have_attribute("data-status", "failed")
+    expect(page.get_by_role("alert")).to_contain_text("require.min_offload")
+
+    compile(0, target="graviton4", plan_only=True)
+    expect(page.locator("main > dl dd")).to_have_text([*named, "only a plan, with no library"])
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    compile(0, target="host")
+    assert not (out / "kiln-outcome.json").exists()
 
 
 def test_a_device_that_was_a_cpu_is_called_one(page, show, bundle, tmp_path):
@@ -208,15 +230,6 @@ def test_a_model_of_2000_nodes_opens_in_few_boxes_and_unfolds_to_its_edges(page,
     press(page, "Open all")
     expected = {(X if name == "x" else name, node["name"]) for node in nodes for name in node["inputs"]}
     assert edges(page) == expected | {("y", Y)}
-
-
-def test_an_older_placement_opens_without_edges(page, show, tmp_path):
-    report = report_in(compiled(tmp_path / "plan", parsed(LAYERS)))
-    show(written(tmp_path / "old.json", as_last_release(report)))
-    expect(card(page, "Graph")).to_contain_text("from an earlier release")
-    assert edges(page) == set()
-    box(page, "/c/join").click()
-    expect(details(page)).to_contain_text(report["nodes"][-1]["reason"])
 
 
 def test_a_model_with_no_work_opens(page, show, tmp_path):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from app.cli.diff.matching import pair_nodes
-from app.cli.figures import HOST, NATIVE, counted, descending, label, percent, place, share_of, total
+from app.cli.figures import HOST, NATIVE, counted, descending, label, percent, place, share_of
 from compiler.spec import NodeReport, Placement
 
 # Any edit to a model or to its sizes moves the offload a little.
@@ -22,7 +22,7 @@ class Totals:
     offload: float
     regions: int
     copies: int
-    estimate_seconds: float | None
+    estimate_seconds: float
 
     @classmethod
     def of(cls, placement: Placement) -> Self:
@@ -32,10 +32,10 @@ class Totals:
 
 @dataclass(frozen=True)
 class Change:
-    """Nodes of one operator that went the same way. `old` or `new` is None where they are not in the model."""
+    """Nodes of one operator that moved between the same places. `old` or `new` is None if that model lacks them."""
 
     op: str
-    share: float | None
+    share: float
     names: list[str]
     old: str | None = None
     new: str | None = None
@@ -66,7 +66,11 @@ def difference_of(old: Placement, new: Placement) -> Difference:
 
 
 def _arrival(node: NodeReport, new: Placement, left: str | None = None) -> Change:
-    """It gives the refusal of the backend that it `left`, or else, on `native`, of the first that was asked."""
+    """Describes where `node` is now, and why.
+
+    The reason is the refusal of the backend that the node has `left`. For a node on `native` that left no backend, it
+    is the first refusal. Otherwise it is the node's own reason.
+    """
     refusals = (it for it in node.declined if place(it.device, it.by) == left or (not left and node.backend == NATIVE))
     refusal = next(refusals, None)
     code, reason = (refusal.code, f"{refusal.by}: {refusal.reason}") if refusal else (None, node.reason)
@@ -92,17 +96,20 @@ def _where(node: NodeReport) -> str:
     return place(node.device, node.backend) if node.fate == "placed" else node.fate
 
 
-def _share(node: NodeReport, placement: Placement) -> float | None:
-    return share_of(node.flops if node.fate == "placed" else 0, placement)
+def _share(node: NodeReport, placement: Placement) -> float:
+    return share_of(node.flops or 0, placement)
 
 
 def _grouped(changes: Iterable[Change]) -> list[Change]:
-    """Largest first, both the groups and the names in each. A group's reason is that of its largest node."""
+    """Merges the changes that have the same operator, places and code.
+
+    The groups and the names in each are sorted largest first, and a group's reason is that of its largest node.
+    """
     groups: dict[tuple[str | None, ...], list[Change]] = defaultdict(list)
     for change in sorted(changes, key=lambda it: descending(it.share)):
         groups[change.op, change.old, change.new, change.code].append(change)
     merged = (
-        replace(group[0], share=total(it.share for it in group), names=[name for it in group for name in it.names])
+        replace(group[0], share=sum(it.share for it in group), names=[name for it in group for name in it.names])
         for group in groups.values()
     )
     return sorted(merged, key=lambda it: descending(it.share, len(it.names)))

@@ -28,7 +28,10 @@ def pair_nodes(old: Nodes, new: Nodes) -> list[Pair]:
 
 
 def _graphs(nodes: Nodes) -> dict[str, dict[str, list[NodeReport]]]:
-    """By the address of the node that holds them, and its attribute. For the main graph both are empty."""
+    """Groups the nodes by the address of the node that holds their graph, and then by that node's attribute.
+
+    For the main graph, both keys are empty.
+    """
     graphs: dict[str, dict[str, list[NodeReport]]] = defaultdict(dict)
     for node in nodes:
         owner, _, attribute = (node.path or "").rpartition("/")
@@ -41,6 +44,7 @@ def _address(node: NodeReport) -> str:
 
 
 def _in_graph(old: Nodes, new: Nodes) -> list[Pair]:
+    """Pairs the nodes of one graph. `partners` maps positions in `old` to positions in `new`."""
     partners: dict[int, int] = {}
     for name in (lambda node: node.name, lambda node: ",".join(node.outputs)):
         before, after = _named_once(old, name), _named_once(new, name)
@@ -52,13 +56,17 @@ def _in_graph(old: Nodes, new: Nodes) -> list[Pair]:
 
 
 def _named_once(nodes: Nodes, name: Key) -> dict[Hashable, int]:
+    """Maps each operator and name that only one node has to the position of that node."""
     keys = [(node.op, name(node)) for node in nodes]
     counts = Counter(keys)
     return {key: at for at, key in enumerate(keys) if key[1] and counts[key] == 1}
 
 
 def _in_order(old: Nodes, new: Nodes, partners: dict[int, int], likeness: Key) -> dict[int, int]:
-    """As a diff of text would. A paired node equals only its partner, and so holds its neighbours in place."""
+    """Pairs the nodes of equal `likeness` as a diff pairs lines of text.
+
+    A node that has a partner already equals only that partner, and so holds its neighbours in place.
+    """
     taken = set(partners.values())
     before = [partners.get(at, likeness(node)) for at, node in enumerate(old)]
     after = [at if at in taken else likeness(node) for at, node in enumerate(new)]
@@ -66,7 +74,9 @@ def _in_order(old: Nodes, new: Nodes, partners: dict[int, int], likeness: Key) -
 
 
 def _common_subsequence(before: Sequence[Hashable], after: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
-    """The positions of a longest one. difflib is greedy, and in a model of equal layers it slips by a whole layer.
+    """Yields the pairs of positions of a longest common subsequence.
+
+    difflib is greedy, and in a model of equal layers it slips by a whole layer.
 
     Each row of the usual table is one integer, so that thousands of nodes take a moment: bit j of `rows[i]` is set
     when `after[j]` adds nothing to what `after[:j]` has in common with `before[:i]`.

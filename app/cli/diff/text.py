@@ -1,4 +1,4 @@
-"""A difference, for people."""
+"""Prints the difference between two placements as tables."""
 
 from app.cli.diff.difference import Change, Difference, Totals
 from app.cli.figures import UNKNOWN, counted, percent, time

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from app.cli.explain.profile import Profile
-from app.cli.figures import NATIVE, descending, label, share_of, total
+from app.cli.figures import NATIVE, descending, label, share_of
 from compiler.spec import Declined, NodeReport, Placement, RegionReport
 
 
@@ -24,7 +24,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Cost:
-    share: float | None
+    share: float
     estimate_seconds: float | None
     measured_seconds: float | None
 
@@ -56,13 +56,13 @@ class Kernel(Cost):
 
 @dataclass(frozen=True)
 class Fallback:
-    """The nodes of one operator that one backend left to `native` with one code. The `reason` is the largest's."""
+    """The nodes of one operator that one backend left to `native` with one code. `reason` is the largest node's."""
 
     by: str
     device: str
     code: str
     op: str
-    share: float | None
+    share: float
     reason: str
     names: list[str]
 
@@ -89,7 +89,7 @@ def explanation_of(placement: Placement, profile: Profile | None) -> Explanation
 
 
 def backends_of(placement: Placement, profile: Profile | None = None) -> list[Backend]:
-    """One that was asked for and got nothing is here too."""
+    """Adds up the regions of each backend. A backend that was asked for and got no node is listed too."""
     regions: dict[tuple[str, str], list[RegionReport]] = defaultdict(list)
     for region in placement.regions:
         regions[region.device, region.backend].append(region)
@@ -118,7 +118,7 @@ def _regions(placement: Placement, profile: Profile | None) -> Iterator[Region]:
 
 
 def _ops(nodes: Sequence[NodeReport]) -> dict[str, int]:
-    """How many nodes each operator has, with the most work first."""
+    """Counts the nodes of each operator, and puts the operators with the most work first."""
     counts, flops = Counter(node.op for node in nodes), Counter[str]()
     for node in nodes:
         flops[node.op] += node.flops or 0
@@ -127,17 +127,21 @@ def _ops(nodes: Sequence[NodeReport]) -> dict[str, int]:
 
 def _cost(
     regions: Sequence[RegionReport], placement: Placement, profile: Profile | None
-) -> tuple[float | None, float | None, float | None]:
+) -> tuple[float, float, float | None]:
+    """Returns the fields of a `Cost` for the regions together."""
     ids = {region.id for region in regions}
     return (
-        share_of(total(region.flops for region in regions), placement),
-        total(region.estimate_seconds for region in regions),
+        share_of(sum(region.flops for region in regions), placement),
+        sum(region.estimate_seconds for region in regions),
         sum(it.seconds for it in profile.kernels if it.region in ids) if profile else None,
     )
 
 
 def _kernels(placement: Placement, profile: Profile | None) -> Iterator[Kernel]:
-    """The report's figures are for one launch. Under a Loop or an If, only a profile knows how many a run has."""
+    """Yields each kernel's cost for a whole run.
+
+    The report's figures are for one launch, and under a Loop or an If only a profile knows how many launches a run has.
+    """
     for kernel in placement.kernels:
         timings = [it for it in profile.kernels if it.name == kernel.name] if profile else []
         launches = sum(it.launches for it in timings) if profile else kernel.launches
@@ -158,7 +162,7 @@ def _fallbacks(placement: Placement) -> Iterator[Fallback]:
         for declined in node.declined if node.backend == NATIVE else ():
             groups[declined.by, declined.device, declined.code, node.op].append((node, declined))
     for (by, device, code, op), group in groups.items():
-        share = share_of(total(node.flops for node, _ in group), placement)
+        share = share_of(sum(node.flops or 0 for node, _ in group), placement)
         yield Fallback(by, device, code, op, share, group[0][1].reason, [label(node) for node, _ in group])
 
 

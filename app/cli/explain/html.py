@@ -15,6 +15,7 @@ from pydantic import BaseModel, RootModel
 
 from app import schemas, web
 from app.cli.explain.profile import Profile
+from app.cli.outcome import OUTCOME, SHOWN_SPEC_FIELDS, Outcome
 from app.cli.source import Source, parse, read_file
 from tensorkiln_client import Client
 from workers.archive import MANIFEST, VERIFICATION
@@ -35,12 +36,13 @@ class _Manifest(BaseModel):
 
 
 def write_html(what: str, source: Source, server: str, profile: Profile | None, path: Path) -> None:
-    """`what` is the argument that named the `source`."""
+    """Writes the page to `path`. `what` is the command's argument that named the `source`."""
     job, files = _from_disk(source.folder) if Path(what).exists() else _from_service(what, server)
     title, presets = Path(what).resolve().name, schemas.Targets.presets().model_dump()["targets"]
     reports = _as_script({"title": title, "job": job, "presets": presets, **_reports(source, files, profile)})
     page = Template(_text("report/saved.html")).substitute(
-        nonce=hashlib.sha256(reports.encode()).hexdigest(),  # No name can hold the digest of a text that it is in.
+        # No name in the reports can contain this nonce, since it is their digest.
+        nonce=hashlib.sha256(reports.encode()).hexdigest(),
         styles="".join(map(_text, _STYLES)),
         reports=reports,
         modules=_as_script({"imports": _modules()}),
@@ -63,23 +65,30 @@ def _from_service(id: str, server: str) -> tuple[dict[str, Any], dict[str, bytes
         **dict.fromkeys(["id", "status", "error"], True),
         "labels": {"model", "target"},
         "uploads": {"model"},
-        "spec": {"name", "target", "backends", "devices", "plan_only"},
+        "spec": SHOWN_SPEC_FIELDS,
     }
     return job.model_dump(mode="json", include=shown), files
 
 
 def _from_disk(folder: Path | None) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """Gives the same for a folder, as far as it holds them. Only a manifest records the model and the target."""
+    """Returns what `_from_service` returns, as far as the folder holds it."""
     if folder is None:
         return {}, {}
     paths = [*folder.glob(VERIFICATION), *sorted(folder.glob("src/**/*"))]
     names = (path.relative_to(folder).as_posix() for path in paths)
     files = {name: read_file(folder / name) for name in names if _SHOWN.fullmatch(name)}
-    if not (folder / MANIFEST).exists():
-        return {}, files
-    manifest = parse(_Manifest, read_file(folder / MANIFEST), f"The manifest in {str(folder)!r}")
-    spec = {"name": manifest.name, "target": manifest.target}
-    return {"spec": spec, "labels": {}, "uploads": {"model": manifest.model["sha256"]}}, files
+    return _as_job(folder), files
+
+
+def _as_job(folder: Path) -> dict[str, Any]:
+    """Describes the compile in `folder` in the fields of a job. Reports that were copied alone give no fields."""
+    if (folder / MANIFEST).exists():
+        manifest = parse(_Manifest, read_file(folder / MANIFEST), f"The manifest in {str(folder)!r}")
+        spec = {"name": manifest.name, "target": manifest.target}
+        return {"spec": spec, "labels": {}, "uploads": {"model": manifest.model["sha256"]}}
+    if (folder / OUTCOME).exists():
+        return parse(Outcome, read_file(folder / OUTCOME), repr(str(folder / OUTCOME))).model_dump(mode="json")
+    return {}
 
 
 def _reports(source: Source, files: Mapping[str, bytes], profile: Profile | None) -> dict[str, Any]:
@@ -97,7 +106,10 @@ def _reports(source: Source, files: Mapping[str, bytes], profile: Profile | None
 
 
 def _modules() -> dict[str, str]:
-    """Each module that the entry needs, as a data URL. Such a URL has no folder, so imports get whole names."""
+    """Returns each module that the entry needs as a data URL, for an import map.
+
+    A data URL has no folder, so relative imports are rewritten to the names in that map.
+    """
     urls: dict[str, str] = {}
     pending = [_ENTRY]
 
@@ -116,5 +128,5 @@ def _text(name: str) -> str:
 
 
 def _as_script(value: object) -> str:
-    """JSON with no `<`, which is all that could end a script element."""
+    """Returns JSON that is safe inside a script element: `<`, which alone could end the element, is escaped."""
     return json.dumps(value).replace("<", "\\u003c")

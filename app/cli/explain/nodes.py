@@ -11,7 +11,7 @@ from workers.errors import InvalidRequest
 
 
 def nodes_matching(glob: str, placement: Placement) -> list[NodeReport]:
-    """A node with no name is found by its outputs. A name always finds itself, though it may have brackets."""
+    """Returns the nodes whose name or output matches `glob`. An exact name matches even if it has brackets."""
     found = [node for node in placement.nodes if any(it == glob or fnmatchcase(it, glob) for it in _names(node))]
     if not found:
         hint = did_you_mean(glob, (name for node in placement.nodes for name in _names(node)))

@@ -29,7 +29,7 @@ class Timing(BaseModel):
 
 
 class Profile(BaseModel):
-    """An average run. `Model.profile` gives only the first four fields."""
+    """The kernels' times in an average run. `Model.profile` gives only the first four fields."""
 
     runs: int
     kernels: list[Timing]
@@ -49,6 +49,7 @@ class _Manifest(BaseModel):
 
 
 def read_profile(path: Path, source: Source) -> Profile:
+    """Reads the profile at `path`, and refuses it unless it was taken of the compile in `source`."""
     profile, placement = parse(Profile, read_file(path), f"The profile {str(path)!r}"), source.placement
     timed, built = {timing.name for timing in profile.kernels}, {kernel.name for kernel in placement.kernels}
     if timed and not built:
@@ -66,6 +67,7 @@ def read_profile(path: Path, source: Source) -> Profile:
 
 
 def take_profile(source: Source, threads: int) -> Profile:
+    """Runs the bundle's self-test to measure its kernels."""
     selftest, level = _selftest(source), source.placement.level
     with TemporaryDirectory(prefix="kiln-") as temporary:
         path = Path(temporary, "profile.json")
@@ -85,6 +87,7 @@ def take_profile(source: Source, threads: int) -> Profile:
 
 
 def _selftest(source: Source) -> Path:
+    """Returns the path of the bundle's self-test, after checking that it can be trusted and run here."""
     if source.folder is None:
         raise InvalidRequest(f"--time needs a bundle's folder, and {source.name} is not one. {_ELSEWHERE}")
     folder, manifest = repr(str(source.folder)), source.folder / MANIFEST

@@ -1,4 +1,4 @@
-"""An explanation, for people."""
+"""Prints an explanation as sentences and tables."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -13,7 +13,7 @@ _CONTENTS_WIDTH = 36
 
 def print_explanation(placement: Placement, explanation: Explanation, everything: bool) -> None:
     measured = explanation.measured
-    costs = ["FLOPS", "ESTIMATED", *["MEASURED"] * bool(measured)]
+    costs = ["FLOPS", "ESTIMATED", "MEASURED"] if measured else ["FLOPS", "ESTIMATED"]
     measures = "the measured time" if measured else "the FLOPs"
 
     def row(before: Sequence[str], cost: Cost, *after: str) -> Row:
@@ -28,7 +28,7 @@ def print_explanation(placement: Placement, explanation: Explanation, everything
     ]
     kernels = [row([it.name, place(it.device, it.backend), f"{it.launches:g}"], it) for it in explanation.kernels]
     if explanation.fallbacks and not (measured or everything):
-        kernels = []  # The reasons need the room more.
+        kernels = []  # The screen's room goes to the refusals, which matter more.
     tables = [
         Table(["BACKEND", "NODES", "REGIONS", *costs], backends, measures),
         Table(["REGION", "BACKEND", *costs, "NODES", "EXAMPLE"], regions, measures),
@@ -49,12 +49,9 @@ def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
         yield "No other backend was asked for."
     if placement.copies:
         yield f"Copies between devices: {len(placement.copies)}, with {placement.inner_copies} inside the model."
-    if summary.estimate_seconds is None:
-        yield "This report is from an earlier release, which gave no estimates, and no FLOPs for nodes or regions."
-    else:
-        estimate = f"Estimated for one thread at typical sizes: {time(summary.estimate_seconds)}."
-        others = ", ".join(f"{name} {time(it)}" for name, it in summary.other_plans_estimate_seconds.items())
-        yield f"{estimate} For other plans: {others}." if others else estimate
+    estimate = f"Estimated for one thread at typical sizes: {time(summary.estimate_seconds)}."
+    others = ", ".join(f"{name} {time(it)}" for name, it in summary.other_plans_estimate_seconds.items())
+    yield f"{estimate} For other plans: {others}." if others else estimate
     if typical := [f"{name} = {dim.typical}" for name, dim in placement.dims.items()]:
         yield f"Typical sizes: {', '.join(typical)}."
     if explanation.measured:
@@ -74,7 +71,7 @@ def _measurement(measured: Measurement) -> str:
 
 
 def _contents(region: Region, everything: bool) -> str:
-    """The operators with the most work, as many as fit."""
+    """Lists the region's operators that have the most work, as many as fit in the column."""
     named, counts = [f"{count} {op}" for op, count in region.ops.items()], list(region.ops.values())
     text = ", ".join(named)
     while len(text) > _CONTENTS_WIDTH and len(named) > 1 and not everything:
@@ -84,7 +81,7 @@ def _contents(region: Region, everything: bool) -> str:
 
 
 def _copies(copies: Sequence[Copy]) -> Table:
-    """Those inside the model come first, since a change of plan can save them."""
+    """Returns the table of copies. Copies inside the model come first, since another plan can avoid them."""
     rows = [
         Row([it.tensor, it.source, it.to, f"{it.bytes:,}", "yes" if it.boundary else "no"])
         for it in sorted(copies, key=lambda it: (it.boundary, -it.bytes))
@@ -93,7 +90,10 @@ def _copies(copies: Sequence[Copy]) -> Table:
 
 
 def _fallbacks(fallbacks: Sequence[Fallback]) -> Table:
-    """A node that two backends declined is in two rows, and then the rows' shares do not add up."""
+    """Returns the table of refusals.
+
+    A node that two backends declined is in two rows, and the rows' shares then do not add up.
+    """
     adds_up = len({(it.device, it.by) for it in fallbacks}) == 1
     rows = [
         Row(

@@ -12,6 +12,7 @@ export function svg(tag, ...rest) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), rest);
 }
 
+/** Replaces the element's children, which may be nested in arrays, and returns the element. */
 export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter(isGiven));
   return element;
@@ -21,7 +22,7 @@ export function card(title, ...children) {
   return h("section.card", { "aria-label": title }, h("h2", title), children);
 }
 
-/** A list of `[term, value]`, without those that have no value. */
+/** Builds a description list from `[term, value]` pairs, and leaves out the pairs that have no value. */
 export function facts(...pairs) {
   const known = pairs.filter(([, value]) => isGiven(value) && value.length !== 0);
   return h("dl", known.map(([term, value]) => [h("dt", term), h("dd", value)]));

@@ -1,4 +1,4 @@
-// Figures, for people. An older report lacks some of them.
+// Formats figures and names for people.
 
 const UNKNOWN = "–";
 
@@ -10,9 +10,8 @@ export function size(bytes) {
   return scaled(bytes, [[1e9, "GB"], [1e6, "MB"], [1e3, "KB"], [1, "B"]]);
 }
 
-/** Only nothing is 0%, and only everything is 100%. */
+/** Formats a share. Rounding never turns a small share into 0%, or a large one into 100%. */
 export function percent(share) {
-  if (share == null) return UNKNOWN;
   if (share === 0 || Math.abs(share - 1) < 1e-12) return `${Math.round(share * 100)}%`;
   return share < 0.001 ? "<0.1%" : share > 0.999 ? ">99.9%" : `${(share * 100).toFixed(1)}%`;
 }

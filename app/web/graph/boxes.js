@@ -11,11 +11,12 @@ export function sizeOf(item) {
   return { width, height };
 }
 
+/** Returns the placement's records of all vertices of one `kind` in a group or vertex. */
 export function subjectsOf(item, kind) {
   return verticesOf(item).filter((each) => each.kind === kind).map((each) => each.subject);
 }
 
-/** A group with no scope is called by the first and last of what it holds. */
+/** A group with no scope is named after its first and last members. */
 export function titleOf(group) {
   if (group.name) return group.name;
   const [first, last] = [group.children[0], group.children.at(-1)];

@@ -3,7 +3,7 @@
 
 const HOST = "cpu";
 
-/** All vertices, each after its sources. */
+/** Returns the vertices of a placement in topological order. */
 export function flowOf(placement) {
   const inputs = placement.inputs.map((port) => vertex("input", port));
   const nodes = placement.nodes.map((node) => vertex("node", node));
@@ -16,7 +16,7 @@ export function flowOf(placement) {
     const found = names.map((name) => [name, lookUp(tensors, name, path)]);
     reader.sources = new Map(found.filter(([, source]) => source));
   };
-  for (const each of nodes) connect(each, each.subject.inputs ?? [], each.subject.path);
+  for (const each of nodes) connect(each, each.subject.inputs, each.subject.path);
   for (const each of outputs) connect(each, [each.subject.name]);
   nest(nodes);
 
@@ -25,7 +25,7 @@ export function flowOf(placement) {
   return inOrder([...uncopied.slice(0, uncopied.length - outputs.length), ...copies, ...outputs]);
 }
 
-/** Leaves out what is not on the data's way: folded nodes, and removed ones that get no data or hand none on. */
+/** Leaves out the vertices that no data passes: folded nodes, and removed nodes without a source or a reader. */
 export function onlyRunning(vertices) {
   const kept = new Set();
   for (const each of vertices) {
@@ -45,7 +45,7 @@ function vertex(kind, subject) {
   return { kind, subject, scope: components(subject.scope ?? ""), sources: new Map() };
 }
 
-/** A number stays with the name before it: `encoder.layer.3` is `encoder` and `layer.3`. */
+/** Splits a scope at its dots. A number stays with its name: `encoder.layer.3` is `encoder` and `layer.3`. */
 function components(scope) {
   return scope.split(/\.(?!\d+(?:\.|$))/).filter(Boolean);
 }
@@ -54,7 +54,10 @@ function key(path, name) {
   return `${path ?? ""}\0${name}`;
 }
 
-/** A subgraph, whose path is like `3/body/0/then_branch`, also sees the tensors of the graphs around it. */
+/**
+ * Finds the vertex that writes a tensor. A subgraph, whose path is like `3/body/0/then_branch`, also sees the tensors
+ * of the graphs around it.
+ */
 function lookUp(tensors, name, path) {
   const found = tensors.get(key(path, name));
   return found || !path ? found : lookUp(tensors, name, path.split("/").slice(0, -2).join("/"));
@@ -107,7 +110,7 @@ function commonScope(a, b) {
   return end < 0 ? a : a.slice(0, end);
 }
 
-/** Keeps their order, unless it is not topological. Unused nodes may form a cycle, which loses an edge. */
+/** Sorts the vertices topologically, moving as few as it can. A cycle among unused nodes loses an edge. */
 function inOrder(vertices) {
   const [entered, ordered] = [new Set(), new Set()];
   const pending = vertices.toReversed();

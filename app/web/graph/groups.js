@@ -42,12 +42,12 @@ function group(name, children) {
   return made;
 }
 
-/** A model with a cache has dozens of inputs and outputs. */
+/** Groups many inputs or outputs into one box. A model with a key-value cache has dozens. */
 function ports(vertices) {
   return vertices.length > 6 ? [group(null, inPieces(vertices))] : vertices;
 }
 
-/** `names` are the scopes that lead here with nothing else in them. */
+/** Groups the vertices by their scopes from `depth` on. `names` are the enclosing scopes that hold nothing else. */
 function gather(vertices, depth, names) {
   if (vertices.length === 1) return vertices[0];
   const parts = convexParts(vertices, (each) => each.scope[depth] ?? each);
@@ -56,7 +56,10 @@ function gather(vertices, depth, names) {
   return group(names.join("."), inPieces(withRuns(children)));
 }
 
-/** Takes the first key whose vertices wait for no other's. If there is none, it takes what it can of the first. */
+/**
+ * Partitions the vertices by `keyOf`, so that the parts are in topological order. Each step takes the first key whose
+ * vertices wait for no other key's. If there is none, it takes the ready vertices of the first key.
+ */
 function convexParts(vertices, keyOf) {
   const waiting = Map.groupBy(vertices, keyOf);
   const left = new Set(vertices);
@@ -85,6 +88,7 @@ function withRuns(children) {
   return runs.flatMap((run) => (run.length < FEWEST_IN_A_RUN ? run : group(null, inPieces(run))));
 }
 
+/** Cuts too long a list into groups of about equal length, at the positions that the fewest tensors cross. */
 function inPieces(items) {
   if (items.length <= MOST_CHILDREN) return items;
   const count = Math.min(MOST_PIECES, Math.ceil((1.5 * items.length) / MOST_CHILDREN));

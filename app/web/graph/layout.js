@@ -44,7 +44,7 @@ export function layOut(root, open, sizeOf) {
   return inside(root, edges.filter(({ from, to }) => from && from !== to));
 }
 
-/** An edge with no `from` comes from outside, and one with no `to` goes there. */
+/** Lays out one group's boxes in layers. An edge with no `from` enters the group, and one with no `to` leaves it. */
 function arrange(boxes, edges, header) {
   const depth = assignLayers(boxes, edges);
   const layers = Array.from({ length: depth + 2 }, () => []);
@@ -75,7 +75,10 @@ function arrange(boxes, edges, header) {
   return { width, height: floors.at(-1), boxes, lines, entries, exits };
 }
 
-/** Each box goes just below the last that it reads. One that reads none goes just above its first reader. */
+/**
+ * Sets each box's `layer`, and returns the number of layers. A box goes just below its lowest source, or if it has no
+ * source, just above its first reader.
+ */
 function assignLayers(boxes, edges) {
   const inner = edges.filter(({ from, to }) => from && to);
   const [above, below] = [Map.groupBy(inner, (edge) => edge.to), Map.groupBy(inner, (edge) => edge.from)];

@@ -21,7 +21,10 @@ export function spread(layers, links) {
   settle(layers[0], up);
 }
 
-/** `pulls` gives, for a member of the layer, each `[other, x]` at which its link with another would be vertical. */
+/**
+ * Moves the members of a layer as near as possible to where their links pull them. For a member, `pulls` gives each
+ * `[other, x]` at which its link with another would be vertical.
+ */
 function settle(layer, pulls, { keepsOrder = false } = {}) {
   const wishes = layer.map((each) => ({ each, x: mean(pulls(each)) ?? each.x }));
   if (!keepsOrder) wishes.sort((a, b) => a.x - b.x);

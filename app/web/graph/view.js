@@ -23,16 +23,13 @@ export class GraphView {
     this.#report = report;
     this.#onSelect = onSelect;
     this.#flow = flowOf(report.placement);
-    this.hasEdges = report.placement.nodes.every((node) => node.inputs);
     this.showAll(false);
   }
 
-  /** Whether to draw the folded nodes, and the removed ones that no data passes. */
+  /** Sets whether to draw the folded nodes and the removed nodes that no data passes, and draws the graph anew. */
   showAll(showsAll) {
     this.showsAll = showsAll;
     const vertices = showsAll ? this.#flow : onlyRunning(this.#flow);
-    // With no edges, boxes would stand in one row. These keep them in the model's order, and are not drawn.
-    if (!this.hasEdges) vertices.forEach((each, n) => (each.sources = new Map(n ? [["", vertices[n - 1]]] : [])));
     this.#root = groupsOf(vertices);
     const isMixed = (group) => new Set(subjectsOf(group, "node").map((node) => node.device).filter(Boolean)).size > 1;
     this.#open = openAtFirst(this.#root, isMixed);
@@ -76,7 +73,7 @@ export class GraphView {
     const [frames, lines] = [[], []];
     this.#buttons = new Map();
     const place = ({ boxes, lines: own }, left, top) => {
-      for (const line of this.hasEdges ? own : []) lines.push({ ...line, d: pathOf(line, left, top) });
+      for (const line of own) lines.push({ ...line, d: pathOf(line, left, top) });
       for (const { item, inner, x, y, width, height } of boxes) {
         const corner = { left: `${left + x - width / 2}px`, top: `${top + y}px` };
         const extent = { width: `${width}px`, height: `${height}px` };
@@ -101,7 +98,7 @@ export class GraphView {
     this.#mark();
   }
 
-  /** A group that opens or closes stays where it was on the screen. */
+  /** Selects an item, and opens or closes it if it is a group. The group stays where it was on the screen. */
   #press(item) {
     if (item.children) {
       const before = this.#buttons.get(item).getBoundingClientRect();
@@ -150,7 +147,7 @@ export class GraphView {
   }
 }
 
-/** Straight down to the floor of its layer, a curve to the next, and an arrowhead if a box is there. */
+/** Returns a line's SVG path: down to the floor of its layer, a curve to the next, and an arrowhead at a box. */
 function pathOf({ points, reader }, left, top) {
   const [[x0, y0], [, y1], [x2, y2]] = points.map(([x, y]) => [Math.round(left + x), Math.round(top + y)]);
   const end = reader ? y2 - 5 : y2;

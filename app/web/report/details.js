@@ -9,7 +9,7 @@ import { withComments } from "./sources.js";
 const MOST_LISTED = 50;
 const MOST_REFUSALS = 8;
 
-/** `reveal` shows a node in the graph. */
+/** Returns the panel's content for a selected item. `reveal` shows a node in the graph. */
 export function detailsOf(item, report, reveal) {
   return VIEWS[item.kind](item.subject ?? item, report, reveal);
 }
@@ -33,12 +33,13 @@ function shortened(items, most, line) {
   return h("ul.plain", items.slice(0, most).map(line), rest.length > 0 && more);
 }
 
-/** While nothing is selected: how to get around, and why backends refused nodes, with the most work first. */
+/** Returns the panel's content while nothing is selected: the keys, and the refusals with the most work first. */
 export function overview({ placement, places }, reveal) {
   const keys = (...names) => names.map((name) => h("kbd", name));
   const refused = placement.nodes
     .flatMap((node) => node.declined.map((declined) => ({ node, declined })))
-    .filter(({ declined }) => declined.code !== "priority"); // That is only the spec's order.
+    // That code only means that another backend came first in the spec.
+    .filter(({ declined }) => declined.code !== "priority");
   const work = (kind) => sum(kind, ({ node }) => (node.flops ?? 0) + 1);
   const kinds = [...Map.groupBy(refused, ({ declined: it }) => [it.by, it.device, it.code, it.reason].join()).values()];
   kinds.sort((a, b) => work(b) - work(a));
@@ -62,15 +63,15 @@ const VIEWS = {
   node(node, report) {
     const { placement, places } = report;
     const place = places.of(node);
-    const kernels = placement.kernels.filter((kernel) => node.kernels?.includes(kernel.name));
+    const kernels = placement.kernels.filter((kernel) => node.kernels.includes(kernel.name));
     return [
       h("h3", node.op, place ? chip(place) : h("span.chip", node.fate)),
       h("p.name", label(node)),
       h("p.reason", node.reason),
-      node.declined?.length > 0 && [h("h4", "Refusals"), h("ul.plain", node.declined.map((it) => refusal(it, places)))],
+      node.declined.length > 0 && [h("h4", "Refusals"), h("ul.plain", node.declined.map((it) => refusal(it, places)))],
       facts(
         ["Scope", node.scope],
-        ["Reads", node.inputs?.filter(Boolean).map((name) => h("div", name))],
+        ["Reads", node.inputs.filter(Boolean).map((name) => h("div", name))],
         ["Writes", node.outputs.filter(Boolean).map((name) => h("div", name))],
         ["Region", node.region],
         ["Pattern", node.pattern],
@@ -82,8 +83,8 @@ const VIEWS = {
 
   group(group, { placement, places }, reveal) {
     const nodes = subjectsOf(group, "node");
-    const dearest = nodes.filter((node) => node.estimate_seconds);
-    dearest.sort((a, b) => b.estimate_seconds - a.estimate_seconds);
+    const costliest = nodes.filter((node) => node.estimate_seconds);
+    costliest.sort((a, b) => b.estimate_seconds - a.estimate_seconds);
     const part = ({ place, own }) => h("div", chip(place), ` ${counted(own.length, "node")}`);
     return [
       h("h3", titleOf(group)),
@@ -92,7 +93,7 @@ const VIEWS = {
         ["Operators", operators(nodes)],
         ...cost(nodes, placement),
       ),
-      dearest.length > 0 && [h("h4", "Largest estimates"), nodeList(dearest.slice(0, 5), reveal)],
+      costliest.length > 0 && [h("h4", "Largest estimates"), nodeList(costliest.slice(0, 5), reveal)],
     ];
   },
 
@@ -109,7 +110,7 @@ const VIEWS = {
   ],
 
   kernel(kernel, report, reveal) {
-    const nodes = report.placement.nodes.filter((node) => node.kernels?.includes(kernel.name));
+    const nodes = report.placement.nodes.filter((node) => node.kernels.includes(kernel.name));
     return [
       h("h3", kernel.name, chip(report.places.of(kernel))),
       kernelView(kernel, report),

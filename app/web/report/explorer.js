@@ -65,7 +65,6 @@ export function explorer(report) {
       tool("−", () => graph.zoomBy(0.8), "Zoom out"),
       tool("+", () => graph.zoomBy(1.25), "Zoom in"),
     ),
-    !graph.hasEdges && h("p.note", "This report is from an earlier release, which recorded no edges."),
     h("div.split", graph.element, panel),
   );
   element.classList.add("explorer");

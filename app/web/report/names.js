@@ -1,6 +1,6 @@
 // What a job's model and target are called. A job has neither name: only the model's digest, and the target's attrs.
 
-/** The page labels its own jobs with the file's name. */
+/** The page and `kiln compile` put the name of the model's file in the label `model`. */
 export function modelName({ spec, labels, uploads }) {
   return spec.name === "model" ? (labels.model ?? `model ${uploads.model.slice(0, 8)}`) : spec.name;
 }
@@ -21,7 +21,7 @@ export function targetName({ spec, labels }, presets) {
 /** The names of the presets that are exactly this target. Some presets are equal, and a `hint` picks one of those. */
 export function presetsOf(target, presets, hint) {
   const signature = ({ arch, libc, features, l1_bytes, l2_bytes, higher_levels = [] }) =>
-    String([arch, libcOf({ libc }), features.toSorted(), l1_bytes, l2_bytes, higher_levels.length]);
+    String([arch, libc, features.toSorted(), l1_bytes, l2_bytes, higher_levels.length]);
   const names = presets.filter((preset) => signature(preset.target) === signature(target)).map(({ name }) => name);
   return names.includes(hint) ? [hint] : names;
 }
@@ -30,13 +30,8 @@ export function presetsOf(target, presets, hint) {
 function baseOf(target, presets) {
   const fits = ({ target: it }) =>
     it.arch === target.arch &&
-    libcOf(it) === libcOf(target) &&
+    it.libc === target.libc &&
     it.features.every((name) => target.features.includes(name));
   const [best] = presets.filter(fits).sort((a, b) => b.target.features.length - a.target.features.length);
   return best?.name ?? target.arch;
-}
-
-/** A job of an earlier release has no `libc`. */
-function libcOf({ libc = "glibc" }) {
-  return libc;
 }

@@ -7,9 +7,9 @@ const COLOURS = 7; // As many as report.css has, beside native's.
 export class Places {
   #byName = new Map();
 
-  /** One that was asked for and got nothing is here too. */
+  /** Collects the places of a placement, including those that were asked for and got no node. */
   constructor({ regions, nodes }) {
-    const declined = nodes.flatMap((node) => node.declined ?? []).map(({ by, device }) => ({ backend: by, device }));
+    const declined = nodes.flatMap((node) => node.declined).map(({ by, device }) => ({ backend: by, device }));
     const names = new Set([...regions, ...declined].map(nameOf));
     const others = [...names].filter((name) => name !== "native");
     others.sort((a, b) => a.includes(":") - b.includes(":") || a.localeCompare(b));
@@ -23,12 +23,12 @@ export class Places {
     return [...this.#byName.values()];
   }
 
-  /** That of a node, region or kernel. A node that is not placed has none. */
+  /** Returns the place of a node, region or kernel. A node that is not placed has none. */
   of(record) {
     return record.backend === null ? undefined : this.#byName.get(nameOf(record));
   }
 
-  /** Each `place` that has some of the nodes as its `own`, with the most first. */
+  /** Groups the nodes by their place, as `{place, own}`, and puts the place with the most nodes first. */
   among(nodes) {
     const parts = [...Map.groupBy(nodes, (node) => this.of(node))].map(([place, own]) => ({ place, own }));
     return parts.filter(({ place }) => place).sort((a, b) => b.own.length - a.own.length);
@@ -39,6 +39,6 @@ export function chip(place) {
   return h("span.chip", { style: place.style }, place.name);
 }
 
-function nameOf({ device = "cpu", backend = "native" }) {
+function nameOf({ device, backend }) {
   return device === "cpu" ? backend : `${device}:${backend}`;
 }

@@ -10,13 +10,14 @@ const { title, job, presets, sources, ...reports } = JSON.parse(document.getElem
 const NO_BUNDLE = "These reports have no bundle beside them, so they may be from a plan or from a compile that failed.";
 const NOT_RECORDED = "not recorded in these reports";
 
-// `job` is what is known of the compile. Reports without a bundle or a job do not record their model or target.
+// `job` has what is known of the compile. It is empty if the reports have no manifest or outcome beside them.
 const status = job.status ?? (reports.verification?.status === "failed" ? "failed" : null);
 const heading = job.id ? modelName(job) : title;
 const about = facts(
   ["Model", job.spec ? [modelName(job), " ", h("small", `SHA-256 ${job.uploads.model}`)] : NOT_RECORDED],
   ["Target", job.spec ? hardwareName(job, presets) : NOT_RECORDED],
-  ["Job", job.id && [h("code", job.id), job.spec.plan_only && ", which only made a plan"]],
+  ["Job", job.id && h("code", job.id)],
+  ["Result", job.spec?.plan_only && !job.error && "only a plan, with no library"],
 );
 
 document.title = [heading, status, "· Tensorkiln"].filter(Boolean).join(" ");

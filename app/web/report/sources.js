@@ -3,7 +3,7 @@
 const HEADING = /^(?=\/\* First used for )/m;
 const COMMENTS = /\/\*.*?\*\//gs;
 
-/** `read` gives a promise of a file's text. The result gives a promise of a kernel's `{file, text}` in each file. */
+/** Returns an async function that finds a kernel's `{file, text}` in each file. `read` fetches a file's text. */
 export function codeFinder(files, read) {
   const wanted = files.filter((file) => /^src\/(?!runtime\/).*\.(c|cl|cu)$/.test(file));
   const sectionsOf = async (file) =>

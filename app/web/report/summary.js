@@ -58,12 +58,11 @@ function deviceView({ type, ran_on }) {
 export function placementCard({ placement: { nodes, regions, copies, summary, level }, places }, verification) {
   const rows = places.all.map((place) => {
     const own = regions.filter((region) => places.of(region) === place);
-    const isKnown = summary.estimate_seconds != null;
     return {
       place,
       nodes: nodes.filter((node) => places.of(node) === place).length,
-      share: isKnown ? sum(own, (region) => region.flops) / Math.max(summary.flops, 1) : null,
-      seconds: isKnown ? sum(own, (region) => region.estimate_seconds) : null,
+      share: sum(own, (region) => region.flops) / Math.max(summary.flops, 1),
+      seconds: sum(own, (region) => region.estimate_seconds),
     };
   });
   rows.sort((a, b) => b.share - a.share);
@@ -83,7 +82,7 @@ export function placementCard({ placement: { nodes, regions, copies, summary, le
     devicesOnCpu(verification).map((name) => h("p.notice", `The device ${name} was a CPU when this was verified.`)),
     h(
       "p.note",
-      `Policy ${summary.policy ?? "priority"}: ${counted(regions.length, "region")}; `,
+      `Policy ${summary.policy}: ${counted(regions.length, "region")}; `,
       `${counted(summary.folded, "node")} folded, ${summary.removed} removed.`,
       copies.length > 0 && ` ${counted(copies.length, "copy", "copies")}, ${inner} inside the model.`,
       level && ` This is the level ${level}. The library has others too.`,

@@ -91,7 +91,7 @@ export function hasEnded(job) {
   return job.status !== "queued" && job.status !== "running";
 }
 
-/** Tells `onChange` of the job until it ends, and gives it. */
+/** Polls a job until it ends, passing each state to `onChange`, and returns the ended job. */
 export async function watch(id, signal, onChange) {
   for (let wait = 0; ; wait = WAIT_SECONDS) {
     const job = await json("GET", `${jobPath(id)}?wait=${wait}`, { signal });

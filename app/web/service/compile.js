@@ -93,6 +93,7 @@ class Form {
     }
   }
 
+  /** Makes `upload` the form's files, lists them, and starts to read the model. */
   #use(upload) {
     const before = this.#upload;
     const isReplaced = before?.model && upload.model !== before.model;
@@ -156,7 +157,7 @@ function originView({ id, error }) {
   return h("p.origin", "This has the files and the spec of job ", link, ending);
 }
 
-/** Says what became of the other files, if the model of the upload `before` was replaced. */
+/** Returns a notice about the chosen files. `before` is the earlier upload, if its model was just replaced. */
 function filesNotice(upload, before) {
   if (!upload.model) return upload.parts.length > 0 && h("p.notice", "Add the model, whose name ends in .onnx.");
   if (!before) return null;

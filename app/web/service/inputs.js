@@ -41,6 +41,7 @@ export class Inputs {
     }
   }
 
+  /** Shows what each job that reads the model finds. `given` has the sizes of the job that is being edited. */
   async #follow(upload, target, given, signal, onReady) {
     const has = (section) => Object.keys(given[section] ?? {}).length > 0;
     let isFirst = true;

@@ -1,11 +1,11 @@
-// Errors that do not pass by themselves. Those that do are in trouble.js.
+// Shows lasting errors. Transient errors, which the page waits out, are in trouble.js.
 
 import { h } from "../common/dom.js";
 import { problemView } from "../common/problem.js";
 
 const QUOTAS = ["storage_full", "too_many_jobs"];
 
-/** A request that the page gave up itself, as on leaving a screen, is no error. */
+/** Returns the view of an error, or null for a request that the page aborted itself, as on leaving a screen. */
 export function errorView(error) {
   if (error.name === "AbortError") return null;
   if (!error.problem) console.error(error);
@@ -13,7 +13,10 @@ export function errorView(error) {
   return problemView(error.problem ?? { title: "The page failed", detail: String(error) }, remedy);
 }
 
-/** For work in the background. What refuses its requests refuses the screen's own too, and the screen reports that. */
+/**
+ * Awaits background work, and ignores the service's refusal of it. The screen's own requests are refused for the same
+ * cause, and the screen reports that.
+ */
 export async function unlessRefused(work) {
   try {
     await work;

@@ -34,7 +34,7 @@ export async function usingScratchJob({ id }, use) {
   }
 }
 
-/** Deletes the jobs of tabs that could not, as after a crash. It waits for those that may still be in use. */
+/** Deletes the scratch jobs that other tabs left behind, as after a crash. It waits for each to end first. */
 export async function sweepScratchJobs(signal) {
   const query = new URLSearchParams({ label: `${LABEL}=${SCRATCH_LABELS[LABEL]}` });
   for (;;) {

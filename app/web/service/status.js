@@ -7,7 +7,7 @@ import { deleteJob, hasEnded } from "./api.js";
 import { confirmed } from "./dialog.js";
 import { live } from "./trouble.js";
 
-/** While the service is in trouble, nobody can tell what has become of a job that had not ended. */
+/** Returns the job's status badge. While the service is in trouble, an unfinished job is shown as unknown. */
 export function statusOf(job, ...more) {
   return hasEnded(job) ? [badge(job.status), more] : live([badge(job.status), more], badge("unknown"));
 }
@@ -20,7 +20,7 @@ export function submittedAt(job) {
   return new Date(job.created_at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }
 
-/** Asks first. Gives whether the job was deleted. */
+/** Deletes the job if the user confirms that, and returns whether it was deleted. */
 export async function offerToDelete(job) {
   const warning = h(
     "p",

@@ -2,7 +2,7 @@
 
 const KEY = "kiln-token";
 
-/** It sends `refused` when the service wants another token, and `entered` when the user has given one. */
+/** This emits `refused` when the service wants another token, and `entered` when the user has given one. */
 export const tokenEvents = new EventTarget();
 
 export function token() {

@@ -52,7 +52,10 @@ export class Upload {
     return new Upload(this.parts.filter((each) => !gone.includes(each)));
   }
 
-  /** A browser gives no folders, so a file is taken for the location that has its name. Tells whether any was. */
+  /**
+   * Gives each data file the `missing` location that ends in its name, since a browser does not tell a file's folder.
+   * Returns whether any file got a location.
+   */
   relocate(missing) {
     const byName = Map.groupBy(missing, baseName);
     const moved = this.data.filter((part) => !part.location && byName.get(part.name)?.length === 1);
