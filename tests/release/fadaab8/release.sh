@@ -1,0 +1,40 @@
+#!/bin/sh
+# Compiles a model for each target and publishes the bundles in the new folder OUT, or publishes nothing.
+# It stops with kiln's exit code: 3 if a gate of SPEC is missed, or if work has fallen back since the release in LAST.
+#
+#   SERVER    the service; without it, the model is compiled here
+#   TARGETS   presets, separated by spaces
+set -eu
+
+refuse() {
+    echo "$1" >&2
+    exit 2
+}
+
+[ $# -eq 3 ] || [ $# -eq 4 ] || refuse "usage: release.sh MODEL SPEC OUT [LAST]"
+model=$1 spec=$2 out=${3%/} last=${4-}
+[ ! -e "$out" ] || refuse "$out is already published."
+[ -z "$last" ] || [ -f "$last/SHA256SUMS" ] || refuse "$last is not a release: it has no SHA256SUMS."
+
+# Beside OUT, so that publishing is one rename.
+mkdir -p "$(dirname "$out")"
+work=$(mktemp -d "$out.XXXXXX")
+trap 'rm -rf "$work"' EXIT
+trap 'exit 130' INT TERM
+mkdir "$work/release"
+
+for target in ${TARGETS:-x86-64-v3 aarch64}; do
+    echo "== $target"
+    kiln compile "$model" --spec "$spec" --target "$target" --out "$work/$target" ${SERVER:+--server "$SERVER"}
+    if [ -n "$last" ] && grep -qF " $target.placement.json" "$last/SHA256SUMS"; then
+        kiln diff "$last/$target.placement.json" "$work/$target" --fail-on-regression
+    else
+        echo "No earlier release has $target, so nothing is compared."
+    fi
+    tar -czf - -C "$work/$target" . >"$work/release/$target.tar.gz"
+    cp "$work/$target/placement.json" "$work/release/$target.placement.json"
+done
+
+(cd "$work/release" && sha256sum -- *.tar.gz *.placement.json >SHA256SUMS)
+mv "$work/release" "$out"
+echo "Published $out."
