@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor
@@ -93,7 +93,7 @@ def bind_arguments(
 
 
 def _type_checked(op: Operator, name: str, value: Any) -> Any:
-    """Checks an attribute against the definition's annotation, since only ONNX's own domain has schemas."""
+    """Checks an attribute against the definition's annotation, since only the default domain's schemas are used."""
     try:
         _adapter(op, name).validate_python(value, strict=True)
     except ValidationError as error:
@@ -103,4 +103,5 @@ def _type_checked(op: Operator, name: str, value: Any) -> Any:
 
 @cache
 def _adapter(op: Operator, name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(inspect.signature(op.define).parameters[name].annotation)
+    annotation = inspect.signature(op.define).parameters[name].annotation
+    return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))  # A tensor is a numpy array.

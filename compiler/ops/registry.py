@@ -165,7 +165,9 @@ def catalogue() -> list[OperatorReport]:
     since: dict[str, int] = {}
     defined = {*OPERATORS, *STRUCTURAL}
     for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain and (schema.name in defined or has_body(schema)):
+        if (name := f"{schema.domain}.{schema.name}") in defined:
+            since[name] = min(since.get(name, schema.since_version), schema.since_version)
+        elif not schema.domain and (schema.name in defined or has_body(schema)):
             first = FIRST_OPSET if schema.name in BACKDATED else max(schema.since_version, FIRST_OPSET)
             since[schema.name] = min(since.get(schema.name, first), first)
     return [
