@@ -1,5 +1,7 @@
 """ONNX's node cases through the real compiler: nearly all pass, and none is wrong."""
 
+from collections import Counter
+
 import pytest
 
 from tests.support.node_cases import outcomes, plain_cases
@@ -16,8 +18,7 @@ def details(results, *kinds):
 
 def test_node_cases(results):
     """One test, so that a parallel run compiles the cases only once."""
-    assert len(results) == 1948
     assert details(results, "wrong", "crashed") == {}
-    assert len(details(results, "passed")) >= 1900
+    assert Counter(outcome.kind for outcome in results.values()) == {"passed": 1932, "refused": 16}, "as the docs say"
     for name, refusal in details(results, "refused").items():
         assert f"'{name}/" in refusal, "a refusal names its node"
