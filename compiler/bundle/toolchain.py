@@ -37,7 +37,7 @@ _LANGUAGE_FLAGS = (
     "-fno-strict-aliasing",
     "-fvisibility=hidden",
 )
-_OPTIMISED = ("-O2", "-g0", "-fomit-frame-pointer")
+_TO_OBJECT = ("-c", "-MD")  # With -MD, zig hands over clang's object as it is, which saves a fifth of a small compile.
 # A tile uses every register. LLVM's scheduler may hoist a load in it, and then spills a sum, which halves its speed.
 _IN_ORDER = ("-mllvm", "-enable-misched=false")
 # Stripping makes the bytes independent of the folder. Without `-rtlib=none`, each new CPU costs ten seconds once.
@@ -70,7 +70,7 @@ def compile_objects(folder: Path, sources: Sequence[str], target: Target, into: 
     def build(name: str) -> None:
         includes = Path(folder, *Path(name).parent.parts[:2])  # A backend's folder, or else the top one.
         objects[name].parent.mkdir(parents=True, exist_ok=True)
-        _zig(objects[name], *flags, "-I", includes, "-c", folder / name)
+        _zig(objects[name], *flags, "-I", includes, *_TO_OBJECT, folder / name)
 
     with ThreadPoolExecutor(_usable_cpus()) as pool:
         list(pool.map(build, sorted(sources, key=lambda name: -(folder / name).stat().st_size)))
@@ -79,7 +79,7 @@ def compile_objects(folder: Path, sources: Sequence[str], target: Target, into: 
 
 def compile_baseline(source: Path, target: Target, output: Path, *, headers: Path = RUNTIME) -> Path:
     """Compiles a file so that every CPU of the target's architecture can run it."""
-    _zig(output, *_machine_flags(target, tuned=False), *_compile_flags(target), "-iquote", headers, "-c", source)
+    _zig(output, *_machine_flags(target, tuned=False), *_compile_flags(target), "-iquote", headers, *_TO_OBJECT, source)
     return output
 
 
@@ -149,7 +149,7 @@ def _width_flags(target: Target) -> list[str]:
 
 
 def _compile_flags(target: Target) -> list[str]:
-    return [*language_flags(target), *_OPTIMISED]
+    return [*language_flags(target), "-O2", "-g0", "-fomit-frame-pointer"]
 
 
 def _machine_flags(target: Target, *, tuned: bool) -> list[str]:
