@@ -10,8 +10,8 @@ import pytest
 from compiler.bundle.load import load_model
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
 from compiler.ir.traverse import Rewriter
-from compiler.lower import passes
 from compiler.pipeline import compile_model
+from compiler.schedule.kernels import lower_region
 from compiler.spec import parse_spec
 from compiler.target import PRESETS, host_features
 from compiler.verify import emulation
@@ -21,7 +21,7 @@ from tests.support.graphs import normal, parse
 from tests.support.needs import need_dnnl
 from tests.support.networks import classifier, convnet
 from tests.support.running import assert_same, bundle, oracle, saved, spec_of
-from tests.verify.test_divergence import TEXT, erf_for_tanh
+from tests.verify.test_divergence import TEXT, add_pass, erf_for_tanh
 
 pytestmark = on_x86
 
@@ -110,14 +110,16 @@ def test_each_level_is_verified_where_it_can_run(monkeypatch):
 
 
 def test_a_fault_in_only_the_lower_level_is_caught(monkeypatch, tmp_path):
-    def planted(target, *rest, **options):
-        def plant(segment):
-            return segment.of([stage.rewritten(Rewriter(erf_for_tanh)) for stage in segment.stages])
+    def plant(segment):
+        return segment.of([stage.rewritten(Rewriter(erf_for_tanh)) for stage in segment.stages])
 
-        found = passes.cpu_passes(target, *rest, **options)
-        return found if "avx2" in target.keys else (plant, *found)
+    def planted(region, target, *rest, **options):
+        with monkeypatch.context() as patch:
+            if "avx2" not in target.keys:
+                add_pass(patch, plant)
+            return lower_region(region, target, *rest, **options)
 
-    monkeypatch.setattr("compiler.backends.native.cpu_passes", planted)
+    monkeypatch.setattr("compiler.backends.native.lower_region", planted)
     model = parse(TEXT, w=normal(20, 20) / 4, b=normal(20))
     with saved(model) as path, pytest.raises(VerificationFailed, match=f"Level {V2}: Case") as raised:
         compile_model(path, spec_of(target=[V2, V3], dims={"rows": 3}), tmp_path)
