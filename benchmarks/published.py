@@ -13,7 +13,9 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from textwrap import indent
+from typing import NamedTuple
 
 MOST_BYTES = 3e9
 
@@ -29,17 +31,32 @@ def memory_of(pid: int) -> int:
     return total
 
 
-def check(folder: Path, out: Path) -> bool:
-    command = [Path(sys.executable).with_name("kiln"), "compile", folder / "model.onnx", "--spec", folder / "spec.json"]
+class Compile(NamedTuple):
+    """What one `kiln compile` cost. `error` is what it printed if it failed, and None otherwise."""
+
+    seconds: float
+    peak_bytes: int
+    error: str | None
+
+
+def run_compile(model: Path, out: Path, *options: str | Path) -> Compile:
+    command = [Path(sys.executable).with_name("kiln"), "compile", model, "--out", out, *options]
     started, peak = time.perf_counter(), 0
-    with subprocess.Popen([*command, "--out", out], stdout=subprocess.DEVNULL) as process:
+    with TemporaryFile("w+") as log, subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log) as process:
         while process.poll() is None:
             peak = max(peak, memory_of(process.pid))
             time.sleep(0.05)
-    if process.returncode:
-        print(f"{folder.name:<18}FAILED", flush=True)
+        log.seek(0)
+        error = f"{log.read()}The exit status is {process.returncode}." if process.returncode else None
+        return Compile(time.perf_counter() - started, peak, error)
+
+
+def check(folder: Path, out: Path) -> bool:
+    seconds, peak, error = run_compile(folder / "model.onnx", out, "--spec", folder / "spec.json")
+    if error:
+        print(f"{folder.name:<18}FAILED\n{indent(error, '    ')}", flush=True)
         return False
-    seconds, report = time.perf_counter() - started, json.loads((out / "verification.json").read_bytes())
+    report = json.loads((out / "verification.json").read_bytes())
     selftest = subprocess.run([out / "selftest"], capture_output=True, text=True)
     print(f"{folder.name:<18}{report['status']:<9}{seconds:6.0f} s{peak / 1e9:7.2f} GB")
     for line in filter(None, [report["reason"], *report["summary"], f"selftest: {selftest.stdout.splitlines()[-1]}"]):
