@@ -15,15 +15,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from compiler.codegen.dialects import DIALECTS, Dialect
 from compiler.codegen.helpers import Uses, type_name
 from compiler.codegen.kernel import array_length
 from compiler.codegen.statements import StatementPrinter
 from compiler.codegen.text import Lines
 from compiler.ir import loops, sizes
-from compiler.ir.dtypes import DType
+from compiler.ir.dtypes import DType, bits_of
 from compiler.ir.expr import Buffer, Load, Lookup, Scope
 from compiler.ir.loops import Allocate, Barrier, Block, For, Instruction, LoopFunction, Stmt, Threads
 from compiler.ir.sizes import Dim, Size, Var
@@ -159,8 +157,7 @@ class _DevicePrinter(StatementPrinter):
         return super()._needs_helper(op, dtype) or (dtype.is_integer and op in ("add", "sub", "mul", "neg"))
 
     def _not_finite(self, value: float, dtype: DType) -> str:
-        bits = int(np.array(value, dtype.numpy).view(f"u{dtype.bytes}"))
-        return self.call("frombits", dtype, 1, f"{bits:#x}")
+        return self.call("frombits", dtype, 1, f"{bits_of(value, dtype):#x}")
 
 
 def _array(buffer: Buffer, name: str) -> str:

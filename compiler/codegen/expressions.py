@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate, count
 
-import numpy as np
-
 from compiler.codegen.helpers import Helper, Uses, type_name
 from compiler.codegen.text import Lines, c_identifier, c_string
 from compiler.ir import expr as e
 from compiler.ir import sizes, vector
-from compiler.ir.dtypes import DType
+from compiler.ir.dtypes import DType, bits_of
 from compiler.ir.expr import Buffer, Const, Expr, Load, Local
 from compiler.ir.guards import clamp_bounds
 from compiler.ir.primitives import PRIMITIVES
@@ -25,7 +23,7 @@ _RESERVED = """
     auto break case char const continue default do double else enum extern float for goto if inline int long register
     restrict return short signed sizeof static struct switch typedef union unsigned void volatile while asm typeof
     bool true false linux unix least greatest quotient modulo floor_quotient floor_modulo args sizes scratch frame
-    b8 i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64 kiln_size size_t
+    kiln_size size_t
 """
 
 
@@ -39,7 +37,9 @@ class ExpressionPrinter:
         self.lines, self.uses = Lines(), Uses()
         self.names: ChainMap[Named, str] = ChainMap()
         self.fail: Callable[[str], str] = lambda message: f"return {c_string(message)};"
-        self._taken: ChainMap[str, None] = ChainMap(dict.fromkeys([*_RESERVED.split(), *reserved]))
+        self._taken: ChainMap[str, None] = ChainMap(
+            dict.fromkeys([*_RESERVED.split(), *map(type_name, DType), *reserved])
+        )
         self._shared: set[Expr] = set()
         self._lane: str | None = None
 
@@ -226,8 +226,8 @@ class ExpressionPrinter:
 
     def _literal(self, node: Const) -> str:
         value, dtype = node.value, node.dtype
-        if dtype == DType.FLOAT16:
-            return f"{np.float16(value).view(np.uint16):#06x}"
+        if dtype.is_storage:
+            return f"{bits_of(value, dtype):#06x}"
         if dtype.is_float:
             digits = f"{dtype.numpy.type(abs(value))!s}{'f' if dtype == DType.FLOAT32 else ''}"
             magnitude = digits if math.isfinite(value) else self._not_finite(abs(value), dtype)

@@ -2,6 +2,7 @@
 
 A helper is a template in one of the `.c.in` files. It is named after its operation and its type, as in `exp_f32x8`."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
@@ -12,11 +13,13 @@ from typing import NamedTuple
 
 from compiler.codegen.dialects import Dialect
 from compiler.errors import CompilerBug
-from compiler.ir.dtypes import DType
+from compiler.ir.dtypes import DType, bits_of
 
-_SCALARS = {dtype: f"{dtype.numpy.kind}{dtype.bytes * 8}" for dtype in DType}
+_SCALARS = {dtype: f"{dtype.numpy.kind}{dtype.bytes * 8}" for dtype in DType} | {DType.BFLOAT16: "bf16"}
+_SCALARS |= {dtype: dtype.removeprefix("float8_") for dtype in DType if dtype.is_float8}
 _DTYPES = {name: dtype for dtype, name in _SCALARS.items()}
-_C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT16: "uint16_t", DType.FLOAT32: "float", DType.FLOAT64: "double"}
+_C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT32: "float", DType.FLOAT64: "double"}
+_C_TYPES |= {dtype: f"uint{dtype.bytes * 8}_t" for dtype in DType if dtype.is_storage}
 
 _TYPE = rf"({'|'.join(_DTYPES)})(?:x(\d+))?"
 _CALL = re.compile(rf"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)?)_{_TYPE}\(")  # It finds the helpers that a template calls.
@@ -24,7 +27,7 @@ _CALL = re.compile(rf"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)?)_{_TYPE}\(")  # It finds 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "quotient": "/", "modulo": "%"}
 _OPERATORS |= {"less": "<", "atmost": "<=", "equal": "==", "least": "<", "greatest": ">"}
 
-_FILES = ("dots.c.in", "helpers.c.in")
+_FILES = ("dots.c.in", "storage.c.in", "helpers.c.in")
 _DEVICE_FILES = ("instructions.c.in", "device.c.in", *_FILES)
 
 _PROLOGUE = """\
@@ -143,11 +146,23 @@ def _instantiate(helper: Helper, language: str) -> str:
     words |= {"T": type_name(dtype, lanes), "H": type_name(dtype, lanes // 2), "M": type_name(DType.BOOL, lanes)}
     words |= {"I": f"i{bits}{suffix}", "U": f"u{bits}{suffix}", "W": f"u{max(bits, 32)}", "LIBM": libm}
     words |= {"BYTES": bits * lanes // 8, "HALVES": bits * lanes // 16, "WORDS": f"u32x{bits * lanes // 32}"}
+    if stored := [each for each in (dtype, _DTYPES.get(argument)) if each and each.is_storage]:
+        words |= _format_words(stored[0])
     template = _find_template(name, holding, _DEVICE_FILES if is_device else _FILES)
     return template.substitute(words, OP=_OPERATORS.get(name))
 
 
+def _format_words(dtype: DType) -> dict[str, object]:
+    """Returns the placeholders that describe a storage type's bits. The top of `storage.c.in` explains them."""
+    info, width = dtype.finfo, dtype.bytes * 8
+    patterns = {"LARGEST": float(info.max), "NAN": math.nan, "MINUS_ZERO": -0.0}
+    words: dict[str, object] = {name: f"{bits_of(value, dtype):#x}" for name, value in patterns.items()}
+    return words | {"WIDTH": width, "FRACTION": info.nmant, "BIAS": 1 - info.minexp, "TINY": info.nmant - info.minexp}
+
+
 def _type_conditions(dtype: DType) -> list[str]:
+    if dtype.is_storage:
+        return [type_name(dtype), "storage", *(["fnuz"] if dtype.endswith("fnuz") else [])]
     if dtype.is_integer:
         return [type_name(dtype), "integer", "signed" if dtype.is_signed else "unsigned"]
     return [type_name(dtype), "float" if dtype.is_float else "bool"]

@@ -11,7 +11,7 @@ Array = NDArray[Any]
 
 
 class DType(StrEnum):
-    """An element type, named as numpy names it."""
+    """An element type, named as numpy and ml_dtypes name it."""
 
     BOOL = "bool"
     INT8 = "int8"
@@ -25,6 +25,12 @@ class DType(StrEnum):
     FLOAT16 = "float16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    BFLOAT16 = "bfloat16"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E4M3FNUZ = "float8_e4m3fnuz"
+    FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
+    FLOAT8_E8M0FNU = "float8_e8m0fnu"
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -36,7 +42,26 @@ class DType(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self.startswith("float")
+        return "float" in self
+
+    @property
+    def is_half(self) -> bool:
+        """Whether this is a float of 16 bits. A computed value of such a type stays in float32: see `widening`."""
+        return self.endswith("float16")
+
+    @property
+    def is_float8(self) -> bool:
+        return self.startswith("float8")
+
+    @property
+    def is_storage(self) -> bool:
+        """Whether this is a float that is narrower than float32, and so is cast to float32 for any arithmetic."""
+        return self.is_half or self.is_float8
+
+    @property
+    def finfo(self) -> "np.finfo[Any]":
+        """The range and the precision of a float."""
+        return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
 
     @property
     def is_integer(self) -> bool:
@@ -44,7 +69,7 @@ class DType(StrEnum):
 
     @property
     def is_signed(self) -> bool:
-        return self.startswith(("int", "float"))
+        return self.startswith("int") or self.is_float
 
     @property
     def lowest(self) -> int | float:
@@ -74,14 +99,32 @@ DTYPE_OF_CODE = {
     11: DType.FLOAT64,
     12: DType.UINT32,
     13: DType.UINT64,
+    16: DType.BFLOAT16,
+    17: DType.FLOAT8_E4M3FN,
+    18: DType.FLOAT8_E4M3FNUZ,
+    19: DType.FLOAT8_E5M2,
+    20: DType.FLOAT8_E5M2FNUZ,
+    24: DType.FLOAT8_E8M0FNU,
 }
+
+_STORAGE_TYPES = frozenset(dtype.numpy for dtype in DType if dtype.is_storage)
+
+
+def bits_of(value: float, dtype: DType) -> int:
+    """Returns the bits that hold the number in this type."""
+    return int(np.array(value, dtype.numpy).view(f"u{dtype.bytes}"))
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """Casts as generated code does. Floats truncate to int64 first, float16 goes via float32, and integers wrap."""
+    """Casts as generated code does. Floats truncate to int64 first, integers wrap, and storage types go via float32.
+
+    A float that is too large becomes infinite, or NaN in a type without infinities. float8_e8m0fnu, which holds only
+    powers of two, takes the exponent of the float32 as it is."""
     with np.errstate(all="ignore"):
-        if dtype == DType.FLOAT16:
+        if dtype.is_storage or array.dtype in _STORAGE_TYPES:
             array = array.astype(np.float32)
+        if dtype == DType.FLOAT8_E8M0FNU:
+            return np.asarray(array.view(np.uint32) >> 23).astype(np.uint8).view(dtype.numpy)
         if array.dtype.kind == "f" and dtype.is_integer:
             wide = array.astype(np.float64)
             signed = np.where(np.abs(wide) < 2.0**63, wide, -(2.0**63)).astype(np.int64)

@@ -199,7 +199,8 @@ class _Grid:
         if first + sum(r for r in reach if r < 0) < 0 or first + sum(r for r in reach if r > 0) >= data.size:
             return None
         byte_steps = [step * data.strides[0] for step in steps]
-        return np.lib.stride_tricks.as_strided(data[first:], shape, byte_steps, writeable=False)
+        bits = data[first:].view(f"u{data.itemsize}")  # `as_strided` fails on float8_e5m2, which numpy cannot name.
+        return np.lib.stride_tricks.as_strided(bits, shape, byte_steps, writeable=False).view(data.dtype)
 
     def _value(self, node: Expr) -> Any:
         match node:

@@ -9,7 +9,8 @@
          | Splat | VectorLoad | PerLane | ...   in `vector`
 
 Nodes are interned, so `is` compares structure. Build them with the operators and the functions below, which
-check types and simplify. Float16 is a storage type: it is loaded, cast and chosen between, never computed with.
+check types and simplify. The floats of 8 and 16 bits are storage types: they are loaded, cast and chosen between, but
+never computed with.
 """
 
 from __future__ import annotations
@@ -275,7 +276,7 @@ class Cast(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rounding(Cast):
-    """A cast to float16 that the model itself asks for. `widening` may drop any other cast to float16."""
+    """A cast to a float of 16 bits that the model itself asks for. `widening` may drop any other such cast."""
 
     def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
         return explicit_cast(expr(self.value), self.dtype)
@@ -381,8 +382,8 @@ def _with_common_dtype(*values: Operand) -> tuple[Expr, ...]:
 def apply(op: str, *operands: Operand) -> Expr:
     """Applies a primitive. Numbers and sizes among the operands take the type of the expressions."""
     args = _with_common_dtype(*operands)
-    if args[0].dtype == DType.FLOAT16:
-        raise TypeError(f"{op} of float16: cast to float32 first")
+    if args[0].dtype.is_storage:
+        raise TypeError(f"{op} of {args[0].dtype}: cast to float32 first")
     if op in ("div", "rem") and args[0].dtype.is_integer:
         args = args[0], check(~equal(args[1], 0), args[1], "integer division by zero")
     return _simplified(op, args)
@@ -447,9 +448,9 @@ def cast(value: Expr, dtype: DType) -> Expr:
 
 
 def explicit_cast(value: Expr, dtype: DType) -> Expr:
-    """A cast that the model asks for, whose rounding to float16 must therefore be kept."""
+    """A cast that the model asks for, whose rounding to 16 bits must therefore be kept."""
     result = cast(value, dtype)
-    return Rounding(value, dtype) if dtype == DType.FLOAT16 != value.dtype and isinstance(result, Cast) else result
+    return Rounding(value, dtype) if dtype.is_half and dtype != value.dtype and isinstance(result, Cast) else result
 
 
 def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:

@@ -1,4 +1,4 @@
-"""Keeps float32 where a definition would round a computed value to float16.
+"""Keeps float32 where a definition would round a computed value to float16. The same holds for bfloat16.
 
 An operator computes in float32 and narrows its results, as the model's types say. Done after every node, that makes a
 square overflow from 256 on, and loses an angle's last digits before its sine is taken. So a float16 buffer that holds
@@ -23,7 +23,7 @@ def as_wide(buffer: Buffer, suffix: str = "") -> Buffer:
 def widened(definition: Definition, wide_params: Iterable[Buffer] = ()) -> Definition:
     """The definition with these parameters, and every buffer that holds a computed value, in float32."""
     stmts = (stmt for stage in stages(definition.steps) for stmt in statements(stage.body))
-    stores = [stmt for stmt in stmts if isinstance(stmt, Compute | Store) and stmt.target.dtype == DType.FLOAT16]
+    stores = [stmt for stmt in stmts if isinstance(stmt, Compute | Store) and stmt.target.dtype.is_half]
     wide = set(wide_params)
     while more := {x.target.buffer for x in stores if x.target.buffer not in wide and _is_wide(x.value, wide)}:
         wide |= more  # A loop's state may be narrow at first, and wide from the second trip on.
@@ -35,7 +35,7 @@ def widened(definition: Definition, wide_params: Iterable[Buffer] = ()) -> Defin
 
 
 def _is_wide(value: Expr, wide: Set[Buffer]) -> bool:
-    """Whether rounding this float16 expression to float16 could lose digits or range."""
+    """Whether rounding this expression to its own type of 16 bits could lose digits or range."""
     match value:
         case Load(buffer):
             return buffer in wide
@@ -54,7 +54,7 @@ class _Widening(Rewriter):
         self._wide = wide
 
     def expr(self, node: Expr) -> Expr:
-        if node.dtype != DType.FLOAT16 or not _is_wide(node, self._wide):
+        if not (node.dtype.is_half and _is_wide(node, self._wide)):
             return super().expr(node)
         match node:
             case Load(buffer, indices):

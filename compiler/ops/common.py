@@ -14,7 +14,7 @@ from compiler.ir.tensor import Malformed, Unsupported, compute, require
 
 T = TypeVar("T")
 
-FLOATS = tuple(dtype for dtype in DType if dtype.is_float)
+FLOATS = tuple(dtype for dtype in DType if dtype.is_float and not dtype.is_float8)
 
 
 def show(shape: Iterable[object]) -> str:
@@ -99,6 +99,12 @@ def require_dtype(what: str, allowed: Sequence[DType], *operands: Buffer | None)
     """Checks element types, which no schema has done for an operator outside ONNX's own domain."""
     for x in filter(None, operands):
         require(x.dtype in allowed, f"{what} must be {' or '.join(allowed)}, but one is {x.dtype}")
+
+
+def require_integers(what: str, *dtypes: DType | None) -> None:
+    """Checks the types of inputs that hold sizes or indices, for an operator that has no schema."""
+    for dtype in filter(None, dtypes):
+        require(dtype in (DType.INT32, DType.INT64), f"{what} must be int32 or int64, but one is {dtype}")
 
 
 def working_type(dtype: DType) -> DType:

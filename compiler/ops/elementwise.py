@@ -9,6 +9,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import FALSE, Buffer, Expr, apply, cast, const, equal, explicit_cast, maximum, minimum, select
 from compiler.ir.tensor import Unsupported, converted, require
 from compiler.ops.common import dtype_of, elementwise, one_of, scalar
+from compiler.ops.float8 import to_float8
 from compiler.ops.registry import operator
 
 
@@ -122,13 +123,15 @@ def clip(x: Buffer, min: Buffer | None = None, max: Buffer | None = None) -> Buf
 
 @operator("Cast", moves_data=True)
 def cast_to(x: Buffer, *, to: int, saturate: int = 1, round_mode: str = "up") -> Buffer:
-    """`saturate` and `round_mode` are ignored, because they concern only 8-bit floats."""
-    return elementwise(lambda value: explicit_cast(value, dtype_of(to)), x)
+    """`saturate` and `round_mode` concern only the 8-bit floats."""
+    if (dtype := dtype_of(to)).is_float8:
+        return elementwise(lambda value: to_float8(value, dtype, saturate, round_mode), x)
+    return elementwise(lambda value: explicit_cast(value, dtype), x)
 
 
 @operator("CastLike", moves_data=True)
 def cast_like(x: Buffer, like: Buffer, *, saturate: int = 1, round_mode: str = "up") -> Buffer:
-    return cast_to(x, to=like.dtype.code)
+    return cast_to(x, to=like.dtype.code, saturate=saturate, round_mode=round_mode)
 
 
 @operator("BitCast", moves_data=True)

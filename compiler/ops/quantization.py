@@ -1,4 +1,4 @@
-"""Converts between real numbers and the integers that stand for them: `real = (integer - zero) * scale`."""
+"""Converts between real numbers and the integers or 8-bit floats that stand for them: `real = (q - zero) * scale`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +9,13 @@ from compiler.ir.sizes import Shape, ceil_divide
 from compiler.ir.tensor import compute, require
 from compiler.ops import common
 from compiler.ops.common import FLOATS, axis_of, clamped, dtype_of, replaced, require_dtype, require_shape, scalar
+from compiler.ops.float8 import to_float8
 from compiler.ops.reductions import reduced
 from compiler.ops.registry import operator
 
 BYTES = DType.UINT8, DType.INT8
-_QUANTISED_TYPES = (*BYTES, DType.UINT16, DType.INT16)
+_FLOAT8_TYPES = DType.FLOAT8_E4M3FN, DType.FLOAT8_E4M3FNUZ, DType.FLOAT8_E5M2, DType.FLOAT8_E5M2FNUZ
+_QUANTISED_TYPES = (*BYTES, DType.UINT16, DType.INT16, *_FLOAT8_TYPES)
 
 
 def saturated(steps: Expr, zero: Expr) -> Expr:
@@ -23,8 +25,9 @@ def saturated(steps: Expr, zero: Expr) -> Expr:
 
 
 def centred(value: Expr, zero: Expr | None) -> Expr:
-    """Subtracts the zero point exactly, in int32."""
-    return cast(value, DType.INT32) if zero is None else cast(value, DType.INT32) - cast(zero, DType.INT32)
+    """Subtracts the zero point exactly, in int32. An 8-bit float takes float32 instead."""
+    wide = DType.FLOAT32 if value.dtype.is_float else DType.INT32
+    return cast(value, wide) if zero is None else cast(value, wide) - cast(zero, wide)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,8 @@ def quantize_linear(
 ) -> Buffer:
     """The division is in float32, as in onnxruntime, unless `precision` is set. `saturate` is for 8-bit floats."""
     dtype = dtype_of(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
-    require(dtype in _QUANTISED_TYPES, f"the result must be an integer of 8 or 16 bits, but would be {dtype}")
+    allowed = "an integer of 8 or 16 bits, or a signed 8-bit float"
+    require(dtype in _QUANTISED_TYPES, f"the result must be {allowed}, but would be {dtype}")
     require_dtype("the result and its zero point", [dtype], zero)
     exact = dtype_of(precision) if precision else DType.FLOAT32
     require(exact.is_float, f"precision must be a type of floats, but is {exact}")
@@ -92,7 +96,13 @@ def quantize_linear(
     def rounded(value: Expr) -> Expr:
         return cast(cast(value, exact), common.working_type(exact))
 
-    return compute(x.shape, lambda i: saturated(rounded(rounded(x[i]) / rounded(scale_at(i))), zero_at(i)))
+    def element(i: Shape) -> Expr:
+        steps = rounded(rounded(x[i]) / rounded(scale_at(i)))
+        if dtype.is_integer:
+            return saturated(steps, zero_at(i))
+        return to_float8(steps + cast(zero_at(i), steps.dtype) if zero else steps, dtype, saturate)
+
+    return compute(x.shape, element)
 
 
 @operator("DequantizeLinear", moves_data=True)

@@ -10,7 +10,7 @@
   in early opsets, arrives as a constant operand.
 - Keyword parameters are options: attributes, and the inputs of the same name, which must be known at compile time.
   So one definition serves the opsets before and after an attribute became an input. An input arrives as a number
-  or a tuple, whose integers may be symbolic sizes.
+  or a tuple, whose integers may be symbolic sizes. Where ONNX has no schema to name the inputs, `inputs` does.
 - The option `opset` is the model's version of the domain, `outputs` is the number of outputs that the node names, and
   `dtypes` holds the element type of each of the node's inputs.
 - A parameter whose type is a dataclass stands for all of its fields, so that related operators list them only once.
@@ -36,8 +36,8 @@ from compiler.spec import OperatorReport
 
 FIRST_OPSET = 7
 
-BACKDATED = {"LayerNormalization": 17}
-"""onnxruntime's optimiser puts these operators into models of any opset. Each maps to the opset that describes it."""
+BACKDATED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+"""onnxruntime runs these operators in models of any opset. Each maps to the opset that describes it."""
 
 STRUCTURAL = (
     *("Constant", "If", "Loop", "Scan", "Optional", "OptionalGetElement", "OptionalHasElement"),
@@ -52,13 +52,17 @@ D = TypeVar("D", bound=Define)
 
 @dataclass(frozen=True)
 class Operator:
-    """An operator that only `moves_data` receives float16 operands unchanged. Any other computes in float32, and its
-    results are narrowed again. `ir.widening` drops that narrowing wherever the next operator would only undo it.
+    """An operator that only `moves_data` receives floats of 8 and 16 bits unchanged. Any other computes in float32, and
+    its results are narrowed again. `ir.widening` drops that narrowing wherever the next operator would only undo it.
+
+    An operator of the default domain that `is_unofficial` is also taken in the opsets in which ONNX does not have it.
     """
 
     name: str
     define: Define
     moves_data: bool
+    inputs: tuple[str, ...] = ()
+    is_unofficial: bool = False
 
     @cached_property
     def operands(self) -> list[str]:
@@ -70,21 +74,23 @@ class Operator:
         return {p.name: p.default for p in _parameters(self.define) if p.kind is p.KEYWORD_ONLY}
 
     def apply(self, operands: Sequence[Buffer | None], options: Mapping[str, Any]) -> Sequence[Buffer]:
-        narrow = [] if self.moves_data else [x for x in operands if x and x.dtype == DType.FLOAT16]
+        narrow = [] if self.moves_data else [x for x in operands if x and x.dtype.is_storage]
         returned = self.define(*(converted(x, DType.FLOAT32) if x and x in narrow else x for x in operands), **options)
         results = [returned] if isinstance(returned, Buffer) else returned
-        return [converted(y, DType.FLOAT16) if narrow and y.dtype == DType.FLOAT32 else y for y in results]
+        return [converted(y, narrow[0].dtype) if narrow and y.dtype == DType.FLOAT32 else y for y in results]
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(name: str, *, moves_data: bool = False) -> Callable[[D], D]:
+def operator(
+    name: str, *, moves_data: bool = False, inputs: tuple[str, ...] = (), is_unofficial: bool = False
+) -> Callable[[D], D]:
     """Registers a definition. Outside the default domain, the name begins with the domain and a dot."""
 
     def register(define: D) -> D:
         assert name not in OPERATORS, f"{name} is defined twice"
-        OPERATORS[name] = Operator(name, _with_flat_signature(define), moves_data)
+        OPERATORS[name] = Operator(name, _with_flat_signature(define), moves_data, inputs, is_unofficial)
         return define
 
     return register
@@ -162,7 +168,7 @@ def options_key(options: Mapping[str, Any]) -> Hashable:
 
 def catalogue() -> list[OperatorReport]:
     """Lists every operator that the compiler accepts."""
-    since: dict[str, int] = {}
+    since = {name: FIRST_OPSET for name, op in OPERATORS.items() if op.is_unofficial}
     defined = {*OPERATORS, *STRUCTURAL}
     for schema in onnx.defs.get_all_schemas_with_history():
         if (name := f"{schema.domain}.{schema.name}") in defined:

@@ -26,7 +26,7 @@ class _Scattering:
     def reduced(self, reduction: str) -> Buffer:
         if one_of("reduction", reduction, ["none", "add", "mul", "max", "min", "mean"]) == "mean":
             return self._mean()
-        wide = DType.FLOAT32 if self.data.dtype == DType.FLOAT16 else self.data.dtype
+        wide = DType.FLOAT32 if self.data.dtype.is_storage else self.data.dtype
 
         def combine(old: Expr, new: Expr) -> Expr:
             return new if reduction == "none" else cast(apply(reduction, cast(old, wide), cast(new, wide)), old.dtype)

@@ -130,10 +130,10 @@ static kiln_status start(kiln_model **model, kiln_context **context) {
 
 static size_t element_bytes(int32_t dtype) {
     switch (dtype) {
-    case KILN_BOOL: case KILN_INT8: case KILN_UINT8: return 1;
-    case KILN_FLOAT16: case KILN_INT16: case KILN_UINT16: return 2;
+    case KILN_FLOAT16: case KILN_BFLOAT16: case KILN_INT16: case KILN_UINT16: return 2;
     case KILN_FLOAT32: case KILN_INT32: case KILN_UINT32: return 4;
-    default: return 8;
+    case KILN_FLOAT64: case KILN_INT64: case KILN_UINT64: return 8;
+    default: return 1;
     }
 }
 
@@ -175,18 +175,33 @@ static kiln_tensor read_tensor(void) {
 
 /* Comparing */
 
-static double from_half(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                  : exponent     ? ldexp(1024 + fraction, exponent - 25)
-                                 : ldexp(fraction, -24);
-    return bits >> 15 ? -size : size;
+/* Describes a narrow float: its sign bit, the bits in its fraction, its exponent's bias, and its largest finite value.
+   The pattern after `largest` is infinity if the fraction is 0 there. In an `fnuz` type, minus zero means NaN. */
+typedef struct float_format {
+    int sign, fraction_bits, bias, largest;
+} float_format;
+
+static double decoded(int bits, float_format format) {
+    const int magnitude = bits & (format.sign - 1), one = 1 << format.fraction_bits;
+    const int exponent = magnitude / one, fraction = magnitude % one;
+    if (bits == format.sign && format.largest == format.sign - 1) return NAN;
+    double size = magnitude > format.largest ? (fraction ? NAN : INFINITY)
+                  : exponent                 ? ldexp(one + fraction, exponent - format.bias - format.fraction_bits)
+                                             : ldexp(fraction, 1 - format.bias - format.fraction_bits);
+    return bits & format.sign ? -size : size;
 }
 
 static double value_at(const kiln_tensor *tensor, size_t i) {
     const void *data = tensor->data;
+    const uint8_t *bytes = data;
     switch (tensor->dtype) {
-    case KILN_FLOAT16: return from_half(((const uint16_t *)data)[i]);
+    case KILN_FLOAT8_E4M3FN: return decoded(bytes[i], (float_format){0x80, 3, 7, 0x7e});
+    case KILN_FLOAT8_E4M3FNUZ: return decoded(bytes[i], (float_format){0x80, 3, 8, 0x7f});
+    case KILN_FLOAT8_E5M2: return decoded(bytes[i], (float_format){0x80, 2, 15, 0x7b});
+    case KILN_FLOAT8_E5M2FNUZ: return decoded(bytes[i], (float_format){0x80, 2, 16, 0x7f});
+    case KILN_FLOAT8_E8M0FNU: return bytes[i] == 0xff ? NAN : ldexp(1, bytes[i] - 127);
+    case KILN_FLOAT16: return decoded(((const uint16_t *)data)[i], (float_format){0x8000, 10, 15, 0x7bff});
+    case KILN_BFLOAT16: return decoded(((const uint16_t *)data)[i], (float_format){0x8000, 7, 127, 0x7f7f});
     case KILN_FLOAT32: return ((const float *)data)[i];
     case KILN_FLOAT64: return ((const double *)data)[i];
     case KILN_INT8: return ((const int8_t *)data)[i];
@@ -196,7 +211,7 @@ static double value_at(const kiln_tensor *tensor, size_t i) {
     case KILN_UINT16: return ((const uint16_t *)data)[i];
     case KILN_UINT32: return ((const uint32_t *)data)[i];
     case KILN_UINT64: return (double)((const uint64_t *)data)[i];
-    default: return ((const uint8_t *)data)[i];
+    default: return bytes[i];
     }
 }
 

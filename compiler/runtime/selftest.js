@@ -69,11 +69,24 @@ class Recording {
 
 // Comparing
 
-function fromHalf(bits) {
-  const [exponent, fraction] = [(bits >> 10) & 31, bits & 1023];
-  const finite = exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24;
-  return (bits >> 15 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NaN : Infinity);
-}
+/** Returns the function that reads a narrow float from its bits. `float_format` in selftest.c explains the arguments. */
+const decoder = (sign, fractionBits, bias, largest) => (bits) => {
+  const [magnitude, one] = [bits & (sign - 1), 1 << fractionBits];
+  const [exponent, fraction] = [magnitude >> fractionBits, magnitude % one];
+  if (bits === sign && largest === sign - 1) return NaN;
+  const finite = (exponent ? one + fraction : fraction) * 2 ** (Math.max(exponent, 1) - bias - fractionBits);
+  return (bits & sign ? -1 : 1) * (magnitude <= largest ? finite : fraction ? NaN : Infinity);
+};
+
+const DECODERS = {
+  float8_e4m3fn: decoder(0x80, 3, 7, 0x7e),
+  float8_e4m3fnuz: decoder(0x80, 3, 8, 0x7f),
+  float8_e5m2: decoder(0x80, 2, 15, 0x7b),
+  float8_e5m2fnuz: decoder(0x80, 2, 16, 0x7f),
+  float8_e8m0fnu: (bits) => (bits === 0xff ? NaN : 2 ** (bits - 127)),
+  float16: decoder(0x8000, 10, 15, 0x7bff),
+  bfloat16: decoder(0x8000, 7, 127, 0x7f7f),
+};
 
 function isRight(got, want, { rtol, slack }) {
   if (typeof want === "bigint") return Math.abs(Number(got - want)) <= slack;
@@ -83,7 +96,8 @@ function isRight(got, want, { rtol, slack }) {
 
 function describeMismatch(dtype, result, answer) {
   if (String(result.shape) !== String(answer.shape)) return "has the wrong type or shape";
-  const [got, want] = [result, answer].map(({ data }) => (dtype === "float16" ? Float32Array.from(data, fromHalf) : data));
+  const decode = DECODERS[dtype];
+  const [got, want] = [result, answer].map(({ data }) => (decode ? Float32Array.from(data, decode) : data));
   const wrong = want.reduce((count, value, i) => count + !isRight(got[i], value, answer), 0);
   return wrong ? `has ${wrong} wrong values among ${want.length}` : null;
 }

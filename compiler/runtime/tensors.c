@@ -16,6 +16,9 @@ static const struct {
     [KILN_INT16] = {"int16", 2},     [KILN_UINT16] = {"uint16", 2},   [KILN_FLOAT16] = {"float16", 2},
     [KILN_INT32] = {"int32", 4},     [KILN_UINT32] = {"uint32", 4},   [KILN_FLOAT32] = {"float32", 4},
     [KILN_INT64] = {"int64", 8},     [KILN_UINT64] = {"uint64", 8},   [KILN_FLOAT64] = {"float64", 8},
+    [KILN_BFLOAT16] = {"bfloat16", 2},           [KILN_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1},
+    [KILN_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1}, [KILN_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1},
+    [KILN_FLOAT8_E5M2] = {"float8_e5m2", 1},     [KILN_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1},
 };
 
 static const char *dtype_name(int32_t dtype) {

@@ -5,10 +5,11 @@ The self-tests in C and JavaScript apply the same rule. They are given `rtol` an
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from compiler.ir.dtypes import Array
+from compiler.ir.dtypes import Array, DType
 
 _CHUNK = 1 << 18  # Elements are widened to float64 this many at a time.
 _LOWEST_EXPONENT, _EXPONENTS = -1074, 2100
@@ -36,9 +37,9 @@ class Expected:
     @classmethod
     def within(cls, values: Array, limits: Limits, spread: float | Array = 0.0) -> "Expected":
         """Floats get at least two units in the last place, plus `spread`. Integers may differ only by `spread`."""
-        if values.dtype.kind != "f":
+        if not holds_floats(values):
             return cls(values, 0.0, spread)
-        kind = np.finfo(values.dtype)
+        kind = resolution_of(values)
         slack = max(limits.atol * scale_of(values), float(kind.smallest_subnormal))
         return cls(values, max(limits.rtol, 2 * float(kind.eps)), slack + spread)
 
@@ -52,6 +53,20 @@ class Comparison:
     peak: float = 0.0
     finite: int = 0
     fault: str | None = None
+
+
+def holds_floats(values: Array) -> bool:
+    """numpy's `dtype.kind` cannot tell, since it does not know bfloat16 and the 8-bit floats."""
+    return "float" in values.dtype.name
+
+
+def resolution_of(values: Array) -> "np.finfo[Any]":
+    """Describes the last place of these floats, in which right answers may differ.
+
+    The last place of an 8-bit float is an eighth of its value or more. So such a float is judged like a quantised
+    integer, which may be a step off only at a near tie, and gets the resolution of float32."""
+    dtype = DType(values.dtype.name)
+    return (DType.FLOAT32 if dtype.is_float8 else dtype).finfo
 
 
 def compare(got: Array, want: Array, limits: Limits) -> Comparison:
@@ -86,7 +101,7 @@ def distance(a: Array, b: Array) -> Array:
     """Returns `abs(a - b)` in float64. NaN and infinities are 0 from themselves, and infinitely far from all else."""
     with np.errstate(invalid="ignore", over="ignore"):
         apart = np.abs(a.astype(np.float64) - b)
-    if a.dtype.kind != "f":
+    if not holds_floats(a):
         return np.asarray(np.maximum(apart, a != b))  # Two large integers may round to one float.
     if not np.isnan(apart).any():
         return np.asarray(apart)
@@ -94,7 +109,7 @@ def distance(a: Array, b: Array) -> Array:
 
 
 def largest_finite(values: Array) -> float:
-    magnitudes = np.abs(values if values.dtype.kind == "f" else values.astype(np.float64))
+    magnitudes = np.abs(values if np.issubdtype(values.dtype, np.floating) else values.astype(np.float64))
     largest = float(np.max(magnitudes, initial=0.0))
     return largest if np.isfinite(largest) else float(np.max(magnitudes, initial=0.0, where=np.isfinite(magnitudes)))
 
@@ -108,7 +123,8 @@ def scale_of(values: Array) -> float:
     flat = values.ravel()
     counts = np.zeros(_EXPONENTS, np.int64)
     for chunk in _chunks(flat.size):
-        ordinary = flat[chunk][np.isfinite(flat[chunk]) & (flat[chunk] != 0)]
+        part = flat[chunk].astype(np.float32) if flat.itemsize < 4 else flat[chunk]
+        ordinary = part[np.isfinite(part) & (part != 0)]
         counts += np.bincount(np.frexp(ordinary)[1] - _LOWEST_EXPONENT, minlength=_EXPONENTS)
     (exponents,) = np.nonzero(counts)
     if not exponents.size:

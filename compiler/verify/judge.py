@@ -17,7 +17,7 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.verify.cases import Case
-from compiler.verify.compare import Comparison, Expected, Limits, largest_finite, match
+from compiler.verify.compare import Comparison, Expected, Limits, holds_floats, largest_finite, match
 from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.inspection import CANNOT_CHECK, Inspector, ProbeMismatch
 from compiler.verify.kernels import Findings
@@ -137,14 +137,14 @@ class Judge:
 
 
 def reveals_faults(want: Tensors) -> bool:
-    """Whether some output holds floats that vary. A class's number or a saturated map can be right by luck."""
+    """Whether some output holds floats that vary. A class's number, a saturated map or a byte can be right by luck."""
 
     def differ(values: Array) -> bool:
         if values.size <= 1:
             return largest_finite(values) > 0
         return bool(np.fmin.reduce(values, None) < np.fmax.reduce(values, None))
 
-    return any(differ(values) for values in want.values() if values.dtype.kind == "f")
+    return any(differ(values) for values in want.values() if holds_floats(values) and values.itemsize > 1)
 
 
 def _compared(case: Case, got: Tensors, answers: Answers, step: Step) -> Outcome:

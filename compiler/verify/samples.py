@@ -12,7 +12,7 @@ import numpy.lib.format as npy
 
 from compiler import limits
 from compiler.errors import InvalidSamples, did_you_mean
-from compiler.ir.dtypes import Array
+from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.sizes import Dim, Var
 from compiler.ir.types import Port, Signature
 from compiler.verify.cases import Case
@@ -35,16 +35,23 @@ class _Archive(io.BufferedReader):
 
 def read_samples(path: Path, signature: Signature) -> list[Case]:
     """Returns the cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature."""
+    dtypes = {port.name: port.type.dtype for port in signature.inputs}
     try:
         with _Archive(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
             cases = []
             for name, dims, members in _checked_listing(archive, signature):
-                cases.append(Case(name, dims, {key: _read_array(archive, each) for key, each in members.items()}))
+                arrays = {key: _read_array(archive, each, dtypes[key]) for key, each in members.items()}
+                cases.append(Case(name, dims, arrays))
             return cases
     except OSError as error:
         raise InvalidSamples(f"The samples cannot be read: {error.strerror or error}.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
         raise InvalidSamples(f"The samples are not an .npz file ({error}). Write them with numpy.savez.") from None
+
+
+def saved_type(dtype: DType) -> DType:
+    """Returns the type in which an `.npz` holds such a tensor. Its format cannot name bfloat16 or an 8-bit float."""
+    return DType.FLOAT32 if dtype.is_float8 or dtype == DType.BFLOAT16 else dtype
 
 
 def _checked_listing(archive: zipfile.ZipFile, signature: Signature) -> list[tuple[str, dict[str, int], _Members]]:
@@ -97,10 +104,11 @@ def _declared_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Por
         shape, _, dtype = read_header(head)
     except Exception as error:  # numpy evaluates the header, and lets through whatever that raises.
         raise InvalidSamples(f"The sample {key!r} is not a numpy array: {error}.") from None
-    if dtype != port.type.dtype.numpy:
-        raise InvalidSamples(f"The sample {key!r} is {dtype}; the input is {port.type}.")
+    if dtype != (saved := saved_type(port.type.dtype)).numpy:
+        advice = "" if saved == port.type.dtype else f" Save it as {saved}, since an .npz cannot name that type."
+        raise InvalidSamples(f"The sample {key!r} is {dtype}; the input is {port.type}.{advice}")
     size = math.prod(shape) * dtype.itemsize
-    if len(shape) != port.type.rank or size > port.type.max_bytes:
+    if len(shape) != port.type.rank or math.prod(shape) * port.type.dtype.bytes > port.type.max_bytes:
         most = "" if port.type.shape == port.type.max_shape else f", at most {list(port.type.max_shape)}"
         raise InvalidSamples(f"The sample {key!r} has shape {list(shape)}; the input is {port.type}{most}.")
     if (held := member.file_size - head.tell()) != size:
@@ -108,9 +116,10 @@ def _declared_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Por
     return shape
 
 
-def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, dtype: DType) -> Array:
     with archive.open(member) as file:
-        return np.asarray(npy.read_array(file, allow_pickle=False), order="C")
+        array = np.asarray(npy.read_array(file, allow_pickle=False), order="C")
+    return array if array.dtype == dtype.numpy else convert(array, dtype)
 
 
 def _dims_of(name: str, shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> dict[str, int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler.ir.dtypes import Array
-from compiler.verify.compare import distance, largest_finite, scale_of
+from compiler.verify.compare import distance, holds_floats, largest_finite, resolution_of, scale_of
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.noise import MARGIN, Noise
 from compiler.verify.oracle import Refused, Tensors
@@ -44,7 +44,7 @@ class Sensitivity:
 
     def _narrow(self, name: str) -> float:
         values = self.centre[name]
-        return max(_NARROW, 4 * float(np.finfo(values.dtype).eps)) * scale_of(values) if values.dtype.kind == "f" else 0
+        return max(_NARROW, 4 * float(resolution_of(values).eps)) * scale_of(values) if holds_floats(values) else 0
 
 
 def measure(oracle: Nodewise, feeds: Tensors, names: Sequence[str], runs: int) -> Sensitivity:
@@ -62,7 +62,7 @@ def farthest(a: Array, b: Array) -> float:
     """Returns the largest distance that no relative tolerance covers, so that a mask's own rounding does not count."""
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         return np.inf
-    share, found = max(_RELATIVE, float(np.finfo(a.dtype).eps)) if a.dtype.kind == "f" else 0, 0.0
+    share, found = max(_RELATIVE, float(resolution_of(a).eps)) if holds_floats(a) else 0, 0.0
     for left, right in zip(*(np.array_split(x.ravel(), x.size // _CHUNK + 1) for x in (a, b))):
         apart = distance(left, right)
         with np.errstate(invalid="ignore"):

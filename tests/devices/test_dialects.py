@@ -71,7 +71,7 @@ def test_casts_are_those_of_the_cpu(device):
     sources = [
         graph.input(value_range(dtype)) for dtype in (np.float16, np.float32, np.float64, np.int64, np.uint64, np.int8)
     ]
-    for dtype in DType:
+    for dtype in (each for each in DType if each.numpy.isbuiltin == 1):  # test_narrow_floats.py has the others.
         stacked(graph, [graph.node("Cast", x, to=dtype.code, keep=False) for x in sources])
     assert_as_on_the_cpu(graph, device)
 

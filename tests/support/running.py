@@ -19,7 +19,7 @@ from compiler.pipeline import compile_model
 from compiler.placement.float16 import keep_float32
 from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
-from compiler.verify.compare import Expected, Limits, largest_finite, match
+from compiler.verify.compare import Expected, Limits, holds_floats, largest_finite, match
 from compiler.verify.oracle import Refusal, consult
 from compiler.verify.subject import load_for_trial
 
@@ -86,7 +86,7 @@ def oracle(model, feeds):
 
 def fault_of(got, want, limits):
     """Here `atol` is a share of the largest value, since a test's bins and sums may be 0 but for rounding."""
-    spread = limits.atol * largest_finite(want) if want.dtype.kind == "f" else 0
+    spread = limits.atol * largest_finite(want) if holds_floats(want) else 0
     return match(got, Expected.within(want, Limits(limits.rtol, 0), spread)).fault
 
 
