@@ -62,7 +62,7 @@ def bind_arguments(
     operands: list[Buffer | None] = []
     options = {name: value for name, value in on_request.items() if name in op.options}
     for position, value in enumerate(inputs):
-        name = formal_input(schema, position).name if schema else None
+        name = formal_input(schema, position).name if schema else dict(enumerate(op.inputs)).get(position)
         if name not in op.options:
             operands.append(value)
         elif value:

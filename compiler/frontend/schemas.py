@@ -21,6 +21,11 @@ _FLAGS = frozenset(
     storage_order training_mode transA transB transBatchA transBatchB unidirectional upper""".split()  # noqa: SIM905
 )
 
+# onnxruntime cannot run these operators on a CPU, so no library that had them could be verified.
+_FUSED_FOR_GPUS = frozenset(
+    "BiasAdd BiasSoftmax BiasSplitGelu GemmFastGelu GroupNorm NhwcConv NhwcFusedConv SkipGroupNorm".split()  # noqa: SIM905
+)
+
 
 def opset_versions(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
     versions = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
@@ -42,13 +47,25 @@ def why_unknown(node: onnx.NodeProto, opset: int) -> str | None:
     op = qualified(node.domain, node.op_type)
     if op != node.op_type or "." in op:
         is_taken = node.domain and op in OPERATORS
-        return None if is_taken else f"the domain {node.domain!r} has no such operator that is taken"
+        return None if is_taken else _why_not_in_domain(node)
     if not (schema := schema_of(op, opset)):
-        return f"ONNX has no such operator in opset {opset}"
+        is_taken = op in OPERATORS and OPERATORS[op].is_unofficial
+        return None if is_taken else f"ONNX has no such operator in opset {opset}"
     if (first := schema_of(op, FIRST_OPSET)) and schema.since_version < first.since_version:
         return f"opset {opset} is older than {FIRST_OPSET}; upgrade the model with onnx.version_converter"
     taken = op in OPERATORS or op in STRUCTURAL or has_body(schema)
     return None if taken else "the operator is not among those that GET /v1/ops lists"
+
+
+def _why_not_in_domain(node: onnx.NodeProto) -> str:
+    if node.domain == "com.microsoft.nchwc":  # The size of the blocks, 8 or 16 channels, is not recorded in the file.
+        return (
+            "onnxruntime has laid this node out for the CPU that optimised the model; compile the original file, "
+            "or save it with graph_optimization_level = ORT_ENABLE_EXTENDED"
+        )
+    if node.domain == "com.microsoft" and node.op_type in _FUSED_FOR_GPUS:
+        return "onnxruntime's optimiser has fused this node for a GPU; compile the file that the optimiser was given"
+    return f"the domain {node.domain!r} has no such operator that is taken"
 
 
 def formal_input(schema: OpSchema, position: int) -> OpSchema.FormalParameter:

@@ -47,12 +47,21 @@ ACTIVATIONS: dict[str, Any] = {
 }
 """A recurrent layer can name these functions of one element. Most of them are operators too."""
 
+FUSED_ACTIVATIONS: dict[str, Any] = ACTIVATIONS | {
+    "selu": _selu,
+    "celu": lambda x, alpha=1.0: select(x < 0, alpha * apply("expm1", x / alpha), x),
+    "hardswish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "clip": lambda x, low, high: minimum(maximum(x, low), high),
+    "parametricsoftplus": lambda x, alpha, beta: alpha * _softplus(x * beta),
+}
+"""onnxruntime's FusedConv and FusedGemm can name these functions."""
+
 for _name in ("Relu", "Sigmoid", "Softsign", "Softplus", "LeakyRelu", "ThresholdedRelu", "Elu", "HardSigmoid"):
     pointwise(_name, ACTIVATIONS[_name.lower()])
 pointwise("Selu", _selu)
 pointwise("Shrink", _shrink)
 pointwise("Mish", lambda x: x * apply("tanh", _softplus(x)))
-pointwise("HardSwish", lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5))
+pointwise("HardSwish", FUSED_ACTIVATIONS["hardswish"])
 
 
 @operator("Gelu")

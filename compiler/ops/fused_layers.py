@@ -1,15 +1,20 @@
 """The layers that onnxruntime's optimisers fuse, taken apart again into operators that the backends know."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+from inspect import signature
+
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, cast, const, equal, non_negative
 from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Shape
 from compiler.ir.tensor import Malformed, compute, converted, reduce, require
 from compiler.ops import common
-from compiler.ops.activations import gelu, sigmoid
+from compiler.ops.activations import FUSED_ACTIVATIONS, gelu, sigmoid
 from compiler.ops.common import FLOATS, broadcast, elementwise, require_broadcast, require_dtype, require_shape, show
+from compiler.ops.convolution import ConvOptions, conv
 from compiler.ops.normalization import layer_normalization, rms_normalized
-from compiler.ops.products import GemmOptions, matmul
+from compiler.ops.products import GemmOptions, gemm, matmul
 from compiler.ops.quantization import dequantised
 from compiler.ops.registry import operator
 from compiler.ops.shaping import transpose
@@ -45,6 +50,57 @@ def quick_gelu(x: Buffer, *, alpha: float = 1.702) -> Buffer:
     return elementwise(lambda value: value * sigmoid(value * alpha), x)
 
 
+@operator("com.microsoft.FusedConv")
+def fused_conv(
+    x: Buffer,
+    w: Buffer,
+    b: Buffer | None = None,
+    residual: Buffer | None = None,
+    *,
+    options: ConvOptions,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+) -> Buffer:
+    """The residual is added before the activation. `activation_params` are the activation's parameters, in order."""
+    require_floats(x, w, b, residual)
+    y = conv(x, w, b, options=options)
+    if residual:
+        require_shape(residual, y.shape, "the tensor to add")
+        y = elementwise(Expr.__add__, y, residual)
+    return _activated(y, activation, dict(zip(_parameters_of(activation), activation_params))) if activation else y
+
+
+@operator("com.microsoft.FusedGemm")
+def fused_gemm(
+    a: Buffer,
+    b: Buffer,
+    c: Buffer | None = None,
+    *,
+    options: GemmOptions,
+    beta: float = 1.0,
+    activation: str,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+) -> Buffer:
+    require_floats(a, b, c)
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return _activated(gemm(a, b, c, options=options, beta=beta), activation, given)
+
+
+def _parameters_of(activation: str) -> list[str]:
+    function = FUSED_ACTIVATIONS[common.one_of("activation", activation.lower(), FUSED_ACTIVATIONS)]
+    return list(signature(function).parameters)[1:]
+
+
+def _activated(y: Buffer, activation: str, given: Mapping[str, float | None]) -> Buffer:
+    """As in onnxruntime, every parameter that the activation has must be given, and any other is ignored."""
+    values = {name: given.get(name) for name in _parameters_of(activation)}
+    require(None not in values.values(), f"the activation {activation} needs values for {' and '.join(values)}")
+    return elementwise(partial(FUSED_ACTIVATIONS[activation.lower()], **values), y)
+
+
+@operator("com.microsoft.TransposeMatMul")
 @operator("com.microsoft.FusedMatMul")
 def fused_matmul(a: Buffer, b: Buffer, *, options: GemmOptions, transBatchA: int = 0, transBatchB: int = 0) -> Buffer:
     """`transBatch` moves the first axis to just before the last, and `trans` then swaps those two."""
@@ -58,6 +114,16 @@ def fused_matmul(a: Buffer, b: Buffer, *, options: GemmOptions, transBatchA: int
 
     y = matmul(arranged(a, transBatchA, options.transA), arranged(b, transBatchB, options.transB))
     return y if options.alpha == 1 else elementwise(lambda value: value * options.alpha, y)
+
+
+@operator("SimplifiedLayerNormalization", moves_data=True, is_unofficial=True)
+def simplified_layer_normalization(
+    x: Buffer, scale: Buffer, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Buffer]:
+    """This is RMSNormalization, with the inverse of the root mean square as a second result."""
+    require_dtype("the operands", FLOATS, x, scale)
+    y, inverse = rms_normalized(x, scale, axis, epsilon)
+    return [y, converted(inverse, common.dtype_of(stash_type))]
 
 
 def _residual(x: Buffer, skip: Buffer, bias: Buffer | None) -> Buffer:

@@ -142,10 +142,20 @@ def group_normalization(
     return _affine(reshaped(y, x.shape), scale, bias) if opset >= 21 else reshaped(_affine(y, scale, bias), x.shape)
 
 
-@operator("MeanVarianceNormalization")
-def mean_variance_normalization(x: Buffer, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Buffer:
-    """Here `epsilon` is added to the deviation, and not to the variance."""
-    mean, variance = moments(x, common.axes_of(axes or range(x.rank), x.rank))
+@operator("MeanVarianceNormalization", is_unofficial=True)
+def mean_variance_normalization(
+    x: Buffer,
+    *,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
+) -> Buffer:
+    """Here `epsilon` is added to the deviation, and not to the variance. The two flags are from before opset 9."""
+    common.require_dtype("the operand", common.FLOATS, x)
+    mean, variance = moments(x, common.axes_of((0, 1, 2, 3) if across_channels else axes or range(x.rank), x.rank))
+    if not normalize_variance:
+        return elementwise(Expr.__sub__, x, mean)
     deviation = elementwise(lambda v: apply("sqrt", v) + epsilon, variance)
     return elementwise(lambda value, shift, divisor: (value - shift) / divisor, x, mean, deviation)
 

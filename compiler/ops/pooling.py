@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Expr, apply, equal, guard, index, select
+from compiler.ir.expr import FALSE, Buffer, Expr, apply, const, equal, guard, index, maximum, non_negative, same, select
 from compiler.ir.guards import checked_index, inside
 from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Shape, Size, product
 from compiler.ir.tensor import Unsupported, compute, declare, procedure, reduce, require
-from compiler.ops.common import elementwise, listed, require_shape, show
+from compiler.ops.common import elementwise, listed, require_dtype, require_shape, show
 from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
-from compiler.ops.window import PerAxis, Window, make_window, per_axis
+from compiler.ops.window import PerAxis, Window, channels_first, make_window, per_axis
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,38 @@ def max_pool(x: Buffer, *, options: _PoolOptions, outputs: int = 1, storage_orde
 
     offsets = _pooled(x, window, first_offset)
     return [top, elementwise(column_major, offsets) if storage_order else offsets]
+
+
+@operator("com.microsoft.NhwcMaxPool")
+def channels_last_max_pool(x: Buffer, *, options: _PoolOptions) -> Buffer:
+    return channels_first(lambda image: max_pool(image, options=options)[0], x)
+
+
+@operator("com.microsoft.MaxpoolWithMask")
+def masked_max_pool(x: Buffer, mask: Buffer, *, options: _PoolOptions, storage_order: int = 0) -> Buffer:
+    """Each row of a window ends at the first 0 in the mask.
+
+    Only onnxruntime's code defines this operator, and this follows two oddities of it. A plane of several axes keeps
+    its first element whatever the mask holds. And a plane's offset is wrapped by the mask's number of planes."""
+    window = options.window(x)
+    require_dtype("the operand", [DType.FLOAT32], x)
+    require_dtype("the mask", [DType.INT32], mask)
+    require(mask.rank == x.rank, f"the mask must have {x.rank} axes, but has shape {show(mask.shape)}")
+    require_shape(mask, [*mask.shape[:2], *x.shape[2:]], "the mask")
+    planes, plane = product(mask.shape[:2]), x.shape[2:]
+    require(non_negative(planes - 1), "the mask is empty")
+    lowest: Expr = const(float(x.dtype.finfo.min), x.dtype)
+
+    def largest_in_row(outer: Shape, at: Shape, row: Shape) -> Expr:
+        start, top = flatten(outer, x.shape[:2]) * product(plane) % planes, lowest
+        for tap in reversed(range(options.kernel_shape[-1])):
+            place = window.position(at, (*row, tap))
+            offset = flatten(place, plane)
+            goes_on = ~equal(mask[unflatten(start + offset, mask.shape)], 0) | (same(offset, 0) if row else FALSE)
+            top = guard(inside(place, plane), select(goes_on, maximum(x[outer + place], top), lowest), top)
+        return top
+
+    return _pooled(x, window, lambda outer, at: reduce("max", window.kernel[:-1], partial(largest_in_row, outer, at)))
 
 
 @operator("AveragePool")

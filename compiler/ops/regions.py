@@ -3,18 +3,19 @@
 They work on a channels-last copy: the loop over channels is then innermost and contiguous, and shares its coordinates.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
 from compiler.ir.builder import Builder
-from compiler.ir.expr import Buffer, Expr, apply, cast, const, index, maximum, select, trusted_index
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import Buffer, Expr, apply, cast, const, index, maximum, same, select, trusted_index
 from compiler.ir.guards import checked_index
 from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import declare, procedure, require
-from compiler.ops.common import clamped, one_of, require_shape, show
-from compiler.ops.interpolation import index_of, require_samples
+from compiler.ops.common import clamped, fixed, listed, one_of, require_dtype, require_integers, require_shape, show
+from compiler.ops.interpolation import index_of, is_inside, require_samples
 from compiler.ops.registry import operator
 from compiler.ops.shaping import transpose
 
@@ -144,4 +145,53 @@ def max_roi_pool(x: Buffer, rois: Buffer, *, pooled_shape: Sequence[int], spatia
         with b.loops("pixel", extents) as (down, across), b.loop("c", x.shape[1]) as c:
             pixel = image[n, trusted_index(top + down, x.shape[2]), trusted_index(left + across, x.shape[3]), c]
             b.store(y[(*at, c)], maximum(y[(*at, c)], pixel))
+    return transpose(y, perm=[0, 3, 1, 2])
+
+
+@operator("com.microsoft.CropAndResize", inputs=("x", "rois", "batch_indices", "crop_size"))
+def crop_and_resize(
+    x: Buffer,
+    rois: Buffer,
+    batch_indices: Buffer,
+    *,
+    crop_size: Sequence[Size],
+    mode: str = "bilinear",
+    extrapolation_value: float = 0.0,
+    dtypes: Sequence[DType | None],
+) -> Buffer:
+    """A region is `[top, left, bottom, right]`, where 0 and 1 are the centres of the image's outer pixels."""
+    require_dtype("the image and the regions", [DType.FLOAT32], x, rois)
+    require_integers("the batch indices and crop_size", *dtypes[2:])
+    bins = [fixed(count, "crop_size") for count in listed(crop_size)]
+    image, y = _image_and_result(x, rois, 4, bins)
+    require_shape(batch_indices, rois.shape[:1], "the batch indices")
+    is_nearest = one_of("mode", mode, ["bilinear", "nearest"]) == "nearest"
+
+    with procedure(y) as b, b.tasks("bin", y.shape[:3]) as at:
+        n = _image_number(b, batch_indices[at[0]], x)
+
+        def coordinate(axis: int) -> Expr:
+            """The last point is computed from the region's end, so that rounding cannot push it out of the image."""
+            start, end, last, steps = rois[at[0], axis], rois[at[0], axis + 2], x.shape[2 + axis] - 1, bins[axis] - 1
+            if not steps:
+                return (start + end) * 0.5 * last
+            return select(
+                same(at[1 + axis], steps), end * last, start * last + (end - start) * last / steps * at[1 + axis]
+            )
+
+        row, column = b.local("row", coordinate(0)), b.local("column", coordinate(1))
+        _fill(b, y, at, const(extrapolation_value, x.dtype))
+        with b.when(is_inside(row, x.shape[2]) & is_inside(column, x.shape[3])), b.loop("c", x.shape[1]) as c:
+
+            def between(position: Expr, extent: Size, read: Callable[[Size], Expr]) -> Expr:
+                def pixel(whole: Expr) -> Expr:
+                    return read(trusted_index(index_of(whole, extent), extent))
+
+                if is_nearest:
+                    return pixel(apply("floor", position + 0.5))
+                low = apply("floor", position)
+                return pixel(low) + (pixel(apply("ceil", position)) - pixel(low)) * (position - low)
+
+            value = between(row, x.shape[2], lambda h: between(column, x.shape[3], lambda w: image[n, h, w, c]))
+            b.store(y[(*at, c)], value)
     return transpose(y, perm=[0, 3, 1, 2])

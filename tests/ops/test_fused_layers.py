@@ -4,7 +4,7 @@ import numpy as np
 
 from compiler.errors import InvalidModel
 from tests.support.expecting import assert_faults, assert_refused
-from tests.support.graphs import Graph, normal
+from tests.support.graphs import Graph, normal, parse
 from tests.support.quantised import codes, scales
 from tests.support.ranges import assert_right_at
 from tests.support.running import assert_right
@@ -41,6 +41,37 @@ def test_every_transposition_of_a_fused_product():
     assert_right(graph.model(), graph.feeds)
 
 
+def test_fused_convolutions_and_products_with_every_activation():
+    graph = Graph()
+    image, rows = graph.input(normal(2, 4, 6, 5), ["B", 4, 6, 5]), graph.input(normal(2, 8), ["B", 8])
+    plain = dict.fromkeys(["Relu", "Tanh", "Sigmoid", "HardSwish"])
+    for name, values in (plain | {"LeakyRelu": [0.2], "Clip": [-0.5, 2.0], "HardSigmoid": [0.3, 0.4]}).items():
+        graph.node("com.microsoft.FusedConv", image, normal(3, 4, 1, 1), activation=name, activation_params=values)
+    window = {"group": 2, "strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 2], "kernel_shape": [3, 3]}
+    residual = graph.input(normal(2, 8, 3, 5), ["B", 8, 3, 5])
+    graph.node("com.microsoft.FusedConv", image, normal(8, 2, 3, 3), BIAS, residual, activation="Relu", **window)
+    graph.node("com.microsoft.FusedConv", image, normal(8, 4, 2, 3), BIAS, auto_pad="SAME_LOWER")
+    values = {"activation_alpha": 0.5, "activation_beta": 0.25, "activation_gamma": 2.0}
+    names = "Relu Tanh Sigmoid LeakyRelu HardSigmoid Elu Celu Softplus Softsign Selu ThresholdedRelu ScaledTanh"
+    for name in [*names.split(), "ParametricSoftplus"]:
+        graph.node("com.microsoft.FusedGemm", rows, normal(8, 8), activation=name, **values)
+    scales = {"alpha": 0.5, "beta": 2.0, "transA": 1, "transB": 1}
+    graph.node("com.microsoft.FusedGemm", normal(8, 3), rows, normal(3, 1), activation="Relu", **scales)
+    graph.node("com.microsoft.TransposeMatMul", normal(8, 3), rows, alpha=0.5, transA=1, transB=1)
+    assert_right_at(graph, {"B": [1, 2]})
+
+
+def test_simplified_layer_normalization():
+    graph = Graph(opset=14)
+    x = graph.input(normal(2, 5, 8))
+    graph.node("SimplifiedLayerNormalization", x, GAMMA, epsilon=0.1, stash_type=1, outputs=2)
+    graph.node("SimplifiedLayerNormalization", x, normal(5, 8), axis=1, outputs=2)
+    assert_right(graph.model(), graph.feeds)
+    text = "(float[1, 2] x) => (float[1, 2] y) { y = SimplifiedLayerNormalization<axis=-1, epsilon=1e-6>(x, gain) }"
+    model = parse(text, opset=14, gain=np.float32([1, 2]))
+    assert_right(model, {"x": np.float32([[3, 4]])}, want=[np.float32([[0.848528, 2.262742]])], verify={})
+
+
 def test_embeddings():
     graph = Graph()
     words, segments, mask = (graph.input(ids, ["B", "T"]) for ids in (WORDS, WORDS % 2, MASK))
@@ -67,6 +98,9 @@ def test_ids_and_lengths_beyond_the_tables_end_the_run():
 
 def test_refusals():
     x = [normal(2, 8)]
+    fused = "com.microsoft.FusedGemm", x, normal(8, 2)
+    assert_refused(InvalidModel, "Selu needs values for alpha and gamma", *fused, activation="Selu")
+    assert_refused(InvalidModel, "activation is 'swirl'; it must be one of", *fused, activation="Swirl")
     assert_refused(InvalidModel, r"bias must have shape \[8\]", "com.microsoft.BiasGelu", x, BIAS[:4])
     assert_refused(InvalidModel, "but one is int32", "com.microsoft.Gelu", [WORDS])
     assert_refused(InvalidModel, "but one is float64", "com.microsoft.FusedMatMul", x, normal(8, 2, dtype=np.float64))
