@@ -5,7 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,8 +55,8 @@ def compile(
         logging.getLogger(name).setLevel(logging.INFO if verbose else logging.WARNING)
 
     with reporting_errors(as_json):
-        for what, path in (("model", model), ("samples file", samples)):
-            _check_readable(what, path)
+        _check_model(model)
+        _check_readable("samples file", samples)
         labels = _labels(label or (), server, model)
         resolved = _resolve_spec(spec, target, dim or (), default_target="host" if server is None else None)
         with (
@@ -93,6 +93,17 @@ def _labels(given: Sequence[str], server: str | None, model: Path) -> dict[str, 
         raise InvalidRequest(f"--label {bare[0]!r} is not KEY=VALUE, as in team=search.")
     labels = dict(text.split("=", 1) for text in given)
     return model_label(model) | labels if len(labels) < MAX_LABELS else labels
+
+
+def _check_model(path: Path) -> None:
+    """Refuses what is not a readable file. A model in another format gets the command that exports it."""
+    from compiler.frontend.other_formats import hub_advice, refuse_other_format
+
+    if advice := hub_advice(path):
+        raise InvalidRequest(f"There is no file {str(path)!r}. {advice}")
+    with suppress(OSError):  # The next check reports it.
+        refuse_other_format(path)
+    _check_readable("model", path)
 
 
 def _check_readable(what: str, path: Path | None) -> None:

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 from compiler.errors import InvalidModel
 from compiler.frontend.constant_limits import require_room
 from compiler.frontend.external import DataFiles
+from compiler.frontend.other_formats import refuse_other_format
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import TensorType
 from compiler.limits import MODEL_BYTES, NESTING, NODES, RANK
@@ -26,6 +27,7 @@ _LFS_POINTER = b"version https://git-lfs"
 def read_model(path: Path) -> onnx.ModelProto:
     """The model without its external data."""
     try:
+        refuse_other_format(path, is_upload=True)
         MODEL_BYTES.require(path.stat().st_size, "The model's own file has")
         data = path.read_bytes()
     except OSError as error:
