@@ -16,6 +16,8 @@ from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
 from compiler.ops.window import PerAxis, Window, channels_first, make_window, per_axis
 
+_WIDEST_MASKED_WINDOW = 32  # A row of such a window becomes one nested expression.
+
 
 @dataclass(frozen=True, kw_only=True)
 class _PoolOptions:
@@ -84,6 +86,8 @@ def masked_max_pool(x: Buffer, mask: Buffer, *, options: _PoolOptions, storage_o
     require_shape(mask, [*mask.shape[:2], *x.shape[2:]], "the mask")
     planes, plane = product(mask.shape[:2]), x.shape[2:]
     require(non_negative(planes - 1), "the mask is empty")
+    if options.kernel_shape[-1] > _WIDEST_MASKED_WINDOW:
+        raise Unsupported(f"its window is {options.kernel_shape[-1]} wide; at most {_WIDEST_MASKED_WINDOW} is taken")
     lowest: Expr = const(float(x.dtype.finfo.min), x.dtype)
 
     def largest_in_row(outer: Shape, at: Shape, row: Shape) -> Expr:

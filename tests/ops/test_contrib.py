@@ -61,6 +61,7 @@ def test_pools():
     for planes, window in product([(1, 1), (2, 4)], windows):
         masked((2, 4, 5, 7), planes, kernel_shape=[2, 3], **window)
     masked((1, 2, 9), (1, 2), kernel_shape=[3])
+    masked((1, 1, 40), (1, 1), kernel_shape=[32])
     masked((1, 2, 3, 4, 5), (1, 1), kernel_shape=[2, 2, 3])
     assert_right(graph.model(), graph.feeds)
 
