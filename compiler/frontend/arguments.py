@@ -25,6 +25,8 @@ def attribute_value(attribute: onnx.AttributeProto, files: DataFiles) -> Any:
         match value:
             case bytes():
                 return value.decode(errors="replace")
+            case [int() | float(), *_]:  # A forest's attributes hold millions of numbers.
+                return tuple(value)
             case list():
                 return tuple(map(plain, value))
             case onnx.TensorProto() | onnx.SparseTensorProto():

@@ -49,7 +49,7 @@ def read_samples(path: Path, signature: Signature) -> list[Case]:
         raise InvalidSamples(f"The samples are not an .npz file ({error}). Write them with numpy.savez.") from None
 
 
-def saved_type(dtype: DType) -> DType:
+def _saved_type(dtype: DType) -> DType:
     """Returns the type in which an `.npz` holds such a tensor. Its format cannot name bfloat16 or an 8-bit float."""
     return DType.FLOAT32 if dtype.is_float8 or dtype == DType.BFLOAT16 else dtype
 
@@ -104,7 +104,7 @@ def _declared_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Por
         shape, _, dtype = read_header(head)
     except Exception as error:  # numpy evaluates the header, and lets through whatever that raises.
         raise InvalidSamples(f"The sample {key!r} is not a numpy array: {error}.") from None
-    if dtype != (saved := saved_type(port.type.dtype)).numpy:
+    if dtype != (saved := _saved_type(port.type.dtype)).numpy:
         advice = "" if saved == port.type.dtype else f" Save it as {saved}, since an .npz cannot name that type."
         raise InvalidSamples(f"The sample {key!r} is {dtype}; the input is {port.type}.{advice}")
     size = math.prod(shape) * dtype.itemsize
