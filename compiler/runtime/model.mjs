@@ -10,7 +10,8 @@ const CALLERS_FAULTS = [1, 2, 3]; // KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN
 const NO_RESOURCES = 6;
 const LOAD_OPTIONS_BYTES = 8;
 
-/** This gives each dtype's number in the C API, and the typed array that holds it. A float16 is given by its bits. */
+/** This gives each dtype's number in the C API, and the typed array that holds it.
+ *  A float of 8 or 16 bits is given by its bits. */
 export const DTYPES = {
   float32: { code: 1, Array: Float32Array },
   uint8: { code: 2, Array: Uint8Array },
@@ -24,6 +25,12 @@ export const DTYPES = {
   float64: { code: 11, Array: Float64Array },
   uint32: { code: 12, Array: Uint32Array },
   uint64: { code: 13, Array: BigUint64Array },
+  bfloat16: { code: 16, Array: Uint16Array },
+  float8_e4m3fn: { code: 17, Array: Uint8Array },
+  float8_e4m3fnuz: { code: 18, Array: Uint8Array },
+  float8_e5m2: { code: 19, Array: Uint8Array },
+  float8_e5m2fnuz: { code: 20, Array: Uint8Array },
+  float8_e8m0fnu: { code: 24, Array: Uint8Array },
 };
 
 // These are the byte offsets of the fields of a kiln_tensor, and its size.

@@ -5,14 +5,17 @@ outputs = model.run(None, {"input": array})
 """
 
 import ctypes
+import importlib
 import json
 import math
 import operator
 import os
+import runpy
+import sys
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,12 +25,13 @@ __all__ = ["Model", "TensorInfo"]
 
 _Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
-_HERE = Path(__file__).absolute().parent
+_FILE = Path(__file__).absolute()
 _MANIFEST_FORMAT = 1
 _ABI_VERSION = 1
 _MAX_THREADS = 1024
+_MOST_COPIED_BYTES = 32 << 10  # Copying this much takes about as long as asking numpy for one array's address.
 _CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_NAMES = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}
 _dtype_and_rank = operator.attrgetter("dtype", "rank")
 _DTYPE_CODES = {
     "float32": 1,
@@ -42,6 +46,12 @@ _DTYPE_CODES = {
     "float64": 11,
     "uint32": 12,
     "uint64": 13,
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19,
+    "float8_e5m2fnuz": 20,
+    "float8_e8m0fnu": 24,
 }
 
 
@@ -70,13 +80,14 @@ class Model:
     ) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
-        folder = _HERE if path is None else Path(path).resolve()  # A link may be repointed between two reads.
+        folder = _FILE.parent if path is None else Path(path).resolve()  # A link may be repointed between two reads.
         manifest = json.loads((folder / "manifest.json").read_bytes())
         if manifest["format"] != _MANIFEST_FORMAT:
             raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
+        self._arguments = str(folder), threads, level, skip_checksum
         self._threads = threads or 0
-        self._inputs = [_Port.read(entry) for entry in manifest["inputs"]]
-        self._outputs = [_Port.read(entry) for entry in manifest["outputs"]]
+        self._inputs = [_Port.read(entry, manifest["dims"]) for entry in manifest["inputs"]]
+        self._outputs = [_Port.read(entry, manifest["dims"]) for entry in manifest["outputs"]]
         self._input_names = {port.name for port in self._inputs}
         self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
         levels = [each["name"] for each in manifest.get("levels", ())]
@@ -111,11 +122,29 @@ class Model:
         """Returns the x86 level that the model runs on, or None unless the bundle has several."""
         return self._level
 
-    def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[_Array]:
-        """Returns the named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`."""
-        with self._context() as context:
-            wanted = self._output_indices(output_names) if output_names else None
-            results = context.run(self._input_arrays(feeds))
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any] | None = None,
+        run_options: object = None,
+        *,
+        feeds: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        """Returns the named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`.
+
+        `feeds` is another name for `input_feed`. onnxruntime's `run_options` are accepted, and have no effect."""
+        if feeds is None:
+            feeds = input_feed
+        elif input_feed is not None:
+            raise ValueError("Give the inputs as either input_feed or feeds, and not as both.")
+        wanted = self._output_indices(output_names) if output_names else None
+        context, idle = self._borrow_context()
+        try:
+            results = context.rerun and context.rerun.attempt(feeds)
+            if not results:
+                results = [port.presented(y) for port, y in zip(self._outputs, context.run(self._input_arrays(feeds)))]
+        finally:
+            idle.append(context)
         return results if wanted is None else [results[index] for index in wanted]
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 10) -> dict[str, Any]:
@@ -123,8 +152,11 @@ class Model:
         if operator.index(runs) < 1:
             raise ValueError(f"runs is {runs}; it must be at least 1.")
         devices = {"devices": list(self._devices.values()), "device_types": list(self._device_types.values())}
-        with self._context() as context:
+        context, idle = self._borrow_context()
+        try:
             return context.profile(self._input_arrays(feeds), runs) | devices
+        finally:
+            idle.append(context)
 
     def close(self) -> None:
         """Frees the threads, the memory and the library, as soon as the runs in progress have ended."""
@@ -136,21 +168,20 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @contextmanager
-    def _context(self) -> Iterator["_Context"]:
-        """Lends an idle context for one run, or a new one if all are busy."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the bundle's path and the options. Unpickling loads the bundle from that path again."""
+        return _Unpickler(), (__name__, *self._arguments)
+
+    def _borrow_context(self) -> tuple["_Context", list["_Context"]]:
+        """Returns an idle context, or a new one if all are busy, and the list to put it on after the run."""
         opened = self._open
         if opened is None:
             raise ValueError("The model is closed.")
         library, idle = opened
         try:
-            context = idle.pop()
+            return idle.pop(), idle
         except IndexError:
-            context = self._new_context(library)
-        try:
-            yield context
-        finally:
-            idle.append(context)
+            return self._new_context(library), idle
 
     def _new_context(self, library: "_Library") -> "_Context":
         return _Context(library, self._threads, self._inputs, self._outputs)
@@ -163,44 +194,120 @@ class Model:
                 raise ValueError(f"There is no output {name!r}. The outputs are {list(self._output_index)}.")
         return [self._output_index[name] for name in names]
 
-    def _input_arrays(self, feeds: Mapping[str, Any]) -> list[_Array]:
+    def _input_arrays(self, feeds: object) -> list[_Array]:
         """Checks the feeds, and returns them as dense arrays in the order of the inputs."""
         if isinstance(feeds, Mapping) and feeds.keys() == self._input_names:
             return [port.dense_array(feeds[port.name]) for port in self._inputs]
         names = [port.name for port in self._inputs]
         if not isinstance(feeds, Mapping):
-            raise ValueError(f"feeds is a {type(feeds).__name__}; it must be a dict of arrays, with the keys {names}.")
+            raise ValueError(f"The feed is a {type(feeds).__name__}; it must be a dict with the keys {names}.")
         faults = [f"Input {name!r} is missing." for name in names if name not in feeds]
         faults += [f"There is no input {name!r}." for name in feeds if name not in names]
         raise ValueError(f"{' '.join(faults)} The inputs are {names}.")
+
+
+class _Unpickler:
+    """Stands for the function `_unpickled` in a pickle. It is found by this file's path and not by a module's name,
+    because the process that reads the pickle may be unable to import the bundle."""
+
+    class _Globals:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return runpy.run_path, (str(_FILE),)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self._Globals(), "_unpickled")
+
+    def __call__(self, *arguments: Any) -> Model:
+        return _unpickled(*arguments)
+
+
+def _unpickled(module: str, path: str, threads: int | None, level: str | None, skip_checksum: bool) -> Model:
+    """Loads a model. If the process has imported this file as `module`, the model is of that module's class."""
+    imported = sys.modules.get(module)
+    kind: type[Model] = vars(imported)["Model"] if getattr(imported, "_FILE", None) == _FILE else Model
+    return kind(path, threads, level, skip_checksum=skip_checksum)
+
+
+class _Strings:
+    """An output of strings, which the library gives as positions in `labels`."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = np.array(labels, object)
+
+    def info(self, tensor: TensorInfo) -> TensorInfo:
+        return tensor._replace(type="tensor(string)")
+
+    def decode(self, positions: _Array) -> _Array:
+        return np.asarray(self._labels[positions], object)
+
+
+class _Maps:
+    """An output of ZipMap, which the library gives as a matrix with a column for each of `labels`."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        # onnxruntime's dicts have their keys in ascending order.
+        self._columns = sorted((label, column) for column, label in enumerate(labels))
+
+    def info(self, tensor: TensorInfo) -> TensorInfo:
+        key = "string" if isinstance(self._columns[0][0], str) else "int64"
+        return TensorInfo(tensor.name, [], f"seq(map({key},tensor(float)))")
+
+    def decode(self, matrix: _Array) -> list[dict[Any, float]]:
+        maps = []
+        for row in matrix.tolist():  # Before Python 3.12, these loops take half the time of comprehensions.
+            entries = {}
+            for label, column in self._columns:
+                entries[label] = row[column]
+            maps.append(entries)
+        return maps
 
 
 class _Port(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
+    is_shape_plain: bool
+    """Whether each size is a number or an input's dimension. Any other size may depend on data."""
+    labelled: _Strings | _Maps | None
 
     @staticmethod
-    def read(entry: Mapping[str, Any]) -> "_Port":
-        return _Port(entry["name"], np.dtype(entry["dtype"]), tuple(entry["shape"]))
+    def read(entry: Mapping[str, Any], dims: Mapping[str, Any]) -> "_Port":
+        is_plain = all(isinstance(size, int) or size in dims for size in entry["shape"])
+        labelled = None
+        if "labels" in entry:
+            labelled = _Maps(entry["labels"]) if entry["kind"] == "maps" else _Strings(entry["labels"])
+        return _Port(entry["name"], _dtype_named(entry["dtype"]), tuple(entry["shape"]), is_plain, labelled)
 
     def info(self) -> TensorInfo:
-        return TensorInfo(self.name, list(self.shape), f"tensor({_ONNX_NAMES.get(self.dtype.name, self.dtype.name)})")
+        element = _ONNX_NAMES.get(self.dtype.name, self.dtype.name.replace("_", ""))
+        info = TensorInfo(self.name, list(self.shape), f"tensor({element})")
+        return self.labelled.info(info) if self.labelled else info
+
+    def presented(self, result: _Array) -> Any:
+        """Returns the library's result in the form that onnxruntime gives it."""
+        return self.labelled.decode(result) if self.labelled else result
 
     def tensor(self) -> "_Tensor":
         return _Tensor(dtype=_DTYPE_CODES[self.dtype.name], rank=len(self.shape))
 
     def dense_array(self, value: Any) -> _Array:
+        """As in onnxruntime, a list is converted to the input's type, and an array must have that type already."""
         try:
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"Input {self.name!r} is not an array: {error}") from None
+            array = np.asarray(value, self.dtype if isinstance(value, list | tuple) else None)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"Input {self.name!r} is not an array of {self.dtype}: {error}") from None
         if array.dtype != self.dtype:
             raise ValueError(f"Input {self.name!r} is {array.dtype}; it must be {self.dtype}.")
         if array.ndim != len(self.shape):
             raise ValueError(f"Input {self.name!r} has shape {list(array.shape)}; it must be {list(self.shape)}.")
         flags = array.flags
         return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def _dtype_named(name: str) -> np.dtype[Any]:
+    """numpy lacks bfloat16 and the 8-bit floats, so only a model with such inputs or outputs needs ml_dtypes."""
+    is_extension = name.startswith(("bfloat", "float8"))
+    return np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if is_extension else name)
 
 
 class _Tensor(ctypes.Structure):
@@ -239,13 +346,14 @@ class _Library:
             _load_permanently(folder / path)
         self._name, function = manifest["name"], self.function
         self._code = _PrivateCopy(folder / f"lib{self._name}.so")
-        status, pointer, size = ctypes.c_int32, ctypes.c_void_p, ctypes.c_size_t
+        status, pointer = ctypes.c_int32, ctypes.c_void_p
         if (version := function("abi_version", status)()) != _ABI_VERSION:
             raise RuntimeError(f"The library in '{folder}' has ABI version {version}. Use its own model.py.")
         self._last_error = function("last_error", ctypes.c_char_p)
         self.context_create = function("context_create", status, pointer, pointer, pointer)
-        self.output_shapes = function("output_shapes", status, pointer, pointer, size, pointer, size)
-        self.run = function("run", status, pointer, pointer, size, pointer, size)
+        # These two take `_c_arguments`. Declaring their parameters would make ctypes convert those in every call.
+        self.output_shapes = function("output_shapes", status)
+        self.run = function("run", status)
         self.context_free = function("context_free", None, pointer)
         self.model = pointer()
         texts = [bytes(folder / "weights.bin"), *([level.encode()] if level else [])]
@@ -336,19 +444,21 @@ class _Context:
         _free_with(self, library.context_free, handle, needs=library)
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
         taken = (_Tensor * len(outputs))()
-        self._library = library
-        self._arguments = handle, given, ctypes.c_size_t(len(given)), taken, ctypes.c_size_t(len(taken))
+        self._library, self._handle, self._ports = library, handle, (inputs, outputs)
+        self._arguments = _c_arguments(handle, given, taken)
         self._inputs: list[_Tensor] = list(given)
         self._outputs: list[_Tensor] = list(taken)
         self._tensors = self._inputs + self._outputs
         self._dtypes = [port.dtype for port in outputs]
         self._manifest_types = [_dtype_and_rank(port.tensor()) for port in outputs]
-        self._varying = [index for index, port in enumerate(outputs) if str in map(type, port.shape)]
+        self._varying = [index for index, port in enumerate(outputs) if not port.is_shape_plain]
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_shapes: list[tuple[int, ...]] = []
+        self.rerun: _Rerun | None = None
 
     def run(self, arrays: list[_Array]) -> list[_Array]:
-        if [array.shape for array in arrays] != self._input_shapes:
+        is_repeated = [array.shape for array in arrays] == self._input_shapes
+        if not is_repeated:
             self._set_shapes(arrays)
         results = list(map(np.empty, self._output_shapes, self._dtypes))
         for tensor, array in zip(self._tensors, arrays + results):
@@ -358,10 +468,12 @@ class _Context:
             shape, room = _shape(self._outputs[index]), results[index]
             if shape != room.shape:  # The size depended on data. Copying frees the memory that was not needed.
                 results[index] = room.ravel()[: math.prod(shape)].reshape(shape).copy()
+        if is_repeated and not (self.rerun or self._varying) and _are_small(arrays + results):
+            self.rerun = _Rerun(self._library, self._handle, *self._ports, arrays, results)
         return results
 
     def profile(self, arrays: list[_Array], runs: int) -> dict[str, Any]:
-        library, handle, found = self._library, self._arguments[0], _Profile()
+        library, handle, found = self._library, self._handle, _Profile()
         start = library.function("profile_start", ctypes.c_int32, ctypes.c_void_p)
         stop = library.function("profile_stop", ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
         self.run(arrays)
@@ -378,7 +490,7 @@ class _Context:
         return {"runs": runs, "kernels": kernels}
 
     def _set_shapes(self, arrays: list[_Array]) -> None:
-        self._input_shapes = None
+        self._input_shapes = self.rerun = None
         for tensor, array in zip(self._inputs, arrays):
             tensor.shape[: array.ndim] = array.shape
             tensor.capacity = array.nbytes
@@ -389,6 +501,66 @@ class _Context:
             raise RuntimeError("The library's outputs are not those in manifest.json. Replace the bundle as a whole.")
         self._output_shapes = [_shape(tensor) for tensor in self._outputs]
         self._input_shapes = [array.shape for array in arrays]
+
+
+class _Rerun:
+    """Runs a context again on small inputs of the same shapes, in about a microsecond beyond the library's own time.
+
+    Most of the cost of a small run is in finding its arrays' addresses. So the library works on arrays that stay in
+    place, and the caller's data is copied into and out of those."""
+
+    def __init__(
+        self,
+        library: _Library,
+        context: ctypes.c_void_p,
+        inputs: Sequence[_Port],
+        outputs: Sequence[_Port],
+        arrays: Sequence[_Array],
+        results: Sequence[_Array],
+    ) -> None:
+        arrays, results = [x.copy() for x in arrays], [y.copy() for y in results]
+        self._library = library
+        self._arguments = _c_arguments(context, _tensors_of(inputs, arrays), _tensors_of(outputs, results))
+        self._inputs = [(port.name, x.dtype, x.shape, x) for port, x in zip(inputs, arrays)]
+        self._readers: list[Callable[[], Any]] = [
+            partial(port.labelled.decode, y) if port.labelled else y.copy for port, y in zip(outputs, results)
+        ]
+
+    def attempt(self, feeds: Any) -> list[Any] | None:
+        """Returns the outputs, or None unless `feeds` is a dict of arrays with the types and shapes of the last run."""
+        if type(feeds) is not dict or len(feeds) != len(self._inputs):
+            return None
+        for name, dtype, shape, kept in self._inputs:
+            array = feeds.get(name)
+            if type(array) is not np.ndarray or array.dtype != dtype or array.shape != shape:
+                return None
+            kept[...] = array
+        if status := self._library.run(*self._arguments):
+            self._library.check(status)
+        results = []
+        for read in self._readers:
+            results.append(read())
+        return results
+
+
+def _are_small(arrays: Sequence[_Array]) -> bool:
+    return all(array.nbytes <= _MOST_COPIED_BYTES for array in arrays)
+
+
+def _tensors_of(ports: Sequence[_Port], arrays: Sequence[_Array]) -> "ctypes.Array[_Tensor]":
+    tensors = (_Tensor * len(ports))(*(port.tensor() for port in ports))
+    for tensor, array in zip(tensors, arrays):
+        tensor.data, tensor.capacity = array.ctypes.data, array.nbytes
+        tensor.shape[: array.ndim] = array.shape
+    return tensors
+
+
+def _c_arguments(
+    context: ctypes.c_void_p, inputs: "ctypes.Array[_Tensor]", outputs: "ctypes.Array[_Tensor]"
+) -> tuple[Any, ...]:
+    """Returns the arguments of the C API's `run` and `output_shapes`, in the form that ctypes passes fastest."""
+    pointer, size = ctypes.c_void_p.from_param, ctypes.c_size_t.from_param
+    return pointer(context.value), ctypes.byref(inputs), size(len(inputs)), ctypes.byref(outputs), size(len(outputs))
 
 
 def _shape(tensor: _Tensor) -> tuple[int, ...]:
