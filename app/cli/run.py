@@ -20,7 +20,7 @@ from compiler.errors import NO_ROOM, BackendFailed, DiskFull, InvalidSamples
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
-from compiler.spec import duration
+from compiler.spec import TensorReport, duration
 from compiler.target import host_libc, resolve_target
 from workers.errors import InvalidRequest
 
@@ -41,7 +41,7 @@ class _Result:
     def report(self) -> dict[str, Any]:
         return {
             "name": self.case,
-            "outputs": [{"name": name, "dtype": it.dtype.name, "shape": it.shape} for name, it in self.outputs.items()],
+            "outputs": [{"name": name, "dtype": _type_of(it), "shape": it.shape} for name, it in self.outputs.items()],
             "runs": len(self.seconds),
             **{f"{statistic.__name__}_seconds": statistic(self.seconds) for statistic in _STATISTICS},
         }
@@ -50,7 +50,7 @@ class _Result:
         if named:
             yield "case", self.case
         for name, array in self.outputs.items():
-            yield "output", f"{name}: {array.dtype}{list(array.shape)}"
+            yield "output", f"{name}: {_type_of(array)}{list(array.shape)}"
         typical, least, most = (duration(statistic(self.seconds)) for statistic in _STATISTICS)
         yield "latency", f"{typical} (median of {len(self.seconds)}; {least} to {most})"
 
@@ -74,7 +74,7 @@ def run(
             cases = _read_cases(inputs, manifest)
             if save and inputs and save.exists() and save.samefile(inputs):
                 raise InvalidRequest(f"--save would overwrite the inputs in {str(inputs)!r}.")
-            results = [_measure(model, case, runs) for case in cases]
+            results = [_measure(model, manifest, case, runs) for case in cases]
         if save:
             _save(save, results)
 
@@ -137,11 +137,11 @@ def _signature(manifest: Manifest) -> Signature:
     return Signature(tuple(ports), (), ())
 
 
-def _measure(model: "Model", case: "Case", runs: int | None) -> _Result:
+def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None) -> _Result:
     """Runs the case `runs` times, or else for a second. An untimed run comes first, and gives the outputs."""
     times: list[float] = []
     try:
-        outputs = {port.name: array for port, array in zip(model.get_outputs(), model.run(None, case.feeds))}
+        outputs = {port.name: _as_array(y, port) for port, y in zip(manifest.outputs, model.run(None, case.feeds))}
         deadline = time.perf_counter() + _TIMING_SECONDS
         while not times or (len(times) < runs if runs else time.perf_counter() < deadline):
             start = time.perf_counter()
@@ -152,6 +152,18 @@ def _measure(model: "Model", case: "Case", runs: int | None) -> _Result:
     except RuntimeError as error:
         raise BackendFailed(str(error)) from None
     return _Result(case.name, outputs, times)
+
+
+def _as_array(output: Any, port: TensorReport) -> Array:
+    """Returns an output in a form that an .npz holds without pickling. Maps become a column for each label."""
+    if port.kind == "maps" and port.labels:
+        rows = [[row[label] for label in port.labels] for row in output]
+        return np.array(rows, port.dtype).reshape(len(rows), len(port.labels))
+    return np.asarray(output, str if port.kind == "strings" else None)
+
+
+def _type_of(array: Array) -> str:
+    return "string" if array.dtype.kind == "U" else array.dtype.name
 
 
 def _save(path: Path, results: Sequence[_Result]) -> None:

@@ -6,7 +6,7 @@ from string import Template
 from compiler.bundle.toolchain import RUNTIME, library_file
 from compiler.bundle.weights import Fingerprint
 from compiler.codegen.text import c_comment, c_string
-from compiler.ir.types import Signature
+from compiler.ir.types import Labels, Signature
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked
 from compiler.target import Target
@@ -67,9 +67,18 @@ def _signature_lines(signature: Signature) -> list[str]:
     return [
         *(f"inputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.inputs)),
         *(f"outputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.outputs)),
+        *(line for index, port in enumerate(signature.outputs) for line in _label_lines(index, port.labels)),
         *(f"{dim.name} is from {dim.low} to {dim.high}" for dim in signature.dims),
         *(f"{dim.name} depends on the data, and is at most {dim.high}" for dim in signature.data_dims),
     ]
+
+
+def _label_lines(output: int, labels: Labels | None) -> list[str]:
+    if not labels:
+        return []
+    what = "An element" if labels.kind == "strings" else "A column"
+    head = f"{what} of outputs[{output}] stands for one of these labels, which manifest.json has unaltered:"
+    return [head, *(f"  {position}: {label!r}" for position, label in enumerate(labels.values))]
 
 
 def fill(template: str, **values: object) -> str:

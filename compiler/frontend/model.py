@@ -1,6 +1,5 @@
 """Imports a model's file as a module, or lists every node that cannot be compiled."""
 
-from collections import Counter
 from pathlib import Path
 
 from compiler.errors import InvalidSpec, LimitExceeded, UnboundDims, UnsupportedOps, did_you_mean
@@ -10,21 +9,20 @@ from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_model
 from compiler.frontend.importer import Importer, Model
 from compiler.frontend.inputs import bind_inputs
+from compiler.frontend.labels import number_labels
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.pins import resolve_pins, with_pins
+from compiler.frontend.refusals import refusal_error, refuse_unknown_operators
 from compiler.frontend.schemas import opset_versions
 from compiler.frontend.site import Skipped, Value, described
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Module
-from compiler.ir.origins import Origin
 from compiler.ir.tensor import Unsupported
 from compiler.ir.types import Port, Signature
 from compiler.limits import PORT_RANK, VARYING_SIZE
 from compiler.spec import Spec
 from compiler.transform import GraphBuilder
 from compiler.transform.dead_code import UNUSED
-
-_MOST_LISTED = 20
 
 
 def import_model(path: Path, spec: Spec) -> Module:
@@ -35,6 +33,8 @@ def import_model(path: Path, spec: Spec) -> Module:
     locations = files.require(proto)
     opsets = opset_versions(proto.opset_import)
     origins = tuple(all_origins(proto.graph))
+    labels = number_labels(proto)
+    refuse_unknown_operators(proto, origins)
     tensors = {name: None for origin in origins for name in origin.outputs}
     if unknown := [name for name in spec.bounds if name not in tensors]:
         raise InvalidSpec(f"bounds: no node gives {unknown[0]!r}. {did_you_mean(unknown[0], tensors)}")
@@ -54,10 +54,10 @@ def import_model(path: Path, spec: Spec) -> Module:
     try:
         results = importer.run(proto.graph)
     except Skipped:
-        raise _refusal_error(model.refusals) from None
+        raise refusal_error(model.refusals) from None
     except (UnboundDims, LimitExceeded):
         if model.refusals:  # Refused nodes are reported first, since no change to the spec would mend them.
-            raise _refusal_error(model.refusals) from None
+            raise refusal_error(model.refusals) from None
         raise
     except Unsupported as error:
         raise UnsupportedOps(f"An output cannot be compiled: {error}.", nodes=[]) from None
@@ -68,7 +68,7 @@ def import_model(path: Path, spec: Spec) -> Module:
     outputs = [(str(each.name), _output_tensor(each.name, y)) for each, y in zip(proto.graph.output, results)]
     copies = [(f"{importer.name(name)}~copy{position}", value) for position, (name, value) in enumerate(outputs)]
     main = graph.finish("main", params, copies)
-    ports = tuple(Port(name, value.type) for name, value in outputs)
+    ports = tuple(Port(name, value.type, labels.get(name)) for name, value in outputs)
     for port in (*inputs.ports, *ports):
         PORT_RANK.require(port.type.rank, f"The input or output {port.name!r} has")
     require_modest_constants(main, files.stored_bytes)
@@ -82,17 +82,3 @@ def _output_tensor(name: str, value: Value) -> Buffer:
     if not isinstance(value, Buffer):
         raise UnsupportedOps(f"The output {name!r} is {described(value)}, and a library gives only tensors.", nodes=[])
     return value
-
-
-def _refusal_error(refusals: dict[Origin, str]) -> UnsupportedOps:
-    counts = ", ".join(f"{op} ({count})" for op, count in Counter(origin.op for origin in refusals).items())
-    lines = [f"{origin}: {reason}." for origin, reason in refusals.items()]
-    more = [f"... and {len(lines) - _MOST_LISTED} more."] if len(lines) > _MOST_LISTED else []
-    head = f"These nodes cannot be compiled: {counts}. Replace them in the model, or cut it before them."
-    return UnsupportedOps(
-        "\n".join([head, *lines[:_MOST_LISTED], *more]),
-        nodes=[
-            {"index": each.index, "path": each.path, "name": each.name, "op": each.op, "reason": reason}
-            for each, reason in refusals.items()
-        ],
-    )

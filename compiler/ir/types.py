@@ -1,6 +1,7 @@
 """The type of a tensor, and the signature of a library."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim, Shape, largest, product
@@ -28,11 +29,21 @@ class TensorType:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """What an output's tensor stands for. For "strings", each element is the position of a string in `values`. For
+    "maps", each row is a map, and `values` has the key of each column."""
+
+    kind: Literal["strings", "maps"]
+    values: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
 class Port:
     """An input or output of a library, under its ONNX name."""
 
     name: str
     type: TensorType
+    labels: Labels | None = None
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,22 @@ class TensorReport(BaseModel):
     dtype: str
     shape: list[int | str]
     max_shape: list[int]
+    kind: Literal["strings", "maps"] | None = Field(
+        default=None, exclude_if=lambda kind: kind is None, description="What a classifier's output stands for."
+    )
+    labels: list[int | str] | None = Field(
+        default=None,
+        exclude_if=lambda labels: labels is None,
+        description="The strings that the elements are positions in, or the maps' key for each column.",
+    )
 
     @classmethod
     def of(cls, port: Port) -> Self:
         shape = [extent if isinstance(extent, int) else str(extent) for extent in port.type.shape]
-        return cls(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=list(port.type.max_shape))
+        plain = cls(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=list(port.type.max_shape))
+        if port.labels:
+            plain.kind, plain.labels = port.labels.kind, list(port.labels.values)
+        return plain
 
 
 class Declined(BaseModel):

@@ -19,11 +19,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler.frontend.files import subgraphs
+from compiler.frontend.labels import ZIP_MAP, number_labels
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ops import make_call
+from compiler.verify import classical
 from compiler.verify.graphs import Graph, Node, Opsets, main_graph
 from compiler.verify.model_analysis import Arm, ModelFacts
 from compiler.verify.noise import Noise
@@ -67,6 +69,7 @@ class Nodewise:
     def __init__(self, model: Path, facts: ModelFacts) -> None:
         self._folder, self.facts = model.absolute().parent, facts
         self._proto = onnx.load(model, format="protobuf", load_external_data=False)
+        number_labels(self._proto)  # Strings then pass between the nodes as numbers, as in the library.
         self._graph = main_graph(self._proto)
         self._sessions: dict[Hashable, Session | Refused] = {}
         self.nodes, self.weights = self._graph.nodes, {*self._graph.weights, *facts.constants}
@@ -140,6 +143,8 @@ class Nodewise:
         if op.startswith("Optional") or (op == "Identity" and operands[0] is None):
             (value, *_) = *operands, None  # An optional value is its content, or None.
             return [np.array(value is not None) if op == "OptionalHasElement" else value]
+        if op == ZIP_MAP:
+            return [np.atleast_2d(operands[0])]
         return self._computed(node, operands, run)
 
     def _computed(self, node: Node, operands: list[Value], run: Run) -> Sequence[Value]:
@@ -155,6 +160,8 @@ class Nodewise:
             apply = partial(precisely, node.proto, apply=apply)
         if not noise:
             return [widened(y, is_half) for y in apply(operands)]
+        if classical.is_classical(node):
+            return [widened(y, is_half) for y in classical.with_noise(node, operands, apply, noise)]
         results = with_other_choices(op, noise.on_operands(op, node.place, operands), apply, is_upward=noise.is_upward)
         return noise.on_results(op, node.place, [widened(y, is_half) for y in results])
 

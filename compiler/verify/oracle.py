@@ -15,12 +15,17 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from compiler.frontend.labels import ML_DOMAIN
 from compiler.ir.dtypes import Array
+from compiler.ir.types import Labels
 from compiler.verify.forked import Crashed, forked
+from compiler.verify.labels import as_tensor
+from compiler.verify.narrow_floats import run_method
 from compiler.verify.spool import Spool
 
 Tensors = Mapping[str, Array]
 Session = Callable[[list[str], dict[str, Array]], Any]
+_Wanted = Mapping[str, Labels | None]  # This has the name of each tensor to compute, with its labels.
 
 _OLD_IR_VERSION = 10  # Later versions only add element types and annotations, which show for themselves.
 _DEFAULT_DOMAIN = ("", "ai.onnx")
@@ -72,10 +77,12 @@ def consult(
     names: Sequence[str],
     into: Answers | None = None,
     by_nodes: Callable[[], Session] | None = None,
+    labels: Mapping[str, Labels | None] = {},
 ) -> OracleRun:
     """Computes the main graph's tensors `names`, outputs or not, for each of `feeds`, and appends them to `into`.
 
-    `by_nodes` opens a session that runs onnxruntime a node at a time, to be used in place of the usual session."""
+    `by_nodes` opens a session that runs onnxruntime a node at a time, to be used in place of the usual session.
+    An output that has `labels` is given as a tensor of numbers."""
     names, answers = list(dict.fromkeys(names)), [] if into is None else into
     problem = model.absolute(), feeds, names
     oracles = {"onnxruntime": (onnxruntime.__version__, by_nodes or partial(_open_onnxruntime, *problem))}
@@ -84,7 +91,7 @@ def consult(
     reasons: list[str] = []
     for oracle, (version, start) in oracles.items():
         try:
-            _gather(start, feeds, names, answers)
+            _gather(start, feeds, {name: labels.get(name) for name in names}, answers)
         except NoOracle as error:
             reasons.append(f"{oracle} cannot load the model: {error}")
             continue
@@ -92,7 +99,7 @@ def consult(
     raise NoOracle(" ".join(reasons))
 
 
-def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: list[str], answers: Answers) -> None:
+def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: _Wanted, answers: Answers) -> None:
     """Appends an answer for each of `feeds`, computed in a fork. After a crash, a new fork takes the rest."""
 
     def answer_remaining() -> Iterator[Tensors | Refusal | None]:
@@ -114,10 +121,11 @@ def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: list[
             answers.append(Refusal(str(crash)))
 
 
-def _ask(session: Session, feeds: Tensors, names: list[str]) -> Tensors | Refusal:
+def _ask(session: Session, feeds: Tensors, names: _Wanted) -> Tensors | Refusal:
     try:
         with raising(Refused), np.errstate(all="ignore"):
-            return {name: np.asarray(value) for name, value in zip(names, session(names, dict(feeds)), strict=True)}
+            values = zip(names, session(list(names), dict(feeds)), strict=True)
+            return {name: as_tensor(value, names[name]) for name, value in values}
     except Refused as refusal:
         return Refusal(str(refusal))
 
@@ -168,8 +176,7 @@ def _session(source: bytes | str, folder: Path, threads: int = 0) -> Session:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    run: Session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False).run
-    return run
+    return run_method(onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False))
 
 
 def _open_reference(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
@@ -196,6 +203,8 @@ def _reference_fault(node: onnx.NodeProto, opset: int) -> str | None:
         return "it makes no trip in a Loop without a condition"
     if op == "SequenceInsert" and any(node.input[2:]):
         return "it puts an item for the end of a sequence at its start"
+    if node.domain == ML_DOMAIN and (op.endswith("Classifier") or "post_transform" in attributes):
+        return "it differs from onnxruntime on two classes and on post_transform"
     given = attributes | ({"sequence_lens"} if any(node.input[4:5]) else set())
     ignored = sorted(given.intersection(_IGNORED_BY_REFERENCE.get(op, ())))
     return f"it ignores {op}'s {ignored[0]}" if ignored else None

@@ -20,6 +20,7 @@ from compiler.spec import Spec
 from compiler.target import Target, host_libc, level_name, probe_host, resolve_target
 from compiler.verify.emulation import CannotRun, runner_for, why_not_native
 from compiler.verify.in_child import ModelInChild, load_in_child
+from compiler.verify.labels import as_tensor
 from compiler.verify.oracle import Refusal, Tensors
 from compiler.verify.through_selftest import ModelServed, load_served
 
@@ -93,7 +94,8 @@ def _manifest(bundle: Path) -> dict[str, Any]:
 
 def _result(library: Library, feeds: Tensors, signature: Signature) -> Tensors | Refusal:
     try:
-        results = list(zip(signature.outputs, library.run(None, feeds), strict=True))
+        given = zip(signature.outputs, library.run(None, feeds), strict=True)
+        results = [(port, as_tensor(value, port.labels)) for port, value in given]
     except ValueError as error:
         return Refusal(f"The library refuses inputs that the oracle takes. {error}")
     except RuntimeError as error:

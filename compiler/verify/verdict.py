@@ -188,8 +188,9 @@ class _Verification:
 
         feeds = [{**self.facts.constants, **case.feeds} for case in cases]
         opener = by_nodes if self.facts.draws else None
+        labels = {port.name: port.labels for port in self.signature.outputs}
         try:
-            oracle_run = consult(self.model, feeds, self.compared, Spool(self.scratch), opener)
+            oracle_run = consult(self.model, feeds, self.compared, Spool(self.scratch), opener, labels)
         except NoOracle as error:
             return None, str(error)
         for case, answer in zip(cases, oracle_run.answers) if oracle_run.is_authoritative and not is_seeded else ():
