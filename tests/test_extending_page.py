@@ -25,12 +25,12 @@ def extended():
 
 
 def test_the_operator_the_intrinsic_and_the_backend(extended):
-    text = """(float[n,3] a, double[7,5] b) => (float[] apart, float[] sine, double[] other) {
-        apart = com.microsoft.CDist<metric="euclidean">(a, points)
-        sine = Sin(apart)
+    text = """(float[n,3] a, double[7,5] b) => (float[] windows, float[] sine, double[] other) {
+        windows = com.microsoft.UnfoldTensor<size=2>(a)
+        sine = Sin(windows)
         product = MatMul(b, w)
         other = Sin(product) }"""
-    model = parse(text, points=normal(4, 3), w=normal(5, 8, dtype=np.float64))
+    model = parse(text, w=normal(5, 8, dtype=np.float64))
     feeds = {"a": normal(2, 3), "b": normal(7, 5, dtype=np.float64)}
     placement = assert_right(model, feeds, dims={"n": {"min": 1, "max": 4}}, backends=["libm"])
     assert [node.backend for node in placement.nodes] == ["native", "libm", "native", "native"]

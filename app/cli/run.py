@@ -182,7 +182,8 @@ def _save(path: Path, results: Sequence[_Result]) -> None:
             with zipfile.ZipFile(staged := Path(temporary, "outputs.npz"), "w") as archive:
                 for key, array in arrays.items():
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
+                        is_foreign = array.dtype.isbuiltin == 2  # An .npz cannot name the types of ml_dtypes.
+                        np.save(member, array.astype(np.float32) if is_foreign else array)
             staged.replace(path)
     except OSError as error:
         kind = DiskFull if error.errno in NO_ROOM else InvalidRequest

@@ -5,11 +5,12 @@ Exporters wrote most of these before ONNX had the operator. They have no schema 
 from collections.abc import Sequence
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, cast
-from compiler.ir.sizes import Size
-from compiler.ir.tensor import require
-from compiler.ops.common import FLOATS, require_dtype, require_integers, show, single_size
+from compiler.ir.expr import Buffer, Expr, apply, cast
+from compiler.ir.sizes import Shape, Size
+from compiler.ir.tensor import compute, reduce, require
+from compiler.ops.common import FLOATS, one_of, require_dtype, require_equal, require_integers, show, single_size
 from compiler.ops.filtering import unique
+from compiler.ops.fused_layers import require_floats
 from compiler.ops.indexing import gather_nd
 from compiler.ops.padding import pad
 from compiler.ops.products import matrix_product
@@ -78,3 +79,18 @@ def contrib_unique(x: Buffer) -> list[Buffer]:
 def matmul_integer16(a: Buffer, b: Buffer) -> Buffer:
     require_dtype("the factors", [DType.INT16], a, b)
     return matrix_product(a.shape, b.shape, lambda i: cast(a[i], DType.INT32), lambda i: cast(b[i], DType.INT32))
+
+
+@operator("com.microsoft.CDist")
+def pairwise_distances(a: Buffer, b: Buffer, *, metric: str = "sqeuclidean") -> Buffer:
+    """Gives the distance from each row of `a` to each row of `b`. onnxruntime runs only these two metrics."""
+    require_floats(a, b)
+    require(a.rank == b.rank == 2, f"both operands must be matrices, but have ranks {a.rank} and {b.rank}")
+    require_equal(a.shape[1], b.shape[1], "the lengths of the rows")
+    is_squared = one_of("metric", metric, ["sqeuclidean", "euclidean"]) == "sqeuclidean"
+
+    def element(i: Shape) -> Expr:
+        total = reduce("add", a.shape[1:], lambda k: apply("pow", a[i[:1] + k] - b[i[1:] + k], 2))
+        return total if is_squared else apply("sqrt", total)
+
+    return compute([a.shape[0], b.shape[0]], element)

@@ -1,4 +1,4 @@
-"""Passes float32 from call to call where the model's types say float16. `ir.widening` explains why.
+"""Passes float32 from call to call where the model's types say float16 or bfloat16. `ir.widening` explains why.
 
 Each result keeps its name and type, for the model's outputs and for external backends, which get the calls as the
 model has them. A call of our own gains a float32 twin of that result, and the other calls of our own read the twin.
@@ -29,14 +29,14 @@ _VIEWS = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice")
 
 
 def keep_float32(function: Function, is_ours: Callable[[Call], bool] = lambda call: True) -> Function:
-    """Gives twins to the float16 results of the calls that satisfy `is_ours`, and makes those calls read the twins."""
+    """Gives twins to the 16-bit results of the calls that satisfy `is_ours`, and makes those calls read the twins."""
     twins: dict[Buffer, Buffer] = {}
     in_range: set[Buffer] = set()
     calls = []
     for call in function.calls:
         if _stays_in_range(call, function, in_range):
             in_range.add(call.results[0])
-        if is_ours(call) and any(x.dtype == DType.FLOAT16 for x in call.definition.buffers):
+        if is_ours(call) and any(x.dtype.is_half for x in call.definition.buffers):
             # Tensor cores take float16 factors, so there it pays to store a value narrow if it cannot overflow.
             takes_narrow = call.op in _PRODUCTS and call.attrs.get("device", HOST) != HOST
             operands = [x if not x or (takes_narrow and x in in_range) else twins.get(x, x) for x in call.operands]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ir.pattern import Match, Number, OneOf, Op, Pattern, Value
@@ -41,7 +40,7 @@ def batch_norm_into_conv(found: Match, graph: GraphBuilder) -> Call | None:
     old_bias = conv.operands[2] if len(conv.operands) > 2 else None
     if norm.options["training_mode"] or scale.ndim != 1 or (old_bias and old_bias not in graph.constants):
         return None
-    if norm.results[0].dtype == DType.FLOAT16:  # Rounding the scaled weights to float16 would lose digits.
+    if norm.results[0].dtype.is_half:  # Rounding the scaled weights to 16 bits would lose digits.
         return None
     weights, name = graph.constants[found.values["w"]], norm.results[0].name
     with np.errstate(all="ignore"):

@@ -76,7 +76,7 @@ def as_size(value: Expr) -> Size | None:
     if size is None or value.dtype == DType.BOOL or isinstance(value, Const):
         return size
     low, high = sizes.bounds(size)
-    exact = 1 << (11 if value.dtype == DType.FLOAT16 else 23)
+    exact = 1 << (min(value.dtype.finfo.nmant + 1, 23) if value.dtype.is_float else 0)
     least, most = (-exact, exact) if value.dtype.is_float else (value.dtype.lowest, value.dtype.highest)
     return size if least <= low and high <= most else None
 
@@ -150,7 +150,7 @@ def _ratio(value: Expr) -> tuple[Size, Size] | None:
     if (size := as_size(value)) is not None:
         return size, 1
     match value:
-        case Apply("div", (a, b)) if value.dtype != DType.FLOAT16:
+        case Apply("div", (a, b)) if not value.dtype.is_storage:
             above, below = as_size(a), as_size(b)
             return (above, below) if above is not None and below is not None and sizes.bounds(below)[0] > 0 else None
         case Apply("mul", (a, Const(factor)) | (Const(factor), a)) if abs(factor) < 1 << 23:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler import limits
-from compiler.ir.dtypes import Array, DType
+from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.types import Port, Signature
 from compiler.verify.model_analysis import FEW, ModelFacts
 from compiler.verify.sizes import TYPICAL, Sizes, halved, is_valid, shape_at, sizes_meeting
@@ -110,7 +110,7 @@ class Seeder:
             values = random.integers(min(max(index_limit, 1), int(dtype.highest) + 1), size=shape)
         else:
             values = np.ones(shape)
-        return np.asarray(values, dtype.numpy)
+        return convert(np.asarray(values), dtype)
 
     def _is_setting(self, port: Port) -> bool:
         """Whether the input is a few floats beside a large input, like a speed or a temperature, and so is near 1."""
@@ -155,7 +155,7 @@ class Seeder:
     def _stress_cases(self, case: Case) -> Iterator[Case]:
         ports = [x for x in self.signature.inputs if x.type.dtype.is_float and not (_is_mask(x) or self._is_setting(x))]
         for name, (centre, spread) in _STRESSES.items() if any(case.feeds[x.name].size for x in ports) else ():
-            feeds = {x.name: np.asarray(centre + spread * case.feeds[x.name]) for x in ports}
+            feeds = {x.name: convert(np.asarray(centre + spread * case.feeds[x.name]), x.type.dtype) for x in ports}
             yield replace(case.changed(name, feeds), is_stress=True)
 
 

@@ -61,7 +61,7 @@ class Inspector:
 
     def _check(self, case: Case, shipped: Tensors, built: _Built | None) -> Findings:
         values = built[0].module.main.producers if built else ()
-        halves = {value.name for value in values if value.dtype == DType.FLOAT16}
+        halves = {value.name: value.dtype for value in values if value.dtype.is_half}
 
         def check() -> Findings:
             oracle = Nodewise(self.model, self.facts)

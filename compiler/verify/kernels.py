@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from compiler.ir.dtypes import Array
+from compiler.ir.dtypes import Array, DType
 from compiler.ir.origins import Origin
 from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
 from compiler.verify.graphs import Node
@@ -70,9 +70,11 @@ class KernelCheck:
             else:
                 varying.update(node.origin.outputs)
 
-    def __call__(self, feeds: Tensors, names: Sequence[str], values: Iterator[Array], halves: set[str]) -> Findings:
+    def __call__(
+        self, feeds: Tensors, names: Sequence[str], values: Iterator[Array], halves: Mapping[str, DType]
+    ) -> Findings:
         """Checks the tensors `names`, which are in the oracle's order. `values` yields the library's value of each,
-        and `halves` names the tensors that the model declares as float16."""
+        and `halves` has the type of each tensor that the model declares as a float of 16 bits."""
         oracle, cuts, judged, vague = self._oracle, set(names), dict[str, int](), 0
         reads = [{x for node in oracle.needed([name], cuts) for x in node.reads} for name in names]
         last_readers = {x: position for position, own in enumerate(reads) for x in own}
@@ -93,7 +95,7 @@ class KernelCheck:
                 judged[name] = count if count >= _FEWEST_JUDGED * _count_finite(got) else 0
                 vague += 2 * count < _count_finite(got)
             if last_readers.get(name, -1) > position:
-                known[name] = widened(got, name in halves)
+                known[name] = widened(got, halves.get(name))
             for done in [x for x in reads[position] & cuts if last_readers[x] == position]:
                 known.pop(done, None)
         return Findings(judged, vague)

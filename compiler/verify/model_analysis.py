@@ -73,6 +73,8 @@ class ModelFacts:
     """For each output, the coarsest rounding that it passes through."""
     roundings: Mapping[Place, float] = field(default_factory=dict)
     """The nodes whose kernels may round their operands to fewer digits, each with the relative error of that."""
+    has_bfloat16: bool = False
+    """Whether the model computes on bfloat16, for which onnxruntime lacks most kernels."""
 
     @property
     def precision(self) -> Precision:
@@ -99,6 +101,7 @@ def facts_of(module: Module, programs: Sequence[Program]) -> ModelFacts:
         random_tensors=frozenset([*inner, *(port.name for port, y in outputs if y in random)]),
         precisions={port.name: precisions[y] for port, y in outputs},
         roundings={(node.path, node.index): _OPERAND_ROUNDING[each] for node, each in rounded.items()},
+        has_bfloat16=any(x.dtype == DType.BFLOAT16 for call in main.calls for x in call.definition.buffers),
     )
 
 
@@ -248,12 +251,14 @@ def _precisions(function: Function, rounded: Mapping[Origin, Precision]) -> dict
 
 
 def _own_precision(definition: Definition) -> Precision:
-    """Returns the coarsest rounding in a definition. Rounding floats to 8- or 16-bit integers counts as quantising."""
+    """Returns the coarsest rounding in a definition. Rounding to 8-bit floats or to short integers is quantising."""
     nodes = list(walk(*(each for stage in stages(definition.steps) for each in expressions(stage.body))))
     narrowing = (x for x in nodes if isinstance(x, Cast) and x.dtype.is_integer and x.dtype.bytes <= 2)
     if any(part.op == "rint" for each in narrowing for part in find(each, Apply)):
         return "quantised"
-    return "float16" if any(x.dtype == DType.FLOAT16 for x in nodes) else "float32"
+    if any(isinstance(x, Cast) and x.dtype.is_float8 for x in nodes):
+        return "quantised"
+    return _coarsest(cast(Precision, x.dtype.value) for x in nodes if x.dtype.is_half)
 
 
 def _coarsest(precisions: Iterable[Precision]) -> Precision:

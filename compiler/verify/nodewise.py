@@ -3,7 +3,7 @@
 That is slower than one session, but lets verification do what a session cannot: start from any inner values, compute
 in float64, disturb each rounding, draw the library's random numbers, and see which branches are taken.
 
-As in the library, a float16 value is held in float32 between nodes, and is rounded only by a Cast.
+As in the library, a float16 or bfloat16 value is held in float32 between nodes, and is rounded only by a Cast.
 """
 
 from collections import ChainMap
@@ -43,6 +43,15 @@ _HEAVY = ("Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteg
 
 class _Half(np.ndarray[Any, Any]):
     """A float32 array that stands for a float16 tensor of the model."""
+
+    stands_for = DType.FLOAT16
+
+
+class _Bfloat(_Half):
+    stands_for = DType.BFLOAT16
+
+
+_HALVES: Mapping[str | None, type[_Half]] = {kind.stands_for: kind for kind in (_Half, _Bfloat)}
 
 
 class _Sequence(list[Array]):
@@ -152,18 +161,18 @@ class Nodewise:
         op, noise = node.origin.op, run.noise
         if op == "CastLike" and isinstance(operands[1], _Half):
             operands[1] = declared(operands[1])
-        is_half = op not in ("Cast", "CastLike") and any(map(_stands_for_half, operands))
+        half = None if op in ("Cast", "CastLike") else next(filter(None, map(_half_type, operands)), None)
         apply: Apply = partial(self._apply, node)
         if node.origin.path is None and node.origin.index in self.facts.draws:
             apply = partial(_library_draws, self.facts.draws[node.origin.index])
         elif run.is_precise:
             apply = partial(precisely, node.proto, apply=apply)
         if not noise:
-            return [widened(y, is_half) for y in apply(operands)]
+            return [widened(y, half) for y in apply(operands)]
         if classical.is_classical(node):
-            return [widened(y, is_half) for y in classical.with_noise(node, operands, apply, noise)]
+            return [widened(y, half) for y in classical.with_noise(node, operands, apply, noise)]
         results = with_other_choices(op, noise.on_operands(op, node.place, operands), apply, is_upward=noise.is_upward)
-        return noise.on_results(op, node.place, [widened(y, is_half) for y in results])
+        return noise.on_results(op, node.place, [widened(y, half) for y in results])
 
     def _body(self, graph: Graph, arguments: Sequence[Value], scope: ChainMap[str, Any], run: Run) -> list[Value]:
         inner = scope.new_child(graph.weights | dict(zip(graph.inputs, arguments))).new_child()
@@ -244,31 +253,31 @@ class Nodewise:
             return Refused(f"{node.op_type} cannot be run alone. {refusal}")
 
 
-def widened(value: Value, is_half: bool = False) -> Value:
-    """Returns the value as it passes between nodes, with float16 widened. `is_half` marks float32 as float16 too."""
+def widened(value: Value, half: DType | None = None) -> Value:
+    """Returns the value as it passes between nodes, with 16-bit floats widened. Float32 is marked as a `half` too."""
     if isinstance(value, _Sequence):
-        return _Sequence(
-            [widened(item, is_half) for item in value], np.float32 if value.dtype == np.float16 else value.dtype
-        )
-    if value is not None and (value.dtype == np.float16 or (is_half and value.dtype == np.float32)):
-        return np.asarray(value, np.float32).view(_Half)
+        dtype = np.float32 if value.dtype.name in _HALVES else value.dtype
+        return _Sequence([widened(item, half) for item in value], dtype)
+    if value is not None and (kind := _HALVES.get(half if value.dtype == np.float32 else value.dtype.name)):
+        return np.asarray(value, np.float32).view(kind)
     return value
 
 
 def declared(value: Value) -> Value:
     """Returns the value in the type that the model declares for it, which undoes `widened`."""
     if isinstance(value, _Sequence):
-        return _Sequence(list(map(declared, value)), np.float16 if _stands_for_half(value) else value.dtype)
+        return _Sequence(list(map(declared, value)), _half_type(value) or value.dtype)
     with np.errstate(over="ignore"):
-        return np.asarray(value, np.float16 if isinstance(value, _Half) else None)
+        return np.asarray(value, _half_type(value))
 
 
-def _stands_for_half(value: Value) -> bool:
-    return any(isinstance(each, _Half) for each in (value if isinstance(value, list) else [value]))
+def _half_type(value: Value) -> DType | None:
+    """Returns the type of 16 bits that a widened value stands for, or None for any other value."""
+    return next((x.stands_for for x in (value if isinstance(value, list) else [value]) if isinstance(x, _Half)), None)
 
 
 def _stacked(items: Sequence[Array], axis: int = 0) -> Array:
-    stack: Array = widened(np.stack(items, axis), _stands_for_half(items[0]))
+    stack: Array = widened(np.stack(items, axis), _half_type(items[0]))
     return stack
 
 

@@ -38,6 +38,9 @@ def test_forerunners_of_standard_operators():
 def test_matrices():
     graph = Graph()
     for dtype in (np.float32, np.float64):
+        rows = graph.input(normal(5, 7, dtype=dtype), ["N", 7])
+        for metric in ("sqeuclidean", "euclidean"):
+            graph.node("com.microsoft.CDist", rows, normal(3, 7, dtype=dtype), metric=metric)
         needs_pivoting = (normal(2, 4, 4) / 4 + np.eye(4)[::-1]) * (1 - np.eye(4))
         graph.node("com.microsoft.Inverse", graph.input(needs_pivoting.astype(dtype), ["N", 4, 4]))
     a, b = (np.int16(3000 * normal(*shape)) for shape in [(2, 3, 9), (9, 20)])
