@@ -85,7 +85,7 @@ def uses_the_example_plug_in(tmp_path, venv):
     assert wide["intrinsics"] and all(name.startswith("example.") for name in wide["intrinsics"])
 
     assert compile("missed", backends=["openblas"], require={"min_offload": 0.99}).returncode == 3
-    assert [path.name for path in (tmp_path / "missed").iterdir()] == ["placement.json"]
+    assert {path.name for path in (tmp_path / "missed").iterdir()} == {"kiln-outcome.json", "placement.json"}
 
     refused = compile("no_extra", backends=["dnnl"])
     assert (refused.returncode, "tensorkiln[dnnl]" in refused.stderr) == (2, True)

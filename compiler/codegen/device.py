@@ -67,8 +67,8 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
         entry_params.append(f"i64 {n}")
         passed[f"{size_type} {n}"] = f"({size_type}){n}"
     if loop:
-        passed[f"{size_type} {printer.declare(loop.axis, 'task')}"] = dialect.block
-    passed[f"{size_type} {printer.declare(threads.axis, 'thread')}"] = dialect.thread
+        passed[f"{size_type} {printer.declare(loop.axis, 'task')}"] = dialect.block_index
+    passed[f"{size_type} {printer.declare(threads.axis, 'thread')}"] = dialect.thread_index
 
     if printer.skips_after_fault:
         printer.lines.add("if (*fault) return;")
@@ -77,7 +77,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
         passed |= {f"volatile {space}i32 *fault": f"(volatile {space}i32 *)arena", "i32 site": "(i32)site"}
 
     lines = Lines()
-    lines.add(f"{dialect.function} void {name}_thread(")
+    lines.add(f"{dialect.inline_qualifiers} void {name}_thread(")
     with lines.block(f"    {', '.join(passed)})"):
         lines.extend(printer.lines)
     lines.add()

@@ -6,19 +6,20 @@ from itertools import product
 
 @dataclass(frozen=True)
 class Dialect:
-    """Holds a language's spelling of each construct. The `{}` in `kernel` takes the number of threads in a block."""
+    """Holds a language's spelling of each construct. The `{}` in `kernel` takes the number of threads in a block,
+    and those in `shared_array` the array's declaration and its alignment."""
 
     name: str
     reserved: frozenset[str]
     long_suffix: str
-    function: str
+    inline_qualifiers: str
     kernel: str
     global_space: str
     shared_space: str
     shared_array: str
     restrict: str
-    block: str
-    thread: str
+    block_index: str
+    thread_index: str
     barrier: str
 
 
@@ -42,14 +43,14 @@ OPENCL = Dialect(
     name="opencl",
     reserved=frozenset(f"{_OPENCL_WORDS} {_VECTORS}".split()),
     long_suffix="L",
-    function="static inline",
+    inline_qualifiers="static inline",
     kernel="__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void",
     global_space="__global ",
     shared_space="__local ",
     shared_array="__local {} __attribute__((aligned({})));",
     restrict="restrict",
-    block="get_group_id(0)",
-    thread="get_local_id(0)",
+    block_index="get_group_id(0)",
+    thread_index="get_local_id(0)",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
 )
 
@@ -57,14 +58,14 @@ CUDA = Dialect(
     name="cuda",
     reserved=frozenset(f"{_CUDA_WORDS} {_VECTORS}".split()),
     long_suffix="LL",
-    function="static __device__ __forceinline__",
+    inline_qualifiers="static __device__ __forceinline__",
     kernel='extern "C" __global__ void __launch_bounds__({})',
     global_space="",
     shared_space="",
     shared_array="__shared__ {} __attribute__((aligned({})));",
     restrict="__restrict__",
-    block="blockIdx.x",
-    thread="threadIdx.x",
+    block_index="blockIdx.x",
+    thread_index="threadIdx.x",
     barrier="__syncthreads();",
 )
 

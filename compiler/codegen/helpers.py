@@ -108,7 +108,9 @@ def device_header(uses: Sequence[Uses], dialect: Dialect) -> str:
     functions, needed = _with_dependencies(uses, dialect.name)
     parts = ["prologue", "float64"] if (DType.FLOAT64, 1) in needed else ["prologue"]
     types = [_find_template(part, {dialect.name}, _DEVICE_FILES).template for part in parts]
-    return "\n\n".join([*types, *(text.replace("static inline", dialect.function) for text in functions)]) + "\n"
+    return (
+        "\n\n".join([*types, *(text.replace("static inline", dialect.inline_qualifiers) for text in functions)]) + "\n"
+    )
 
 
 def _with_dependencies(uses: Sequence[Uses], language: str) -> tuple[list[str], set[tuple[DType, int]]]:

@@ -66,7 +66,7 @@ def _mask_test(mask: Buffer, batch: Size, queries: Size, keys: Size) -> Callable
     A mask holds a flag for each key, or for each query and key, or else where each row's keys end and then start.
     """
     require_dtype("the mask", [DType.INT32], mask)
-    if mask.rank == 1 and mask.size != 3 * batch + 2:
+    if mask.rank == 1 and mask.size != 3 * batch + 2:  # That length marks a packed form, refused below.
         require(same(mask.size, batch) | same(mask.size, 2 * batch), f"{mask.size} lengths do not fit {batch} rows")
         return lambda n, _, key: (mask[n] > key) & (guard(below(batch, mask.size), mask[batch + n], 0) <= key)
     if mask.rank == 2:  # A single flag for a whole row shifts all its scores equally, so it is ignored.
@@ -112,7 +112,7 @@ def _self_attention(
         k = _append_to_past(compute(past.shape[1:], lambda i: past[(0, *i)]), k)
         v = _append_to_past(compute(past.shape[1:], lambda i: past[(1, *i)]), v)
     y = _attend(q, k, v, past.shape[3] if past else 0, mask, bias, options)
-    if k.shape != v.shape:
+    if k.shape != v.shape:  # Keys and values of different widths cannot be stacked into a second result.
         return [y]
     return [y, compute([2, *k.shape], lambda i: select(below(i[0], 1), k[i[1:]], v[i[1:]]))]
 

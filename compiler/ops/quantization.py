@@ -70,6 +70,7 @@ def _parameter(values: Buffer, x: Buffer, axis: int, block_size: int, what: str)
     return lambda i: values[replaced(i, along, i[along] // block_size)]
 
 
+# These two operators set `moves_data` only so that float16 operands reach them unchanged.
 @operator("QuantizeLinear", moves_data=True)
 @operator("com.microsoft.QuantizeLinear", moves_data=True)
 def quantize_linear(
@@ -88,16 +89,16 @@ def quantize_linear(
     allowed = "an integer of 8 or 16 bits, or a signed 8-bit float"
     require(dtype in _QUANTISED_TYPES, f"the result must be {allowed}, but would be {dtype}")
     require_dtype("the result and its zero point", [dtype], zero)
-    exact = dtype_of(precision) if precision else DType.FLOAT32
-    require(exact.is_float, f"precision must be a type of floats, but is {exact}")
+    division_type = dtype_of(precision) if precision else DType.FLOAT32
+    require(division_type.is_float, f"precision must be a type of floats, but is {division_type}")
     scale_at = _parameter(scale, x, axis, block_size, "the scale")
     zero_at = _parameter(zero, x, axis, block_size, "the zero point") if zero else lambda _: const(0, dtype)
 
-    def rounded(value: Expr) -> Expr:
-        return cast(cast(value, exact), common.working_type(exact))
+    def at_precision(value: Expr) -> Expr:
+        return cast(cast(value, division_type), common.working_type(division_type))
 
     def element(i: Shape) -> Expr:
-        steps = rounded(rounded(x[i]) / rounded(scale_at(i)))
+        steps = at_precision(at_precision(x[i]) / at_precision(scale_at(i)))
         if dtype.is_integer:
             return saturated(steps, zero_at(i))
         return to_float8(steps + cast(zero_at(i), steps.dtype) if zero else steps, dtype, saturate)

@@ -12,9 +12,9 @@ from app.cli import kiln
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from tests.app import models
-from tests.app.harness import lacking
 from tests.app.models import HOST, rows_of
 from tests.app.placements import rewrite
+from tests.support.needs import emulator_for
 
 ROWS = {"rows": {"min": 1, "max": 9}}
 
@@ -133,8 +133,7 @@ def test_a_selftest_without_answers_is_not_said_to_pass(model):
 
 @pytest.mark.parametrize(("target", "emulator"), [("riscv64", "qemu-riscv64"), ("wasm32", "node")])
 def test_another_architecture_is_emulated_and_never_timed(model, monkeypatch, target, emulator):
-    if not shutil.which(emulator):
-        lacking(emulator)
+    assert emulator_for(target) == emulator
     foreign = compiled(model, target, target=target)
     selftest = answer(0, "verify", foreign)["selftest"]
     assert (selftest["status"], selftest["how"], selftest["emulator"]) == ("passed", "emulated", emulator)

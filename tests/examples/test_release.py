@@ -10,7 +10,8 @@ import pytest
 
 from tensorkiln_client import check_bundle
 from tests.app import models
-from tests.app.harness import KILN, PATIENCE, ROOT, Server, environment, kiln, lacking
+from tests.app.harness import KILN, PATIENCE, ROOT, Server, environment, kiln
+from tests.support.needs import emulator_for
 
 EXAMPLE = ROOT / "examples/release"
 
@@ -23,8 +24,7 @@ def service(tmp_path_factory):
 
 @pytest.fixture
 def release(service, tmp_path):
-    if not shutil.which("qemu-aarch64"):
-        lacking("qemu-user")
+    emulator_for("aarch64")
     models.dense(tmp_path / "my model.onnx", "batch")
     settings = environment(SERVER=service.url, PATH=f"{KILN.parent}:{os.environ['PATH']}")
 

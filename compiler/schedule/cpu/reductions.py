@@ -18,6 +18,7 @@ _WAYS = 4  # This many independent sums hide the latency of an addition.
 
 def reduce_across(s: CpuBuilder, reduction: Reduce, lane: Axis) -> Expr:
     """Each lane has a reduction of its own."""
+    # There is only one set of accumulators, which has the number 0.
     (held,) = accumulate(s, reduction, reduction.shape, lambda at: [(0, _vectors(reduction, at, lane))])
     return reduction.result(held if lane.extent == 1 else tuple(array[lane] for array in _spilled(s, held)))
 
@@ -33,6 +34,8 @@ def reduce_along(s: CpuBuilder, reduction: Reduce) -> Expr:
         return reduce(partial(combine, s, reduction), sets)
 
     def span(row: Shape, start: Size, steps: Size, ways: int, lane: Axis) -> Accumulators:
+        """Reduces a row from `start` on, in `steps` steps of `ways` independent vectors each."""
+
         def terms(at: Shape) -> Iterator[tuple[int, Accumulators]]:
             for way in range(ways):
                 yield way, _vectors(reduction, (*row, start + (at[0] * ways + way) * lane.extent + lane.index), lane)

@@ -61,14 +61,15 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
 
 
 def _transform(s: CpuBuilder, compute: Compute) -> None:
+    """Writes the loops over tiles. Each is transformed, and computed again plainly if the gauge rejects it."""
     entries, shortcuts = find(compute.value, Entry), find(compute.value, Shortcut)
     periods = {axis: _period(axis, [entry.row for entry in entries]) for axis in compute.axes}
     tiles = [Axis(f"tile{n}", sizes.ceil_divide(axis.extent, periods[axis])) for n, axis in enumerate(compute.axes)]
-    operands = sizes.typical(sizes.product(axis.extent for axis in compute.summed))
-    with tasks(s, tiles, 8 * operands, innermost_is_whole=True) as ((*outer, inner), values), s.over(outer, "i") as at:
+    terms = sizes.typical(sizes.product(axis.extent for axis in compute.summed))
+    with tasks(s, tiles, 8 * terms, innermost_is_whole=True) as ((*outer, inner), values), s.over(outer, "i") as at:
 
         def spans(along: Size) -> Spans:
-            corner = (sizes.substitute(sizes.substitute(_number(x), values), {**at, inner: along}) for x in tiles)
+            corner = (sizes.substitute(sizes.substitute(_tile_index(x), values), at | {inner: along}) for x in tiles)
             return {axis: (first * periods[axis], periods[axis]) for axis, first in zip(compute.axes, corner)}
 
         def tile(start: Size, lane: Axis) -> None:
@@ -78,12 +79,13 @@ def _transform(s: CpuBuilder, compute: Compute) -> None:
         gauge = _Gauge(s, lanes) if shortcuts else None
         in_vectors(s, inner.extent, lanes, tile)
         if gauge:
-            with s.when(~gauge.is_accurate(operands)):
+            with s.when(~gauge.is_accurate(operand_count=terms)):
                 _plain_tile(s, compute, shortcuts[0], spans(inner.index), inner)
 
 
 class _Gauge:
-    """The two weighted sums of squares by which a tile is judged."""
+    """Judges a tile by two sums of squares, of its operands and of its smallest results. Each filter counts in both
+    by its `Shortcut.weight`."""
 
     def __init__(self, s: CpuBuilder, lanes: int) -> None:
         self._s, self._lanes = s, lanes
@@ -120,13 +122,13 @@ def _period(axis: Axis, rows: Sequence[Size]) -> int:
     """The number of steps along the axis after which the matrices' rows repeat, or the axis ends."""
     for period in count(1):
         tile = Axis("tile", sizes.ceil_divide(axis.extent, period))
-        if not any(tile in sizes.variables(sizes.substitute(row, {axis: _number(tile) * period})) for row in rows):
+        if not any(tile in sizes.variables(sizes.substitute(row, {axis: _tile_index(tile) * period})) for row in rows):
             break
     return period
 
 
-def _number(tile: Axis) -> Size:
-    """The tile's index. An axis that never has more than one tile needs no variable."""
+def _tile_index(tile: Axis) -> Size:
+    """An axis that never has more than one tile needs no variable."""
     return tile if sizes.largest(tile.extent) > 1 else 0
 
 
@@ -134,6 +136,7 @@ def _tile(s: CpuBuilder, compute: Compute, spans: Spans, lane: Axis, gauge: _Gau
     """Writes the unrolled transform of one tile, for one vector of the innermost axis."""
     assert compute.reduction is not None
     entries, element = find(compute.value, Entry), compute.reduction.body
+    # The body is `entry * (entry * ... x)`. This strips the entries, and leaves `x`.
     while isinstance(element, Apply) and element.args[0] in entries:
         element = element.args[1]
     shortcuts = find(compute.value, Shortcut)
@@ -152,18 +155,20 @@ def _tile(s: CpuBuilder, compute: Compute, spans: Spans, lane: Axis, gauge: _Gau
             gauge.add_operand(loaded)
         return loaded
 
-    def along(x: Expr, left: Sequence[Entry], at: dict[Var, Size]) -> Expr:
-        if not left:
+    def transformed(x: Expr, remaining: Sequence[Entry], at: dict[Var, Size]) -> Expr:
+        """Multiplies `x` by the row that `at` selects in each remaining matrix, one axis after the other."""
+        if not remaining:
             return operand(x)
-        entry, row = left[-1], sizes.substitute(left[-1].row, at)
-        assert isinstance(entry.column, Axis) and isinstance(row, int)
-        column = entry.column
-        return held(_combined(entry.matrix[row], lambda k: along(substitute(x, {column: k}), left[:-1], at)))
+        *others, entry = remaining
+        row, column = sizes.substitute(entry.row, at), entry.column
+        assert isinstance(column, Axis) and isinstance(row, int)
+        return held(_combined(entry.matrix[row], lambda k: transformed(substitute(x, {column: k}), others, at)))
 
     for phases in every(*(range(period) for _, period in spans.values())):
         at: dict[Var, Size] = {axis: first + phase for (axis, (first, _)), phase in zip(spans.items(), phases)}
-        total, point = along(substitute(element, at), entries[::-1], at), compute.over((), at)
+        total, point = transformed(substitute(element, at), entries[::-1], at), compute.over((), at)
         ends = (below(at[axis], axis.extent) for axis, phase in zip(spans, phases) if phase)
+        # The total is a vector already, so a scalar stands in for it while the epilogue is vectorised.
         hole = Local("hole", total.dtype, 1)
         value = vectorize(substitute(replace(compute.value, result, hole), at), lane, {hole: total})
         with s.only_if(all_of(ends)):
@@ -185,8 +190,11 @@ def _plain_tile(s: CpuBuilder, compute: Compute, shortcut: Shortcut, spans: Span
 
 
 def _combined(row: Sequence[float], element: Callable[[int], Expr]) -> Expr:
-    """A row's sum, in a form whose parts other rows share. The points come in pairs of opposite sign, so two rows
-    differ only in the sign of their odd terms, or two neighbouring columns only in their own."""
+    """Returns the sum of `row[k] * element(k)`, in a form whose parts other rows share.
+
+    Winograd's interpolation points come in pairs of opposite sign. So two neighbouring columns may differ only in sign,
+    and are then added or subtracted first. Or two rows may differ only in the sign of every other term, so the even
+    and the odd terms are summed apart."""
     terms = {k: (factor, element(k)) for k, factor in enumerate(row) if factor}
     for k in range(1, len(row) - 1, 2):
         if row[k] and all(abs(row[j]) == abs(row[j + 1]) for j in range(1, len(row) - 1, 2)):
