@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Apply, Buffer, Expr, Load, Lookup, trusted_index
+from compiler.ir.expr import Apply, Buffer, Const, Expr, Guard, Load, Lookup, trusted_index
 from compiler.ir.primitives import PRIMITIVES
 from compiler.ir.reductions import Accumulators, Reduce
 from compiler.ir.sizes import Atom, Shape, Size, Var
@@ -78,7 +78,12 @@ class Substitution(Rewriter):
         self._values = {var: value for var, value in values.items() if value is not var}
 
     def expr(self, node: Expr) -> Expr:
-        return node if node.variables.isdisjoint(self._values) else super().expr(node)
+        if node.variables.isdisjoint(self._values):
+            return node
+        # Where the values decide a guard, its other side is never visited, however many guards that holds in turn.
+        if isinstance(node, Guard) and isinstance(condition := self.expr(node.condition), Const):
+            return self.expr(node.then if condition.value else node.otherwise)
+        return super().expr(node)
 
     def size(self, size: Size) -> Size:
         return sizes.substitute(size, self._values)

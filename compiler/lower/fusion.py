@@ -1,12 +1,13 @@
 """The inliner's policies for every target: views, epilogues, and then other producers by their op patterns."""
 
 from compiler.ir import sizes
-from compiler.ir.expr import Const, Load
+from compiler.ir.expr import Const, Guard, Load
 from compiler.ir.traverse import children, cost, find, walk
 from compiler.lower.inlining import Use
 from compiler.lower.op_patterns import OpPattern, hardest, is_aligned, pattern_of
 
 _MOST_ORIGINS = 256  # A chain of views is cut by a copy before the list of its nodes grows without bound.
+_FEW_GUARDS = 8  # A stage with more guards than this counts as choosing between many pieces.
 
 
 def is_view(use: Use) -> bool:
@@ -44,6 +45,8 @@ def is_cheap_producer(use: Use) -> bool:
         return False
     if use.is_summed and pattern_of(use.reader) == OpPattern.OUT_FUSABLE:
         return False  # A contraction reads each factor many times. `factors` has the policies for those.
+    if _joins_many_pieces(use):
+        return False  # `write_in_place` merges these two without making a wider stage.
     is_light = sum(not isinstance(x, Load | Const) for x in walk(use.compute.value)) <= 1
     match pattern_of(use.producer):
         case OpPattern.BROADCAST if is_light:
@@ -51,6 +54,12 @@ def is_cheap_producer(use: Use) -> bool:
         case OpPattern.ELEMENTWISE if is_light:
             return use.is_only and not _repeats_elements(use)
     return use.is_only and len(use.loads) == 1 and not _repeats_elements(use)
+
+
+def _joins_many_pieces(use: Use) -> bool:
+    """Whether the producer chooses between many pieces, and the reader between that result and others."""
+    reader = use.reader.compute
+    return bool(reader and isinstance(reader.value, Guard)) and len(find(use.compute.value, Guard)) > _FEW_GUARDS
 
 
 def _may_fuse(use: Use) -> bool:

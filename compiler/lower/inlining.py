@@ -125,7 +125,7 @@ def _as_epilogue(use: Use) -> LoopFunction:
 
 
 def _is_small(merged: LoopFunction, before: LoopFunction) -> bool:
-    """A stage that is past a limit already, as a wide Concat is, may take in whatever does not make it grow."""
+    """A stage that is past a limit already, as some definitions are, may take in whatever does not make it grow."""
     nodes, atoms = _size(merged)
     if nodes <= _MOST_NODES and atoms <= _MOST_ATOMS:
         return True

@@ -8,11 +8,12 @@ moves up through every stage that treats its rows apart:
 from collections.abc import Sequence
 
 from compiler.ir import sizes
-from compiler.ir.expr import TRUE, Buffer, Check, Load, Lookup
+from compiler.ir.expr import TRUE, Buffer, Check, Load
 from compiler.ir.guards import inside
 from compiler.ir.loops import Compute, LoopFunction, expressions
-from compiler.ir.sizes import Axis, Dim, Size
+from compiler.ir.sizes import Axis, Size
 from compiler.ir.traverse import find, on_loads, substitute, walk
+from compiler.lower.pieces import follows_from_sizes
 from compiler.lower.segments import Segment
 
 _MOST_KEPT = 0.75  # A smaller saving is not worth a new shape, whose kernel no other layer would share.
@@ -54,16 +55,10 @@ def _reading(stage: LoopFunction, old: Buffer, new: Buffer, starts: Sequence[Siz
 
 def _part(indices: Sequence[Size], extent: Size) -> tuple[Size, Size]:
     """The start and length of a range that holds the indices. Under a guard, one may lie outside the extent."""
-    if len(set(indices)) == 1 and _is_fixed(indices[0]) and inside(indices[:1], [extent]) is TRUE:
+    if len(set(indices)) == 1 and follows_from_sizes(indices[0]) and inside(indices[:1], [extent]) is TRUE:
         return indices[0], 1
     low = max(min((sizes.bounds(i)[0] for i in indices), default=0), 0)
     high = max((sizes.largest(i) + 1 for i in indices), default=0)
     if isinstance(extent, int):
         high = min(high, extent)
     return (low, high - low) if low < high <= sizes.bounds(extent)[0] else (0, extent)
-
-
-def _is_fixed(index: Size) -> bool:
-    """Whether the index follows from the run's sizes alone."""
-    has_data = any(isinstance(atom, Lookup) for atom in sizes.atoms(index))
-    return not has_data and all(isinstance(var, Dim) for var in sizes.variables(index))

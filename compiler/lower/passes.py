@@ -18,6 +18,7 @@ from compiler.lower.layout import choose_layouts
 from compiler.lower.narrowing import narrow_results
 from compiler.lower.op_patterns import annotate_op_patterns
 from compiler.lower.segments import Segment
+from compiler.lower.wide import split_wide_stages, write_in_place
 from compiler.target import Rates
 
 
@@ -42,12 +43,15 @@ def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
             if stage not in checked:
                 verify(stage, after=name)
         checked = set(fused.stages)
-    return fused
+    # This comes last, since every pass before it expects a stage to fill its whole result.
+    return write_in_place(fused)
 
 
 def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segment]]:
     # Patterns come first, while each stage still has the indices that its operator gave it.
     yield "annotate_op_patterns", (s := annotate_op_patterns(s))
+    # The passes below take time that is quadratic in the operands of one stage.
+    yield "split_wide_stages", (s := split_wide_stages(s))
     # Views go before layouts are chosen, so that a transpose becomes a choice of layout and not a copy.
     yield "inline views", (s := inline(s, fusion.is_view))
     yield "narrow_results", (s := narrow_results(s))

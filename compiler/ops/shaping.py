@@ -13,6 +13,8 @@ from compiler.ops import common
 from compiler.ops.common import axes_of, axis_of, broadcast, listed, piecewise, replaced, require_equal, show
 from compiler.ops.registry import operator
 
+_JOINED_AT_ONCE = 16  # Even operands that are one float wide then fill a cache line of each row of the result.
+
 operator("Identity", moves_data=True)(lambda x: copy(x))
 
 
@@ -99,9 +101,16 @@ def concat(*operands: Buffer, axis: int) -> Buffer:
     first, along = parts[0], axis_of(axis, parts[0].rank)
     for x in parts:
         common.require_shape(x, replaced(first.shape, along, *x.shape[along : along + 1] or [1]), "each operand")
-    lengths = [x.shape[along] for x in parts]
-    shape = replaced(first.shape, along, sizes.total(lengths))
-    return compute(shape, lambda i: piecewise(i[along], lengths, lambda n, at: parts[n][replaced(i, along, at)]))
+
+    def joined(xs: Sequence[Buffer]) -> Buffer:
+        lengths = [x.shape[along] for x in xs]
+        shape = replaced(first.shape, along, sizes.total(lengths))
+        return compute(shape, lambda i: piecewise(i[along], lengths, lambda n, at: xs[n][replaced(i, along, at)]))
+
+    # Many operands are joined as a tree of small stages. Lowering has its leaves write straight into the result.
+    while len(parts) > _JOINED_AT_ONCE:
+        parts = [joined(parts[start : start + _JOINED_AT_ONCE]) for start in range(0, len(parts), _JOINED_AT_ONCE)]
+    return joined(parts)
 
 
 @operator("Split", moves_data=True)

@@ -7,14 +7,14 @@ That is safe, since a result never shares memory with an operand, and needs neit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 
 from compiler.ir import sizes
-from compiler.ir.expr import TRUE, Guard, Load, NonNegative, non_negative
+from compiler.ir.expr import TRUE, Load, non_negative
 from compiler.ir.loops import Compute, LoopFunction, Store
 from compiler.ir.sizes import Axis, Size, Var
 from compiler.ir.traverse import cost, find, replace
 from compiler.lower.algorithms.transforms import Entry
+from compiler.lower.pieces import cuts_along, pieces_between
 from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Offers, cheapest
 from compiler.schedule.common.vectorize import first_lane, vectorize
@@ -24,7 +24,7 @@ from compiler.spec import Precision
 from compiler.target import Target
 
 _TASK_WORK = 1 << 15  # This many scalar instructions take a microsecond as vectors, which pays for starting a task.
-_MOST_PIECES = 8
+_MOST_PIECES = 64  # The inliner never gives one stage more operands of Concats than this.
 _LIGHT_WORK = 12  # A term of a reduction that costs more than this hides the latency of the sum by itself.
 
 
@@ -143,17 +143,11 @@ def tasks(
 
 def _pieces(compute: Compute) -> list[Compute]:
     """Cuts the innermost axis where the outcome of a guard changes, as between the operands of a Concat."""
-    if not compute.axes or not isinstance(extent := (axis := compute.axes[-1]).extent, int):
-        return [compute]
-    cuts = {0, extent}
-    for test in (test for guard in find(compute.value, Guard) for test in find(guard.condition, NonNegative)):
-        slope, rest = sizes.stride(test.size, axis), sizes.substitute(test.size, {axis: 0})
-        if slope in (1, -1) and isinstance(rest, int):
-            cuts.add(min(max(-rest if slope == 1 else rest + 1, 0), extent))
+    cuts = cuts_along(compute, compute.axes[-1]) if compute.axes else []
     if not 2 < len(cuts) <= _MOST_PIECES + 1:
         return [compute]
-    parts = {start: Axis("piece", end - start) for start, end in pairwise(sorted(cuts))}
-    return [compute.over((*compute.axes[:-1], part), {axis: start + part}) for start, part in parts.items()]
+    # The guards of an inlined Concat may show where they change only once the piece around them is cut out.
+    return [each for piece in pieces_between(compute, compute.axes[-1], cuts) for each in _pieces(piece)]
 
 
 def in_vectors(s: CpuBuilder, extent: Size, lanes: int, write: Callable[[Size, Axis], None]) -> None:

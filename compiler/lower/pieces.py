@@ -1,0 +1,46 @@
+"""Cuts an axis of a stage where the outcome of a guard changes, as between the operands of a Concat.
+
+    y[i] = guard(i < n, a[i], b[i - n])      has the pieces      y[j] = a[j]      and      y[n + j] = b[j]
+
+Within a piece the guard is decided by the bounds of the new axis, so it disappears when that axis is substituted.
+"""
+
+from itertools import pairwise
+
+from compiler.ir import sizes
+from compiler.ir.expr import Guard, Lookup, NonNegative
+from compiler.ir.loops import Compute
+from compiler.ir.sizes import Axis, Dim, Size
+from compiler.ir.traverse import find
+
+
+def cuts_along(compute: Compute, axis: Axis) -> list[Size]:
+    """Returns the ends of the pieces in rising order, from 0 to the axis's extent.
+
+    A cut depends only on the run's sizes. One that cannot be proved to lie between its neighbours is left out."""
+    found = set[Size]()
+    for test in (test for guard in find(compute.value, Guard) for test in find(guard.condition, NonNegative)):
+        slope, rest = sizes.stride(test.size, axis), sizes.substitute(test.size, {axis: 0})
+        if slope in (1, -1) and follows_from_sizes(rest):
+            found.add(-rest if slope == 1 else rest + 1)
+    cuts: list[Size] = [0]
+    if follows_from_sizes(axis.extent):
+        for cut in sorted(found - {0, axis.extent}, key=lambda cut: (sizes.largest(cut), str(cut))):
+            if sizes.never_negative(cut - cuts[-1]) and sizes.never_negative(axis.extent - cut):
+                cuts.append(cut)
+    return [*cuts, axis.extent]
+
+
+def pieces_between(compute: Compute, axis: Axis, cuts: list[Size]) -> list[Compute]:
+    """Returns the part of the work that lies between each two neighbouring cuts of the axis."""
+    pieces = []
+    for start, end in pairwise(cuts):
+        piece = Axis("piece", end - start)
+        pieces.append(compute.over((piece if x is axis else x for x in compute.axes), {axis: start + piece}))
+    return pieces
+
+
+def follows_from_sizes(size: Size) -> bool:
+    """Whether the size follows from the run's sizes alone, and from no loop or data."""
+    has_data = any(isinstance(atom, Lookup) for atom in sizes.atoms(size))
+    return not has_data and all(isinstance(var, Dim) for var in sizes.variables(size))
