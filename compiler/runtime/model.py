@@ -253,8 +253,10 @@ class _Maps:
         return TensorInfo(tensor.name, [], f"seq(map({key},tensor(float)))")
 
     def decode(self, matrix: _Array) -> list[dict[Any, float]]:
+        # A list for each of many rows would keep the garbage collector busy, and double the time.
+        rows = matrix.tolist() if len(matrix) == 1 else zip(*matrix.T.tolist())
         maps = []
-        for row in matrix.tolist():  # Before Python 3.12, these loops take half the time of comprehensions.
+        for row in rows:  # Before Python 3.12, these loops take half the time of comprehensions.
             entries = {}
             for label, column in self._columns:
                 entries[label] = row[column]
