@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from compiler.errors import LimitExceeded
 
 OPEN = 1 << 29
-"""This number stands for infinity: a run-time size whose upper bound comes near it counts as unbounded."""
+"""Every size that varies is below this number. It is the bound that proofs assume for a size with no stated maximum."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Function
 from compiler.ir.loops import LoopFunction, expressions
-from compiler.ir.sizes import typical
+from compiler.ir.sizes import OpenInputDim, Size, is_open, is_unbounded, typical, variables
 from compiler.ir.steps import Program, Repeat, Step, Steps, all_steps, blocks, reads, stages
 from compiler.ir.traverse import walk
 from compiler.lower.work import flops
@@ -33,6 +33,8 @@ class GpuBackend(Backend):
             return Refusal("shape", f"it {call.host_duty}, which is the host's work")
         if any(reads(step) for step in all_steps(call.definition.steps) if not isinstance(step, LoopFunction)):
             return READS_DATA
+        if any(_grows_within_a_run(size) for x in call.definition.buffers for size in x.shape):
+            return Refusal("shape", "data decides an open size of it, and a device's memory is set as a run begins")
         if (most := max((len(stage.params) for stage in own), default=0)) > _MOST_OPERANDS:
             return Refusal("operands", f"it touches {most} tensors at once; a kernel takes {_MOST_OPERANDS}")
         if not self.hardware.target.attrs.float64 and any(map(_has_float64, own)):
@@ -51,6 +53,10 @@ class GpuBackend(Backend):
 
     def compile(self, region: Function, options: Options) -> Program:
         return lower_region(region, self.hardware.target, options.precision, self.device)
+
+
+def _grows_within_a_run(size: Size) -> bool:
+    return is_unbounded(size) and any(not isinstance(var, OpenInputDim) and is_open(var) for var in variables(size))
 
 
 def _launches_in_loops(steps: Steps, trips: int = 0) -> int:

@@ -23,8 +23,8 @@ MAX_WASM_BYTES = (2 << 30) - (1 << 20)  # wasm32 has 4 GiB, and its allocator ma
 
 # These are the same in every library, and so are compiled once. Only exports.c knows the name and the weights.
 _SHARED_SOURCES = (
-    *("api.c", "checksum.c", "cpu.c", "cpu_count.c", "error.c", "pool.c"),
-    *("profile.c", "routines.c", "tensors.c", "weights.c"),
+    *("api.c", "checksum.c", "cpu.c", "error.c", "memory.c", "pool.c"),
+    *("profile.c", "quotas.c", "routines.c", "tensors.c", "weights.c"),
 )
 _RUNTIME_HEADERS = ("kiln_backend.h", "kiln_program.h", "kiln_runtime.h", "kiln_types.h")
 
@@ -50,7 +50,7 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
 
 def _check_fits_wasm32(linked: Linked) -> None:
     own = memory_bytes(linked)
-    ports = sum(port.type.max_bytes for port in linked.signature.inputs + linked.signature.outputs)
+    ports = sum(x.type.max_bytes for x in linked.signature.inputs + linked.signature.outputs if not x.type.is_open)
     if own + ports > MAX_WASM_BYTES:
         raise LimitExceeded(
             f"wasm32 has 32-bit addresses, and a model can take {MAX_WASM_BYTES} bytes there. This one takes {own}, "
@@ -99,7 +99,7 @@ def _write_binaries(linked: Linked, spec: Spec, out: Path) -> None:
         sections = {level.section: each.weights for level, each in zip(levels_of(target), linked.levels, strict=True)}
         sections |= {device.name: device.weights for device in linked.devices}
         fingerprint = write_weights(sections, out / "weights.bin")
-        header = headers.build_header(spec.name, target, fingerprint, linked)
+        header = headers.build_header(spec, fingerprint, linked)
         (src / "kiln_build.h").write_text(header, encoding="utf-8")
         exports = toolchain.compile_baseline(src / "runtime/exports.c", target, objects / "exports.rt.o", headers=src)
         shared = [toolchain.runtime_object(name, target) for name in _shared_sources(linked)]

@@ -44,7 +44,8 @@ def _add_fields(lines: Lines, device: LinkedDevice, symbols: Mapping[str, str]) 
     ]
     lines.fields(name=c_string(device.name), driver=f"&kiln_{target.kind}_driver", index=target.attrs.index)
     lines.fields(needs_float64=int(device.needs_float64), refuses_cpu=int(target.refuses_cpu))
-    lines.fields(weights_bytes=section_bytes(device.weights), arena_bytes=device.arena_bytes, image_count=len(symbols))
+    arena_bytes = 0 if device.blocks else device.arena_bytes
+    lines.fields(weights_bytes=section_bytes(device.weights), arena_bytes=arena_bytes, image_count=len(symbols))
     lines.array_field("images", "kiln_image", [(c_string(suffix), symbol) for suffix, symbol in symbols.items()])
     lines.fields(kernel_count=len(kernels))
     lines.array_field("kernels", "kiln_device_kernel", kernels)

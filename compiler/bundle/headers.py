@@ -3,12 +3,15 @@
 from pathlib import Path
 from string import Template
 
+from compiler.bundle.manifest import memory_bytes
 from compiler.bundle.toolchain import RUNTIME, library_file
 from compiler.bundle.weights import Fingerprint
 from compiler.codegen.text import c_comment, c_string
+from compiler.ir.sizes import is_open, is_unbounded
 from compiler.ir.types import Labels, Signature
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked
+from compiler.spec import Spec
 from compiler.target import Target
 
 _MAPS = "Maps the bundle's weights.bin, read-only, and checks its contents."
@@ -43,8 +46,10 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
     )
 
 
-def build_header(name: str, target: Target, weights: Fingerprint, linked: Linked) -> str:
+def build_header(spec: Spec, weights: Fingerprint, linked: Linked) -> str:
     """Returns kiln_build.h, which tells `runtime/exports.c` the library's name, levels and checksums."""
+    name, target, most = spec.name, spec.host, spec.require.max_memory_bytes
+    constant = memory_bytes(linked) - linked.arena_bytes - linked.scratch_bytes
     sections = (f"{{{c_string(section)}, UINT64_C({value:#018x})}}" for section, value in weights.checksums.items())
     return fill(
         "kiln_build.h",
@@ -55,6 +60,7 @@ def build_header(name: str, target: Target, weights: Fingerprint, linked: Linked
         sections=", ".join(sections),
         team="&kiln_openmp_team" if linked.uses_openmp else "NULL",
         uses_devices=int(bool(linked.devices)),
+        most_bytes=0 if most is None or not linked.signature.is_open else max(most - constant, 1),
     )
 
 
@@ -68,8 +74,14 @@ def _signature_lines(signature: Signature) -> list[str]:
         *(f"inputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.inputs)),
         *(f"outputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.outputs)),
         *(line for index, port in enumerate(signature.outputs) for line in _label_lines(index, port.labels)),
-        *(f"{dim.name} is from {dim.low} to {dim.high}" for dim in signature.dims),
-        *(f"{dim.name} depends on the data, and is at most {dim.high}" for dim in signature.data_dims),
+        *(f"{dim.name} is from {dim.low} to {dim.high}" for dim in signature.dims if not is_unbounded(dim)),
+        *(f"{dim.name} is open, and at least {dim.low}" for dim in signature.dims if is_unbounded(dim)),
+        *(f"{x.name} depends on the data, and is at most {x.high}" for x in signature.data_dims if not is_open(x)),
+        *(
+            f"outputs[{n}] has an open size that data decides"
+            for n, y in enumerate(signature.outputs)
+            if signature.is_lent(y)
+        ),
     ]
 
 

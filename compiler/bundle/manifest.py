@@ -14,6 +14,7 @@ from compiler.spec import Range, Spec, TensorReport
 
 FORMAT = 1
 ABI_VERSION = 1
+ABI_MINOR = 1  # It rises with each addition to the ABI. From 1, a context takes `max_memory_bytes` and `should_stop`.
 
 # The manifest cannot hold its own digest, and the verification may differ between two builds of one request.
 _UNLISTED = {"manifest.json", "verification.json", "selftest.bin"}
@@ -42,6 +43,7 @@ def _memory_report(linked: Linked) -> dict[str, Any]:
         "arena_bytes": linked.arena_bytes,
         "scratch_bytes_per_thread": linked.scratch_bytes,
         "backend_bytes": linked.backend_bytes,
+        **({"follows_the_run": True} if linked.signature.is_open else {}),
         **({"devices": devices} if devices else {}),
     }
 
@@ -75,6 +77,7 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "format": FORMAT,
         "name": spec.name,
         "abi_version": ABI_VERSION,
+        "abi_minor": ABI_MINOR,
         "compiler": {"name": "tensorkiln", "version": __version__},
         "model": {"sha256": model_sha256},
         "target": target.describe(),

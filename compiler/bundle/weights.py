@@ -19,7 +19,7 @@ import xxhash
 
 from compiler.errors import CompilerBug
 from compiler.ir.dtypes import Array
-from compiler.link.linked import Weight
+from compiler.link.memory import Weight
 
 FORMAT = 1
 

@@ -47,7 +47,9 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
     *before, threads = body = loop.body if loop else kernel.body
     assert isinstance(threads, Threads) and isinstance(threads.axis.extent, int)
     shared = [x.buffer for x in before if isinstance(x, Allocate) and x.buffer.scope == Scope.SHARED]
-    dims = tuple(sorted(replace(kernel, body=body).dims, key=lambda dim: (dim.name, dim.bounds)))
+    looked_up = (x.buffer for x in walk(*loops.expressions(body)) if isinstance(x, Load) and _has_lookup(x.offset))
+    limits = {var for x in looked_up for var in sizes.variables(_last_offset(x)) if isinstance(var, Dim)}
+    dims = tuple(sorted(replace(kernel, body=body).dims | limits, key=lambda dim: (dim.name, dim.bounds)))
     printer = _DevicePrinter(kernel, dialect)
     size_type, space = printer.size_type, dialect.global_space
 
@@ -107,7 +109,7 @@ class _DevicePrinter(StatementPrinter):
 
     def element(self, load: Load) -> str:
         if self._cooperates and _has_lookup(load.offset):
-            return f"{self.names[load.buffer]}[{self.size(sizes.clamp(load.offset, 0, array_length(load.buffer) - 1))}]"
+            return f"{self.names[load.buffer]}[{self.size(sizes.clamp(load.offset, 0, _last_offset(load.buffer)))}]"
         return super().element(load)
 
     def _statement(self, stmt: Stmt) -> None:
@@ -170,6 +172,10 @@ def _sizes_in(block: Block) -> Iterator[Size]:
     for stmt in loops.statements(block):
         if isinstance(stmt, For | loops.Let):
             yield stmt.axis.extent
+
+
+def _last_offset(buffer: Buffer) -> Size:
+    return sizes.greatest(buffer.size - 1, 0) if buffer.type.is_open else array_length(buffer) - 1
 
 
 def _has_lookup(size: Size) -> bool:

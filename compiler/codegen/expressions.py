@@ -22,9 +22,18 @@ Named = Var | Buffer | Expr
 _RESERVED = """
     auto break case char const continue default do double else enum extern float for goto if inline int long register
     restrict return short signed sizeof static struct switch typedef union unsigned void volatile while asm typeof
-    bool true false linux unix least greatest quotient modulo floor_quotient floor_modulo args sizes scratch frame
-    kiln_size size_t
+    bool true false linux unix least greatest quotient modulo floor_quotient floor_modulo broadcast or_else
+    args sizes scratch frame kiln_size size_t
 """
+
+_SIZE_FUNCTIONS = {
+    sizes.Div: "quotient",
+    sizes.Mod: "modulo",
+    sizes.Min: "least",
+    sizes.Max: "greatest",
+    sizes.Broadcast: "broadcast",
+    sizes.OrElse: "or_else",
+}
 
 
 class ExpressionPrinter:
@@ -86,7 +95,9 @@ class ExpressionPrinter:
         return text[1:-1] if text.startswith("(") and all(depths) else text
 
     def size(self, size: Size) -> str:
-        return sizes.spell(size, self._atom)
+        """A named atom gets a variable, so that the C is no longer than the formula with its parts shared."""
+        named: dict[Atom, str] = {}
+        return sizes.spell(size, lambda atom: self._atom(atom, named))
 
     def element(self, load: Load) -> str:
         return f"{self.names[load.buffer]}[{self.size(load.offset)}]"
@@ -202,17 +213,23 @@ class ExpressionPrinter:
             self._lane = None
         return name
 
-    def _atom(self, atom: Atom) -> str:
+    def _atom(self, atom: Atom, named: dict[Atom, str]) -> str:
         if isinstance(atom, Var):
             return self.names[atom]
         if isinstance(atom, e.Lookup):
             return self._lookup(atom)
+        if atom in named:
+            return named[atom]
         assert isinstance(atom, sizes.Binary)
-        function = {sizes.Div: "quotient", sizes.Mod: "modulo", sizes.Min: "least", sizes.Max: "greatest"}[type(atom)]
-        divides = isinstance(atom, sizes.Div | sizes.Mod)
+        function, divides = _SIZE_FUNCTIONS[type(atom)], isinstance(atom, sizes.Div | sizes.Mod)
         if divides and not (sizes.never_negative(atom.left) and sizes.bounds(atom.right)[0] > 0):
             function = f"floor_{function}"
-        return self._size_call(function, self.size(atom.left), self.size(atom.right))
+        left, right = (sizes.spell(side, lambda inner: self._atom(inner, named)) for side in (atom.left, atom.right))
+        text = self._size_call(function, left, right)
+        if atom.is_named:
+            named[atom] = self.fresh(atom.text)
+            self.lines.add(f"const {self.size_type} {named[atom]} = {text};")
+        return named.get(atom, text)
 
     def _lookup(self, atom: e.Lookup) -> str:
         return f"({self.size_type}){self._bind(atom.value, self.expr(atom.value))}"

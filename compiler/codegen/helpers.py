@@ -46,6 +46,8 @@ _PROLOGUE = """\
 
 static inline kiln_size least(kiln_size a, kiln_size b) { return a < b ? a : b; }
 static inline kiln_size greatest(kiln_size a, kiln_size b) { return a > b ? a : b; }
+static inline kiln_size broadcast(kiln_size a, kiln_size b) { return a == 1 ? b : a; }
+static inline kiln_size or_else(kiln_size a, kiln_size b) { return a == 0 ? b : a; }
 
 /* These require `a >= 0` and `b > 0`. */
 static inline kiln_size quotient(kiln_size a, kiln_size b) { return (kiln_unsigned_size)a / (kiln_unsigned_size)b; }
@@ -108,9 +110,8 @@ def device_header(uses: Sequence[Uses], dialect: Dialect) -> str:
     functions, needed = _with_dependencies(uses, dialect.name)
     parts = ["prologue", "float64"] if (DType.FLOAT64, 1) in needed else ["prologue"]
     types = [_find_template(part, {dialect.name}, _DEVICE_FILES).template for part in parts]
-    return (
-        "\n\n".join([*types, *(text.replace("static inline", dialect.inline_qualifiers) for text in functions)]) + "\n"
-    )
+    qualified = (text.replace("static inline", dialect.inline_qualifiers) for text in functions)
+    return "\n\n".join([*types, *qualified]) + "\n"
 
 
 def _with_dependencies(uses: Sequence[Uses], language: str) -> tuple[list[str], set[tuple[DType, int]]]:

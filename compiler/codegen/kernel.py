@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from compiler.codegen.helpers import Uses, type_name
 from compiler.codegen.statements import StatementPrinter
 from compiler.codegen.text import Lines, c_identifier
+from compiler.errors import CompilerBug
 from compiler.ir import loops
 from compiler.ir.expr import Buffer, Check, Load
 from compiler.ir.loops import Block, LoopFunction, Stmt
-from compiler.ir.sizes import Dim, Size
+from compiler.ir.sizes import Dim, Size, ceil_divide, is_open, variables
 from compiler.ir.traverse import walk
 
 ALIGNMENT = 64
@@ -22,7 +23,8 @@ SIGNATURE = "const char *{}(void *const *args, const kiln_size *sizes, char *scr
 @dataclass(frozen=True)
 class KernelSource:
     text: str
-    scratch_bytes: int
+    scratch_ends: tuple[Size, ...]
+    """A thread's scratch memory must reach as far as each of these."""
     uses: Uses
 
 
@@ -42,7 +44,9 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     lines.add(f"static inline const char *{name}_task(")
     lines.add(f"    {', '.join(params)},")
     with lines.block(f"    const kiln_size *sizes, char *restrict scratch, kiln_size {task})"):
-        for dim in sorted(replace(kernel, body=body).dims, key=slots.__getitem__):
+        allocated = (stmt.buffer.size for stmt in loops.statements(body) if isinstance(stmt, loops.Allocate))
+        open_dims = {var for size in allocated if is_open(size) for var in variables(size) if isinstance(var, Dim)}
+        for dim in sorted(replace(kernel, body=body).dims | open_dims, key=slots.__getitem__):
             lines.add(f"const kiln_size {printer.declare(dim, f'n_{dim.name}')} = sizes[{slots[dim]}];")
         printer.block(body)
         lines.add("return NULL;")
@@ -50,7 +54,7 @@ def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> K
     with lines.block(SIGNATURE.format(name)):
         args = [f"args[{position}]" for position in range(len(params))]
         lines.add(f"return {name}_task({', '.join(args)}, sizes, scratch, task);")
-    return KernelSource(f"{printer.functions}{lines}", printer.scratch_bytes, printer.uses)
+    return KernelSource(f"{printer.functions}{lines}", tuple(printer.scratch_ends), printer.uses)
 
 
 def array_length(buffer: Buffer) -> int:
@@ -68,8 +72,8 @@ class _KernelPrinter(StatementPrinter):
         self.functions = Lines()
         self._prefix = name.split("_")[0]
         self._function_count: Counter[str] = Counter()
-        self.scratch_bytes = 0
-        self._scratch_in_use = 0
+        self.scratch_ends: dict[Size, None] = {}
+        self._scratch_in_use: Size = 0
 
     def block(self, block: Block) -> None:
         in_use = self._scratch_in_use
@@ -120,6 +124,13 @@ class _KernelPrinter(StatementPrinter):
         if size <= _MOST_STACK_BYTES:
             self.lines.add(f"{kind} {name}[{array_length(buffer)}]{' KILN_ALIGNED' if size >= 16 else ''};")
         else:
-            self.lines.add(f"{kind} *{name} = ({kind} *)(scratch + {self._scratch_in_use});")
-            self._scratch_in_use += size + -size % ALIGNMENT
-            self.scratch_bytes = max(self.scratch_bytes, self._scratch_in_use)
+            self.lines.add(f"{kind} *{name} = ({kind} *)(scratch + {self.size(self._scratch_in_use)});")
+            needed = _for_any_task(buffer.size) * buffer.dtype.bytes if buffer.type.is_open else size
+            self._scratch_in_use += ceil_divide(needed, ALIGNMENT) * ALIGNMENT
+            self.scratch_ends[self._scratch_in_use] = None
+
+
+def _for_any_task(size: Size) -> Size:
+    if not all(isinstance(var, Dim) for var in variables(size)):
+        raise CompilerBug(f"A kernel allocates the open size {size}, which depends on its loops.")
+    return size

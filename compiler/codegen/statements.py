@@ -4,7 +4,7 @@ from compiler.codegen.expressions import ExpressionPrinter
 from compiler.ir import loops
 from compiler.ir.expr import Apply, Expr, NonNegative, index
 from compiler.ir.loops import Block, For, Stmt
-from compiler.ir.sizes import Size, Var
+from compiler.ir.sizes import Binary, Size, Var, atoms
 from compiler.ir.traverse import children
 from compiler.ir.vector import load_lanes
 
@@ -66,7 +66,7 @@ class StatementPrinter(ExpressionPrinter):
         with self.lines.block(f"{keyword} ({self._text(stmt.condition)})"):
             self.block(stmt.then)
         match stmt.otherwise:
-            case (loops.If(NonNegative() as test) as chained,) if not children(test):  # The test needs no setup.
+            case (loops.If(NonNegative() as test) as chained,) if not _needs_setup(test):
                 self._if(chained, "else if")
             case (_, *_):
                 with self.lines.block("else"):
@@ -74,6 +74,11 @@ class StatementPrinter(ExpressionPrinter):
 
     def _pragma(self, loop: For) -> str | None:
         return None
+
+
+def _needs_setup(test: NonNegative) -> bool:
+    """Whether printing the test declares a variable first, for which there is no place before an `else if`."""
+    return bool(children(test)) or any(isinstance(atom, Binary) and atom.is_named for atom in atoms(test.size))
 
 
 def _with_fma(accumulator: Expr, value: Expr) -> Expr:

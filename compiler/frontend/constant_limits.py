@@ -5,15 +5,18 @@ import math
 from compiler import limits
 from compiler.ir.graph import Function
 from compiler.ir.loops import least_steps
+from compiler.ir.sizes import bounds, is_open
 from compiler.ir.steps import stages
 from compiler.ir.types import TensorType
 
 
 def require_room(tensor: TensorType, who: str) -> None:
-    """Enforces the limits on rank and bytes. A size of 0 counts as 1, since an empty tensor has strides too."""
+    """Enforces the limits on rank and bytes. Each run checks an open size, so here it counts as its least."""
     limits.RANK.require(tensor.rank, f"{who} needs a tensor of")
-    if math.prod(max(extent, 1) for extent in tensor.max_shape) * tensor.dtype.bytes > limits.TENSOR_BYTES.most:
-        raise limits.TENSOR_BYTES.exceeded(f"{who} can need {tensor.dtype}{list(tensor.max_shape)}")
+    shape = [max(bounds(size)[0 if is_open(size) else 1], 0) for size in tensor.shape]
+    # A size of 0 counts as 1, since an empty tensor has strides too.
+    if math.prod(max(extent, 1) for extent in shape) * tensor.dtype.bytes > limits.TENSOR_BYTES.most:
+        raise limits.TENSOR_BYTES.exceeded(f"{who} can need {tensor.dtype}{shape}")
 
 
 def require_modest_constants(function: Function, weights_bytes: int) -> None:

@@ -1,44 +1,78 @@
-"""Gives the model's inputs their types, from what it declares and the spec's `dims`, `shapes` and `constants`."""
+"""Gives the model's inputs their types, from what it declares and the spec's `dims`, `shapes` and `constants`.
 
-import ast
+An axis that the spec does not bind gets an open dimension of its own, which `relations` may later tie to others."""
+
 import json
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 
 from compiler.errors import InvalidModel, InvalidSpec, UnboundDims, did_you_mean
+from compiler.frontend import dim_names
 from compiler.frontend.constant_limits import require_room
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.sizes import Dim, Size, largest, never_negative, variables
+from compiler.ir.sizes import Dim, OpenInputDim, Size, Var, bounds, is_open, largest, substitute, typical, variables
 from compiler.ir.tensor import Unsupported
 from compiler.ir.types import Port, TensorType
-from compiler.limits import RANK, VARYING_SIZE
+from compiler.limits import OPEN, RANK, VARYING_SIZE
 from compiler.ops.common import dtype_of
 from compiler.spec import Range, Spec
 
 # A model declares a size as a number, as a name or formula, or not at all.
 Declared = int | str | None
 
-_ARITHMETIC: dict[type, Callable[[Size, Size], Size]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
+_TYPICAL_TOKENS = 128
+_TYPICAL_ELEMENTS = 1 << 17  # This makes an image about 256 pixels wide.
+_TYPICAL_RANGE = 16, 1024
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`refused` holds, for each input whose type no library can take, the reason why."""
+    """`refused` holds, for each input whose type no library can take, the reason why. `bound` has the sizes that the
+    spec gives to labels. The other fields are about the dimensions, and go by their names.
+
+    `labels` has what the model calls each. The `inferred` ones may be replaced by what the graph requires. The label of
+    some of those is a formula, and for the `bound_formulas` the spec binds every part of it."""
 
     ports: tuple[Port, ...]
-    dims: tuple[Dim, ...]
     constants: Mapping[str, Array]
     refused: Mapping[str, str]
+    bound: Mapping[str, Size]
+    labels: Mapping[str, str]
+    inferred: Collection[str]
+    formulas: Collection[str]
+    bound_formulas: Mapping[str, Size]
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return tuple(dict.fromkeys(size for port in self.ports for size in port.type.shape if isinstance(size, Dim)))
+
+    def by_labels(self, dims: Sequence[Dim]) -> dict[Dim, Size]:
+        """Returns the size that the label of each inferred dimension suggests, in terms of the earliest of `dims`."""
+        first = {self.labels[dim.name]: dim for dim in reversed(dims) if dim.name in self.labels}
+        suggested: dict[Dim, Size] = {}
+        for dim in (dim for dim in dims if dim.name in self.inferred and dim.name in self.labels):
+            label = self.labels[dim.name]
+            value = dim_names.value_of(label, {**self.bound, **first}) if dim.name in self.formulas else None
+            if (size := first[label] if value is None else value) is not dim:
+                suggested[dim] = size
+        return suggested
+
+    def with_sizes(self, found: Mapping[Var, Size]) -> "Inputs":
+        def changed(port: Port) -> Port:
+            shape = tuple(substitute(size, found) for size in port.type.shape)
+            return _valid(replace(port, type=replace(port.type, shape=shape)))
+
+        def of_each(sizes: Mapping[str, Size]) -> dict[str, Size]:
+            return {name: substitute(size, found) for name, size in sizes.items()}
+
+        ports = tuple(map(changed, self.ports))
+        return replace(self, ports=ports, bound=of_each(self.bound), bound_formulas=of_each(self.bound_formulas))
 
 
 def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
@@ -50,110 +84,154 @@ def bind_inputs(graph: onnx.GraphProto, spec: Spec) -> Inputs:
     fed = {name: value for name, value in given.items() if name not in refused and name not in spec.constants}
     _require_known("constants", spec.constants, declared, "input")
     _require_known("shapes", spec.shapes, {**fed, **refused}, "input")
+    labels = [x for name in (*fed, *refused) for x in _declared_shape(given[name]) or () if isinstance(x, str)]
+    used = [*labels, *(entry for shape in spec.shapes.values() for entry in shape if isinstance(entry, str))]
+    mentioned = dict.fromkeys(name for label in used for name in (label, *dim_names.parts_of(label)))
+    shapes_of = {name: _declared_shape(value) or () for name, value in fed.items() if name not in spec.shapes}
+    mentioned |= {
+        f"{name}[{n}]": None for name, shape in shapes_of.items() for n, x in enumerate(shape) if not isinstance(x, int)
+    }
+    _require_known("dims", spec.dims, mentioned, "dimension of an input")
+    if rankless := [name for name in fed if name not in spec.shapes and _declared_shape(fed[name]) is None]:
+        raise _unknown_rank_error(rankless)
 
-    names = _NamedDims({name: _size(name, extent) for name, extent in spec.dims.items()})
-    shapes = {name: names.bind_shape(given[name], sizes) for name, sizes in spec.shapes.items()}
-    shapes |= {name: names.resolve_shape(given[name]) for name in (*fed, *refused) if name not in shapes}
-    _require_known("dims", spec.dims, names.mentioned, "dimension of an input")
-    if any((shape := shapes[name]) is None or None in shape for name in fed):
-        raise _unbound_error(fed, shapes, names)
-
-    ports = tuple(Port(name, TensorType(_dtype(fed[name]), tuple(shapes[name]))) for name in fed)  # type: ignore[arg-type]
-    for port in ports:
-        _require_valid_sizes(port)
-    extents = [extent for port in ports for extent in port.type.shape]
-    dims = tuple(dict.fromkeys(extent for extent in extents if isinstance(extent, Dim)))
-    if hidden := sorted({var.name for extent in extents for var in variables(extent) if var not in dims}):
-        raise InvalidSpec(
-            f"No input has {hidden[0]!r} alone as a size, so a run cannot read it. "
-            "Fix it to one number, or give a range to the whole formula that it is part of."
-        )
+    binder = _Binder(spec, set(labels))
+    shapes = {name: binder.given_shape(fed[name], entries) for name, entries in spec.shapes.items() if name in fed}
+    shapes |= {name: binder.declared_shape(value) for name, value in fed.items() if name not in shapes}
+    ports = tuple(_valid(Port(name, TensorType(_dtype(fed[name]), tuple(shapes[name])))) for name in fed)
     constants = {name: _constant_array(given[name], x) for name, x in spec.constants.items() if name not in refused}
-    return Inputs(ports, dims, constants, refused)
+    return binder.inputs(ports, constants, refused)
 
 
-def _require_valid_sizes(port: Port) -> None:
+def _valid(port: Port) -> Port:
     require_room(port.type, f"The input {port.name!r}")
     for axis, size in enumerate(port.type.shape):
-        if not isinstance(size, int):
+        if not isinstance(size, int) and not is_open(size):
             VARYING_SIZE.require(largest(size), f"Axis {axis} of the input {port.name!r} varies, and can have")
         if largest(size) < 0:
             raise InvalidSpec(f"With these `dims`, axis {axis} of {port.name!r} has the negative size {size}.")
+    return port
 
 
-class _NamedDims:
-    """Holds the `sizes` of the named dimensions, and records every name that an input has `mentioned`."""
+class _Binder:
+    """Gives sizes to the axes of one input after another. `declared` has all the labels of the model's inputs."""
 
-    def __init__(self, sizes: dict[str, Size]) -> None:
-        self.sizes = sizes
-        self.mentioned: dict[str, None] = {}
+    def __init__(self, spec: Spec, declared: Collection[str]) -> None:
+        self._ranges, self._declared = spec.dims, declared
+        self._bound: dict[str, Size] = {}
+        self._labels: dict[str, str] = {}
+        self._inferred: set[str] = set()
+        self._typical: dict[str, int] = {}
+        self._repeats: dict[tuple[str, int], Size] = {}
 
-    def resolve(self, extent: Declared) -> Size | None:
-        if not isinstance(extent, str):
-            return extent
-        self.mentioned.update(dict.fromkeys([extent, *_names_in(extent)]))
-        return self.sizes[extent] if extent in self.sizes else self._evaluate(_parse_formula(extent))
+    def declared_shape(self, value: onnx.ValueInfoProto) -> list[Size]:
+        declared, seen = _declared_shape(value) or [], Counter[Declared]()
+        shape: list[Size] = []
+        for axis, label in enumerate(declared):
+            own, usual = f"{value.name}[{axis}]", _typical_size(_dtype(value), declared, axis)
+            if isinstance(label, int):
+                shape.append(label)
+            elif own in self._ranges:
+                shape.append(self._labelled(_size(own, self._ranges[own], usual), label))
+            elif label is not None and (size := self._bound_size(label, usual)) is not None:
+                shape.append(self._repeated(label, seen[label], size, own))
+            else:
+                name = own if label is None or label in self._labels else label
+                usual = self._typical.setdefault(label or own, usual)
+                shape.append(self._labelled(OpenInputDim(name, 0, OPEN - 1, usual), label))
+                self._inferred.add(name)
+            seen[label] += 1
+        return shape
 
-    def resolve_shape(self, value: onnx.ValueInfoProto) -> list[Size | None] | None:
-        shape = _declared_shape(value)
-        return None if shape is None else [self.resolve(extent) for extent in shape]
-
-    def bind_shape(self, value: onnx.ValueInfoProto, given: Sequence[int | Range | str]) -> list[Size | None] | None:
+    def given_shape(self, value: onnx.ValueInfoProto, given: Sequence[int | Range | str]) -> list[Size]:
         """Resolves an input's entry in `shapes`. A size given for a named dimension holds for the other inputs too."""
         declared = _declared_shape(value)
         if declared is not None and len(declared) != len(given):
             raise InvalidSpec(f"shapes: {value.name!r} has rank {len(declared)}, but {len(given)} sizes are given.")
-        shape: list[Size | None] = []
-        for axis, (entry, own) in enumerate(zip(given, declared or [None] * len(given))):
-            label = own if isinstance(own, str) and own not in self.sizes else f"{value.name}[{axis}]"
-            size = self.resolve(entry) if isinstance(entry, str) else _size(label, entry)
-            if size is None:
-                raise InvalidSpec(f"shapes: {entry!r} is not in `dims`. {did_you_mean(str(entry), self.sizes)}")
-            shared = self.sizes.get(own) if isinstance(own, str) else None
-            if isinstance(entry, Range) and isinstance(shared, Dim) and shared.bounds == (entry.min, entry.max):
-                size = shared
-            if isinstance(own, str):
-                self.mentioned[own] = None
-                self.sizes.setdefault(own, size)
+        shape: list[Size] = []
+        for axis, (entry, label) in enumerate(zip(given, declared or [None] * len(given))):
+            own = f"{value.name}[{axis}]"
+            usual = _typical_size(_dtype(value), [x if isinstance(x, int) else None for x in given], axis)
+            shared = self._bound_size(label, usual) if isinstance(label, str) else None
+            if isinstance(entry, str):
+                size = self._entry_size(entry, usual)
+            else:
+                size = _size(label if isinstance(label, str) and shared is None else own, entry, usual)
+                if isinstance(size, Dim) and isinstance(shared, Dim) and shared.bounds == size.bounds:
+                    size = self._repeated(str(label), shape.count(shared), shared, own)
+            if isinstance(label, str) and shared is None:
+                self._bound[label] = self._labelled(size, label)
             shape.append(size)
         return shape
 
-    def lacking(self, name: str) -> list[str]:
-        """The names in the formula `name` that have no size, or else `name` itself, which then needs a size."""
-        return [part for part in _names_in(name) if part not in self.sizes] or [name]
+    def inputs(self, ports: tuple[Port, ...], constants: Mapping[str, Array], refused: Mapping[str, str]) -> Inputs:
+        formulas = [n for n in self._inferred if dim_names.is_formula(self._labels.get(n, ""), self._declared)]
+        inputs = Inputs(ports, constants, refused, self._bound, self._labels, self._inferred, formulas, {})
+        readable = set(inputs.dims)
+        if hidden := sorted({v.name for x in ports for size in x.type.shape for v in variables(size) - readable}):
+            raise InvalidSpec(
+                f"No input has {hidden[0]!r} alone as a size, so a run cannot read it. "
+                "Fix it to one number, or give a range to the whole formula that it is part of."
+            )
+        bound_formulas: dict[str, Size] = {}
+        for name in formulas:
+            if (size := self._formula_size(self._labels[name], _TYPICAL_TOKENS)) is not None:
+                low, high = bounds(size)
+                alone = Dim(name, max(low, 0), high, typical(size))  # A run can read this where it cannot read a part.
+                bound_formulas[name] = size if variables(size) <= readable else alone
+        return replace(inputs, bound_formulas=bound_formulas)
 
-    def _evaluate(self, formula: ast.expr | None) -> Size | None:
-        match formula:
-            case ast.Name(name):
-                return self.sizes.get(name)
-            case ast.Constant(int(number)):
-                return number
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                a, b = self._evaluate(left), self._evaluate(right)
-                if a is not None and b is not None and (not isinstance(op, ast.FloorDiv) or never_negative(b - 1)):
-                    return _ARITHMETIC[type(op)](a, b)
-        return None
+    def _bound_size(self, label: str, usual: int) -> Size | None:
+        if label not in self._bound and label in self._ranges:
+            self._bound[label] = self._labelled(_size(label, self._ranges[label], usual), label)
+        return self._bound.get(label)
+
+    def _formula_size(self, label: str, usual: int) -> Size | None:
+        parts = {part: self._bound_size(part, usual) for part in dim_names.parts_of(label)}
+        return dim_names.value_of(label, {part: size for part, size in parts.items() if size is not None})
+
+    def _entry_size(self, entry: str, usual: int) -> Size:
+        size = self._bound_size(entry, usual)
+        if size is None and (size := self._formula_size(entry, usual)) is None:
+            raise InvalidSpec(f"shapes: {entry!r} is not in `dims`. {did_you_mean(entry, self._ranges)}")
+        return size
+
+    def _repeated(self, label: str, earlier: int, size: Size, name: str) -> Size:
+        """An input may have one placeholder on several axes. Each has the label's range, but is a size of its own."""
+        if not (earlier and isinstance(size, Dim)):
+            return size
+        self._inferred.add(name)
+        own = type(size)(name, *size.bounds, size.typical)
+        return self._repeats.setdefault((label, earlier), self._labelled(own, label))
+
+    def _labelled(self, size: Size, label: str | None) -> Size:
+        if isinstance(size, Dim) and label is not None:
+            self._labels.setdefault(size.name, label)
+        return size
 
 
-def _parse_formula(name: str) -> ast.expr | None:
-    """A name such as `past + sequence` as a formula, if it is made of nothing but arithmetic."""
-    try:
-        formula = ast.parse(name.strip()[:200], mode="eval").body
-    except (SyntaxError, ValueError):
-        return None
-    allowed = (ast.Name, ast.Load, ast.Constant, ast.BinOp, *_ARITHMETIC)
-    return formula if len(name) <= 200 and all(isinstance(node, allowed) for node in ast.walk(formula)) else None
-
-
-def _names_in(name: str) -> list[str]:
-    formula = _parse_formula(name)
-    return [node.id for node in ast.walk(formula) if isinstance(node, ast.Name)] if formula else [name]
-
-
-def _size(name: str, extent: int | Range) -> Size:
+def _size(name: str, extent: int | Range, usual: int) -> Size:
+    """`usual` is the typical value of a range that states neither that nor a maximum."""
     if isinstance(extent, int) or extent.min == extent.max:
         return extent if isinstance(extent, int) else extent.min
-    return Dim(name, extent.min, extent.max, extent.max if extent.typical is None else extent.typical)
+    if extent.max is not None:
+        return Dim(name, extent.min, extent.max, extent.max if extent.typical is None else extent.typical)
+    expected = max(usual, extent.min) if extent.typical is None else extent.typical
+    VARYING_SIZE.require(expected, f"The dimension {name!r} typically has")
+    return OpenInputDim(name, extent.min, OPEN - 1, expected)
+
+
+def _typical_size(dtype: DType, declared: Sequence[Declared], axis: int) -> int:
+    """Guesses an open size, for want of a hint. The guess steers only schedules and the choice of cases to verify."""
+    open_axes = [n for n, size in enumerate(declared) if not isinstance(size, int)]
+    fixed = math.prod(size for size in declared if isinstance(size, int))
+    has_batch = 0 in open_axes and (len(open_axes) > 1 or len(declared) > 2)
+    if has_batch and axis == 0:
+        return 1
+    if not dtype.is_float and dtype.bytes > 1:
+        return _TYPICAL_TOKENS
+    side = (_TYPICAL_ELEMENTS / max(fixed, 1)) ** (1 / max(len(open_axes) - has_batch, 1))
+    return int(np.clip(2 ** round(math.log2(side)), *_TYPICAL_RANGE))
 
 
 def _declared_shape(value: onnx.ValueInfoProto) -> list[Declared] | None:
@@ -212,29 +290,12 @@ def _require_known(field: str, given: Mapping[str, Any], known: Mapping[str, Any
         raise InvalidSpec("\n".join(faults))
 
 
-def _unbound_error(
-    fed: Mapping[str, onnx.ValueInfoProto], shapes: Mapping[str, list[Size | None] | None], names: _NamedDims
-) -> UnboundDims:
-    """The error that lists the inputs with open sizes, and proposes the `dims` and `shapes` to add to the spec."""
-    inputs, whole = [], {}
-    dims: dict[str, object] = {}
-    for name, value in fed.items():
-        shape, declared = shapes[name], _declared_shape(value)
-        if shape is None or None in shape:
-            unbound = [extent for extent, size in zip(declared or [], shape or []) if size is None]
-            named = [part for each in unbound if isinstance(each, str) for part in names.lacking(each)]
-            inputs.append({"name": name, "shape": declared, "open": list(dict.fromkeys(named))})
-            dims |= dict.fromkeys(named, 1)
-            if declared is None or None in unbound:
-                whole[name] = [1 if extent is None else extent for extent in declared or [1]]
-    fix = {field: entries for field, entries in (("dims", dims), ("shapes", whole)) if entries}
-    listing = ", ".join(f"{each['name']!r} {json.dumps(each['shape'] or 'of unknown rank')}" for each in inputs[:8])
-    more = ", ..." if len(inputs) > 8 else ""
-    flags = f" On the command line: {' '.join(f'--dim {name}=1' for name in dims)}." if dims and not whole else ""
+def _unknown_rank_error(names: Sequence[str]) -> UnboundDims:
+    fix = {"shapes": {name: [{"min": 0}] for name in names}}
     return UnboundDims(
-        f"These inputs have open sizes: {listing}{more}. Give each a number, or a range such as "
-        f'{{"min": 1, "max": 256}}, by adding this to the spec with your own sizes: {json.dumps(fix)}.{flags}',
-        inputs=inputs,
-        dims=list(dims),
+        f"The model does not say how many axes these inputs have: {', '.join(map(repr, names[:8]))}. Add this to the "
+        f"spec, with a number or a range for each axis: {json.dumps(fix)}.",
+        inputs=[{"name": name, "shape": None, "open": []} for name in names],
+        dims=[],
         fix=fix,
     )

@@ -8,19 +8,25 @@ import numpy as np
 
 from compiler.frontend.site import Site
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import Buffer, Const, Expr, cast, index, maximum, minimum
+from compiler.ir.expr import Buffer, Const, Expr, Load, cast, index, maximum, minimum
 from compiler.ir.origins import Origin
-from compiler.ir.sizes import Dim, Size, Term, largest
-from compiler.ir.tensor import Malformed, Unsupported, compute, read_size, trace
+from compiler.ir.sizes import Dim, OpenDim, Size, Term, is_open, is_unbounded
+from compiler.ir.tensor import TYPICAL_DATA_SIZE, Malformed, Unsupported, compute, read_size, trace
+from compiler.ir.traverse import find
 from compiler.limits import OPEN
 from compiler.ops.registry import call_of
 from compiler.transform import GraphBuilder
 from compiler.transform.symbolic import as_size, is_small, points
 
+_FRACTIONAL = ("scales", "start", "limit", "delta")  # Resize and Range take these as floats.
+_LARGER_WITH = ("ends", "K", "split")  # With these, the operand limits the result, which is largest if they are.
 
-def shape_value(graph: GraphBuilder, tensor: Buffer, site: Site, bound: int | None, is_start: bool = False) -> Any:
-    """The tensor's value as a number or a size, or a tuple of them. An element that is data becomes a data-dependent
-    size, which must lie in `0..bound` if there is a bound. `is_start` says that the tensor holds a Slice's starts."""
+
+def shape_value(graph: GraphBuilder, tensor: Buffer, site: Site, bound: int | None, role: str = "") -> Any:
+    """The tensor's value as a number or a size, or a tuple of them. `role` is the input's name in ONNX.
+
+    An integer that is data becomes a data-dependent size, which must lie in `0..bound` if there is a bound. A float
+    that is neither a constant nor a size stays an expression, which may load from the tensor."""
     if tensor.rank > 1:
         raise Malformed(f"{tensor.name!r} decides a shape, so its rank must be 0 or 1, but is {tensor.rank}")
     if tensor in graph.constants:
@@ -30,19 +36,15 @@ def shape_value(graph: GraphBuilder, tensor: Buffer, site: Site, bound: int | No
         raise Unsupported(not_constant)
 
     def data_dependent_size(at: tuple[int, ...], element: Expr) -> Dim:
-        if tensor.dtype.is_float:
-            raise Unsupported(not_constant)
         earlier = graph.sizes_read.get(element)
         if earlier and (bound is None or earlier.high <= bound):
             return earlier
-        least, most = (min(max(each, -OPEN), OPEN) for each in graph.value_range(element))
-        low, high = (least, most) if bound is None else (0, bound)
-        typical = min(max(low, 0), high) if is_start else high  # This value gives the largest result.
-        dim = graph.sizes_read[element] = Dim(f"{site.names[0]}#{tensor.name}{list(at)}", low, high, typical)
+        name = f"{site.names[0]}#{tensor.name}{list(at)}"
+        dim = graph.sizes_read[element] = _dim_for(graph, element, name, bound, role)
 
         def read(x: Buffer) -> Buffer:
             whole = cast(x[at], DType.INT64)
-            read_size(minimum(maximum(whole, low), high) if bound is None else whole, dim)
+            read_size(minimum(maximum(whole, dim.low), dim.high) if bound is None else whole, dim)
             return compute([], lambda _: index(dim))
 
         call = call_of("ReadSize", trace(read, [tensor.type]), [tensor], {}, [f"{dim.name}~read"], site.origins)
@@ -51,11 +53,27 @@ def shape_value(graph: GraphBuilder, tensor: Buffer, site: Site, bound: int | No
 
     values = np.empty(tensor.type.max_shape, object)
     for at, element in zip(points(tensor.shape), graph.elements(tensor)):
-        size: Any = element.value if isinstance(element, Const) else as_size(element)
-        if size is None or (bound is not None and isinstance(size, Term) and largest(size) >= OPEN // 64):
+        checks: list[Expr] = []
+        size: Any = element.value if isinstance(element, Const) else as_size(element, checks)
+        if tensor.dtype.is_float and (size is None or (role == "scales" and isinstance(size, Term))):
+            if role not in _FRACTIONAL:
+                raise Unsupported(not_constant)
+            size = tensor[at] if find(element, Load) else element
+        elif size is None or (bound is not None and isinstance(size, Term) and is_unbounded(size)):
             size = data_dependent_size(at, element)
+        else:
+            graph.require_of_next(checks)
         values[at] = size
     return _as_python(values)
+
+
+def _dim_for(graph: GraphBuilder, element: Expr, name: str, bound: int | None, role: str) -> Dim:
+    if bound is not None:
+        return Dim(name, -1 if role == "shape" else 0, bound, 0 if role == "starts" else bound)
+    low, high = (min(max(each, -OPEN), OPEN) for each in graph.value_range(element))
+    is_limited = max(-low, high) < OPEN // 64 and not any(map(is_open, element.variables))
+    usual = 0 if role == "starts" else high if is_limited or role in _LARGER_WITH else TYPICAL_DATA_SIZE
+    return (Dim if is_limited else OpenDim)(name, low, high, min(max(usual, low), high))
 
 
 def with_checked_bound(graph: GraphBuilder, x: Buffer, loose: Sequence[Size], bound: int, origin: Origin) -> Buffer:

@@ -2,27 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
-import onnx
 
 from compiler.frontend.branches import condition_of, known_truth
 from compiler.frontend.importer import Importer, structured
-from compiler.frontend.nodes import reads
+from compiler.frontend.packing import extended
+from compiler.frontend.pieces import Pieces, Tail
 from compiler.frontend.repetition import add_loop
 from compiler.frontend.sequences import concat_sequence
-from compiler.frontend.site import Site, Value, flattened, lowest, tensor
+from compiler.frontend.site import Items, Site, Value, flattened, lowest, tensor
 from compiler.frontend.state import Irregular, Trip
 from compiler.frontend.trips import Count, Stacking, Trips
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, index
+from compiler.ir.expr import Buffer, index, same
 from compiler.ir.graph import Fate
-from compiler.ir.sizes import Size
-from compiler.ir.tensor import Malformed, Unbounded, Unsupported, compute
+from compiler.ir.sizes import Size, is_open
+from compiler.ir.tensor import Malformed, Unsupported, compute
 from compiler.limits import OPEN, RANK
-from compiler.ops.common import require_equal
 from compiler.ops.stepping import slice_at
 from compiler.transform.symbolic import as_size
 
@@ -31,62 +30,63 @@ _MOST_UNROLLED = 256
 
 @structured("Loop")
 def _loop(scope: Importer, site: Site) -> Sequence[Value]:
-    """Imports a Loop as a loop if its state keeps one type, or else unrolls it. Failing both, it still takes a loop
-    that only appends to its sequences. As in onnxruntime, the body's condition counts even if the node has none."""
+    """Imports a Loop as a loop, or unrolls it where that is possible and does more. Unrolling keeps the length of a
+    sequence fixed, lets the state change its type, and can bound sizes that would otherwise be open.
+
+    As in onnxruntime, the body's condition counts even if the node has none."""
     initial, body = site.arguments[2:], site.subgraph("body")
     if len(body.output) - 1 < max(len(initial), len(site.names)):
         raise Malformed(f"its body must give a condition and {max(len(initial), len(site.names))} more outputs")
     count = _trip_count(scope, site)
     condition = None if site.argument(1) is None else tensor(site.argument(1), "the condition")
+    unroll = cache(partial(_unrolled, scope, site, count, condition))
+    if not all(isinstance(value, Buffer) for value in initial) and (unrolled := unroll()) is not None:
+        return unrolled
     try:
-        return _rolled(scope, site, count, condition, lists=[])
-    except (Irregular, Unbounded) as obstacle:
-        if (results := _unrolled(scope, site, count, condition)) is not None:
-            return results
-        if lists := [n for n, value in enumerate(initial) if value == () and _is_appended_to(body, n)]:
-            return _rolled(scope, site, count, condition, lists)
-        if isinstance(obstacle, Unbounded):
-            raise
+        results = _rolled(scope, site, count, condition)
+    except Irregular as obstacle:
+        if (unrolled := unroll()) is not None:
+            return unrolled
         raise Unsupported(f"{obstacle}, and it cannot be unrolled to at most {_MOST_UNROLLED} trips") from None
+    opens_library = any(x.type.is_open for x in flattened(results)) and not any(map(is_open, scope.model.input_dims))
+    return (opens_library and unroll()) or results
 
 
-def _rolled(scope: Importer, site: Site, count: Count, condition: Buffer | None, lists: Sequence[int]) -> list[Value]:
-    """Imports a Loop without unrolling. The sequences at the state's positions `lists` are collected as outputs."""
+def _rolled(scope: Importer, site: Site, count: Count, condition: Buffer | None) -> list[Value]:
+    """Imports a Loop without unrolling. What it appends to a sequence of its state is collected like an output."""
     initial = site.arguments[2:]
+    lists = {n: value for n, value in enumerate(initial) if isinstance(value, tuple | Pieces | Tail)}
     carried = [n for n in range(len(initial)) if n not in lists]
     collected = [*lists, *range(len(initial), len(site.names))]
-    order = carried + collected
-    own = site.with_outputs(order)
-    trips = Trips.of(own.names[0], count, condition, lowest(own.bounds[len(carried) :]))
+    own = site.with_outputs(carried + collected)
+    name_of = dict(zip(carried + collected, own.names))
+    label = name_of[collected[0]] if collected else f"{own.names[0]}~loop"
+    trips = Trips.of(label, count, condition, lowest(own.bounds[len(carried) :]))
 
     def trip(inner: Importer, state: Sequence[Buffer]) -> Trip:
-        given = dict(zip(carried, state))
-        flag, *values = _run_body(inner, site, trips.number, [given.get(n, ()) for n in range(len(initial))])
-        parts = [flattened([values[n]])[0] if n in lists else _as_tensor(values[n]) for n in collected]
-        return Trip([_as_tensor(values[n]) for n in carried], parts, _as_tensor(flag))
+        given: dict[int, Value] = {n: Tail(name_of[n]) for n in lists} | dict(zip(carried, state))
+        flag, *values = _run_body(inner, site, trips.number, [given[n] for n in range(len(initial))])
+        outputs = [_added(values[n], name_of[n]) if n in lists else _as_tensor(values[n]) for n in collected]
+        return Trip([_as_tensor(values[n]) for n in carried], outputs, _as_tensor(flag))
 
-    stackings = [Stacking(listed=n in lists) for n in collected]
-    try:
-        results = add_loop(scope, own, trips, [_as_tensor(initial[n]) for n in carried], trip, stackings)
-    except Unbounded as error:
-        raise Unbounded(order[error.position]) from None
-    return [results[order.index(n)] for n in range(len(order))]
+    start = [_as_tensor(initial[n]) for n in carried]
+    results = dict(zip(carried + collected, add_loop(scope, own, trips, start, trip, [Stacking()] * len(collected))))
+    for n, first in lists.items():
+        added = results[n]
+        assert isinstance(added, tuple | Pieces)
+        results[n] = extended(scope, first, added, name_of[n], site.origins)
+    return [results[n] for n in range(len(results))]
 
 
-def _is_appended_to(body: onnx.GraphProto, position: int) -> bool:
-    """Whether the body does nothing with the sequence at `position` in its state but append one item."""
-    before, after = body.input[2 + position].name, body.output[1 + position].name
-    users = [node for node in body.node if not {before, after}.isdisjoint(reads(node))]
-    if len(users) != 1 or [value.name in (before, after) for value in body.output].count(True) != 1:
-        return False
-    (node,) = users
-    appends = node.op_type == "SequenceInsert" and not any(node.input[2:])
-    return appends and (node.input[0], *node.output) == (before, after)
+def _added(value: Value, label: str) -> Items:
+    if not (isinstance(value, Tail) and value.label == label):
+        raise Irregular("it carries a sequence, and does something else than append to it")
+    return value.added
 
 
 def _as_tensor(value: Value) -> Buffer:
     if not isinstance(value, Buffer):
-        raise Irregular("it carries an optional value, or a sequence that it does more than fill by appending")
+        raise Irregular("it carries an optional value, or gives a sequence in place of a tensor")
     return value
 
 
@@ -126,6 +126,8 @@ def _unrolled(scope: Importer, site: Site, count: Count, condition: Value) -> li
             return None
         with scope.model.expansion.trip(to_come=0 if count is None else count - number - 1):
             condition, *values = _run_body(scope, site, number, state, str(number))
+        if any(_is_of_open_length(new) and not _is_of_open_length(old) for old, new in zip(state, values)):
+            return None  # Each further trip would copy the whole sequence in order to append to it.
         state = values[: len(state)]
         rows.append(values[len(state) :])
     if not rows and len(site.names) > len(state):
@@ -134,6 +136,10 @@ def _unrolled(scope: Importer, site: Site, count: Count, condition: Value) -> li
     columns = ([tensor(part, "a scan output") for part in column] for column in zip(*rows))
     stacked = [concat_sequence(scope, site, xs, name, 0, True) for xs, name in zip(columns, site.names[len(state) :])]
     return [*state, *stacked]
+
+
+def _is_of_open_length(value: Value) -> bool:
+    return isinstance(value.added if isinstance(value, Tail) else value, Pieces)
 
 
 @structured("Scan")
@@ -146,7 +152,8 @@ def _scan(scope: Importer, site: Site) -> Sequence[Value]:
         raise Unsupported("it has sequence_lens, which only opset 8 knows; export the model for a later opset")
 
     # In opset 8 every input and output has a batch axis in front.
-    samples = Trips.of(f"{site.names[0]}~batch", _scan_length(inputs, [0] * len(inputs)))
+    batch, inputs = _equally_long(scope, site, inputs, [0] * len(inputs))
+    samples = Trips.of(f"{site.names[0]}~batch", batch)
 
     def sample(inner: Importer, _: Sequence[Buffer]) -> Trip:
         own = replace(site, names=[f"{name}~sample" for name in site.names])
@@ -174,21 +181,31 @@ def _unbatched_scan(scope: Importer, site: Site, inputs: Sequence[Buffer]) -> Se
         return list(map(Stacking, axes, map(bool, directions or [0] * total)))
 
     reading, writing = stackings("input", scanned), stackings("output", given - len(initial))
-    trips = Trips.of(site.names[0], _scan_length(sources, [each.axis for each in reading]))
+    length, sources = _equally_long(scope, site, sources, [each.axis for each in reading])
+    trips = Trips.of(f"{site.names[0]}~scan", length)
 
     def trip(inner: Importer, state: Sequence[Buffer]) -> Trip:
         values = inner.run_subgraph(site, "body", [*state, *_current_slices(inner, site, trips, sources, reading)])
         tensors = [tensor(value, "an output of its body") for value in values]
         return Trip(tensors[: len(state)], tensors[len(state) :])
 
-    return add_loop(scope, site, trips, initial, trip, writing[: max(len(site.names) - len(initial), 0)])
+    return add_loop(scope, site.with_outputs(range(max(len(site.names), len(initial)))), trips, initial, trip, writing)
 
 
-def _scan_length(sources: Sequence[Buffer], axes: Sequence[int]) -> Size:
+def _equally_long(
+    scope: Importer, site: Site, sources: Sequence[Buffer], axes: Sequence[int]
+) -> tuple[Size, list[Buffer]]:
+    """Returns the length of the scanned axes, and the sources once a run has checked that they all have it."""
     for x, axis in zip(sources, axes):
         if not -x.rank <= axis < x.rank:
             raise Malformed(f"it cannot scan axis {axis} of {x.type}")
-    return sources[0].shape[axes[0]]
+    length = sources[0].shape[axes[0]]
+
+    def checked(n: int, x: Buffer, axis: int) -> Buffer:
+        message = f"the lengths of the scanned axes must be equal, but are {x.shape[axis]} and {length}"
+        return scope.checked(x, {same(x.shape[axis], length): message}, f"{site.names[0]}~source{n}", site.origins)
+
+    return length, list(map(checked, range(len(sources)), sources, axes))
 
 
 def _current_slices(
@@ -198,7 +215,6 @@ def _current_slices(
 
     def part(how: Stacking, x: Buffer) -> Buffer:
         assert not (trips.count is None or isinstance(trips.count, Buffer))
-        require_equal(x.shape[how.axis], trips.count, "the lengths of the scanned axes")
         return slice_at(x, how.axis % x.rank, trips.count - 1 - trips.number if how.backwards else trips.number)
 
     return [

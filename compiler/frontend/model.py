@@ -1,25 +1,31 @@
 """Imports a model's file as a module, or lists every node that cannot be compiled."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from compiler.errors import InvalidSpec, LimitExceeded, UnboundDims, UnsupportedOps, did_you_mean
+import onnx
+
+from compiler.errors import InvalidSpec, KilnError, LimitExceeded, UnsupportedOps, did_you_mean
 from compiler.frontend.constant_limits import require_modest_constants
 from compiler.frontend.expansion import Expansion
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_model
 from compiler.frontend.importer import Importer, Model
-from compiler.frontend.inputs import bind_inputs
+from compiler.frontend.inputs import Inputs, bind_inputs
 from compiler.frontend.labels import number_labels
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.pins import resolve_pins, with_pins
 from compiler.frontend.refusals import refusal_error, refuse_unknown_operators
+from compiler.frontend.relations import ImportAgain, Relations
 from compiler.frontend.schemas import opset_versions
 from compiler.frontend.site import Skipped, Value, described
 from compiler.ir.expr import Buffer
-from compiler.ir.graph import Module
+from compiler.ir.graph import Function, Module
+from compiler.ir.sizes import is_unbounded
 from compiler.ir.tensor import Unsupported
-from compiler.ir.types import Port, Signature
-from compiler.limits import PORT_RANK, VARYING_SIZE
+from compiler.ir.types import Labels, Port, Signature
+from compiler.limits import PORT_RANK, TENSOR_BYTES, VARYING_SIZE
 from compiler.spec import Spec
 from compiler.transform import GraphBuilder
 from compiler.transform.dead_code import UNUSED
@@ -28,8 +34,7 @@ from compiler.transform.dead_code import UNUSED
 def import_model(path: Path, spec: Spec) -> Module:
     proto, files = read_model(path), DataFiles(path)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
-    expansion = Expansion(functions)
-    expansion.check_inlined(proto.graph.node)
+    Expansion(functions).check_inlined(proto.graph.node)
     locations = files.require(proto)
     opsets = opset_versions(proto.opset_import)
     origins = tuple(all_origins(proto.graph))
@@ -41,12 +46,26 @@ def import_model(path: Path, spec: Spec) -> Module:
     for name, bound in spec.bounds.items():
         VARYING_SIZE.require(bound, f"By `bounds`, a size of {name!r} can be")
     pins = resolve_pins(origins, spec.on_device)
+    places = {(origin.path, origin.index): origin for origin in origins}
 
     inputs = bind_inputs(proto.graph, spec)
-    places = {(origin.path, origin.index): origin for origin in origins}
-    model = Model(files, functions, expansion, places, spec.bounds, frozenset(inputs.dims))
-    graph = GraphBuilder(pins=pins, weights_bytes=files.stored_bytes)
-    importer = Importer(model, graph, opsets)
+    while True:  # Each round replaces a dimension of the inputs or narrows its range, as `relations` describes.
+        relations, files.weights.total = Relations(inputs), 0
+        model = Model(files, functions, Expansion(functions), places, spec.bounds, frozenset(inputs.dims), relations)
+        importer = Importer(model, GraphBuilder(pins=pins, weights_bytes=files.stored_bytes), opsets)
+        try:
+            module = _import_graph(proto, importer, inputs, labels)
+            relations.adopt_bound_formulas()
+        except (ImportAgain, KilnError):
+            if not relations.found:
+                raise
+        if not relations.found:
+            return replace(module, main=with_pins(module.main, pins), pins=pins, data_files=locations)
+        inputs = inputs.with_sizes(relations.found)
+
+
+def _import_graph(proto: onnx.ModelProto, importer: Importer, inputs: Inputs, labels: Mapping[str, Labels]) -> Module:
+    model, graph, origins = importer.model, importer.graph, tuple(importer.model.origins.values())
     importer.values.update({name: Unsupported(reason) for name, reason in inputs.refused.items()})
     params = [Buffer(importer.name(port.name), port.type.dtype, port.type.shape) for port in inputs.ports]
     importer.values.update({port.name: param for port, param in zip(inputs.ports, params)})
@@ -55,7 +74,7 @@ def import_model(path: Path, spec: Spec) -> Module:
         results = importer.run(proto.graph)
     except Skipped:
         raise refusal_error(model.refusals) from None
-    except (UnboundDims, LimitExceeded):
+    except LimitExceeded:
         if model.refusals:  # Refused nodes are reported first, since no change to the spec would mend them.
             raise refusal_error(model.refusals) from None
         raise
@@ -71,11 +90,19 @@ def import_model(path: Path, spec: Spec) -> Module:
     ports = tuple(Port(name, value.type, labels.get(name)) for name, value in outputs)
     for port in (*inputs.ports, *ports):
         PORT_RANK.require(port.type.rank, f"The input or output {port.name!r} has")
-    require_modest_constants(main, files.stored_bytes)
-    data_dims = tuple(dim for call in main.calls for dim in call.definition.data_dims)
-    signature = Signature(inputs.ports, ports, inputs.dims, data_dims)
+    require_modest_constants(main, model.files.stored_bytes)
+    data_dims = tuple(dict.fromkeys(dim for call in main.calls for dim in call.definition.data_dims))
+    presumed = tuple(inputs.by_labels(inputs.dims).items())
+    signature = Signature(inputs.ports, ports, inputs.dims, data_dims, _is_open(main), presumed)
     fates = dict.fromkeys(origins, UNUSED) | graph.fates
-    return Module(signature, with_pins(main, pins), origins, fates, pins, inputs.constants, locations)
+    return Module(signature, main, origins, fates, fixed_inputs=inputs.constants)
+
+
+def _is_open(main: Function) -> bool:
+    """Whether memory must follow the run. An open size that the model limits, such as a Slice's end, is planned for."""
+    types = {x.type for call in main.calls for x in (*call.results, *call.definition.buffers) if x.type.is_open}
+    is_large = any(any(map(is_unbounded, each.shape)) or each.max_bytes > TENSOR_BYTES.most for each in types)
+    return is_large or any(x.type.is_open for x in main.inputs)
 
 
 def _output_tensor(name: str, value: Value) -> Buffer:

@@ -1,14 +1,14 @@
 """Sequences and optional values. A sequence of fixed length is a tuple of tensors, and leaves no trace in a run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from compiler.frontend.importer import Importer, structured
 from compiler.frontend.known import shape_value
-from compiler.frontend.pieces import Chunks, Pieces, Stack
+from compiler.frontend.packing import extended
+from compiler.frontend.pieces import Chunks, Pieces, Stack, Tail
 from compiler.frontend.site import Site, Value, tensor
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer, below, index, non_negative
@@ -34,7 +34,9 @@ def concat_sequence(scope: Importer, site: Site, items: Sequence[Buffer], name: 
 
 def _items(site: Site) -> tuple[Buffer, ...]:
     if isinstance(items := site.argument(0), Pieces):
-        raise Unsupported("its sequence has an open length, so it can only be measured, indexed or joined")
+        raise Unsupported("its sequence has an open length, so it can only be measured, indexed, joined or appended to")
+    if isinstance(items, Tail):
+        raise Unsupported("its sequence is carried by a loop that cannot be unrolled, which can only append to it")
     if not isinstance(items, tuple):
         raise Malformed("its first input must be a sequence")
     return items
@@ -42,7 +44,7 @@ def _items(site: Site) -> tuple[Buffer, ...]:
 
 def _from_pieces(scope: Importer, site: Site, pieces: Pieces, define: Callable[[Pieces], Buffer]) -> Sequence[Value]:
     """Adds the call that `define` computes from a sequence of open length."""
-    return scope.define(site, lambda whole: define(replace(pieces, whole=whole)), [pieces.whole])
+    return scope.define(site, lambda *tensors: define(pieces.with_tensors(iter(tensors))), pieces.tensors)
 
 
 def _position(value: Value) -> Buffer:
@@ -88,6 +90,9 @@ def _construct(scope: Importer, site: Site) -> Sequence[Value]:
 
 @structured("SequenceInsert")
 def _insert(scope: Importer, site: Site) -> Sequence[Value]:
+    if isinstance(given := site.argument(0), Pieces | Tail) and site.argument(2) is None:
+        item = tensor(site.argument(1), "the new item")
+        return _folded(scope, site, extended(scope, given, (item,), site.names[0], site.origins))
     items = _items(site)
     at = _require_constant(_known_position(scope, site.argument(2), len(items), len(items), len(items)))
     return _folded(scope, site, (*items[:at], tensor(site.argument(1), "the new item"), *items[at:]))

@@ -7,13 +7,16 @@ import onnx
 
 from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import Node
-from compiler.frontend.pieces import Pieces
+from compiler.frontend.pieces import Pieces, Tail
 from compiler.ir.expr import Buffer
 from compiler.ir.origins import Origin
 from compiler.ir.tensor import Malformed, Unsupported
 
-Value = Buffer | tuple[Buffer, ...] | Pieces | None
-"""A tensor, a sequence of fixed or open length, or nothing. Only tensors exist at run time."""
+Items = tuple[Buffer, ...] | Pieces
+"""A sequence of fixed or of open length."""
+
+Value = Buffer | Items | Tail | None
+"""A tensor, a sequence, or nothing. Only tensors exist at run time."""
 
 
 class Skipped(Exception):
@@ -77,15 +80,26 @@ def flattened(values: Iterable[Value]) -> list[Buffer]:
 
 
 def _tensors(value: Value) -> tuple[Buffer, ...]:
+    if isinstance(value, Tail):
+        return _tensors(value.added)
     if isinstance(value, Pieces):
-        raise Unsupported("a sequence of open length cannot be handed to or from a function, or out of a branch")
+        return value.tensors
     return (value,) if isinstance(value, Buffer) else value or ()
 
 
 def regrouped(tensors: Iterable[Buffer], like: Iterable[Value]) -> list[Value]:
     """Undoes `flattened`, by grouping the tensors into values of the same structure as `like`."""
     rest = iter(tensors)
-    return [tuple(next(rest) for _ in value) if isinstance(value, tuple) else value and next(rest) for value in like]
+
+    def sequence(items: Items) -> Items:
+        return items.with_tensors(rest) if isinstance(items, Pieces) else tuple(next(rest) for _ in items)
+
+    def value(old: Value) -> Value:
+        if isinstance(old, Tail):
+            return Tail(old.label, sequence(old.added))
+        return None if old is None else next(rest) if isinstance(old, Buffer) else sequence(old)
+
+    return list(map(value, like))
 
 
 def names_for(values: Iterable[Value], names: Iterable[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Runs definitions in numpy. Constant folding and weight packing use it, so they follow the rules of run time."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -140,11 +140,11 @@ class _Interpreter:
         return np.zeros(math.prod(buffer.type.max_shape), buffer.dtype.numpy)
 
     def _writable(self, buffer: Buffer) -> Array:
-        """An array for plain loops to write. They may write only a part, so it keeps old data of the same size."""
+        """An array for plain loops to write. They may write only a part, so it starts with the old data."""
         size = math.prod(self.shape(buffer))
         self._budget.spend(points=size * buffer.dtype.bytes)
-        kept = self.memory.get(buffer)
-        return kept.flatten() if kept is not None and kept.size == size else np.zeros(size, buffer.dtype.numpy)
+        kept = np.ravel(self.memory.get(buffer, np.zeros(0, buffer.dtype.numpy)))[:size]
+        return np.pad(kept, (0, size - kept.size))
 
     def _scalar(self, value: Expr) -> Any:
         return np.asarray(_Grid(self, {}).value(value))[()]
@@ -285,5 +285,14 @@ class _Grid:
             case e.Lookup(value):
                 return self.value(value)
         assert isinstance(atom, sizes.Binary)
-        combine = {sizes.Div: np.floor_divide, sizes.Mod: np.mod, sizes.Min: np.minimum, sizes.Max: np.maximum}
-        return combine[type(atom)](self._size(atom.left), self._size(atom.right))
+        return _ON_SIZES[type(atom)](self._size(atom.left), self._size(atom.right))
+
+
+_ON_SIZES: dict[type, Callable[[Any, Any], Any]] = {
+    sizes.Div: np.floor_divide,
+    sizes.Mod: np.mod,
+    sizes.Min: np.minimum,
+    sizes.Max: np.maximum,
+    sizes.Broadcast: lambda a, b: np.where(a == 1, b, a),
+    sizes.OrElse: lambda a, b: np.where(a == 0, b, a),
+}

@@ -36,7 +36,8 @@ SHARED_ALIGNMENT = 16
 class Compute:
     """`target = value` at every point of the axes, in any order. The value holds at most one `Reduce`.
 
-    As a whole stage, it fills its output densely: the target's offset is the row-major position among the axes.
+    As a whole stage, it fills its output densely: the target's offset is the row-major position among the axes. After
+    `write_in_place`, a stage may fill only a part of it.
     """
 
     target: Load

@@ -2,7 +2,7 @@
 
     Size  = int | Term
     Term  = Atom | Poly                      a sum of integer multiples of products of atoms
-    Atom  = Dim | Axis | Div | Mod | Min | Max | (expr.Lookup)
+    Atom  = Dim | Axis | Div | Mod | Min | Max | Broadcast | OrElse | (expr.Lookup)
 
 Arithmetic keeps the polynomial in one canonical form, so `batch * (past + new)` and `new * batch + batch * past`
 are the same object, and a result that is constant is a plain `int`. Every term knows its bounds, and division,
@@ -13,16 +13,20 @@ when `lane` is an axis of extent 32.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import TypeAlias
+from zlib import crc32
 
 from compiler.ir.cached import cached_property
 from compiler.ir.interned import Interned
+from compiler.limits import OPEN
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = tuple[int, int]
+
+_LONGEST_SPELLING = 80
 
 
 class Term(metaclass=Interned):
@@ -113,6 +117,14 @@ class Dim(Var):
         return self.low, self.high
 
 
+class OpenDim(Dim):
+    """A size for which the user has stated no maximum. Its `high` serves proofs, and no memory is planned for it."""
+
+
+class OpenInputDim(OpenDim):
+    """An open size that is read from an input's shape, and so is known before the run begins."""
+
+
 class DrawCount(Dim):
     """How often a random operator has run in this context. It starts at 0, and lasts from one run to the next."""
 
@@ -150,12 +162,21 @@ class Binary(Atom):
         return variables(self.left) | variables(self.right)
 
     @cached_property
-    def text(self) -> str:
+    def spelling(self) -> str:
         return f"{type(self).__name__.lower()}({self.left}, {self.right})"
 
+    @cached_property
+    def is_named(self) -> bool:
+        """Whether this is a long formula of dimensions, which is printed as a name and is opaque to proofs. Formulas
+        share their parts, so their full text could otherwise double in length with each operator."""
+        return len(self.spelling) > _LONGEST_SPELLING and all(isinstance(var, Dim) for var in self.variables)
+
+    @cached_property
+    def text(self) -> str:
+        return f"size_{crc32(self.spelling.encode()):08x}" if self.is_named else self.spelling
+
     def rebuild(self, change: Callable[[Size], Size]) -> Size:
-        build: dict[type, Callable[[Size, Size], Size]] = {Div: _floor_divide, Mod: _modulo, Min: least, Max: greatest}
-        return build[type(self)](change(self.left), change(self.right))
+        return _BUILDERS[type(self)](change(self.left), change(self.right))
 
 
 class Div(Binary):
@@ -165,7 +186,7 @@ class Div(Binary):
         return min(corners), max(corners)
 
     @cached_property
-    def text(self) -> str:
+    def spelling(self) -> str:
         return f"({_grouped(self.left)} // {_grouped(self.right)})"
 
 
@@ -175,7 +196,7 @@ class Mod(Binary):
         return 0, max(bounds(self.right)[1] - 1, 0)
 
     @cached_property
-    def text(self) -> str:
+    def spelling(self) -> str:
         return f"({_grouped(self.left)} % {_grouped(self.right)})"
 
 
@@ -191,6 +212,21 @@ class Max(Binary):
     def bounds(self) -> Bounds:
         (a, b), (c, d) = bounds(self.left), bounds(self.right)
         return max(a, c), max(b, d)
+
+
+class _Either(Binary):
+    @cached_property
+    def bounds(self) -> Bounds:
+        (a, b), (c, d) = bounds(self.left), bounds(self.right)
+        return min(a, c), max(b, d)
+
+
+class Broadcast(_Either):
+    """The left size, or the right one where the left is 1."""
+
+
+class OrElse(_Either):
+    """The left size, or the right one where the left is 0."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -266,14 +302,39 @@ def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
     return (((), int(size)),) if size else ()
 
 
+def is_open(size: Size) -> bool:
+    """Whether the size depends on a dimension that has no stated maximum."""
+    return any(isinstance(var, OpenDim) for var in variables(size))
+
+
+def covering_dim(name: str, options: Sequence[Size]) -> Dim:
+    """A dimension whose range holds each of the sizes. It is open if any of them is."""
+    low, high = max(min(bounds(size)[0] for size in options), 0), max(map(largest, options))
+    expected = max(low, *map(typical, options))
+    if any(map(is_open, options)):
+        return OpenDim(name, low, min(high, OPEN - 1), min(expected, OPEN - 1))
+    return Dim(name, low, high, expected)
+
+
+def is_unbounded(size: Size) -> bool:
+    """Whether the size is open, and the model does not limit it either, as it does the length of a Slice."""
+    return is_open(size) and largest(size) >= OPEN // 64
+
+
 def atoms(size: Size) -> Iterator[Atom]:
-    """Every atom in `size`, outermost first."""
-    for monomial, _ in terms(size):
-        for atom in monomial:
-            yield atom
-            if isinstance(atom, Binary):
-                yield from atoms(atom.left)
-                yield from atoms(atom.right)
+    """Every atom in `size`, outermost first. The parts of a named atom are visited only once."""
+    named: set[Atom] = set()
+
+    def inside(part: Size) -> Iterator[Atom]:
+        for monomial, _ in terms(part):
+            for atom in monomial:
+                yield atom
+                if isinstance(atom, Binary) and atom not in named:
+                    named.update([atom] if atom.is_named else [])
+                    yield from inside(atom.left)
+                    yield from inside(atom.right)
+
+    return inside(size)
 
 
 def stride(size: Size, var: Var) -> Size | None:
@@ -303,9 +364,16 @@ def least_at(size: Size, values: Mapping[Var, int]) -> int:
 
 def typical(size: Size) -> int:
     """The value that tiles and estimates assume. A `Dim` is at its typical value, and all else at its largest."""
-    return largest(substitute(size, {v: v.typical if isinstance(v, Dim) else v.bounds[1] for v in variables(size)}))
+    return largest(substitute(size, {var: _typical_value(var) for var in variables(size)}))
 
 
+def _typical_value(var: Var) -> int:
+    if isinstance(var, Axis) and is_open(var.extent):
+        return max(typical(var.extent) - 1, 0)
+    return var.typical if isinstance(var, Dim) else var.bounds[1]
+
+
+@lru_cache(maxsize=1 << 16)
 def never_negative(size: Size) -> bool:
     """Whether `size >= 0` can be proved. Beyond intervals, it uses that an axis stays below its extent."""
     low, high = bounds(size)
@@ -313,6 +381,8 @@ def never_negative(size: Size) -> bool:
         return low >= 0
     for monomial, _ in terms(size):
         for atom in monomial:
+            if isinstance(atom, Binary) and atom.is_named:
+                continue
             slope = _from_terms({_without(m, (atom,)): c for m, c in terms(size) if atom in m})
             if atom in atoms(slope):
                 continue
@@ -351,11 +421,41 @@ def ceil_divide(size: Size, divisor: Size) -> Size:
 
 
 def least(a: Size, b: Size) -> Size:
-    return a if never_negative(b - a) else b if never_negative(a - b) else Min(*sorted((a, b), key=str))
+    return a if never_negative(b - a) else b if never_negative(a - b) else _extremum(Min, a, b)
 
 
 def greatest(a: Size, b: Size) -> Size:
-    return b if never_negative(b - a) else a if never_negative(a - b) else Max(*sorted((a, b), key=str))
+    return b if never_negative(b - a) else a if never_negative(a - b) else _extremum(Max, a, b)
+
+
+def _extremum(kind: type[Min | Max], a: Size, b: Size) -> Size:
+    """Builds the atom, and drops a side of an inner one that never wins: `max(max(x, 0) - 1, 0)` is `max(x - 1, 0)`."""
+    sign = 1 if kind is Max else -1
+    for nested, other in ((a, b), (b, a)) if all(isinstance(x, Dim) for x in variables(a) | variables(b)) else ():
+        for monomial, coefficient in terms(nested):
+            match monomial:
+                case (Min() | Max() as atom,) if isinstance(atom, kind) == (coefficient > 0):
+                    left, right = (nested + (side - atom) * coefficient for side in (atom.left, atom.right))
+                    for loser, rest in (left, right), (right, left):
+                        if bounds((other - loser) * sign)[0] >= 0:
+                            return _BUILDERS[kind](rest, other)
+    return kind(*sorted((a, b), key=str))
+
+
+def broadcast(a: Size, b: Size) -> Size:
+    """What two sizes broadcast to, given that they do. The formula is the same for any order and grouping."""
+
+    def sources(size: Size) -> set[Size]:
+        return sources(size.left) | sources(size.right) if isinstance(size, Broadcast) else {size}
+
+    ordered = sorted((sources(a) | sources(b)) - {1}, key=lambda size: (isinstance(size, Term), str(size)))
+    never_one = [size for size in ordered if not bounds(size)[0] <= 1 <= bounds(size)[1]]
+    return never_one[0] if never_one else reduce(Broadcast, ordered) if ordered else 1
+
+
+def or_else(a: Size, b: Size) -> Size:
+    low, high = bounds(a)
+    return b if a == 0 else a if b in (a, 0) or not low <= 0 <= high else OrElse(a, b)
 
 
 def clamp(size: Size, low: Size, high: Size) -> Size:
@@ -373,9 +473,15 @@ def substitute(size: Size, values: Mapping[Var, Size]) -> Size:
     """Replaces the variables all at once, and simplifies."""
     if variables(size).isdisjoint(values):
         return size
+    done: dict[Atom, Size] = {}
 
     def change(atom: Atom) -> Size:
-        return values.get(atom, atom) if isinstance(atom, Var) else atom.rebuild(lambda s: substitute(s, values))
+        if atom not in done:
+            done[atom] = values.get(atom, atom) if isinstance(atom, Var) else atom.rebuild(visit)
+        return done[atom]
+
+    def visit(part: Size) -> Size:
+        return part if variables(part).isdisjoint(values) else rewrite(part, change)
 
     return rewrite(size, change)
 
@@ -473,7 +579,7 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
     low, high = bounds(rest)
     if isinstance(divisor, int) and low // divisor == high // divisor:
         return quotient + low // divisor
-    if _is_index_below(rest, divisor):
+    if rest == 0 or _is_index_below(rest, divisor):
         return quotient
     if split := _common_factor(rest, divisor):
         return quotient + _floor_divide(split[1], _long_divide(divisor, split[0])[0])
@@ -493,7 +599,7 @@ def _modulo(size: Size, divisor: Size) -> Size:
     low, high = bounds(rest)
     if isinstance(divisor, int) and low // divisor == high // divisor:
         return rest - low // divisor * divisor
-    if _is_index_below(rest, divisor):
+    if rest == 0 or _is_index_below(rest, divisor):
         return rest
     if split := _common_factor(rest, divisor):
         factor, upper, lower = split
@@ -501,3 +607,13 @@ def _modulo(size: Size, divisor: Size) -> Size:
     if isinstance(rest, Mod) and _long_divide(rest.right, divisor)[1] == 0:
         return _modulo(rest.left, divisor)
     return Mod(rest, divisor)
+
+
+_BUILDERS: dict[type, Callable[[Size, Size], Size]] = {
+    Div: _floor_divide,
+    Mod: _modulo,
+    Min: least,
+    Max: greatest,
+    Broadcast: broadcast,
+    OrElse: or_else,
+}

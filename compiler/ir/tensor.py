@@ -16,16 +16,20 @@ from itertools import count
 
 import numpy as np
 
-from compiler.ir import sizes
+from compiler.ir import clamps, sizes
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, cast, index, non_negative
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce, Reducer
-from compiler.ir.sizes import Axis, Dim, DrawCount, Shape, Size
+from compiler.ir.sizes import Axis, Dim, DrawCount, OpenDim, Shape, Size
 from compiler.ir.steps import Branch, Definition, ReadSize, Repeat, Require, Step, Steps, rewrite_steps
 from compiler.ir.traverse import renaming
 from compiler.ir.types import TensorType
+from compiler.limits import OPEN
+
+TYPICAL_DATA_SIZE = 256
+"""Schedules and estimates assume this value for a data-dependent size that nothing limits."""
 
 
 class Malformed(Exception):
@@ -34,13 +38,6 @@ class Malformed(Exception):
 
 class Unsupported(Exception):
     """The call is valid, but cannot be compiled. The message says what can be."""
-
-
-class Unbounded(Exception):
-    """A size of the result at `position` depends on data, and neither the model nor the spec bounds it."""
-
-    def __init__(self, position: int = 0) -> None:
-        self.position = position
 
 
 @dataclass
@@ -91,6 +88,7 @@ def _new_buffer(dtype: DType, shape: Sequence[Size]) -> Buffer:
 
 def compute(shape: Sequence[Size], element: Callable[[Shape], Expr], *, into: Buffer | None = None) -> Buffer:
     """The tensor that has `element(i)` at each index `i`. Only control flow needs to write `into` a given buffer."""
+    shape = shape if into else list(map(clamps.simplified, shape))
     axes = tuple(Axis(f"i{position}", extent) for position, extent in enumerate(shape))
     indices = tuple(axis.index for axis in axes)
     value = element(indices)
@@ -146,14 +144,13 @@ def fail(message: str) -> None:
 
 
 def new_dim(limit: Size | None, *, low: int = 0) -> Dim:
-    """A new data-dependent size. It is at most `limit`, and at most the user's bound; one of them must exist."""
+    """A new data-dependent size. It is at most `limit`, and at most the user's bound. Without either, it is open."""
     state = _current.get()
-    limits = [sizes.largest(each) for each in (limit, state.bound) if each is not None]
-    if not limits:
-        raise Unbounded
-    high = max(min(limits), low)
-    expected = high if limit is None else min(max(sizes.typical(limit), low), high)
-    return Dim(f"{state.label}#{next(state.dim_numbers)}", low, high, expected)
+    high = max(min(sizes.largest(each) for each in (limit, state.bound, OPEN - 1) if each is not None), low)
+    is_open = state.bound is None and (limit is None or sizes.is_open(limit))
+    expected = sizes.typical(limit) if limit is not None else TYPICAL_DATA_SIZE if is_open else high
+    name = f"{state.label}#{next(state.dim_numbers)}"
+    return (OpenDim if is_open else Dim)(name, low, high, min(max(expected, low), high))
 
 
 def read_size(value: Expr, dim: Dim) -> Dim:

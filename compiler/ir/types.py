@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from compiler.ir.dtypes import DType
-from compiler.ir.sizes import Dim, Shape, largest, product
+from compiler.ir.sizes import Dim, Shape, Size, is_open, largest, product, variables
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class TensorType:
     @property
     def max_bytes(self) -> int:
         return largest(product(self.max_shape)) * self.dtype.bytes
+
+    @property
+    def is_open(self) -> bool:
+        return any(map(is_open, self.shape))
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -52,9 +56,19 @@ class Signature:
 
     Each of `dims` stands alone as some dimension of some input, which is where a run reads it. Other dimensions
     of inputs are numbers or formulas over `dims`. Those of outputs may also use the data-dependent `data_dims`.
+
+    A library that `is_open` has sizes without a maximum, so it takes its memory for the sizes of each run. `presumed`
+    pairs a dimension with the size that its label suggests. The library does not rely on those, but the model may.
     """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     dims: tuple[Dim, ...]
     data_dims: tuple[Dim, ...] = ()
+    is_open: bool = False
+    presumed: tuple[tuple[Dim, Size], ...] = ()
+
+    def is_lent(self, output: Port) -> bool:
+        """Whether only a run can tell how much memory the output needs, so that the library has to provide it."""
+        open_sizes = (size for size in output.type.shape if is_open(size))
+        return self.is_open and any(not variables(size) <= set(self.dims) for size in open_sizes)

@@ -11,9 +11,11 @@ from compiler.codegen.kernel import task_count
 from compiler.codegen.text import Lines, c_comment, c_string
 from compiler.ir.expr import HOST, Expr
 from compiler.ir.loops import LoopFunction
-from compiler.ir.sizes import Dim, Size, bounds, total, variables
+from compiler.ir.sizes import Dim, Size, bounds, spell, total, variables
 from compiler.ir.steps import Branch, Foreign, Launch, ReadSize, Repeat, Require, Step, Steps, Transfer, launches, reads
 from compiler.ir.types import Signature
+from compiler.link.blocks import Need
+from compiler.link.host_memory import HostMemory
 from compiler.link.linked import LinkedDevice
 
 _STEPS_PER_FUNCTION = 64  # C compilers take more than linear time in the length of a function.
@@ -47,20 +49,26 @@ def _in_batches(steps: Steps, devices: Mapping[str, LinkedDevice]) -> Iterator[S
         yield from [_LaunchBatch(devices[name], group)] if name in devices and len(group) > 1 else group
 
 
+def _site(step: Step) -> str:
+    """Names the step's nodes, for the message of a run that fails there."""
+    return ", ".join(map(str, step.origins[:3])) + (", ..." if len(step.origins) > 3 else "") or "the model"
+
+
 class HostPrinter(ExpressionPrinter):
     """Prints the `kiln_program` that does the steps. `slots` gives each dimension's index in the array `sizes`,
-    `addresses` the C for the start of each host buffer, and `waits` the devices to wait for before a step."""
+    and `waits` the devices to wait for before a step."""
 
     def __init__(
         self,
         steps: Steps,
         slots: Mapping[Dim, int],
-        addresses: Mapping[str, str],
+        memory: HostMemory,
         devices: Sequence[LinkedDevice],
         waits: Mapping[Step, Sequence[str]],
     ) -> None:
         super().__init__()
-        self._steps, self._slots, self._addresses, self._waits = steps, slots, addresses, waits
+        self._steps, self._slots, self._addresses, self._waits = steps, slots, memory.addresses, waits
+        self._memory = memory
         self._devices = {device.name: device for device in devices}
         self._device_numbers = {device.name: n for n, device in enumerate(devices)}
         # Each backend, and after them each launch of a routine, has a `kiln_slot` for its state.
@@ -73,10 +81,19 @@ class HostPrinter(ExpressionPrinter):
         self._kernel_numbers = {kernel: n for device in devices for n, kernel in enumerate(device.kernels)}
         self.names.update({dim: f"sizes[{slot}]" for dim, slot in slots.items()})
 
-    def program(self, symbol: str, signature: Signature, arena: int, scratch: int) -> str:
-        """Returns the C that defines the program as `symbol`. `arena` and `scratch` are numbers of bytes."""
-        lines = self.lines
+    def program(self, symbol: str, signature: Signature) -> str:
+        """Returns the C that defines the program as `symbol`."""
+        lines, plan = self.lines, self._memory.blocks
+        arena, scratch = (0, 0) if plan else (self._memory.arena_bytes, self._memory.scratch_bytes)
         parts = self._parts("part", list(_in_batches(self._steps, self._devices)))
+        if plan:
+            parts.insert(0, "reserve")
+            with lines.block(f"static void reserve{_PARAMETERS}"):
+                for need, step in plan.at_start.items():
+                    self._reserve(need, _site(step))
+                for device in self._devices.values():
+                    self._fit_arena(device)
+            lines.add()
         with lines.block("static void run(kiln_frame *frame)"):
             for part in parts:
                 lines.add(f"if (!frame->fault) {part}(frame, frame->sizes);")
@@ -96,7 +113,8 @@ class HostPrinter(ExpressionPrinter):
             for port in signature.inputs + signature.outputs:
                 for size, bound in zip(port.type.shape, port.type.max_shape):
                     is_known = variables(size) <= set(signature.dims)
-                    extent = self.size(size) if is_known else f"after_run ? {self.size(size)} : {bound}"
+                    before = -1 if signature.is_lent(port) else bound
+                    extent = self.size(size) if is_known else f"after_run ? {self.size(size)} : {before}"
                     self.lines.add(f"*dimensions++ = {extent};")
 
     def _program_struct(self, symbol: str, signature: Signature, arena: int, scratch: int) -> None:
@@ -104,7 +122,9 @@ class HostPrinter(ExpressionPrinter):
             return next((n, x.type.shape.index(dim)) for n, x in enumerate(signature.inputs) if dim in x.type.shape)
 
         lines = self.lines
-        ports = [(c_string(x.name), x.type.dtype.code, x.type.rank) for x in signature.inputs + signature.outputs]
+        plan, lent = self._memory.blocks, self._memory.lent
+        numbered = enumerate(signature.inputs + signature.outputs, -len(signature.inputs))
+        ports = [(c_string(x.name), x.type.dtype.code, x.type.rank, lent.get(n, -1) + 1) for n, x in numbered]
         dims = [(c_string(dim.name), dim.low, dim.high, *first_input_axis(dim)) for dim in signature.dims]
         with lines.block(f"const kiln_program {symbol} =", "};"):
             lines.fields(input_count=len(signature.inputs), output_count=len(signature.outputs))
@@ -113,6 +133,8 @@ class HostPrinter(ExpressionPrinter):
             lines.array_field("dims", "kiln_dim", dims)
             lines.fields(slot_count=len(self._state_slots), timer_count=len(self._timers))
             lines.array_field("timers", "kiln_timer", [(c_string(name), region) for name, region in self._timers])
+            if plan:
+                lines.fields(block_count=len(plan.typical_bytes) + 1)
             lines.fields(arena_bytes=arena, scratch_bytes=scratch, shapes="shapes", run="run")
 
     def _devices_struct(self) -> None:
@@ -158,12 +180,13 @@ class HostPrinter(ExpressionPrinter):
         self.lines = outer
 
     def _step(self, step: Step, may_replay: bool) -> None:
-        lines, origins = self.lines, step.origins
-        nodes = ", ".join(map(str, origins[:3])) + (", ..." if len(origins) > 3 else "") or "the model"
+        lines, nodes = self.lines, _site(step)
         site = c_string(nodes)
         self.fail = lambda message: f"{{ kiln_fail(frame, {c_string(message)}, {site}); return; }}"
         for device in self._waits.get(step, ()):
             lines.add(f"kiln_await(frame, {self._device_numbers[device]});")
+        for need in self._memory.blocks.before.get(step, ()) if self._memory.blocks else ():
+            self._reserve(need, nodes)
         batched = self._devices if may_replay else {}
         match step:
             case Launch():
@@ -192,6 +215,23 @@ class HostPrinter(ExpressionPrinter):
             case _:
                 raise TypeError(f"{step} has not been compiled")
 
+    def _reserve(self, need: Need, nodes: str) -> None:
+        call = "kiln_reserve_scratch(frame" if need.block is None else f"kiln_reserve(frame, {need.block}"
+        self.lines.add(f"if (!{call}, {self._bytes(need)}, {c_string(nodes)})) return;")
+
+    def _fit_arena(self, device: LinkedDevice) -> None:
+        assert device.blocks
+        lines, count, array = self.lines, len(device.starts) - 1, self.fresh("bytes")
+        lines.add(f"double {array}[{count + 1}] = {{0}};")
+        for need in device.blocks.at_start:
+            lines.add(f"kiln_at_least(&{array}[{need.block}], {self._bytes(need)});")
+        number, starts = self._device_numbers[device.name], self.size(device.starts[0])
+        lines.add(f"kiln_fit_arena(frame, {number}, {count}, {array}, &{starts});")
+
+    def _bytes(self, need: Need) -> str:
+        """The bytes are computed as a double, which cannot wrap round however large the sizes are."""
+        return spell(need.bytes, lambda atom: f"(double){self.size(atom)}")
+
     def _launch(self, step: Launch, nodes: str) -> None:
         lines, kernel = self.lines, step.kernel
         if isinstance(kernel, Transfer):
@@ -213,7 +253,8 @@ class HostPrinter(ExpressionPrinter):
     def _copy(self, step: Launch) -> None:
         device = self._devices[step.device]
         way, (host, remote) = ("in", step.args) if step.args[0].device == HOST else ("out", step.args[::-1])
-        places = f"{self._device_numbers[device.name]}, {device.offsets[remote.name]}, {self._addresses[host.name]}"
+        offset = self.size(device.offsets[remote.name])
+        places = f"{self._device_numbers[device.name]}, {offset}, {self._addresses[host.name]}"
         self.lines.add(f"kiln_copy_{way}(frame, {places}, {self.size(host.size * host.dtype.bytes)});")
 
     def _enqueue(self, step: Launch, kernel: LoopFunction, nodes: str) -> None:

@@ -1,26 +1,19 @@
 """Describes the linker's result, which is a whole model as C and constants, ready to be built."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from compiler.codegen.device import DeviceKernel
-from compiler.ir.dtypes import Array
 from compiler.ir.loops import LoopFunction
+from compiler.ir.sizes import Dim, Size
 from compiler.ir.types import Signature
+from compiler.link.blocks import BlockPlan
+from compiler.link.memory import Weight
 from compiler.placement import Device, Library
 
 DEVICE_TABLE = "devices.c"
 """The build writes this file, since it embeds the devices' images."""
-
-
-@dataclass(frozen=True)
-class Weight:
-    """A weight lies at `offset` in its section. To save memory, it is computed only when it is written."""
-
-    offset: int
-    bytes: int
-    compute: Callable[[], Array]
 
 
 @dataclass(frozen=True)
@@ -33,8 +26,12 @@ class LinkedDevice:
     needs_float64: bool
     weights: Sequence[Weight]
     arena_bytes: int
-    offsets: Mapping[str, int]
+    offsets: Mapping[str, Size]
     """Each buffer has an offset in the arena or in the weights. A kernel knows which of the two it is."""
+    blocks: BlockPlan | None = None
+    """With open sizes the arena is made of these blocks, and `arena_bytes` is its typical size."""
+    starts: Sequence[Dim] = ()
+    """Each run sets these to where each block starts, and to where the last one ends."""
 
     @property
     def name(self) -> str:

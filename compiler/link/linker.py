@@ -14,8 +14,12 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import HOST
 from compiler.ir.graph import Module
 from compiler.ir.loops import LoopFunction
+from compiler.ir.sizes import Dim, Size
 from compiler.ir.steps import Foreign, Kernel, Launch, Program, Steps, data_dependent_dims, launches, with_blocks
+from compiler.ir.types import Signature
+from compiler.link.blocks import plan_device_blocks
 from compiler.link.host import HostPrinter
+from compiler.link.host_memory import plan_host_memory
 from compiler.link.levels import Level
 from compiler.link.linked import Linked, LinkedDevice, backend_folder
 from compiler.link.memory import place_weights, plan_memory
@@ -76,27 +80,21 @@ def link(
 def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[Device], symbol: str) -> Linked:
     """Links one level's programs, which are in the order in which they run. They refer to each other's buffers by name,
     and all programs of one device share one arena."""
-    signature, main = module.signature, module.main
+    signature = module.signature
     steps = tuple(step for program in programs for step in program.steps)
     slots = {dim: slot for slot, dim in enumerate((*signature.dims, *data_dependent_dims(steps)))}
     first: dict[str, dict[Kernel, Launch]] = {HOST: {}}  # This has the first launch of each kernel, by device.
     for launch in launches(steps):
         first.setdefault(launch.device, {}).setdefault(launch.kernel, launch)
 
-    waits = plan_waits(steps)
-    ports = {buffer.name: f"frame->inputs[{position}]" for position, buffer in enumerate(main.inputs)}
-    ports |= {buffer.name: f"frame->outputs[{position}]" for position, buffer in enumerate(main.outputs)}
-    weights = place_weights(programs, HOST, ALIGNMENT)
-    arena = plan_memory(steps, {*weights, *ports}, held=waits.held)
-    addresses = {name: f"(void *)(frame->weights + {weight.offset})" for name, weight in weights.items()}
-    addresses |= ports | {name: f"frame->arena + {offset}" for name, offset in arena.offsets.items()}
-
-    on_devices = [_link_device(each, programs, first[each.name]) for each in devices if each.name in first]
     own = first[HOST]
     kernels = {k: print_kernel(k, k.name, slots) for k in own if isinstance(k, LoopFunction)}
-    scratch = max((source.scratch_bytes for source in kernels.values()), default=0)
-    host = HostPrinter(steps, slots, addresses, on_devices, waits.before)
-    program = host.program(symbol, signature, arena.bytes, scratch)
+    waits, weights = plan_waits(steps), place_weights(programs, HOST, ALIGNMENT)
+    memory = plan_host_memory(module, steps, weights, waits.held, {k: x.scratch_ends for k, x in kernels.items()})
+    on_devices = [_link_device(each, programs, first[each.name], signature) for each in devices if each.name in first]
+    slots |= {dim: slot for slot, dim in enumerate((x for each in on_devices for x in each.starts), len(slots))}
+    host = HostPrinter(steps, slots, memory, on_devices, waits.before)
+    program = host.program(symbol, signature)
 
     declarations = "".join(f"{SIGNATURE.format(kernel.name)};\n" for kernel in kernels)
     declarations += "".join(f"kiln_routine {kernel.name};\n" for kernel in own if isinstance(kernel, Foreign))
@@ -105,15 +103,24 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     sources |= _kernel_files([f"{_comment_on(own[kernel])}\n{source.text}" for kernel, source in kernels.items()])
     sources["helpers.h"] = helper_header([host.uses, *(source.uses for source in kernels.values())])
     kept = sum(launch.kernel.kept_bytes for launch in launches(steps) if isinstance(launch.kernel, Foreign))
-    return Linked(signature, sources, [*weights.values()], arena.bytes, scratch, backend_bytes=kept, devices=on_devices)
+    arena, scratch = memory.arena_bytes, memory.scratch_bytes
+    return Linked(signature, sources, [*weights.values()], arena, scratch, backend_bytes=kept, devices=on_devices)
 
 
-def _link_device(device: Device, programs: Sequence[Program], first: Mapping[Kernel, Launch]) -> LinkedDevice:
+def _link_device(
+    device: Device, programs: Sequence[Program], first: Mapping[Kernel, Launch], signature: Signature
+) -> LinkedDevice:
     """Plans the device's memory and prints its kernels. `first` has the first launch of each kernel."""
     steps, kind = tuple(step for program in programs for step in program.steps), device.target.kind
     weights = place_weights(programs, device.name, _DEVICE_ALIGNMENT)
-    arena = plan_memory(steps, weights, device.name, _DEVICE_ALIGNMENT)
-    offsets = {name: _RESERVED_BYTES + offset for name, offset in arena.offsets.items()}
+    blocks, starts, offsets = None, list[Dim](), dict[str, Size]()
+    if signature.is_open:
+        blocks = plan_device_blocks(steps, weights, device.name, set(signature.dims))
+        starts = [Dim(f"{device.name}~start{n}", 0, 1 << 62, 0) for n in range(len(blocks.typical_bytes) + 1)]
+        arena_bytes, offsets = sum(blocks.typical_bytes), {name: starts[n] for name, n in blocks.block_of.items()}
+    else:
+        arena = plan_memory(steps, weights, device.name, _DEVICE_ALIGNMENT)
+        arena_bytes, offsets = arena.bytes, {name: _RESERVED_BYTES + offset for name, offset in arena.offsets.items()}
     kernels = {k: print_device_kernel(k, k.name, kind) for k in first if isinstance(k, LoopFunction)}
     texts = [f"{_comment_on(first[kernel])}\n{printed.text}" for kernel, printed in kernels.items()]
     uses = [printed.uses for printed in kernels.values()]
@@ -123,8 +130,10 @@ def _link_device(device: Device, programs: Sequence[Program], first: Mapping[Ker
         kernels=kernels,
         needs_float64=any((DType.FLOAT64, 1) in each.types for each in uses),
         weights=list(weights.values()),
-        arena_bytes=_RESERVED_BYTES + arena.bytes,
+        arena_bytes=_RESERVED_BYTES + arena_bytes,
         offsets=offsets | {name: weight.offset for name, weight in weights.items()},
+        blocks=blocks,
+        starts=starts,
     )
 
 

@@ -1,15 +1,23 @@
 """Places constants among a device's weights, and intermediates in its arena, where dead buffers' memory is reused."""
 
 from bisect import insort
-from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from compiler.codegen.kernel import ALIGNMENT
-from compiler.ir.expr import HOST
+from compiler.ir.dtypes import Array
+from compiler.ir.expr import HOST, Buffer
 from compiler.ir.steps import Program, Repeat, Steps, all_steps, blocks, reads, writes
-from compiler.link.linked import Weight
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A weight lies at `offset` in its section. To save memory, it is computed only when it is written."""
+
+    offset: int
+    bytes: int
+    compute: Callable[[], Array]
 
 
 @dataclass(frozen=True)
@@ -38,24 +46,26 @@ def plan_memory(
 ) -> MemoryPlan:
     """Plans the arena of one device. Each buffer gets room for its largest size, unless its name is in `elsewhere`.
     A buffer that is in `held` keeps its room until the step at the given position begins."""
-    needed, ranges = _live_ranges(steps, elsewhere, device, held)
+    uses, ranges = live_ranges(steps, elsewhere, device, held)
+    needed = {name: max(1, *(x.type.max_bytes for x in buffers)) for name, buffers in uses.items()}
     sizes = {name: size + -size % align for name, size in needed.items()}
-    starting, ending = defaultdict(list), defaultdict(list)
-    for name, (first, last) in ranges.items():
-        starting[first].append(name)
-        ending[last].append(name)
-
     offsets: dict[str, int] = {}
     taken: list[tuple[int, int]] = []
     peak = 0
-    for time in sorted({*starting, *ending}):
-        for name in starting[time]:
+    for name, is_starting in in_time_order(ranges):
+        if is_starting:
             offsets[name] = _tightest_gap(taken, sizes[name])
             insort(taken, (offsets[name], offsets[name] + sizes[name]))
             peak = max(peak, taken[-1][1])
-        for name in ending[time]:
+        else:
             taken.remove((offsets[name], offsets[name] + sizes[name]))
     return MemoryPlan(offsets, peak)
+
+
+def in_time_order(ranges: Mapping[str, tuple[int, int]]) -> list[tuple[str, bool]]:
+    """Lists each buffer's name twice: with True where its life starts, and with False where it has ended."""
+    events = [(time, is_end, name) for name, ends in ranges.items() for is_end, time in enumerate(ends)]
+    return [(name, not is_end) for _, is_end, name in sorted(events, key=lambda event: event[:2])]
 
 
 def _tightest_gap(taken: list[tuple[int, int]], size: int) -> int:
@@ -66,11 +76,12 @@ def _tightest_gap(taken: list[tuple[int, int]], size: int) -> int:
     return min(gaps)[1] if gaps else ends[-1]
 
 
-def _live_ranges(
+def live_ranges(
     steps: Steps, elsewhere: Container[str], device: str, held: Mapping[str, int]
-) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
-    """Returns each buffer's bytes, and its first and last use. A buffer from before a loop lives to the loop's end."""
-    sizes: dict[str, int] = {}
+) -> tuple[dict[str, set[Buffer]], dict[str, tuple[int, int]]]:
+    """Returns the buffers that go by each name, and the name's first and last use. A buffer from before a loop lives
+    to the loop's end."""
+    uses: dict[str, set[Buffer]] = {}
     ranges: dict[str, tuple[int, int]] = {}
     clock = count()
 
@@ -80,7 +91,7 @@ def _live_ranges(
             now = next(clock)
             own = [x for x in reads(step) + writes(step) if x.device == device and x.name not in elsewhere]
             for buffer in own:
-                sizes[buffer.name] = max(buffer.type.max_bytes, sizes.get(buffer.name, 1))
+                uses.setdefault(buffer.name, set()).add(buffer)
                 ranges[buffer.name] = ranges.get(buffer.name, (now,))[0], now
             inside = {buffer.name for buffer in own}.union(*map(visit, blocks(step)))
             if isinstance(step, Repeat):
@@ -95,4 +106,4 @@ def _live_ranges(
         ends.append(next(clock))
     for name in held.keys() & ranges.keys():
         ranges[name] = ranges[name][0], max(ranges[name][1], ends[held[name] - 1])
-    return sizes, ranges
+    return uses, ranges

@@ -16,8 +16,10 @@ from compiler.ir.expr import Bfloat, Cast, Expr
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten
 from compiler.ir.reductions import Reduce
-from compiler.ir.sizes import Axes, Axis, Size, extents, product
+from compiler.ir.sizes import Axes, Axis, Size, extents, is_open, product, typical
 from compiler.lower.op_patterns import OpPattern, factors, pattern_of
+
+_MANY_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class Contraction:
     @property
     def m(self) -> Size:
         return product(extents(self.rows))
+
+    @property
+    def planned_m(self) -> int:
+        """The number of rows that tiles and blocks are chosen for. An open number counts as many, whatever its hint,
+        since a schedule for many rows has code for each smaller tile too, and one for a single row has nothing more."""
+        return max(typical(self.m), _MANY_ROWS) if is_open(self.m) else typical(self.m)
 
     @property
     def n(self) -> Size:

@@ -28,6 +28,7 @@ from compiler.lower.segments import Segment, with_provenance
 
 _MOST_ROW_STAGES, _MOST_ROW_BYTES = 12, 1 << 20
 _MOST_CHAINED_STAGES, _MOST_CHAINED_ROW_BYTES = 4, 1 << 17
+_MANY_ROWS = 64
 
 
 class _Members(NamedTuple):
@@ -123,7 +124,8 @@ def _stays_in_rows(stage: LoopFunction, group: _Members, rows: Size, most_row_by
     """Whether each row of the stage's result is written and read only in the course of that same row."""
     result = stage.outputs[0]
     length = result.size // rows
-    if sizes.largest(length) * result.dtype.bytes > most_row_bytes:
+    # A long row leaves the cache. That is a small price where there can be many rows, for not storing them all.
+    if sizes.largest(rows) < _MANY_ROWS and typical(length) * result.dtype.bytes > most_row_bytes:
         return False
     for member in (stage, *(each for each in group.stages if result in each.inputs)):
         if not (found := _by_row(member, rows)):

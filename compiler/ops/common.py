@@ -9,7 +9,7 @@ from onnx import TensorProto
 from compiler.ir import sizes
 from compiler.ir.dtypes import DTYPE_OF_CODE, DType
 from compiler.ir.expr import Buffer, Expr, Operand, below, cast, guard, same, select
-from compiler.ir.sizes import Max, Min, Shape, Size
+from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import Malformed, Unsupported, compute, require
 
 T = TypeVar("T")
@@ -129,29 +129,10 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
         if a == b or 1 in (a, b):
             return b if a == 1 else a
         require(same(a, b) | same(a, 1) | same(b, 1), message)
-        never_one = [size for size in (a, b) if not sizes.bounds(size)[0] <= 1 <= sizes.bounds(size)[1]]
-        if never_one:
-            return min(never_one, key=lambda size: not isinstance(size, int))
-        return _common_size(_broadcast_sources(a) | _broadcast_sources(b))
+        return sizes.broadcast(a, b)
 
     rank = max(map(len, shapes))
     return tuple(reduce(join, column) for column in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes)))
-
-
-def _common_size(sources: Iterable[Size]) -> Size:
-    """Returns what the sizes broadcast to: the greatest, or 0 if any is 0. The formula ignores their order."""
-    ordered = sorted(sources, key=str)
-    return reduce(sizes.greatest, ordered) * reduce(sizes.least, [1, *ordered])
-
-
-def _broadcast_sources(size: Size) -> set[Size]:
-    """Inverts `_common_size`. Without this, its formulas would nest, and double in length with each operator."""
-
-    def leaves(part: Size) -> set[Size]:
-        return leaves(part.left) | leaves(part.right) if isinstance(part, Min | Max) else {part}
-
-    found = {leaf for monomial, _ in sizes.terms(size) for atom in monomial for leaf in leaves(atom)} - {1}
-    return found if found and all(map(sizes.never_negative, found)) and _common_size(found) == size else {size}
 
 
 def require_broadcast(x: Buffer, shape: Sequence[Size], what: str) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from compiler.ir import sizes
+from compiler.ir import clamps, sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, cast, check, equal, index, non_negative, select, trusted_index
 from compiler.ir.guards import checked_index
@@ -11,6 +11,8 @@ from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import compute, require
 from compiler.ops.common import axes_of, axis_of, fixed, listed, replaced, require_equal, require_shape, show, single
 from compiler.ops.registry import operator
+
+_BEYOND = 1 << 62  # No axis is this long, whatever the bounds of its formula allow.
 
 
 @operator("Slice", moves_data=True)
@@ -30,19 +32,22 @@ def slice_out(
         extent = data.shape[axis]
         start, end = _from_start(start, extent), _from_start(end, extent)
         if step > 0:
-            first = sizes.clamp(start, 0, extent)
+            # A start beyond the end gives no elements, so it needs no clamp, which would only lengthen the formulas.
+            first = sizes.clamp(start, 0, sizes.largest(extent))
             length = sizes.least(end, extent) - first
         else:
             first = sizes.clamp(start, 0, extent - 1)
             length = first - sizes.greatest(end, -1)
         stride = min(abs(step), max(sizes.largest(extent), 1))  # A step may be as large as int64 allows.
-        shape[axis] = sizes.ceil_divide(sizes.greatest(length, 0), stride)
+        shape[axis] = sizes.ceil_divide(sizes.greatest(clamps.simplified(length), 0), stride)
         firsts[axis], strides[axis] = first, stride if step > 0 else -stride
     return compute(shape, lambda i: data[[first + n * stride for first, n, stride in zip(firsts, i, strides)]])
 
 
 def _from_start(position: Size, extent: Size) -> Size:
     """Converts a negative position, which counts from the end, into a position from the start."""
+    if isinstance(position, int) and abs(position) >= _BEYOND:
+        return extent if position > 0 else -1
     if sizes.never_negative(position):
         return position
     return position + extent * sizes.clamp(-position, 0, 1)

@@ -29,7 +29,20 @@ class _PoolOptions:
     strides: PerAxis = None
 
     def window(self, x: Buffer) -> Window:
-        return make_window(x, self.kernel_shape, self.strides, self.dilations, self.pads, self.auto_pad, self.ceil_mode)
+        """As in onnxruntime, an axis that is short of one window by less than a stride still gets that window."""
+        geometry = self.kernel_shape, self.strides, self.dilations, self.pads
+        window = make_window(x, *geometry, self.auto_pad, self.ceil_mode)
+
+        def count(axis: int) -> Size:
+            extent, stride = x.shape[2 + axis], window.strides[axis]
+            span = (self.kernel_shape[axis] - 1) * window.dilations[axis] + 1
+            whole = span - window.before[axis] - window.after[axis]
+            always_fits = self.auto_pad.startswith("SAME") or sizes.never_negative(sizes.greatest(extent, 1) - whole)
+            if always_fits or stride == 1:
+                return window.output[axis]
+            return sizes.greatest(window.output[axis], sizes.clamp(extent - sizes.greatest(whole - stride, 0), 0, 1))
+
+        return replace(window, output=tuple(map(count, range(len(window.output)))))
 
 
 def _pooled(x: Buffer, window: Window, element: Callable[[Shape, Shape], Expr]) -> Buffer:

@@ -1,29 +1,34 @@
-"""Range. Its start, limit and step may each be a number or follow from the run-time sizes."""
+"""Range. Its start, limit and step may each be a number, a size, or a float that only a run knows."""
 
 import math
 from collections.abc import Sequence
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, apply, as_expr, cast, maximum, non_negative
+from compiler.ir.expr import Buffer, Expr, apply, as_expr, cast, equal, maximum, non_negative
+from compiler.ir.intervals import limit_of
 from compiler.ir.sizes import Size, Term
 from compiler.ir.tensor import compute, new_dim, read_size, require
 from compiler.ops.common import single, working_type
 from compiler.ops.registry import operator
 
-Number = Size | float
+Number = Size | float | Expr
 
 
 @operator("Range", moves_data=True)
 def range_of(*, start: Number, limit: Number, delta: Number, dtypes: Sequence[DType], stash_type: int = 1) -> Buffer:
     start, limit, delta = single(start), single(limit), single(delta)
     require(delta != 0, "delta cannot be 0")
-    finite = all(isinstance(each, Term) or math.isfinite(each) for each in (start, limit, delta))
+    finite = all(isinstance(each, Term | Expr) or math.isfinite(each) for each in (start, limit, delta))
     require(finite, f"a range from {start} to {limit} by {delta} has no end")
     dtype = dtypes[0]
     wide = working_type(dtype) if dtype.is_float else dtype
     count = _count(start, limit, delta)
-    return compute([count], lambda i: cast(as_expr(i[0], wide) * as_expr(delta, wide) + as_expr(start, wide), dtype))
+    return compute([count], lambda i: cast(as_expr(i[0], wide) * _as(delta, wide) + _as(start, wide), dtype))
+
+
+def _as(number: Number, dtype: DType) -> Expr:
+    return cast(number, dtype) if isinstance(number, Expr) else as_expr(number, dtype)
 
 
 def _count(start: Number, limit: Number, delta: Number) -> Size:
@@ -46,17 +51,15 @@ def _count(start: Number, limit: Number, delta: Number) -> Size:
 def _whole(number: Number) -> Size | None:
     if isinstance(number, float):
         return int(number) if number.is_integer() else None
-    return number
+    return None if isinstance(number, Expr) else number
 
 
 def _counted_in_each_run(start: Number, limit: Number, delta: Number) -> Size:
     """Has each run compute the count. With fractions it depends on rounding, which no formula of sizes can express."""
-
-    def value_range(number: Number) -> tuple[float, float]:
-        return number.bounds if isinstance(number, Term) else (number, number)
-
-    widest = max(abs(b - a) for a in value_range(start) for b in value_range(limit))
-    most = widest / (1 if isinstance(delta, Term) else abs(delta))
-    require(math.isfinite(most), f"a range from {start} to {limit} by {delta} has no end")
-    first, last, step = (as_expr(each, DType.FLOAT64) for each in (start, limit, delta))
-    return read_size(maximum(apply("ceil", (last - first) / step), 0), new_dim(math.ceil(most)))
+    first, last, step = (_as(each, DType.FLOAT64) for each in (start, limit, delta))
+    if isinstance(delta, Expr):
+        require(~equal(step, 0), "delta cannot be 0")
+    count = maximum(apply("ceil", (last - first) / step), 0)
+    # A step that is a size is at least 1, although its range may hold 0.
+    most = maximum(last - first, first - last) if isinstance(delta, Term) else count
+    return read_size(count, new_dim(limit_of(most)))

@@ -10,15 +10,32 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Const, Expr, apply, as_expr, cast, maximum, minimum, same, select, trusted_index
+from compiler.ir.expr import (
+    FALSE,
+    Buffer,
+    Const,
+    Expr,
+    apply,
+    as_expr,
+    cast,
+    maximum,
+    minimum,
+    non_negative,
+    same,
+    select,
+    trusted_index,
+)
 from compiler.ir.guards import all_of
-from compiler.ir.sizes import Size, bounds, ceil_divide, greatest, largest
+from compiler.ir.intervals import limit_of
+from compiler.ir.sizes import Size, bounds, ceil_divide, greatest, is_open, largest
 from compiler.ir.tensor import Unsupported, compute, converted, new_dim, read_size, require
 from compiler.ops.common import axes_of, elementwise, listed, one_of, require_shape, show, working_type
 from compiler.ops.interpolation import LINEAR, Kernel, cubic, index_of, is_inside, require_samples, resampled
 from compiler.ops.registry import operator
 
 _TIE = 1e-6  # A coordinate this near to halfway counts as halfway, since the difference is only rounding error.
+_EXACT = 1 << 24  # float32 holds every whole number up to this one.
+_SIMPLE_SCALE = 1 << 10
 
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "floor": lambda c: apply("floor", c),
@@ -27,6 +44,8 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "round_prefer_ceil": lambda c: apply("floor", c) + cast(c - apply("floor", c) - 0.5 >= -_TIE, c.dtype),
 }
 
+Scale = float | Expr
+"""A scale is an expression if it follows from sizes or from data."""
 
 _float = partial(as_expr, dtype=DType.FLOAT32)
 _ZERO, _ONE = _float(0), _float(1)
@@ -85,7 +104,7 @@ _REPEATING = {
 
 
 @operator("Upsample", moves_data=True)
-def upsample(x: Buffer, *, scales: Sequence[float], mode: str = "nearest") -> Buffer:
+def upsample(x: Buffer, *, scales: Sequence[Scale], mode: str = "nearest") -> Buffer:
     return resize(x, opset=10, scales=scales, mode=mode)
 
 
@@ -95,7 +114,7 @@ def resize(
     roi: Buffer | None = None,
     *,
     opset: int,
-    scales: Sequence[float] = (),
+    scales: Sequence[Scale] = (),
     sizes: Sequence[Size] = (),
     antialias: int = 0,
     axes: Sequence[int] | None = None,
@@ -125,12 +144,16 @@ def resize(
 
     def nearest(axis: _Axis) -> Callable[[Size], Size]:
         rounding = one_of("nearest_mode", nearest_mode, _ROUNDINGS) if opset > 10 else "floor"
-        if opset <= 10 and scales[axis.number] < 1:
+        if opset <= 10 and (shrinks := _float(scales[axis.number]) < 1) is not FALSE:
             rounding = "ceil"
         if (times := axis.repeats) and (mapping, rounding) in _REPEATING and (sizes or axis.scale is _float(times)):
             return lambda at: at // times
         require_samples(axis.new, axis.old)
-        indices = elementwise(lambda c: index_of(_ROUNDINGS[rounding](c), axis.old), coordinates(axis))
+
+        def rounded(c: Expr) -> Expr:
+            return _ROUNDINGS[rounding](c) if opset > 10 else select(shrinks, apply("ceil", c), apply("floor", c))
+
+        indices = elementwise(lambda c: index_of(rounded(c), axis.old), coordinates(axis))
         return lambda at: trusted_index(indices[at], axis.old)
 
     if one_of("mode", mode, ["nearest", "linear", "cubic"]) == "nearest":
@@ -152,12 +175,14 @@ def resize(
     return compute(y.shape, lambda i: select(all_of(is_inside(c[i[a.number]], a.old) for a, c in tables), y[i], beyond))
 
 
-def _axes(x: Buffer, along: Sequence[int], scales: Sequence[float], sizes: Sequence[Size], policy: str) -> list[_Axis]:
+def _axes(x: Buffer, along: Sequence[int], scales: Sequence[Scale], sizes: Sequence[Size], policy: str) -> list[_Axis]:
     require(isinstance(scales, Sequence), "scales must be a list")
     sizes = listed(sizes)
     require(bool(scales) != bool(sizes), "exactly one of scales and sizes must be given")
     require(len(scales or sizes) == len(along), f"{show(scales or sizes)} must have {len(along)} entries")
-    require(all(0 < scale < 2**31 for scale in scales), f"the scales {show(scales)} must be positive and below 2**31")
+    are_valid = all_of((_float(scale) > 0) & (_float(scale) < 2**31) for scale in scales)
+    known = show("?" if isinstance(scale, Expr) else scale for scale in scales)
+    require(are_valid, f"the scales {known} must be positive and below 2**31")
     old = [x.shape[number] for number in along]
     if scales:
         new, factors = list(map(_scaled, old, scales)), list(map(_float, scales))
@@ -166,21 +191,30 @@ def _axes(x: Buffer, along: Sequence[int], scales: Sequence[float], sizes: Seque
         if one_of("keep_aspect_ratio_policy", policy, ["stretch", "not_larger", "not_smaller"]) != "stretch":
             scale = reduce(minimum if policy == "not_larger" else maximum, factors)
             most = max(largest(b) / max(bounds(a)[0], 1) for a, b in zip(old, sizes))
-            limits = sizes if policy == "not_larger" else [math.ceil(most * largest(a)) for a in old]
+            larger = [None if any(map(is_open, [*old, *sizes])) else math.ceil(most * largest(a)) for a in old]
+            limits = sizes if policy == "not_larger" else larger
             new = [_floor_to_size(cast(scale * a, DType.FLOAT64) + 0.5, limit) for a, limit in zip(old, limits)]
             factors = [scale] * len(old)
     unchanged = all_of(map(same, old, new))  # onnxruntime and PyTorch then copy, whatever the scales.
     return list(map(_Axis, along, old, new, (select(unchanged, 1, scale) for scale in factors)))
 
 
-def _scaled(extent: Size, scale: float) -> Size:
+def _scaled(extent: Size, scale: Scale) -> Size:
+    """A formula can stand for the product wherever that is exact in float32. With a simple scale it is so for any
+    size that occurs in practice, so an open size gets the formula, and a check."""
+    if isinstance(scale, Expr):
+        return _floor_to_size(scale * extent, limit_of(scale * extent))
     above, below = scale.as_integer_ratio()
-    if largest(extent) * above < 1 << 24:  # The product is exact in float32, so a formula can stand for it.
+    if is_open(extent) and above <= _SIMPLE_SCALE and scale != 1:
+        odd = above // (above & -above)  # A power of two changes only the exponent.
+        require(non_negative(_EXACT - extent * odd), f"an axis scaled by {scale} can be at most {_EXACT // odd}")
+    if largest(extent) * above < _EXACT or (is_open(extent) and above <= _SIMPLE_SCALE):
         return extent * above // below
-    return _floor_to_size(_float(scale) * extent, math.ceil(largest(extent) * scale))
+    most = math.ceil(largest(extent) * scale)
+    return _floor_to_size(_float(scale) * extent, extent * math.ceil(scale) if is_open(extent) else most)
 
 
-def _floor_to_size(value: Expr, limit: Size) -> Size:
+def _floor_to_size(value: Expr, limit: Size | None) -> Size:
     """Rounds `value` down to a size of at most `limit`. Unless it is constant, the host reads it in each run."""
     if isinstance(value, Const):
         require(math.isfinite(value.value), "an axis without elements has no aspect ratio")

@@ -1,14 +1,15 @@
 """Operators that rearrange a tensor, or describe its shape, and compute nothing."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import Buffer, const, index, non_negative, same
+from compiler.ir.expr import FALSE, Buffer, Expr, cast, const, index, maximum, non_negative, same, select
 from compiler.ir.offsets import flatten, unflatten
-from compiler.ir.sizes import Size, product
-from compiler.ir.tensor import Malformed, compute, copy, require
+from compiler.ir.sizes import Dim, Size, Var, product
+from compiler.ir.tensor import Malformed, compute, copy, new_dim, read_size, require
 from compiler.ops import common
 from compiler.ops.common import axes_of, axis_of, broadcast, listed, piecewise, replaced, require_equal, show
 from compiler.ops.registry import operator
@@ -30,7 +31,10 @@ def reshape(data: Buffer, *, shape: Sequence[Size], allowzero: int = 0) -> Buffe
     for position, extent in enumerate([] if allowzero else wanted):
         if extent == 0:
             require(position < data.rank, f"the 0 at place {position} has no size to copy from {show(data.shape)}")
-            wanted[position] = data.shape[position]
+        if position < data.rank and (extent == 0 or not _is_zero_only_if_empty(extent, data)):
+            wanted[position] = sizes.or_else(extent, data.shape[position])
+    if any(_may_be_minus_one(extent) for extent in listed(shape)):
+        return reshaped(data, _inferred_in_each_run(data.size, wanted))
     require(wanted.count(-1) <= 1, f"only one size of {show(wanted)} can be -1")
     if -1 in wanted:
         # Cancelling equal factors first keeps the answer right where one of them turns out to be 0.
@@ -44,6 +48,37 @@ def reshape(data: Buffer, *, shape: Sequence[Size], allowzero: int = 0) -> Buffe
     return reshaped(data, wanted)
 
 
+def _may_be_minus_one(extent: Size) -> bool:
+    """Whether the size is a number from data that can be -1. Any other formula is taken for a real size."""
+    return isinstance(extent, Dim) and extent.low < 0
+
+
+def _is_zero_only_if_empty(extent: Size, data: Buffer) -> bool:
+    """Whether the operand is empty whenever `extent` is 0, in which case it does not matter which size is copied."""
+    if isinstance(extent, int) or data.size % extent == 0:
+        return True
+    # Each dimension is written as its least value for an operand that is not empty, plus a rest that is at least 0.
+    shifted: dict[Var, Size] = {}
+    for dim in sizes.variables(extent):
+        low, high = dim.bounds
+        low += low == 0 and sizes.substitute(data.size, {dim: 0}) == 0
+        shifted[dim] = low + Dim(dim.name, 0, high - low, 0)
+    return sizes.bounds(sizes.substitute(extent, shifted))[0] > 0
+
+
+def _inferred_in_each_run(count: Size, wanted: Sequence[Size]) -> list[Size]:
+    """Has each run replace a -1 among the sizes, when it takes data to know which of them it is."""
+    is_inferred = [same(extent, -1) for extent in wanted]
+    require(sum(cast(each, DType.INT64) for each in is_inferred) <= index(1), "only one size can be -1")
+    rest = math.prod((select(flag, 1, extent) for flag, extent in zip(is_inferred, wanted)), start=index(1))
+    inferred = index(count) / maximum(rest, 1)
+
+    def size(flag: Expr, extent: Size) -> Size:
+        return extent if flag is FALSE else read_size(select(flag, inferred, extent), new_dim(None))
+
+    return list(map(size, is_inferred, wanted))
+
+
 @operator("Flatten", moves_data=True)
 def flatten_to_matrix(x: Buffer, *, axis: int = 1) -> Buffer:
     cut = axis if axis == x.rank else axis_of(axis, x.rank)
@@ -52,7 +87,9 @@ def flatten_to_matrix(x: Buffer, *, axis: int = 1) -> Buffer:
 
 @operator("Squeeze", moves_data=True)
 def squeeze(data: Buffer, *, axes: Sequence[Size] | None = None) -> Buffer:
-    """A rank is fixed at compile time, so without `axes` a size that varies must not turn out to be 1."""
+    """A rank is fixed at compile time, so without `axes` a size that varies must not turn out to be 1.
+
+    The importer makes a separate call for the runs in which it is 1, with a plain 1 in the operand's shape."""
     if axes is None or axes == ():
         axes = [axis for axis, extent in enumerate(data.shape) if extent == 1]
         for extent in (extent for extent in data.shape if extent != 1):

@@ -40,7 +40,7 @@ def heap_sort(b: Builder, count: Size, wanted: Size, precedes: Order) -> Callabl
     The heap holds the best items so far, with the worst of them at its root. So most items cost one comparison,
     and none costs more than about `2 * log2(wanted)`.
     """
-    heap = b.allocate("heap", DType.INT64, [sizes.largest(wanted)])
+    heap = b.allocate("heap", DType.INT64, [wanted])
 
     def slot(place: Expr) -> Load:
         return heap[trusted_index(place, wanted)]

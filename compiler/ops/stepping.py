@@ -6,7 +6,7 @@ from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, const
 from compiler.ir.sizes import Dim, Size
-from compiler.ir.tensor import compute, procedure
+from compiler.ir.tensor import compute
 from compiler.ops.common import replaced
 
 
@@ -21,9 +21,3 @@ def zeros(dtype: DType, shape: Sequence[Size]) -> Buffer:
 
 def slice_at(x: Buffer, axis: int, position: Size) -> Buffer:
     return compute(replaced(x.shape, axis), lambda i: x[(*i[:axis], position, *i[axis:])])
-
-
-def store_slice(whole: Buffer, axis: int, position: Size, part: Buffer) -> None:
-    """Writes `part` into one slice of `whole` and keeps the rest, so `whole` must be initialised before the loop."""
-    with procedure(whole) as b, b.loops("i", part.shape) as i:
-        b.store(whole[(*i[:axis], position, *i[axis:])], part[i])

@@ -9,12 +9,23 @@ from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Module
 from compiler.ir.loops import LoopFunction
 from compiler.ir.origins import Origin
+from compiler.ir.sizes import is_open, is_unbounded
 from compiler.ir.steps import Kernel, Launch, Program, all_steps, blocks, launches
 from compiler.lower.work import bytes_of, flops
 from compiler.placement.plan import Plan
 from compiler.placement.policy import Decision
 from compiler.placement.work import work_of
-from compiler.spec import Copy, KernelReport, NodeReport, Placement, Range, RegionReport, Summary, TensorReport
+from compiler.spec import (
+    Copy,
+    KernelReport,
+    NodeReport,
+    OpenSizes,
+    Placement,
+    Range,
+    RegionReport,
+    Summary,
+    TensorReport,
+)
 
 
 class _Place(NamedTuple):
@@ -55,6 +66,7 @@ def report_placement(module: Module, decision: Decision, programs: Sequence[Prog
         inputs=[TensorReport.of(port) for port in signature.inputs],
         outputs=[TensorReport.of(port) for port in signature.outputs],
         dims={dim.name: Range.of(dim) for dim in signature.dims},
+        open_sizes=_open_sizes(module) if signature.is_open else None,
         nodes=nodes,
         regions=regions,
         kernels=[_kernel(a_launch_of[kernel], regions, count, seconds.get(kernel)) for kernel, count in counts.items()],
@@ -69,6 +81,16 @@ def report_placement(module: Module, decision: Decision, programs: Sequence[Prog
             estimate_seconds=plan.seconds,
             other_plans_estimate_seconds={name: other.seconds for name, other in decision.others.items()},
         ),
+    )
+
+
+def _open_sizes(module: Module) -> OpenSizes:
+    """A data-dependent size is named `TENSOR#...`. Only a node's output is listed, since `bounds` takes no other."""
+    signature = module.signature
+    sized_by_data = {dim.name.rpartition("#")[0] for dim in signature.data_dims if is_unbounded(dim)}
+    return OpenSizes(
+        dims=[dim.name for dim in signature.dims if is_open(dim)],
+        tensors=[name for origin in module.nodes for name in origin.outputs if name in sized_by_data],
     )
 
 

@@ -1,17 +1,11 @@
-/* Implements models and contexts. When a context is created, it allocates all the memory that our kernels will need. */
+/* Implements models and contexts. Unless sizes are open, a new context has all the memory that our kernels need. */
 #define _GNU_SOURCE
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#ifndef __wasm__
-#include <sys/mman.h>
-#endif
+#include <string.h>
 
 #include "kiln_runtime.h"
-
-/* Neighbouring cache lines are fetched in pairs, so parts that different threads write are kept this far apart. */
-#define PART_ALIGNMENT (2 * KILN_ALIGNMENT)
-#define HUGE_PAGE ((size_t)2 << 20)
 
 /* Every library's handles have the same C types, so each handle starts with a pointer that identifies its library. */
 struct kiln_model {
@@ -34,6 +28,8 @@ struct kiln_context {
     kiln_pool *pool;
     kiln_streams *streams;
     char *arena;
+    kiln_blocks blocks;
+    kiln_poll poll;
     kiln_size *sizes;
     int64_t *dimensions;
     void **data;   /* The address of each port's data in this run. */
@@ -103,31 +99,26 @@ void kiln_close_model(kiln_model *model) {
     free(model);
 }
 
-static uint64_t padded(uint64_t bytes) { return (bytes + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT; }
-
 /* Adds a part to the end of a block, and returns its offset. */
 static uint64_t reserve(uint64_t *block_bytes, uint64_t bytes) {
     uint64_t offset = *block_bytes;
-    *block_bytes += padded(bytes);
+    *block_bytes += kiln_padded(bytes);
     return offset;
 }
 
-/* The system may ignore this advice. It covers only the huge pages wholly inside the block, so it costs no memory. */
-static void ask_for_huge_pages(char *start, size_t bytes) {
-#ifdef __wasm__
-    (void)start, (void)bytes;
-#else
-    size_t before = -(uintptr_t)start % HUGE_PAGE;
-    if (bytes >= before + HUGE_PAGE) madvise(start + before, (bytes - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
+static uint64_t memory_limit(size_t asked) {
+    uint64_t most = asked ? asked : kiln_this_build.most_bytes ? kiln_this_build.most_bytes : kiln_usable_memory();
+    return most < PTRDIFF_MAX / 2 ? most : PTRDIFF_MAX / 2;
 }
 
 kiln_status kiln_open_context(const kiln_model *model, const kiln_context_options *options, kiln_context **context) {
     if (!context) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the context is NULL.");
     *context = NULL;
     KILN_TRY(check_handle("model", model));
-    KILN_TRY(check_options(options, sizeof *options, sizeof *options));
-    size_t threads = options && options->threads ? options->threads : kiln_usable_cpus();
+    KILN_TRY(check_options(options, offsetof(kiln_context_options, max_memory_bytes), sizeof *options));
+    kiln_context_options given = {0};
+    if (options) memcpy(&given, options, options->size < sizeof given ? options->size : sizeof given);
+    size_t threads = given.threads ? given.threads : kiln_usable_cpus();
     if (threads > KILN_MAX_THREADS)
         return kiln_refuse(KILN_BAD_ARGUMENT, "%zu threads were asked for; the most is %d.", threads, KILN_MAX_THREADS);
 
@@ -139,15 +130,16 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     uint64_t bytes = reserve(&block_bytes, ports * sizeof(size_t));
     uint64_t slots = reserve(&block_bytes, (uint64_t)program->slot_count * sizeof(kiln_slot));
     uint64_t timings = reserve(&block_bytes, (uint64_t)program->timer_count * sizeof(kiln_timing));
-    uint64_t scratch = reserve(&block_bytes, threads * padded(program->scratch_bytes));
+    uint64_t blocks = reserve(&block_bytes, (uint64_t)program->block_count * sizeof(kiln_block));
+    uint64_t scratch = reserve(&block_bytes, threads * kiln_padded(program->scratch_bytes));
     uint64_t arena = reserve(&block_bytes, program->arena_bytes);
-    uint64_t total = sizeof(kiln_context) + PART_ALIGNMENT + block_bytes;
+    uint64_t total = sizeof(kiln_context) + KILN_PART_ALIGNMENT + block_bytes;
     kiln_context *made = total <= PTRDIFF_MAX ? calloc(1, (size_t)total) : NULL;
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a context of %" PRIu64 " bytes.", total);
 
     char *block = (char *)(made + 1);
-    block += -(uintptr_t)block % PART_ALIGNMENT;
-    ask_for_huge_pages(block, (size_t)block_bytes);
+    block += -(uintptr_t)block % KILN_PART_ALIGNMENT;
+    kiln_ask_for_huge_pages(block, (size_t)block_bytes);
     made->owner = &kiln_this_build;
     made->program = program;
     made->model = model;
@@ -155,12 +147,16 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     made->slots = (kiln_slot *)(block + slots);
     made->watch.timings = (kiln_timing *)(block + timings);
     made->arena = block + arena;
+    made->blocks = (kiln_blocks){.each = (kiln_block *)(block + blocks), .threads = threads};
+    made->blocks.count = (size_t)program->block_count;
+    if (made->blocks.count) made->blocks.most_bytes = memory_limit(given.max_memory_bytes);
+    made->poll = (kiln_poll){given.should_stop, given.stop_argument, 0};
     made->sizes = (kiln_size *)(block + sizes);
     made->dimensions = (int64_t *)(block + dimensions);
     made->data = (void **)(block + data);
     made->bytes = (size_t *)(block + bytes);
-    kiln_status status =
-        kiln_pool_create(threads, kiln_this_build.team, block + scratch, padded(program->scratch_bytes), &made->pool);
+    size_t stride = (size_t)kiln_padded(program->scratch_bytes);
+    kiln_status status = kiln_pool_create(threads, kiln_this_build.team, block + scratch, stride, &made->pool);
     if (status == KILN_OK && model->devices)
         status = kiln_this_build.offload->open_streams(model->devices, &made->streams);
     if (status == KILN_OK) *context = made;
@@ -173,6 +169,7 @@ void kiln_close_context(kiln_context *context) {
     kiln_release_slots(context->program, context->slots);
     if (context->streams) kiln_this_build.offload->close_streams(context->streams);
     if (context->pool) kiln_pool_destroy(context->pool);
+    kiln_blocks_release(&context->blocks);
     free(context);
 }
 
@@ -201,8 +198,18 @@ kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, 
     return unlock(context, status);
 }
 
+/* A run overwrites the context's blocks, and may move them. */
+static kiln_status check_not_lent(const kiln_context *context, const kiln_tensor *inputs) {
+    for (int32_t i = 0; i < context->program->input_count; i++)
+        if (inputs[i].capacity && kiln_blocks_hold(&context->blocks, inputs[i].data))
+            return kiln_refuse(KILN_BAD_TENSOR, "Input '%s' lies in an output that this context has lent. Copy it.",
+                               context->program->ports[i].name);
+    return KILN_OK;
+}
+
 static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kiln_tensor *outputs) {
     const kiln_program *program = context->program;
+    KILN_TRY(check_not_lent(context, inputs));
     KILN_TRY(kiln_bind_data(inputs, outputs, context->dimensions, context->data, context->bytes));
     KILN_TRY(kiln_weights_unchanged(&context->model->weights));
     if (context->streams) KILN_TRY(kiln_this_build.offload->begin(context->streams));
@@ -210,6 +217,9 @@ static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kil
     kiln_frame frame = {
         .sizes = context->sizes,
         .arena = context->arena,
+        .blocks = context->blocks.each,
+        .memory = &context->blocks,
+        .poll = context->poll.should_stop ? &context->poll : NULL,
         .weights = context->model->weights.section,
         .inputs = context->data,
         .outputs = context->data + program->input_count,
@@ -220,15 +230,17 @@ static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kil
         .watch = context->is_timed ? &context->watch : NULL,
         .streams = context->streams,
     };
+    kiln_blocks_begin(&context->blocks);
+    context->poll.due = 0;
     if (frame.watch) kiln_stopwatch_begin(frame.watch);
     if (kiln_this_build.team) kiln_this_build.team->lend(&frame, program->run);
     else program->run(&frame);
     if (frame.streams) KILN_TRY(kiln_this_build.offload->finish(&frame));
-    kiln_status failure = frame.backend_failed ? KILN_BACKEND_FAILED : KILN_BAD_DATA;
+    kiln_status failure = frame.failure ? frame.failure : KILN_BAD_DATA;
     if (frame.fault) return kiln_refuse(failure, "%s: %s", frame.fault_site, frame.fault);
     if (program->size_count > program->dim_count) program->shapes(context->sizes, 1, context->dimensions);
     kiln_describe_outputs(context->dimensions, outputs);
-    return KILN_OK;
+    return kiln_deliver_outputs(program, context->blocks.each, outputs, context->data + program->input_count);
 }
 
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,

@@ -11,7 +11,7 @@
 
 #include "kiln_device.h"
 
-#define LEAST_BYTES 256 /* A device without weights gets this much, since a driver cannot allocate 0 bytes. */
+#define LEAST_BYTES 256 /* A driver cannot allocate 0 bytes. Every buffer starts at a multiple of this too. */
 
 static const kiln_device_program *const program = &kiln_compiled_devices;
 
@@ -28,6 +28,7 @@ struct kiln_devices {
 typedef struct stream {
     const kiln_driver *driver;
     kiln_memory arena;
+    uint64_t arena_bytes;
     kiln_queue *queue;
     bool is_busy;    /* Something has been queued since the last wait. */
     bool has_checks; /* A kernel that may set the fault word has been queued since then. */
@@ -121,29 +122,37 @@ static kiln_status clear_fault_word(stream *on) {
     return on->driver->wait(on->queue);
 }
 
-static kiln_status open_stream(const kiln_device *device, const model_device *on, stream *opened) {
+static kiln_status open_stream(const model_device *on, uint64_t bytes, stream *opened) {
     kiln_memory arena;
     kiln_queue *queue;
-    opened->driver = device->driver;
-    KILN_TRY(opened->driver->allocate(on->hardware, device->arena_bytes, NULL, &arena));
+    KILN_TRY(opened->driver->allocate(on->hardware, bytes, NULL, &arena));
     opened->arena = arena;
     KILN_TRY(opened->driver->open_queue(on->hardware, arena, on->weights, &queue));
     opened->queue = queue;
-    return clear_fault_word(opened);
+    KILN_TRY(clear_fault_word(opened));
+    opened->arena_bytes = bytes;
+    return KILN_OK;
+}
+
+static void discard_recordings(kiln_streams *streams, int32_t device) {
+    const stream *on = &streams->each[device];
+    for (int32_t i = 0; i < program->batch_count; i++) {
+        if (program->batches[i].device != device || !streams->caches[i].recording) continue;
+        on->driver->discard(on->queue, streams->caches[i].recording);
+        streams->caches[i].recording = NULL;
+    }
+}
+
+static void close_stream(kiln_streams *streams, int32_t device) {
+    stream *on = &streams->each[device];
+    discard_recordings(streams, device);
+    if (on->queue) on->driver->close_queue(on->queue);
+    if (on->arena) on->driver->release(streams->devices->each[device].hardware, on->arena);
+    *on = (stream){.driver = on->driver};
 }
 
 static void close_streams(kiln_streams *streams) {
-    if (!is_forked(streams->devices)) {
-        for (int32_t i = 0; i < program->batch_count; i++) {
-            const stream *on = &streams->each[program->batches[i].device];
-            if (streams->caches[i].recording) on->driver->discard(on->queue, streams->caches[i].recording);
-        }
-        for (int32_t i = 0; i < program->device_count; i++) {
-            const stream *each = &streams->each[i];
-            if (each->queue) each->driver->close_queue(each->queue);
-            if (each->arena) each->driver->release(streams->devices->each[i].hardware, each->arena);
-        }
-    }
+    for (int32_t i = 0; i < program->device_count && !is_forked(streams->devices); i++) close_stream(streams, i);
     free(streams);
 }
 
@@ -170,8 +179,11 @@ static kiln_status open_streams(const kiln_devices *devices, kiln_streams **stre
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a context.");
     made->devices = devices;
     kiln_status status = KILN_OK;
-    for (int32_t i = 0; i < program->device_count && status == KILN_OK; i++)
-        status = name_error(i, open_stream(&program->devices[i], &devices->each[i], &made->each[i]));
+    for (int32_t i = 0; i < program->device_count && status == KILN_OK; i++) {
+        uint64_t bytes = program->devices[i].arena_bytes;
+        made->each[i].driver = program->devices[i].driver;
+        status = name_error(i, open_stream(&devices->each[i], bytes ? bytes : LEAST_BYTES, &made->each[i]));
+    }
     if (status == KILN_OK) *streams = made;
     else close_streams(made);
     return status;
@@ -188,6 +200,25 @@ static bool succeeded(kiln_frame *frame, int32_t device, kiln_status status) {
         kiln_fail(frame, streams->message, "");
     }
     return status == KILN_OK;
+}
+
+/* A block gets a quarter to spare once it has had to grow, so that a size which creeps up seldom moves the blocks. */
+void kiln_fit_arena(kiln_frame *frame, int32_t device, int32_t count, const double *bytes, kiln_size *starts) {
+    stream *on = &frame->streams->each[device];
+    bool fits = on->arena_bytes > 0 && starts[0] > 0, has_run = fits;
+    double total = 0;
+    for (int32_t i = 0; i < count; i++) {
+        fits = fits && bytes[i] <= (double)(starts[i + 1] - starts[i]);
+        total += bytes[i];
+    }
+    if (!kiln_account(frame, total, program->devices[device].name) || fits) return;
+    starts[0] = LEAST_BYTES; /* The fault word comes first. */
+    for (int32_t i = 0; i < count; i++)
+        starts[i + 1] = starts[i] + ((kiln_size)(bytes[i] * (has_run ? 1.25 : 1)) / LEAST_BYTES + 1) * LEAST_BYTES;
+    discard_recordings(frame->streams, device); /* They hold the old starts. */
+    if ((uint64_t)starts[count] <= on->arena_bytes) return;
+    close_stream(frame->streams, device);
+    succeeded(frame, device, open_stream(&frame->streams->devices->each[device], (uint64_t)starts[count], on));
 }
 
 /* Takes the status of a call that queued work. A profiled run waits here, so that the next lap times that work. */
@@ -266,7 +297,7 @@ static void report_fault(kiln_frame *frame, int32_t device, int32_t word) {
         streams->first_check = word;
         frame->fault = program->checks[word - 1].fault;
         frame->fault_site = program->checks[word - 1].site;
-        frame->backend_failed = 0;
+        frame->failure = 0;
     }
 }
 

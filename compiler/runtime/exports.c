@@ -15,6 +15,7 @@ const kiln_build kiln_this_build = {
     .weights_digest = {KILN_WEIGHTS_DIGEST},
     .sections = (const kiln_section[]){KILN_SECTIONS, {0}},
     .team = KILN_TEAM,
+    .most_bytes = KILN_MOST_BYTES,
 #if KILN_USES_DEVICES
     .offload = &kiln_device_offload,
 #endif

@@ -31,7 +31,7 @@ typedef struct kiln_device {
     int32_t image_count, kernel_count; /* There may be no kernels. */
     const kiln_image *images;          /* Each image holds all the kernels. The first that loads is used. */
     const kiln_device_kernel *kernels;
-    uint64_t weights_bytes, arena_bytes;
+    uint64_t weights_bytes, arena_bytes; /* With open sizes the second is 0, and `kiln_fit_arena` sets it. */
 } kiln_device;
 
 /* Each driver defines these three structs for itself. */
@@ -110,6 +110,12 @@ typedef struct kiln_device_program {
 
 extern const kiln_device kiln_compiled_device_table[];
 extern const kiln_device_program kiln_compiled_devices;
+
+/* With open sizes, this is called before anything is queued. It gives each of the device's `count` blocks at least its
+   `bytes`, and leaves in `starts` where each starts in the arena and where the last ends. Those last from run to run. */
+void kiln_fit_arena(kiln_frame *frame, int32_t device, int32_t count, const double *bytes, kiln_size *starts);
+
+static inline void kiln_at_least(double *bytes, double more) { *bytes = more > *bytes ? more : *bytes; }
 
 /* These queue work on a device. They do nothing after a fault, nor for 0 bytes or 0 blocks. */
 void kiln_copy_in(kiln_frame *frame, int32_t device, uint64_t offset, const void *from, kiln_size bytes);

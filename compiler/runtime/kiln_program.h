@@ -2,6 +2,8 @@
 #ifndef KILN_PROGRAM_H
 #define KILN_PROGRAM_H
 
+#include <stdbool.h>
+
 #include "kiln_backend.h"
 
 /* The arena, each thread's scratch and every weight start at a multiple of this. The caller's tensors need not. */
@@ -11,16 +13,25 @@
    or a static message that says what is wrong with the data, such as an index out of bounds. */
 typedef const char *kiln_kernel(void *const *args, const kiln_size *sizes, char *scratch, kiln_size task);
 
+/* A library with open sizes keeps its buffers in blocks, and not in an arena. This run has `needed` so many bytes. */
+typedef struct kiln_block {
+    char *data;
+    size_t capacity, needed;
+} kiln_block;
+
 /* A frame holds the state of one run. */
 typedef struct kiln_frame {
     kiln_size *sizes; /* The inputs' named dimensions come first, and then the data-dependent sizes. */
     char *arena;
+    const kiln_block *blocks;
+    struct kiln_blocks *memory;
     const char *weights;
     void *const *inputs;
     void *const *outputs;
     const char *fault;      /* This is NULL until something fails. Only the first fault is kept. */
     const char *fault_site; /* This names the nodes in which the fault happened. */
-    int backend_failed;     /* This is 1 if a backend's routine reported the fault. */
+    int32_t failure;        /* This is the status that the fault ends the run with, or 0 if the data is to blame. */
+    struct kiln_poll *poll; /* This is NULL unless the caller may stop the run. */
     struct kiln_pool *pool;
     int32_t threads;
     kiln_slot *own, *shared;      /* The context owns the first array of slots, and the model the second. */
@@ -30,6 +41,11 @@ typedef struct kiln_frame {
 
 /* Runs the kernel's tasks 0 to `tasks - 1` and waits for them. After a fault it does nothing. */
 void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, const char *site);
+
+/* Makes a block, or each thread's scratch, hold at least `bytes`. A block may move, and keeps its contents if it does.
+   If the run may not have that memory, or has failed before, these return false and leave a fault. */
+bool kiln_reserve(kiln_frame *frame, int32_t block, double bytes, const char *site);
+bool kiln_reserve_scratch(kiln_frame *frame, double bytes, const char *site);
 
 /* Runs a backend's routine. `backend` and `slot` are indices into the frame's slots. After a fault it does nothing. */
 void kiln_invoke(kiln_frame *frame, kiln_routine *routine, int32_t backend, int32_t slot, void *const *args,
@@ -54,6 +70,7 @@ typedef struct kiln_port {
     const char *name;
     int32_t dtype; /* The element types are numbered as in ONNX. */
     int32_t rank;
+    int32_t lent; /* For an output whose size only a run knows, this is one more than its block. Otherwise it is 0. */
 } kiln_port;
 
 /* A named dimension has a range. A run reads its value from the given axis of the given input. */
@@ -76,9 +93,10 @@ typedef struct kiln_program {
     const kiln_dim *dims;
     int32_t slot_count, timer_count;
     const kiln_timer *timers;
+    int32_t block_count;                 /* This is 0 unless sizes are open. The last block is the threads' scratch. */
     uint64_t arena_bytes, scratch_bytes; /* Each thread has its own scratch memory. */
     /* Writes the dimensions of every port, one after another, from the first `dim_count` sizes. A data-dependent
-       dimension gets its upper bound, unless `after_run` says that a run has filled in the other sizes. */
+       dimension gets its upper bound, or -1 if it is open, unless `after_run` says that a run has filled it in. */
     void (*shapes)(const kiln_size *sizes, int after_run, int64_t *dimensions);
     void (*run)(kiln_frame *frame);
 } kiln_program;

@@ -4,8 +4,6 @@
 #ifndef KILN_RUNTIME_H
 #define KILN_RUNTIME_H
 
-#include <stdbool.h>
-
 #include "kiln_program.h"
 #include "kiln_types.h"
 
@@ -16,6 +14,11 @@
 #define KILN_DIGEST_BYTES 32
 #define KILN_MAX_THREADS 1024
 #define KILN_MESSAGE_BYTES 4096
+
+/* Neighbouring cache lines are fetched in pairs, so parts that different threads write are kept this far apart. */
+#define KILN_PART_ALIGNMENT (2 * KILN_ALIGNMENT)
+
+static inline uint64_t kiln_padded(uint64_t bytes) { return bytes + -bytes % KILN_PART_ALIGNMENT; }
 
 typedef struct kiln_pool kiln_pool;
 
@@ -96,6 +99,7 @@ typedef struct kiln_build {
     const kiln_section *sections; /* An entry without a name ends the list. */
     const kiln_team *team;        /* This is NULL if the pool starts its own threads. */
     const kiln_offload *offload;  /* This is NULL if no step runs on a device. */
+    uint64_t most_bytes;          /* The spec leaves a context's blocks this much memory, or it is 0. */
 } kiln_build;
 
 extern const kiln_build kiln_this_build;
@@ -111,11 +115,31 @@ const char *kiln_message(void);
 /* Finds the level of this name, or for NULL the best that this CPU can run. It fails if the CPU lacks a feature. */
 kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level);
 
-/* cpu_count.c */
+/* quotas.c */
 
-/* Returns how many CPUs the control groups listed in the file `membership` allow, or SIZE_MAX if they set no quota. */
+/* Each returns what the control groups listed in the file `membership` allow, or SIZE_MAX if they set no limit. */
 size_t kiln_cpu_quota(const char *membership, const char *mount);
+size_t kiln_memory_quota(const char *membership, const char *mount);
 size_t kiln_usable_cpus(void);
+size_t kiln_usable_memory(void);
+
+/* memory.c */
+
+/* These are a context's blocks. This run has `needed` so many bytes of them, and may have `most_bytes`. */
+typedef struct kiln_blocks {
+    kiln_block *each;
+    size_t count, threads;
+    uint64_t needed, most_bytes;
+    char message[256];
+} kiln_blocks;
+
+/* Counts memory outside the blocks against the run's limit. It fails as `kiln_reserve` does. */
+bool kiln_account(kiln_frame *frame, double bytes, const char *site);
+void kiln_blocks_begin(kiln_blocks *blocks);
+bool kiln_blocks_hold(const kiln_blocks *blocks, const void *data);
+void kiln_blocks_release(kiln_blocks *blocks);
+/* The system may ignore this advice. It covers only the huge pages wholly inside the range, so it costs no memory. */
+void kiln_ask_for_huge_pages(char *start, size_t bytes);
 
 /* checksum.c */
 
@@ -127,9 +151,17 @@ uint64_t kiln_checksum(const char *section, size_t bytes);
 /* Thread `i` gets the scratch memory at `scratch + i * scratch_stride`. A pool with a `team` starts no threads. */
 kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratch, size_t scratch_stride,
                              kiln_pool **pool);
+void kiln_pool_use_scratch(kiln_pool *pool, char *scratch, size_t scratch_stride);
 /* Starts the threads if this process does not have them, as after a fork. */
 kiln_status kiln_pool_start(kiln_pool *pool);
 void kiln_pool_destroy(kiln_pool *pool);
+
+/* Between tasks, the pool asks the caller whether to stop, once the clock has passed `due`. That is 0 at first. */
+typedef struct kiln_poll {
+    int (*should_stop)(void *argument);
+    void *argument;
+    int64_t due;
+} kiln_poll;
 
 /* routines.c */
 
@@ -154,6 +186,9 @@ kiln_status kiln_bind_shapes(const kiln_program *chosen, const kiln_tensor *inpu
 /* Checks the memory of every tensor. It lists the addresses in `data` and the sizes in `bytes`, the inputs first. */
 kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, const int64_t *dimensions,
                            void **data, size_t *bytes);
+/* After a run, copies each lent output into the caller's memory, or else points the caller's tensor at its block. */
+kiln_status kiln_deliver_outputs(const kiln_program *chosen, const kiln_block *blocks, kiln_tensor *outputs,
+                                 void **data);
 void kiln_describe_outputs(const int64_t *dimensions, kiln_tensor *outputs);
 /* Returns the bytes that a tensor of this dtype and shape takes. */
 size_t kiln_tensor_bytes(const kiln_tensor *tensor);

@@ -75,10 +75,12 @@ async function instantiate(code, manifest) {
 }
 
 const count = (shape) => shape.reduce((a, b) => a * b, 1);
+const padded = (bytes) => Math.ceil(bytes / 64) * 64;
 
 /** `inputs` and `outputs` are as in manifest.json. The memory is freed with the last reference to the model. */
 class Model {
   #name; #exports; #context; #inputs; #outputs;
+  #room = { start: 0, end: 0 }; // The part of the module's memory that holds the data of a run's tensors.
 
   constructor(manifest, exports, weights, skipChecksum) {
     [this.inputs, this.outputs, this.#name, this.#exports] = [manifest.inputs, manifest.outputs, manifest.name, exports];
@@ -102,27 +104,26 @@ class Model {
       ...given.filter((name) => !names.includes(name)).map((name) => `There is no input '${name}'.`),
     ];
     if (faults.length) throw new TypeError(`${faults.join(" ")} The inputs are ${JSON.stringify(names)}.`);
-    for (const slot of this.#inputs.slots) this.#writeInput(slot, feeds[slot.port.name]);
+    for (const slot of this.#inputs.slots) this.#describeInput(slot, feeds[slot.port.name]);
     const [inputs, outputs] = [this.#inputs, this.#outputs];
-    this.#check(this.#call("run", this.#context, inputs.at, inputs.slots.length, outputs.at, outputs.slots.length));
+    const tensors = [this.#context, inputs.at, inputs.slots.length, outputs.at, outputs.slots.length];
+    for (const { at } of outputs.slots) this.#view().setUint32(at + TENSOR.data, 0, true);
+    this.#check(this.#call("output_shapes", ...tensors));
+    this.#placeData([...inputs.slots, ...outputs.slots]);
+    for (const slot of inputs.slots) this.#dataOf(slot, feeds[slot.port.name].shape).set(feeds[slot.port.name].data);
+    this.#check(this.#call("run", ...tensors));
     return Object.fromEntries(outputs.slots.map((slot) => [slot.port.name, this.#readOutput(slot)]));
   }
 
-  /** Allocates an array of kiln_tensor, and for each tensor the memory that its largest shape needs. */
+  /** Allocates an array of kiln_tensor. Each run gives the tensors their shapes and the memory for their data. */
   #allocateTensors(ports) {
-    const sizes = ports.map((port) => count(port.max_shape) * DTYPES[port.dtype].Array.BYTES_PER_ELEMENT);
-    const [at, ...rooms] = this.#reserve([ports.length * TENSOR.bytes, ...sizes]);
-    const view = this.#view();
-    const slots = ports.map((port, i) => ({ port, at: at + i * TENSOR.bytes, data: rooms[i], capacity: sizes[i] }));
-    for (const slot of slots) {
-      view.setUint32(slot.at + TENSOR.data, slot.data, true);
-      view.setUint32(slot.at + TENSOR.capacity, slot.capacity, true);
-      view.setInt32(slot.at + TENSOR.dtype, DTYPES[slot.port.dtype].code, true);
-    }
+    const [at] = this.#reserve([ports.length * TENSOR.bytes]);
+    const slots = ports.map((port, i) => ({ port, at: at + i * TENSOR.bytes }));
+    for (const slot of slots) this.#view().setInt32(slot.at + TENSOR.dtype, DTYPES[slot.port.dtype].code, true);
     return { at, slots };
   }
 
-  #writeInput({ port, at, data: room, capacity }, tensor) {
+  #describeInput({ port, at }, tensor) {
     const [{ data, shape }, kind, view] = [tensor ?? {}, DTYPES[port.dtype].Array, this.#view()];
     const refuse = (fault) => { throw new TypeError(`Input '${port.name}' ${fault}.`); };
     if (data?.[Symbol.toStringTag] !== kind.name) refuse(`is ${port.dtype}, so its data must be a ${kind.name}`);
@@ -132,14 +133,42 @@ class Model {
     if (data.length !== count(shape)) refuse(`has ${data.length} elements, and shape [${shape}] has ${count(shape)}`);
     view.setInt32(at + TENSOR.rank, shape.length, true);
     shape.forEach((size, axis) => view.setBigInt64(at + TENSOR.shape + 8 * axis, BigInt(size), true));
-    // Data that does not fit is not copied. The library then refuses its shape, and gives the reason.
-    if (data.byteLength <= capacity) new kind(view.buffer, room, data.length).set(data);
+    view.setUint32(at + TENSOR.capacity, data.byteLength, true);
   }
 
-  #readOutput({ port, at, data }) {
+  /** Gives each tensor as much of the room as its capacity says. An output whose open size depends on data has no
+   *  capacity, so its data stays NULL, and the library lends it memory. */
+  #placeData(slots) {
+    const sizes = slots.map(({ at }) => padded(this.#view().getUint32(at + TENSOR.capacity, true)));
+    let address = this.#makeRoom(sizes.reduce((a, b) => a + b, 0));
+    slots.forEach(({ at }, i) => {
+      this.#view().setUint32(at + TENSOR.data, sizes[i] ? address : 0, true);
+      address += sizes[i];
+    });
+  }
+
+  /** Returns the address of the room, after growing it to `bytes`. If the library's allocator has taken the memory
+   *  behind it, the room has to move. WebAssembly cannot free the old one, so it then doubles, to keep moves rare. */
+  #makeRoom(bytes) {
+    const [{ start, end }, memory] = [this.#room, this.#exports.memory];
+    if (bytes > end - start) {
+      const isLast = end === memory.buffer.byteLength;
+      const [added] = this.#reserve([isLast ? bytes - (end - start) : Math.max(bytes, 2 * (end - start))]);
+      this.#room = { start: isLast ? start : added, end: memory.buffer.byteLength };
+    }
+    return this.#room.start;
+  }
+
+  /** Returns a view of a tensor's data. It is valid only until the memory grows, which a run can cause. */
+  #dataOf({ port, at }, shape) {
+    const view = this.#view();
+    return new DTYPES[port.dtype].Array(view.buffer, view.getUint32(at + TENSOR.data, true), count(shape));
+  }
+
+  #readOutput({ port, at }) {
     const view = this.#view();
     const shape = port.shape.map((_, axis) => Number(view.getBigInt64(at + TENSOR.shape + 8 * axis, true)));
-    return { data: new DTYPES[port.dtype].Array(view.buffer, data, count(shape)).slice(), shape };
+    return { data: this.#dataOf({ port, at }, shape).slice(), shape };
   }
 
   /** Grows the module's memory by one block for each of these sizes, and returns the blocks' addresses. */
@@ -149,7 +178,7 @@ class Model {
     const starts = [];
     for (const bytes of sizes) {
       starts.push(end);
-      end += Math.ceil(bytes / 64) * 64;
+      end += padded(bytes);
     }
     try {
       memory.grow(Math.ceil((end - memory.buffer.byteLength) / PAGE_BYTES));

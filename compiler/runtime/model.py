@@ -14,7 +14,7 @@ import runpy
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -31,6 +31,7 @@ _ABI_VERSION = 1
 _MAX_THREADS = 1024
 _MOST_COPIED_BYTES = 32 << 10  # Copying this much takes about as long as asking numpy for one array's address.
 _CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
+_STOPPED = 11
 _ONNX_NAMES = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}
 _dtype_and_rank = operator.attrgetter("dtype", "rank")
 _DTYPE_CODES = {
@@ -68,7 +69,8 @@ class Model:
 
     A run uses `threads` threads, by default one for each CPU that the process may use. Runs may overlap: each takes a
     context of its own, and the contexts are kept for later runs. A bundle of several x86 levels takes the best that
-    this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed."""
+    this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed. A run
+    with open sizes is refused if it needs more working memory than `max_memory_bytes`, or than the machine has."""
 
     def __init__(
         self,
@@ -77,15 +79,18 @@ class Model:
         level: str | None = None,
         *,
         skip_checksum: bool = False,
+        max_memory_bytes: int | None = None,
     ) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
+        if max_memory_bytes is not None and not 1 <= operator.index(max_memory_bytes) <= sys.maxsize:
+            raise ValueError(f"max_memory_bytes is {max_memory_bytes}; it must be None or a positive number.")
         folder = _FILE.parent if path is None else Path(path).resolve()  # A link may be repointed between two reads.
         manifest = json.loads((folder / "manifest.json").read_bytes())
         if manifest["format"] != _MANIFEST_FORMAT:
             raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
-        self._arguments = str(folder), threads, level, skip_checksum
-        self._threads = threads or 0
+        self._arguments = str(folder), threads, level, skip_checksum, max_memory_bytes
+        self._settings = threads or 0, max_memory_bytes or 0
         self._inputs = [_Port.read(entry, manifest["dims"]) for entry in manifest["inputs"]]
         self._outputs = [_Port.read(entry, manifest["dims"]) for entry in manifest["outputs"]]
         self._input_names = {port.name for port in self._inputs}
@@ -184,7 +189,7 @@ class Model:
             return self._new_context(library), idle
 
     def _new_context(self, library: "_Library") -> "_Context":
-        return _Context(library, self._threads, self._inputs, self._outputs)
+        return _Context(library, *self._settings, self._inputs, self._outputs)
 
     def _output_indices(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
@@ -221,11 +226,13 @@ class _Unpickler:
         return _unpickled(*arguments)
 
 
-def _unpickled(module: str, path: str, threads: int | None, level: str | None, skip_checksum: bool) -> Model:
+def _unpickled(
+    module: str, path: str, threads: int | None, level: str | None, skip_checksum: bool, most_bytes: int | None
+) -> Model:
     """Loads a model. If the process has imported this file as `module`, the model is of that module's class."""
     imported = sys.modules.get(module)
     kind: type[Model] = vars(imported)["Model"] if getattr(imported, "_FILE", None) == _FILE else Model
-    return kind(path, threads, level, skip_checksum=skip_checksum)
+    return kind(path, threads, level, skip_checksum=skip_checksum, max_memory_bytes=most_bytes)
 
 
 class _Strings:
@@ -322,9 +329,21 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _Options(ctypes.Structure):
-    # The setting is `skip_checksum` in kiln_load_options, and `threads` in kiln_context_options.
-    _fields_ = (("size", ctypes.c_size_t), ("setting", ctypes.c_size_t))
+class _LoadOptions(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("skip_checksum", ctypes.c_size_t))
+
+
+_ShouldStop = ctypes.CFUNCTYPE(ctypes.c_int)
+
+
+class _ContextOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("threads", ctypes.c_size_t),
+        ("max_memory_bytes", ctypes.c_size_t),
+        ("should_stop", _ShouldStop),
+        ("stop_argument", ctypes.c_void_p),
+    )
 
 
 class _Timing(ctypes.Structure):
@@ -347,6 +366,8 @@ class _Library:
         for path in manifest["links"]:
             _load_permanently(folder / path)
         self._name, function = manifest["name"], self.function
+        self.can_stop: bool = manifest.get("abi_minor", 0) >= 1
+        self.interruptions: list[BaseException] = []
         self._code = _PrivateCopy(folder / f"lib{self._name}.so")
         status, pointer = ctypes.c_int32, ctypes.c_void_p
         if (version := function("abi_version", status)()) != _ABI_VERSION:
@@ -360,7 +381,7 @@ class _Library:
         self.model = pointer()
         texts = [bytes(folder / "weights.bin"), *([level.encode()] if level else [])]
         load = function("load_level" if level else "load", status, *[ctypes.c_char_p] * len(texts), pointer, pointer)
-        options = _Options(ctypes.sizeof(_Options), bool(skip_checksum))
+        options = _LoadOptions(ctypes.sizeof(_LoadOptions), bool(skip_checksum))
         self.check(load(*texts, ctypes.byref(options), ctypes.byref(self.model)))
         _free_with(self, function("free", None, pointer), self.model, needs=self._code)
 
@@ -379,9 +400,29 @@ class _Library:
         return {name: str(ask(self.model, number), errors="replace") for number, name in enumerate(devices)}
 
     def check(self, status: int) -> None:
+        if status == _STOPPED:
+            raise self.interruptions.pop()
         if status:
             kind = ValueError if status in _CALLERS_FAULTS else RuntimeError
             raise _with_status(kind(self._last_error().decode(errors="replace")), status)
+
+
+def _signal_watch(interruptions: list[BaseException]) -> Iterator[int]:
+    """Lets Python's signal handlers run, and yields 1 once if one raises, as Ctrl-C's does. A long run polls it.
+
+    Python runs a handler as soon as any of its code is entered. A function could not catch that exception, and ctypes
+    would drop it. A generator is resumed inside its `try`."""
+    is_interrupted = False
+    while True:
+        try:
+            while True:
+                yield is_interrupted
+                is_interrupted = False
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            interruptions.append(error)
+            is_interrupted = True
 
 
 def _with_status(error: Exception, status: int) -> Exception:
@@ -439,9 +480,14 @@ class _PrivateCopy:
 class _Context:
     """Holds a context of the C API and its tensors, whose shapes are set anew only when the inputs' shapes change."""
 
-    def __init__(self, library: _Library, threads: int, inputs: Sequence[_Port], outputs: Sequence[_Port]) -> None:
-        handle = ctypes.c_void_p()
-        options = _Options(ctypes.sizeof(_Options), threads)
+    def __init__(
+        self, library: _Library, threads: int, most_bytes: int, inputs: Sequence[_Port], outputs: Sequence[_Port]
+    ) -> None:
+        handle, watch = ctypes.c_void_p(), _signal_watch(library.interruptions)
+        next(watch)
+        self._options = options = _ContextOptions(ctypes.sizeof(_ContextOptions), threads)  # It holds the callback.
+        if library.can_stop:
+            options.max_memory_bytes, options.should_stop = most_bytes, _ShouldStop(watch.__next__)
         library.check(library.context_create(library.model, ctypes.byref(options), ctypes.byref(handle)))
         _free_with(self, library.context_free, handle, needs=library)
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
@@ -456,6 +502,7 @@ class _Context:
         self._varying = [index for index, port in enumerate(outputs) if not port.is_shape_plain]
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_shapes: list[tuple[int, ...]] = []
+        self._lent: list[int] = []
         self.rerun: _Rerun | None = None
 
     def run(self, arrays: list[_Array]) -> list[_Array]:
@@ -465,10 +512,15 @@ class _Context:
         results = list(map(np.empty, self._output_shapes, self._dtypes))
         for tensor, array in zip(self._tensors, arrays + results):
             tensor.data = array.ctypes.data
+        for index in self._lent:
+            self._outputs[index].data = None
         self._library.check(self._library.run(*self._arguments))
         for index in self._varying:
             shape, room = _shape(self._outputs[index]), results[index]
-            if shape != room.shape:  # The size depended on data. Copying frees the memory that was not needed.
+            if index in self._lent:
+                results[index] = result = np.empty(shape, room.dtype)
+                ctypes.memmove(result.ctypes.data, self._outputs[index].data, result.nbytes)
+            elif shape != room.shape:  # The size depended on data. Copying frees the memory that was not needed.
                 results[index] = room.ravel()[: math.prod(shape)].reshape(shape).copy()
         if is_repeated and not (self.rerun or self._varying) and _are_small(arrays + results):
             self.rerun = _Rerun(self._library, self._handle, *self._ports, arrays, results)
@@ -501,7 +553,10 @@ class _Context:
         self._library.check(self._library.output_shapes(*self._arguments))
         if list(map(_dtype_and_rank, self._outputs)) != self._manifest_types:  # A run would overflow the arrays.
             raise RuntimeError("The library's outputs are not those in manifest.json. Replace the bundle as a whole.")
-        self._output_shapes = [_shape(tensor) for tensor in self._outputs]
+        shapes = [_shape(tensor) for tensor in self._outputs]
+        # Only the run can tell an open size that data decides, so the library lends the memory for such an output.
+        self._lent = [index for index, shape in enumerate(shapes) if -1 in shape]
+        self._output_shapes = [(0,) if -1 in shape else shape for shape in shapes]
         self._input_shapes = [array.shape for array in arrays]
 
 

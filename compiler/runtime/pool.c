@@ -15,14 +15,34 @@
    A pool that has a team starts no workers. The team's threads take the shares, and a launch waits for them all. */
 #define _GNU_SOURCE
 #include <stdlib.h>
+#include <time.h>
 
 #include "kiln_runtime.h"
+
+#define POLL_NS 100000000
+#ifndef CLOCK_MONOTONIC_COARSE
+#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+#endif
+
+/* Returns the fault of a run that its caller wants stopped, or else NULL. Only the caller's thread calls this. */
+static const char *stop_request(kiln_frame *frame) {
+    kiln_poll *poll = frame->poll;
+    if (!poll) return NULL;
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+    int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec, due = poll->due;
+    if (now < due) return NULL;
+    poll->due = now + POLL_NS;
+    if (!due || !poll->should_stop(poll->argument)) return NULL;
+    frame->failure = KILN_STOPPED;
+    return "the run was stopped by its caller";
+}
 
 static void run_in_order(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, char *scratch,
                          const char *site) {
     for (kiln_size task = 0; task < tasks && !frame->fault; task++) {
         const char *fault = kernel(args, frame->sizes, scratch, task);
-        if (fault) kiln_fail(frame, fault, site);
+        if (fault || (fault = stop_request(frame))) kiln_fail(frame, fault, site);
     }
 }
 
@@ -40,6 +60,11 @@ kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratc
     if (!(*pool = malloc(sizeof **pool))) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a context.");
     (*pool)->scratch = scratch;
     return KILN_OK;
+}
+
+void kiln_pool_use_scratch(kiln_pool *pool, char *scratch, size_t scratch_stride) {
+    (void)scratch_stride;
+    pool->scratch = scratch;
 }
 
 kiln_status kiln_pool_start(kiln_pool *pool) {
@@ -62,7 +87,6 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #define OWN_LINE _Alignas(128) /* This covers two cache lines, since CPUs fetch them in pairs. */
@@ -95,10 +119,11 @@ struct kiln_pool {
         void *const *args;
         const kiln_size *sizes;
         kiln_size first;
+        kiln_frame *frame;
     } job;
 
     OWN_LINE _Atomic uint32_t unfinished;
-    _Atomic(const char *) fault;
+    OWN_LINE _Atomic(const char *) fault;
 
     member members[]; /* The calling thread is the first member. */
 };
@@ -167,7 +192,9 @@ static void drain(kiln_pool *pool, member *self, member *owner) {
     uint32_t done = 0;
     for (uint32_t task; claim(owner, owner == self, &task); done++) {
         const struct job *job = &pool->job;
+        if (atomic_load_explicit(&pool->fault, memory_order_relaxed)) continue;
         const char *fault = job->kernel(job->args, job->sizes, self->scratch, job->first + (kiln_size)task);
+        if (!fault && self == pool->members) fault = stop_request(job->frame);
         if (fault) atomic_store_explicit(&pool->fault, fault, memory_order_relaxed);
     }
     if (done) atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
@@ -191,6 +218,12 @@ static void *work(void *argument) {
         if (atomic_load_explicit(&self->pool->stopping, memory_order_relaxed)) return NULL;
         take_part(self->pool, self, epoch);
     }
+}
+
+void kiln_pool_use_scratch(kiln_pool *pool, char *scratch, size_t scratch_stride) {
+    for (size_t i = 0; i < pool->threads; i++)
+        if (pool->members[i].scratch != scratch + i * scratch_stride) /* A store would take the line from its thread. */
+            pool->members[i].scratch = scratch + i * scratch_stride;
 }
 
 static void join_in(kiln_pool *pool, size_t thread) { take_part(pool, pool->members + thread, current_epoch(pool)); }
@@ -217,7 +250,7 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
     }
     for (kiln_size first = 0, count; first < tasks && !frame->fault; first += count) {
         count = tasks - first < INT32_MAX ? tasks - first : INT32_MAX; /* A share has 32-bit counters. */
-        run_in_parallel(pool, (struct job){kernel, args, frame->sizes, first}, (uint32_t)count);
+        run_in_parallel(pool, (struct job){kernel, args, frame->sizes, first, frame}, (uint32_t)count);
         const char *fault = atomic_load_explicit(&pool->fault, memory_order_relaxed);
         if (fault) {
             kiln_fail(frame, fault, site);

@@ -16,7 +16,7 @@ void kiln_invoke(kiln_frame *frame, kiln_routine *routine, int32_t backend, int3
     const char *fault = routine(&call);
     if (fault) {
         kiln_fail(frame, fault, site);
-        frame->backend_failed = 1;
+        frame->failure = KILN_BACKEND_FAILED;
     }
 }
 

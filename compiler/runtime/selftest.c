@@ -317,9 +317,10 @@ static void require(kiln_status status) {
     if (status != KILN_OK) die("%s", api.last_error());
 }
 
-/* Reads the inputs of a case into a new array, which has room for the outputs after them. */
+/* Reads the inputs of a case into a new array. It has room for the outputs, and then for a copy of those that keeps
+   the memory which is ours, since the library lends its own to an output of open size. */
 static kiln_tensor *read_inputs(void) {
-    kiln_tensor *tensors = allocate(input_count + output_count, sizeof *tensors);
+    kiln_tensor *tensors = allocate(input_count + 2 * output_count, sizeof *tensors);
     for (size_t i = 0; i < input_count; i++) tensors[i] = read_tensor();
     return tensors;
 }
@@ -332,12 +333,14 @@ static kiln_status compute(kiln_context *context, kiln_tensor *tensors) {
     kiln_status status = call(api.output_shapes, context, tensors);
     if (status != KILN_OK) return status;
     kiln_tensor *outputs = tensors + input_count;
-    for (size_t i = 0; i < output_count; i++) outputs[i].data = allocate(outputs[i].capacity, 1);
+    for (size_t i = 0; i < output_count; i++)
+        if (outputs[i].capacity) outputs[output_count + i].data = outputs[i].data = allocate(outputs[i].capacity, 1);
     return call(api.run, context, tensors);
 }
 
 static void release(kiln_tensor *tensors) {
-    for (size_t i = 0; i < input_count + output_count; i++) free(tensors[i].data);
+    for (size_t i = 0; i < input_count; i++) free(tensors[i].data);
+    for (size_t i = 0; i < output_count; i++) free(tensors[input_count + output_count + i].data);
     free(tensors);
 }
 

@@ -28,11 +28,17 @@ static const char *dtype_name(int32_t dtype) {
 
 static const char *role(int32_t port) { return port < program->input_count ? "Input" : "Output"; }
 
-/* The product cannot overflow, since the compiler has refused sizes for which it would. */
+/* A shape that has an unknown size takes no bytes yet. The product cannot overflow once `is_addressable` holds. */
 static size_t dense_bytes(int32_t dtype, int32_t rank, const int64_t *shape) {
     size_t bytes = DTYPES[dtype].bytes;
-    for (int32_t axis = 0; axis < rank; axis++) bytes *= (size_t)shape[axis];
+    for (int32_t axis = 0; axis < rank; axis++) bytes *= shape[axis] < 0 ? 0 : (size_t)shape[axis];
     return bytes;
+}
+
+static bool is_addressable(const kiln_port *port, const int64_t *shape) {
+    double bytes = (double)DTYPES[port->dtype].bytes;
+    for (int32_t axis = 0; axis < port->rank; axis++) bytes *= (double)shape[axis];
+    return bytes < (double)PTRDIFF_MAX;
 }
 
 size_t kiln_tensor_bytes(const kiln_tensor *tensor) { return dense_bytes(tensor->dtype, tensor->rank, tensor->shape); }
@@ -93,10 +99,13 @@ kiln_status kiln_bind_shapes(const kiln_program *chosen, const kiln_tensor *inpu
             if (i < program->input_count && (inputs[i].shape[axis] != dimensions[axis] || dimensions[axis] < 0))
                 return kiln_refuse(KILN_BAD_TENSOR, "Input '%s' has shape [%s]; it must have shape [%s].", port->name,
                                    spell(rank, inputs[i].shape).text, spell(rank, dimensions).text);
-            if (dimensions[axis] < 0)
+            if (dimensions[axis] < 0 && !port->lent)
                 return kiln_refuse(KILN_BAD_TENSOR, "The inputs are too small: output '%s' would have shape [%s].",
                                    port->name, spell(rank, dimensions).text);
         }
+        if (!port->lent && !is_addressable(port, dimensions))
+            return kiln_refuse(KILN_NO_RESOURCES, "%s '%s' would have shape [%s], which no memory can hold.", role(i),
+                               port->name, spell(port->rank, dimensions).text);
         dimensions += port->rank;
     }
     return KILN_OK;
@@ -132,12 +141,30 @@ kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs
         const kiln_port *port = &program->ports[i];
         bool is_output = i >= program->input_count;
         const kiln_tensor *tensor = is_output ? &outputs[i - program->input_count] : &inputs[i];
-        data[i] = tensor->data;
-        bytes[i] = dense_bytes(port->dtype, port->rank, dimensions);
+        if (!port->lent) data[i] = tensor->data;
+        bytes[i] = port->lent ? 0 : dense_bytes(port->dtype, port->rank, dimensions);
         dimensions += port->rank;
         if (is_output && tensor->dtype) KILN_TRY(check_dtype(i, tensor));
         KILN_TRY(check_memory(i, tensor, bytes[i]));
         if (is_output) KILN_TRY(check_no_overlap(i, data, bytes));
+    }
+    return KILN_OK;
+}
+
+/* `data` remembers what was lent last time, so that a caller may pass the same tensors again as they are. */
+kiln_status kiln_deliver_outputs(const kiln_program *chosen, const kiln_block *blocks, kiln_tensor *outputs,
+                                 void **data) {
+    for (int32_t i = 0; i < chosen->output_count; i++) {
+        int32_t index = chosen->input_count + i, lent = chosen->ports[index].lent;
+        if (!lent) continue;
+        size_t bytes = kiln_tensor_bytes(&outputs[i]);
+        if (outputs[i].data && outputs[i].data != data[i]) {
+            KILN_TRY(check_memory(index, &outputs[i], bytes));
+            memcpy(outputs[i].data, blocks[lent - 1].data, bytes);
+        } else {
+            outputs[i].data = data[i] = blocks[lent - 1].data;
+            outputs[i].capacity = bytes;
+        }
     }
     return KILN_OK;
 }

@@ -6,6 +6,7 @@ from compiler.spec.report import (
     Declined,
     KernelReport,
     NodeReport,
+    OpenSizes,
     Placement,
     RegionReport,
     Summary,

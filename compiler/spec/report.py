@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from compiler.ir.sizes import is_unbounded
 from compiler.ir.types import Port
 from compiler.spec.request import Policy, Precision, Range
 
@@ -19,12 +20,13 @@ def duration(seconds: float) -> str:
 
 
 class TensorReport(BaseModel):
-    """An input or output of the library. An entry of `shape` is a number, or a formula over the names in `dims`."""
+    """An input or output of the library. An entry of `shape` is a number, or a formula over the names in `dims`.
+    An entry of `max_shape` is null if the size is open."""
 
     name: str
     dtype: str
     shape: list[int | str]
-    max_shape: list[int]
+    max_shape: list[int | None]
     kind: Literal["strings", "maps"] | None = Field(
         default=None, exclude_if=lambda kind: kind is None, description="What a classifier's output stands for."
     )
@@ -37,10 +39,18 @@ class TensorReport(BaseModel):
     @classmethod
     def of(cls, port: Port) -> Self:
         shape = [extent if isinstance(extent, int) else str(extent) for extent in port.type.shape]
-        plain = cls(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=list(port.type.max_shape))
+        most = [None if is_unbounded(extent) else n for extent, n in zip(port.type.shape, port.type.max_shape)]
+        plain = cls(name=port.name, dtype=port.type.dtype.value, shape=shape, max_shape=most)
         if port.labels:
             plain.kind, plain.labels = port.labels.kind, list(port.labels.values)
         return plain
+
+
+class OpenSizes(BaseModel):
+    """The sizes to which the spec gives no maximum. The library takes its memory for what they are in each run."""
+
+    dims: list[str] = Field(description="Names in `dims`. The `min` and `max` there are what the model allows.")
+    tensors: list[str] = Field(description="Outputs of nodes whose size data decides. `bounds` can limit them.")
 
 
 class Declined(BaseModel):
@@ -129,6 +139,9 @@ class Placement(BaseModel):
     inputs: list[TensorReport]
     outputs: list[TensorReport]
     dims: dict[str, Range]
+    open_sizes: OpenSizes | None = Field(
+        default=None, exclude_if=lambda sizes: sizes is None, description="Absent if a run allocates nothing."
+    )
     nodes: list[NodeReport]
     regions: list[RegionReport]
     kernels: list[KernelReport]

@@ -1,5 +1,6 @@
 """The compile spec."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Discriminator, Field, JsonValue, Tag, Validation
 
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.ir.expr import HOST
-from compiler.ir.sizes import Dim
+from compiler.ir.sizes import Dim, is_unbounded
 from compiler.target import GpuTarget, Target, resolve_device, resolve_target
 
 Policy = Literal["priority", "cost"]
@@ -33,22 +34,22 @@ class _Strict(BaseModel):
 
 
 class Range(_Strict):
-    """The sizes that one library serves. Memory is planned for `max`, and tiles are chosen for `typical`."""
+    """The sizes that one library serves. Tiles are chosen for `typical`. Without `max`, memory follows each run."""
 
-    min: Count
-    max: Count
+    min: Count = 0
+    max: Count | None = None
     typical: Count | None = None
 
     @classmethod
     def of(cls, dim: Dim) -> Self:
-        return cls(min=dim.low, max=dim.high, typical=dim.typical)
+        return cls(min=dim.low, max=None if is_unbounded(dim) else dim.high, typical=dim.typical)
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
-        if self.min > self.max:
+        if self.max is not None and self.min > self.max:
             raise ValueError(f"min is {self.min}, which is above max, {self.max}.")
-        if self.typical is not None and not self.min <= self.typical <= self.max:
-            raise ValueError(f"typical is {self.typical}, which is outside {self.min}..{self.max}.")
+        if self.typical is not None and not self.min <= self.typical <= (math.inf if self.max is None else self.max):
+            raise ValueError(f"typical is {self.typical}, which is outside {self.min}..{self.max or ''}.")
         return self
 
 

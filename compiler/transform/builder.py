@@ -6,7 +6,7 @@ Import depends on this: the type of a Reshape is known only once its shape opera
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from compiler.ir.loops import Compute, LoopFunction, least_steps
 from compiler.ir.origins import Origin
 from compiler.ir.pins import Pin
 from compiler.ir.sizes import Bounds, Dim, largest
-from compiler.ir.steps import Definition, stages
+from compiler.ir.steps import Definition, Require, stages
 from compiler.ir.tensor import converted, trace
 from compiler.ir.widening import as_wide, widened
 from compiler.limits import CONSTANT_BYTES
@@ -45,6 +45,7 @@ class GraphBuilder:
     def __init__(
         self, outer: GraphBuilder | None = None, pins: Mapping[Origin, Pin] | None = None, weights_bytes: int = 0
     ) -> None:
+        self.is_outermost = outer is None
         self._budget: Budget = outer._budget if outer else Budget(points=CONSTANT_BYTES.given(weights_bytes).most)
         self._pins: Mapping[Origin, Pin] = outer._pins if outer else pins or {}
         self.fates: dict[Origin, Fate] = {}
@@ -56,7 +57,10 @@ class GraphBuilder:
         self._producers: ChainMap[Buffer, Call] = outer._producers.new_child() if outer else ChainMap()
         self._unrounded: ChainMap[Buffer, Array] = outer._unrounded.new_child() if outer else ChainMap()
         """For each float16 constant that a fold had to round, the float32 values that it came from."""
+        self.data_dims: set[Dim] = set()
+        """The data-dependent sizes that this builder's own calls set."""
         self._calls: list[Call] = []
+        self._checks: dict[Expr, None] = {}
         self._same_call: dict[Hashable, tuple[Call, tuple[Buffer, ...]]] = {}
         self._same_constant: dict[Any, Buffer] = {}
 
@@ -103,8 +107,16 @@ class GraphBuilder:
         """Adds a call that no operator stands for, with `define` traced as its definition."""
         return self.add(call_of(op, trace(define, [x.type for x in operands]), operands, {}, [name], origins))
 
+    def require_of_next(self, checks: Iterable[Expr]) -> None:
+        """Has the next call test these conditions, under which its sizes came through float or 32-bit arithmetic."""
+        self._checks.update(dict.fromkeys(checks))
+
     def add(self, call: Call) -> tuple[Buffer, ...]:
         """Adds a call, unless it can be skipped, folded or shared, and returns the buffers that hold its results."""
+        if self._checks:
+            tests = (Require(each, "a size is too large for the model's own arithmetic on it") for each in self._checks)
+            call = replace(call, definition=replace(call.definition, steps=(*tests, *call.definition.steps)))
+            self._checks = {}
         if source := _copied_operand(call):
             return self._record_fate(call, Fate("removed", "It leaves its operand as it is."), (source,))
         if (arrays := self._fold(call)) is not None:
@@ -118,6 +130,7 @@ class GraphBuilder:
             return self._record_fate(call, Fate("removed", why), values)
         call, values = self._propagate_formulas(call)
         self._calls.append(call)
+        self.data_dims.update(call.definition.data_dims)
         self._producers.update(dict.fromkeys(call.results, call))
         self._same_call[identity] = call, values
         return values

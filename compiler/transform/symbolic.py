@@ -11,7 +11,21 @@ from itertools import product as grid
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Apply, Buffer, Cast, Check, Const, Expr, Guard, Index, Load, NonNegative, Select, const
+from compiler.ir.expr import (
+    Apply,
+    Buffer,
+    Cast,
+    Check,
+    Const,
+    Expr,
+    Guard,
+    Index,
+    Load,
+    NonNegative,
+    Select,
+    const,
+    non_negative,
+)
 from compiler.ir.graph import Call
 from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
@@ -21,6 +35,7 @@ from compiler.ir.traverse import Rewriter, find, terms_at, walk
 
 MOST_ELEMENTS = 64
 _MOST_NODES = 64
+_EXACT = 1 << 23  # Below this, float32 holds every whole number, and a quotient of two rounds to the right side.
 
 Elements = tuple[Expr, ...]
 
@@ -70,18 +85,32 @@ def _is_small_stage(step: object) -> bool:
     return all(map(is_small, stage.shape)) and is_small(sizes.product(sizes.extents(stage.all_axes)))
 
 
-def as_size(value: Expr) -> Size | None:
-    """The value as a size, where it is provably a whole number that no rounding or wrapping has changed."""
-    size = _size_ignoring_overflow(value)
+def as_size(value: Expr, checks: list[Expr] | None = None) -> Size | None:
+    """The value as a size, where it is provably a whole number that no rounding or wrapping has changed.
+
+    An open size is too large for that proof in a type of 32 bits. If the caller has every run test the conditions that
+    are appended to `checks`, it is taken all the same."""
+    size = _size_ignoring_overflow(value, checks)
     if size is None or value.dtype == DType.BOOL or isinstance(value, Const):
         return size
+    exact = min(2 << value.dtype.finfo.nmant, _EXACT) if value.dtype.is_float else 0
+    least, most = (-exact, exact) if value.dtype.is_float else (int(value.dtype.lowest), int(value.dtype.highest))
+    if value.dtype == DType.INT64 and sizes.is_open(size):
+        return size  # Its bounds can pass 64 bits, but the tensors that it measures could never be held.
+    return size if _stays_within(size, least, most, checks if value.dtype.bytes >= 4 else None) else None
+
+
+def _stays_within(size: Size, least: int, most: int, checks: list[Expr] | None) -> bool:
     low, high = sizes.bounds(size)
-    exact = 1 << (min(value.dtype.finfo.nmant + 1, 23) if value.dtype.is_float else 0)
-    least, most = (-exact, exact) if value.dtype.is_float else (value.dtype.lowest, value.dtype.highest)
-    return size if least <= low and high <= most else None
+    if least <= low and high <= most:
+        return True
+    if checks is None or not sizes.is_open(size):
+        return False
+    checks.append(non_negative(size - least) & non_negative(most - size))
+    return True
 
 
-def _size_ignoring_overflow(value: Expr) -> Size | None:
+def _size_ignoring_overflow(value: Expr, checks: list[Expr] | None) -> Size | None:
     match value:
         case Const(number):
             return int(number) if float(number).is_integer() else None
@@ -90,15 +119,15 @@ def _size_ignoring_overflow(value: Expr) -> Size | None:
         case NonNegative(size):
             return _one_if_non_negative(size)
         case Check(_, inner):
-            return as_size(inner)
+            return as_size(inner, checks)
         case Cast(inner, dtype) if inner.dtype.is_float and dtype.is_integer:
-            return _truncated(_ratio(inner))
+            return _truncated(_ratio(inner, checks))
         case Cast(inner, dtype) if dtype != DType.BOOL:
-            return as_size(inner)
-        case Apply("floor" | "ceil" as op, (inner,)) if ratio := _ratio(inner):
+            return as_size(inner, checks)
+        case Apply("floor" | "ceil" as op, (inner,)) if ratio := _ratio(inner, checks):
             return ratio[0] // ratio[1] if op == "floor" else sizes.ceil_divide(*ratio)
         case Apply() | Select() | Guard():
-            args = [each for each in map(as_size, value.parts[0]) if each is not None]
+            args = [each for part in value.parts[0] if (each := as_size(part, checks)) is not None]
             name = value.op if isinstance(value, Apply) else "select"
             return _primitive_on_sizes(name, value.dtype, args) if len(args) == len(value.parts[0]) else None
     return None
@@ -145,19 +174,19 @@ def _one_if_non_negative(size: Size) -> Size:
     return sizes.clamp(size + 1, 0, 1)
 
 
-def _ratio(value: Expr) -> tuple[Size, Size] | None:
+def _ratio(value: Expr, checks: list[Expr] | None) -> tuple[Size, Size] | None:
     """A float value as a numerator and a denominator whose quotient has the same floor and ceiling."""
-    if (size := as_size(value)) is not None:
+    if (size := as_size(value, checks)) is not None:
         return size, 1
     match value:
         case Apply("div", (a, b)) if not value.dtype.is_storage:
-            above, below = as_size(a), as_size(b)
+            above, below = as_size(a, checks), as_size(b, checks)
             return (above, below) if above is not None and below is not None and sizes.bounds(below)[0] > 0 else None
-        case Apply("mul", (a, Const(factor)) | (Const(factor), a)) if abs(factor) < 1 << 23:
+        case Apply("mul", (a, Const(factor)) | (Const(factor), a)) if abs(factor) < _EXACT:
             top, bottom = float(factor).as_integer_ratio()
-            size = as_size(a)
-            exact = size is not None and max(map(abs, sizes.bounds(size * top))) < 1 << 23 and bottom < 1 << 23
-            return (size * top, bottom) if size is not None and exact else None
+            if (size := as_size(a, checks)) is not None and bottom < _EXACT:
+                is_exact = _stays_within(size * top, 1 - _EXACT, _EXACT - 1, checks if abs(top) <= 16 else None)
+                return (size * top, bottom) if is_exact else None
     return None
 
 

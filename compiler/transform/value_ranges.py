@@ -3,12 +3,14 @@
 PyTorch writes `y[mask] = 1` with a tensor that is as long as the mask's sum, and so no longer than the mask.
 """
 
+import math
 from collections.abc import Mapping
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply, Buffer, Cast, Const, Expr, Index, Load
 from compiler.ir.graph import Call
+from compiler.ir.intervals import interval
 from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Bounds
@@ -44,6 +46,8 @@ def value_range(value: Expr, producers: Mapping[Buffer, Call]) -> Bounds:
                 return sizes.bounds(size)
             case Cast(inner) if not inner.dtype.is_float:
                 return range_of(inner)
+            case Cast() if all(map(math.isfinite, ends := interval(node))):
+                return math.floor(ends[0]), math.ceil(ends[1])
             case Load() if (stored := stored_in(node.buffer)) is not None:
                 return range_of(stored)
             case Apply("add", (a, b)):

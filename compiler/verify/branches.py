@@ -4,6 +4,9 @@ A condition usually compares a small input or a size with a constant. So the sea
 is computed from, and their neighbours, one change at a time. As a fuzzer does, it keeps a case that reaches a new
 branch and goes on from there, which finds the branches inside that one. The oracle says what a case reaches, so a
 library that picks the wrong branch cannot hide that branch.
+
+Branches may take different sizes. So where the oracle refuses a case, it is tried again at the nearest sizes that meet
+the conditions of each branch.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,11 +17,11 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.ir.sizes import Dim
-from compiler.verify.cases import Case, Seeder, is_small
+from compiler.verify.cases import Case, Seeder, is_small, sizes_of
 from compiler.verify.model_analysis import BRANCHES, Arm, Switch
 from compiler.verify.nodewise import Nodewise, Run
 from compiler.verify.oracle import Refused
-from compiler.verify.sizes import Sizes, is_valid
+from compiler.verify.sizes import Sizes, is_valid, sizes_meeting
 
 _MOST_TRIES = 96
 _MOST_SPREAD = 12  # A useful change is repeated at the other cases' sizes until there are this many new cases.
@@ -63,7 +66,9 @@ def reached(oracle: Nodewise, case: Case, outputs: Sequence[str]) -> set[Arm] | 
 def explore(oracle: Nodewise, seeder: Seeder, cases: Sequence[Case], outputs: Sequence[str]) -> list[Case]:
     """Returns further cases, which take branches that `cases` leave out."""
     switches = seeder.facts.switches
-    seen = set[Arm]().union(*(reached(oracle, base, outputs) or () for base in cases))
+    first = [reached(oracle, base, outputs) for base in cases]
+    seen = set[Arm]().union(*filter(None, first))
+    resizings = {base.name: _resizings(base, seeder) for base in cases}
     changes = list(dict.fromkeys(change for each in switches for change in _changes(each, seeder)))
     parents: list[tuple[Case, tuple[_Change, ...]]] = [(case, ()) for case in cases]
     found: dict[str, Case] = {}
@@ -72,23 +77,43 @@ def explore(oracle: Nodewise, seeder: Seeder, cases: Sequence[Case], outputs: Se
         return not seen or bool(unreached(switches, seen))
 
     def attempts() -> Iterator[tuple[Case, tuple[_Change, ...]]]:
+        yield from ((base, ()) for base, arms in zip(cases, first) if arms is None)
         while parents and has_unreached():
             base, made = parents.pop(0)
             fresh = (change for change in changes if all(change.subject != each.subject for each in made))
             yield from ((base, (*made, change)) for change in fresh if has_unreached())
 
+    def accepted(base: Case, made: tuple[_Change, ...]) -> tuple[Case, set[Arm]] | None:
+        """Returns the changed case and its branches, at the first sizes at which the oracle takes it."""
+        for resizing in resizings[base.name]:
+            case = _changed_case(base, (*resizing, *made), seeder)
+            if case and (arms := reached(oracle, case, outputs)) is not None:
+                return case, arms
+        return None
+
     for base, made in islice(attempts(), _MOST_TRIES):
-        case = _changed_case(base, made, seeder)
-        if case and (arms := reached(oracle, case, outputs) or set()) - seen:
+        if (taken := accepted(base, made)) and taken[1] - seen:
+            case, arms = taken
             seen |= arms
             parents.insert(0, (base, made))
             found[case.name] = case
-            for other in filter(None, (_changed_case(each, made, seeder) for each in cases if each is not base)):
-                is_new = other.dims != case.dims and len(found) < _MOST_SPREAD
-                if is_new and (more := reached(oracle, other, outputs)) is not None:
-                    seen |= more
-                    found[other.name] = other
+            # The change is repeated on the other cases. If it only resizes, their own sizes would add nothing.
+            covered = [case.dims, *([] if made else (each.dims for each in cases))]
+            for other in (each for each in cases if each is not base):
+                if len(found) < _MOST_SPREAD and (taken := accepted(other, made)) and taken[0].dims not in covered:
+                    case, arms = taken
+                    seen |= arms
+                    covered.append(case.dims)
+                    found[case.name] = case
     return list(found.values())
+
+
+def _resizings(base: Case, seeder: Seeder) -> list[tuple[_Change, ...]]:
+    """Returns no change, and then the changes that give the case the nearest sizes that each branch takes."""
+    sizes, dims, facts = sizes_of(base, seeder.signature), seeder.signature.dims, seeder.facts
+    nearest = (sizes_meeting(sizes, dims, [*own, *facts.conditions]) for own in facts.branch_conditions)
+    changes = (tuple(_Change(dim, near[dim]) for dim in dims if near[dim] != sizes[dim]) for near in nearest if near)
+    return list(dict.fromkeys([(), *changes]))
 
 
 def _changes(switch: Switch, seeder: Seeder) -> Iterator[_Change]:

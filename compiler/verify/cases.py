@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from compiler import limits
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.types import Port, Signature
+from compiler.verify.columns import Columns
 from compiler.verify.model_analysis import FEW, ModelFacts
-from compiler.verify.sizes import TYPICAL, Sizes, halved, is_valid, shape_at, sizes_meeting
+from compiler.verify.sizes import TYPICAL, Sizes, as_labelled, halved, is_valid, shape_at, sizes_meeting
 
 _VARIED_SEED = 4
 
@@ -56,6 +57,7 @@ class Seeder:
     signature: Signature
     facts: ModelFacts
     fits: Callable[[Case], bool] = lambda case: True
+    columns: Columns = field(default_factory=dict)
 
     def at_sizes(self, named: Mapping[str, Sizes]) -> list[Case]:
         """Returns a case for each named choice of sizes. Sizes are halved until the case fits or they are smallest.
@@ -73,6 +75,8 @@ class Seeder:
     def case(self, name: str, sizes: Sizes, seed: int) -> Case:
         random = np.random.default_rng(seed)
         feeds = {port.name: self._seeded(port, shape_at(port, sizes), random) for port in self.signature.inputs}
+        for (port, column), values in self.columns.items():
+            feeds[port][..., column] = random.choice(values, feeds[port].shape[:-1])
         return Case(name, {dim.name: size for dim, size in sizes.items()}, feeds)
 
     def variations(self, typical: Case, odd: Case | None) -> list[Case]:
@@ -88,8 +92,10 @@ class Seeder:
         return [case for case in found if self.fits(case)]
 
     def _smaller(self, sizes: Sizes) -> Sizes | None:
-        dims = self.signature.dims
-        smaller = halved(sizes, dims)
+        """Halves one size. Sizes that agree with their labels go on doing so, since the model may rely on that."""
+        dims, follow_labels = self.signature.dims, sizes == as_labelled(self.signature, sizes)
+        smaller = halved(sizes, [dim for dim in dims if not (follow_labels and dim in dict(self.signature.presumed))])
+        smaller = as_labelled(self.signature, smaller) if smaller and follow_labels else smaller
         near = smaller and sizes_meeting(smaller, dims, self.facts.conditions)
         chosen = near if near and sum(near.values()) < sum(sizes.values()) else smaller
         return chosen if chosen and is_valid(self.signature, chosen) else None

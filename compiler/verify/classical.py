@@ -8,6 +8,7 @@ import numpy as np
 from compiler.frontend.labels import ML_DOMAIN
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import largest_finite
+from compiler.verify.families import is_float
 from compiler.verify.graphs import Node
 from compiler.verify.noise import MARGIN, ROUNDING, Noise
 from compiler.verify.precise import Apply
@@ -30,7 +31,8 @@ def with_noise(node: Node, operands: Sequence[Any], apply: Apply, noise: Noise) 
     results = apply(operands if is_tree else noise.on_operands(op, place, operands))
     if node.proto.op_type.endswith("Classifier") and len(results) == 2 and all(y is not None for y in results):
         results = [_with_ties_turned(node, *results, is_upward=noise.is_upward), results[1]]
-    return noise.on_results(op, place, results)
+    # A classifier's softmax or sigmoid may flush its tiniest scores, as the operators of those names do.
+    return [noise.flushed(y) if is_float(y) else y for y in noise.on_results(op, place, results)]
 
 
 def _with_ties_turned(node: Node, chosen: Array, scores: Array, *, is_upward: bool) -> Array:

@@ -8,10 +8,10 @@ from compiler import limits
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Function, Module
 from compiler.ir.loops import least_steps
-from compiler.ir.sizes import Size, Var, least_at
+from compiler.ir.sizes import OpenDim, Size, Var, least_at
 from compiler.ir.steps import Definition, stages
 from compiler.verify.cases import Inputs, input_bytes, sizes_of
-from compiler.verify.model_analysis import size_conditions
+from compiler.verify.size_conditions import size_conditions
 from compiler.verify.sizes import Cost, Sizes, trial_sizes
 
 _MODEST_BYTES = 1 << 27
@@ -34,8 +34,11 @@ def cost_of_sizes(module: Module) -> Cost:
     @cache
     def trial(items: tuple[tuple[Var, int], ...]) -> _RunCost:
         """A size that depends on data is taken to fill as much of its range as the inputs do of theirs."""
-        share = math.prod(max(size, 1) / max(dim.bounds[1], 1) for dim, size in items)
-        data_sizes: Sizes = {dim: dim.low + round(share * (dim.high - dim.low)) for dim in signature.data_dims}
+        share = math.prod(max(size, 1) / max(_usual_top(dim), 1) for dim, size in items)
+        data_sizes: Sizes = {
+            dim: min(max(dim.low, 0) + round(share * (_usual_top(dim) - max(dim.low, 0))), dim.high)
+            for dim in signature.data_dims
+        }
         return _RunCost(main, {**data_sizes, **dict(items)})
 
     def cost(at: Sizes) -> float:
@@ -47,6 +50,11 @@ def cost_of_sizes(module: Module) -> Cost:
         return max(found.bytes / most_bytes, found.steps / most_steps)
 
     return cost
+
+
+def _usual_top(dim: Var) -> int:
+    """Returns the top of a dimension's range, or its typical value if the range is open."""
+    return dim.typical if isinstance(dim, OpenDim) else dim.bounds[1]
 
 
 def require_verifiable(module: Module, inputs: Inputs) -> None:

@@ -36,6 +36,8 @@ SAMPLING = dict.fromkeys(("DeformConv", "GridSample", "Resize", "RoiAlign", "Ups
 SAMPLING |= dict.fromkeys(("com.microsoft.CropAndResize", "com.microsoft.GridSample"), SAMPLING["GridSample"])
 # The error of a bin is in proportion to the largest of its frame, even where the bin is exactly 0 for any real signal.
 TRANSFORMS = ("DFT", "STFT")
+# These quantise their own state in each step. Noise on the input is lost in its rounding, and must reach the state too.
+REQUANTISING = ("com.microsoft.DynamicQuantizeLSTM",)
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft.QuantizeLinear")
 # In these operators, onnxruntime's float32 drifts or has a large relative error, so the oracle uses float64.
 IN_FLOAT64 = _names("""

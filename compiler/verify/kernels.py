@@ -20,6 +20,7 @@ import numpy as np
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.origins import Origin
 from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
+from compiler.verify.families import REQUANTISING
 from compiler.verify.graphs import Node
 from compiler.verify.nodewise import Nodewise, Run, declared, widened
 from compiler.verify.noise import MARGIN, Noise
@@ -131,6 +132,8 @@ class KernelCheck:
                 # A few runs can leave an element unmoved by chance, so the median spread serves as a floor.
                 peak = largest_finite(want)
                 floor = min(float(np.median(spread)), _VAGUE * peak / MARGIN / 2) if spread.size else 0
+                if any(node.origin.op in REQUANTISING for node in nodes):
+                    floor = float(spread.max(initial=0))  # Each tie in a state moves other elements than the rest do.
                 slack = MARGIN * np.maximum(spread, floor)
                 if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
                     return None, _count_finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])

@@ -12,9 +12,10 @@ from compiler.ir.graph import Call, Function, Module
 from compiler.ir.loops import LoopFunction, expressions
 from compiler.ir.origins import Origin
 from compiler.ir.sizes import Dim
-from compiler.ir.steps import Branch, Definition, Program, Require, all_steps, launches, stages
+from compiler.ir.steps import Branch, Definition, Program, all_steps, launches, stages
 from compiler.ir.traverse import find, walk
 from compiler.ops import OPERATORS
+from compiler.verify.size_conditions import branch_conditions, size_conditions
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16", "quantised"]
 """The precisions, from the finest to the coarsest."""
@@ -60,6 +61,8 @@ class ModelFacts:
     """Integer inputs that index a table, whose valid values are from 0 up to this."""
     conditions: Sequence[Expr] = ()
     """What every run requires of the inputs' sizes, beyond their ranges."""
+    branch_conditions: Sequence[Sequence[Expr]] = ()
+    """What each branch that data chooses requires of them."""
     switches: Sequence[Switch] = ()
     thresholds: Sequence[tuple[str, float]] = ()
     """Values for small inputs, at which a comparison with a constant changes its answer."""
@@ -94,6 +97,7 @@ def facts_of(module: Module, programs: Sequence[Program]) -> ModelFacts:
         constants=module.fixed_inputs,
         index_limits={port.name: limits[x] for port, x in zip(signature.inputs, main.inputs) if x in limits},
         conditions=size_conditions(module),
+        branch_conditions=branch_conditions(module),
         switches=_switches(module),
         thresholds=_thresholds(module),
         size_outputs=frozenset(port.name for port, y in outputs if y not in data),
@@ -103,11 +107,6 @@ def facts_of(module: Module, programs: Sequence[Program]) -> ModelFacts:
         roundings={(node.path, node.index): _OPERAND_ROUNDING[each] for node, each in rounded.items()},
         has_bfloat16=any(x.dtype == DType.BFLOAT16 for call in main.calls for x in call.definition.buffers),
     )
-
-
-def size_conditions(module: Module) -> list[Expr]:
-    found = (step.value for call in module.main.calls for step in call.definition.steps if isinstance(step, Require))
-    return [each for each in dict.fromkeys(found) if each.variables <= set(module.signature.dims)]
 
 
 def _dependents(function: Function, sources: Iterable[Buffer], is_source: Callable[[Call], bool]) -> set[Buffer]:
@@ -140,7 +139,8 @@ def _switches(module: Module) -> list[Switch]:
         for output in stage.outputs:
             writers[output].append(stage)
     branches = (step for step in all_steps(whole.steps) if isinstance(step, Branch) and step.origins)
-    return [_switch(branch.origins[0], branch.value, module, whole, writers) for branch in branches]
+    ifs = (each for each in branches if each.origins[0].op not in OPERATORS)  # A Squeeze may give a branch too.
+    return [_switch(branch.origins[0], branch.value, module, whole, writers) for branch in ifs]
 
 
 def _switch(

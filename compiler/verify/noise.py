@@ -14,7 +14,17 @@ from typing import Any
 import numpy as np
 
 from compiler.ir.dtypes import Array
-from compiler.verify.families import ABSOLUTE, ARITHMETIC, EXACT, FLUSHING, FUNCTIONS, SAMPLING, TRANSFORMS, is_float
+from compiler.verify.families import (
+    ABSOLUTE,
+    ARITHMETIC,
+    EXACT,
+    FLUSHING,
+    FUNCTIONS,
+    REQUANTISING,
+    SAMPLING,
+    TRANSFORMS,
+    is_float,
+)
 from compiler.verify.model_analysis import Place
 
 ROUNDING = 2.0**-20
@@ -43,12 +53,17 @@ class Noise:
         floats = [n for n, x in enumerate(operands) if is_float(x)]
         if op in EXACT or op in ARITHMETIC or op in FUNCTIONS or not floats or (op in SAMPLING and floats[0]):
             return list(operands)
-        return [
-            self._scaled(x, self._relative_error(op, place)) if n == floats[0] else x for n, x in enumerate(operands)
-        ]
+        disturbed, size = floats if op in REQUANTISING else floats[:1], self._relative_error(op, place)
+        return [self._scaled(x, size) if n in disturbed else x for n, x in enumerate(operands)]
 
     def on_results(self, op: str, place: Place, results: Sequence[Any]) -> list[Any]:
         return [y if op in EXACT or y is None else self._disturbed(op, place, y) for y in results]
+
+    def flushed(self, y: Array) -> Array:
+        """In every other run, sets the values of `y` that are below the smallest normal number to 0."""
+        if not self.is_upward:
+            np.copyto(y, 0, where=np.abs(y) < np.finfo(y.dtype).smallest_normal)
+        return y
 
     def _disturbed(self, op: str, place: Place, y: Any) -> Any:
         if not is_float(y):
@@ -61,9 +76,7 @@ class Noise:
             moved += self._draw(y.shape) * (ROUNDING / 2)
         if op in TRANSFORMS:
             moved += self._draw(y.shape) * (ROUNDING * np.abs(y).max((-2, -1), keepdims=True, initial=0))
-        if op in FLUSHING and not self.is_upward:
-            np.copyto(moved, 0, where=np.abs(moved) < np.finfo(y.dtype).smallest_normal)
-        return moved
+        return self.flushed(moved) if op in FLUSHING else moved
 
     def _relative_error(self, op: str, place: Place) -> float:
         return self._roundings.get(place, SAMPLING.get(op, ROUNDING))

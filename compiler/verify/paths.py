@@ -19,7 +19,7 @@ from compiler.ir.sizes import Var
 from compiler.ir.steps import Program, launches
 from compiler.ir.traverse import walk
 from compiler.ir.types import Signature
-from compiler.verify.sizes import Cost, Sizes, is_valid
+from compiler.verify.sizes import Cost, Sizes, as_labelled, is_valid, lowest_tried
 
 _REACH = 512  # A dimension's candidates lie within this distance of its least size.
 _CANDIDATES = 24  # This many sizes are tried for a dimension, which is more than any tile has rows.
@@ -59,8 +59,9 @@ def _candidates(
     """Yields the smallest and the odd case's sizes, with one dimension at each of the first sizes the model takes."""
     bases = {name: sizes for name, sizes in seeded.items() if name.endswith(("smallest", "odd"))}
     for name, base in bases.items():
-        for dim in signature.dims:
-            line = [{**base, dim: size} for size in range(dim.low, min(dim.high, dim.low + _REACH) + 1)]
+        for dim in (dim for dim in signature.dims if dim not in dict(signature.presumed)):
+            reach = range(lowest_tried(dim), min(dim.high, dim.low + _REACH) + 1)
+            line = [as_labelled(signature, {**base, dim: size}) for size in reach]
             points = _Points.of(line)
             for condition in filter(points.is_known, conditions):
                 points = points.where(points.value(condition))

@@ -37,6 +37,7 @@ from compiler.verify.oracle import Tensors
 
 # Each window costs a run of the model. The weights are held beside it, so a model with few gets a larger one.
 _MOST_WINDOW_BYTES, _LEAST_WINDOW_BYTES = 576 << 20, 192 << 20
+_MOST_ELEMENTS = (1 << 31) - 1  # A tensor of open size has no largest size of its own.
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,7 @@ class Probe:
     def _window(self, dtype: DType) -> Buffer:
         sizes = [math.prod(tap.buffer.type.max_shape) for tap in self.taps if tap.buffer.dtype == dtype]
         room = max(*sizes, min(sum(sizes), self._window_bytes // dtype.bytes), 1)
+        room = min(room, _MOST_ELEMENTS)
         return Buffer(f"~probe/{dtype}", dtype, (Dim(f"~{dtype}", 0, room, room),))
 
     def _copier(self, number: int, window: Buffer) -> LoopFunction:

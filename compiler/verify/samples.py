@@ -109,7 +109,8 @@ def _declared_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo, port: Por
         raise InvalidSamples(f"The sample {key!r} is {dtype}; the input is {port.type}.{advice}")
     size = math.prod(shape) * dtype.itemsize
     if len(shape) != port.type.rank or math.prod(shape) * port.type.dtype.bytes > port.type.max_bytes:
-        most = "" if port.type.shape == port.type.max_shape else f", at most {list(port.type.max_shape)}"
+        is_ranged = port.type.shape != port.type.max_shape and not port.type.is_open
+        most = f", at most {list(port.type.max_shape)}" if is_ranged else ""
         raise InvalidSamples(f"The sample {key!r} has shape {list(shape)}; the input is {port.type}{most}.")
     if (held := member.file_size - head.tell()) != size:
         raise InvalidSamples(f"The sample {key!r} holds {held} bytes, but {dtype}{list(shape)} takes {size}.")

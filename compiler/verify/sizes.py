@@ -5,9 +5,10 @@ depend on every size being at its largest at once, which is where the cost is.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import permutations
 
 from compiler.ir.expr import TRUE, Expr
-from compiler.ir.sizes import Dim, Var, value_at
+from compiler.ir.sizes import Dim, OpenDim, Var, value_at
 from compiler.ir.traverse import substitute
 from compiler.ir.types import Port, Signature
 
@@ -19,6 +20,8 @@ Cost = Callable[[Sizes], float]
 TYPICAL = ("typical", "near typical")
 
 _REACH = 256  # The search for sizes that meet a condition goes this far.
+_OPEN_REACH = 4  # An open size is tried up to this multiple of its typical value.
+_LEAST_OPEN_REACH = 9  # Even a batch that is typically 1 is tried up to this size.
 _MOST_ALONE = 4  # At most this many dimensions each get a case at their own largest size.
 
 
@@ -30,26 +33,49 @@ def trial_sizes(signature: Signature, conditions: Sequence[Expr], cost: Cost = l
     A model may take only some sizes of its range, such as multiples of 32. A choice that breaks the library's
     `conditions` is followed by one nearby that meets them. It is kept too, since the conditions could be wrong.
     """
-    dims = signature.dims
-    highest: Sizes = {dim: dim.high for dim in dims}
-    largest = _shrunk(highest, dims, cost)
+    dims = [dim for dim in signature.dims if dim not in dict(signature.presumed)]
+
+    def shrunk(sizes: Sizes, free: Sequence[Dim]) -> Sizes:
+        while cost(sizes := as_labelled(signature, sizes)) > 1 and (smaller := halved(sizes, free)):
+            sizes = smaller
+        return sizes
+
+    highest: Sizes = {dim: highest_tried(dim) for dim in dims}
+    largest = shrunk(highest, dims)
+    odd: Sizes = {dim: _odd_size(dim, largest[dim], position) for position, dim in enumerate(signature.dims)}
     choices: dict[str, Sizes] = {
-        "typical": _shrunk({dim: dim.typical for dim in dims}, dims, cost),
-        "smallest": {dim: dim.low for dim in dims},
-        "largest" if largest == highest else "large": largest,
-        "odd": {dim: _odd_size(dim, largest[dim], position) for position, dim in enumerate(dims)},
+        "typical": shrunk({dim: dim.typical for dim in dims}, dims),
+        "smallest": as_labelled(signature, {dim: lowest_tried(dim) for dim in dims}),
+        "largest" if all(largest[dim] == dim.high for dim in dims) else "large": largest,
+        "odd": as_labelled(signature, odd),
+        "unrelated sizes": odd,  # This differs from the odd case only where labels suggest more than the graph needs.
     }
-    for dim in [dim for dim in dims if largest[dim] < dim.high][:_MOST_ALONE]:
+    for dim in [dim for dim in dims if largest[dim] < highest[dim]][:_MOST_ALONE]:
         others = [each for each in dims if each is not dim]
-        alone = _shrunk(_shrunk({**largest, dim: dim.high}, others, cost), [dim], cost)
+        alone = shrunk(shrunk({**largest, dim: highest[dim]}, others), [dim])
         choices[f"{'largest' if alone[dim] == dim.high else 'large'} {dim.name}"] = alone
 
     found: dict[str, Sizes] = {}
     for name, choice in choices.items():
-        for label, sizes in (name, choice), (f"near {name}", sizes_meeting(choice, dims, conditions)):
+        for label, sizes in (name, choice), (f"near {name}", sizes_meeting(choice, signature.dims, conditions)):
             if sizes is not None and is_valid(signature, sizes) and sizes not in found.values():
                 found[label] = sizes
     return found
+
+
+def as_labelled(signature: Signature, sizes: Sizes) -> Sizes:
+    """Gives each presumed dimension the value that its label suggests, as far as its range allows."""
+    presumed = {dim: min(max(value_at(size, sizes), dim.low), dim.high) for dim, size in signature.presumed}
+    return {dim: presumed[dim] if dim in presumed else sizes[dim] for dim in signature.dims}
+
+
+def lowest_tried(dim: Dim) -> int:
+    """An open size may be 0 although nobody has asked for that, and onnxruntime's operators are erratic there."""
+    return max(dim.low, 1) if isinstance(dim, OpenDim) else dim.low
+
+
+def highest_tried(dim: Dim) -> int:
+    return min(dim.high, max(_OPEN_REACH * dim.typical, _LEAST_OPEN_REACH)) if isinstance(dim, OpenDim) else dim.high
 
 
 def shape_at(port: Port, sizes: Sizes) -> tuple[int, ...]:
@@ -68,16 +94,12 @@ def halved(sizes: Sizes, dims: Sequence[Dim]) -> Sizes | None:
     return {**sizes, dim: max(sizes[dim] // 2, dim.low, 1)}
 
 
-def _shrunk(sizes: Sizes, dims: Sequence[Dim], cost: Cost) -> Sizes:
-    while cost(sizes) > 1 and (smaller := halved(sizes, dims)):
-        sizes = smaller
-    return sizes
-
-
 def _odd_size(dim: Dim, high: int, position: int) -> int:
     """Returns a size that leaves remainders in the tiles, and that other dimensions of the same range do not get."""
-    size = (dim.low + (high - dim.low) // 3 | 1) + 2 * position
-    untried = (n for n in (size, size + 2, size - 2, dim.low + 1 | 1) if dim.low < n < high and n != dim.typical)
+    # This is an odd size a third of the way up the range, moved by 2 for each earlier dimension.
+    low = lowest_tried(dim)
+    size = ((low + (high - low) // 3) | 1) + 2 * position
+    untried = (n for n in (size, size + 2, size - 2, (low + 1) | 1) if low < n < high and n != dim.typical)
     return next(untried, min(dim.low | 1, dim.high))
 
 
@@ -98,15 +120,19 @@ def _holds(condition: Expr, sizes: Sizes) -> bool:
 
 
 def _moves(sizes: Sizes, dims: Sequence[Dim]) -> Iterator[Sizes]:
-    """Yields changes of sizes, nearest first: one dimension moves by a step, or all move to a multiple of the step."""
+    """Yields changes of sizes, nearest first: one dimension moves by a step, or all move to a multiple of the step.
+    Last, one takes the size of another, which may be much further."""
     for step in range(1, _REACH + 1):
         for dim in dims:
             for size in (sizes[dim] - step, sizes[dim] + step):
-                if dim.low <= size <= dim.high:
+                if lowest_tried(dim) <= size <= dim.high:
                     yield {dim: size}
         yield {dim: _multiple(dim, sizes[dim], step) for dim in dims}
+    for dim, other in permutations(dims[::-1], 2):
+        if dim.low <= sizes[other] <= dim.high:
+            yield {dim: sizes[other]}
 
 
 def _multiple(dim: Dim, size: int, step: int) -> int:
     below = size - size % step
-    return next((n for n in (below, below + step) if dim.low <= n <= dim.high), size)
+    return next((n for n in (below, below + step) if lowest_tried(dim) <= n <= dim.high), size)

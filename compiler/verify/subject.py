@@ -50,6 +50,20 @@ class Subject:
             with load_for_trial(self.folder, self.target) as library:
                 yield from (_result(library, each, signature) for each in batch)
 
+    def runs_within(self, feeds: Tensors, most_bytes: int) -> bool:
+        """Whether a run needs no more working memory than this. A library that runs in a child is not asked."""
+        assert self.folder
+        manifest = _manifest(self.folder)
+        if self.emulator or self.target.attrs.libc != host_libc() or devices_of(self.folder):
+            return True
+        level = level_name(self.target) if "levels" in manifest else None
+        with load_model(self.folder, level=level, max_memory_bytes=most_bytes, skip_checksum=True) as library:
+            try:
+                library.run(None, feeds)
+            except (ValueError, RuntimeError) as error:
+                return getattr(error, "status", None) != _NO_RESOURCES
+        return True
+
     def rebuilt(self, compiled: Compiled, module: Module, programs: Sequence[Program], scratch: Path) -> "Subject":
         """Builds other programs for the same target, and returns the subject that runs them."""
         compiled.build(module, programs, self.target, folder := Path(mkdtemp(dir=scratch)))

@@ -7,6 +7,7 @@ Answers and results wait on disk, and only one of the oracle and the library is 
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,12 +16,15 @@ from typing import Any
 from compiler.driver import Compiled
 from compiler.errors import InvalidSamples, VerificationFailed
 from compiler.frontend.files import without_links
+from compiler.ir.sizes import is_open
 from compiler.ir.types import Signature
+from compiler.limits import TRIAL_BYTES
 from compiler.link.levels import levels_of
 from compiler.spec import Spec
 from compiler.spec.request import DEFAULT_TOLERANCE
 from compiler.verify.branches import explore, reached
-from compiler.verify.cases import Case, Inputs, Seeder, sizes_of, typical_of
+from compiler.verify.cases import Case, Inputs, Seeder, input_bytes, sizes_of, typical_of
+from compiler.verify.columns import find_columns, reads_columns
 from compiler.verify.compare import Limits
 from compiler.verify.cost import cost_of_sizes
 from compiler.verify.forked import Crashed, in_fork
@@ -38,6 +42,7 @@ from compiler.verify.spool import Spool
 from compiler.verify.subject import Subject, devices_of, subject_of
 
 DEFAULT_LIMITS = Limits(**DEFAULT_TOLERANCE)
+_MODEST_RUN_BYTES = 32 << 20
 
 # If a spec states only one of its two limits, the other comes from here, by the precision of the output.
 COARSE_LIMITS: Mapping[Precision, float] = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "quantised": 5e-2}
@@ -128,15 +133,22 @@ class _Verification:
 
     def _seeded(self, sizes: Mapping[str, Sizes], subject: Subject, *, is_thorough: bool) -> list[Case]:
         """Returns the seeded cases. If `is_thorough`, it adds cases for branches, other values and kernels' paths."""
+        most_bytes = self._modest_memory(sizes, subject)
 
         def fits(case: Case) -> bool:
             """The library is asked first, since the oracle knows no bounds and might take any amount of memory."""
+            if most_bytes and not subject.runs_within(case.feeds, most_bytes):
+                return False
             if not (self.spec.bounds and subject.folder):
                 return True
             (result,) = subject.results([case.feeds], self.signature, afresh=True)
             return not (isinstance(result, Refusal) and "see `bounds`" in result.reason)
 
         seeder = Seeder(self.signature, self.facts, fits)
+        if is_thorough and sizes and self.compiled and any(reads_columns(x.op) for x in self.compiled.module.nodes):
+            feeds = seeder.case("any", next(iter(sizes.values())), 0).feeds
+            with suppress(Crashed):  # The oracle then crashes on the cases too, and the report says so.
+                seeder = replace(seeder, columns=in_fork(lambda: find_columns(Nodewise(self.model, self.facts), feeds)))
         cases = seeder.at_sizes(sizes)
         if not (cases and is_thorough):
             return cases
@@ -151,6 +163,16 @@ class _Verification:
             typical = next((case for case in cases[::-1] if case.dims == typical.dims), typical)
         cases += seeder.variations(typical, odd[-1] if odd else None)
         return [*cases, *filter(fits, self._path_cases(seeder, cases))]
+
+    def _modest_memory(self, sizes: Mapping[str, Sizes], subject: Subject) -> int | None:
+        """Returns the working memory that a case may take, where data decides open sizes and no estimate holds."""
+        if not (self.signature.is_open and any(map(is_open, self.signature.data_dims)) and subject.folder and sizes):
+            return None
+        least = min(sizes.values(), key=lambda each: input_bytes(self.signature, each))
+        feeds, needed = Seeder(self.signature, self.facts).case("least", least, 0).feeds, _MODEST_RUN_BYTES // 2
+        while needed < TRIAL_BYTES.most and not subject.runs_within(feeds, needed):
+            needed *= 2
+        return 2 * needed
 
     def _path_cases(self, seeder: Seeder, cases: Sequence[Case]) -> Iterator[Case]:
         """Yields cases for the paths through the kernels that the sizes of `cases` do not take."""

@@ -75,7 +75,7 @@ def test_the_default_follows_the_affinity(toy_bundle):
 def cpu_quota(tmp_path_factory):
     path = tmp_path_factory.mktemp("quota") / "libquota.so"
     source = """
-        #include "cpu_count.c"
+        #include "quotas.c"
         __attribute__((visibility("default"))) size_t quota(char *a, char *b) { return kiln_cpu_quota(a, b); }"""
     compile_library({"quota.c": source}, probe_host(), path)
     function = ctypes.CDLL(path).quota

@@ -13,7 +13,7 @@ from compiler.bundle import build
 from compiler.bundle.load import load_model
 from compiler.bundle.weights import dense_chunks, write_weights
 from compiler.errors import CompilerBug
-from compiler.link.linked import Weight
+from compiler.link.memory import Weight
 from compiler.runtime import Model
 from tests.bundle import toy
 

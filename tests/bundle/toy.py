@@ -13,7 +13,8 @@ from compiler.bundle.build import build_bundle
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
-from compiler.link.linked import Linked, Weight
+from compiler.link.linked import Linked
+from compiler.link.memory import Weight
 from compiler.spec import parse_spec
 from compiler.target import probe_host
 from compiler.verify.model_analysis import ModelFacts

@@ -14,3 +14,9 @@ SEEDS = range(*map(int, os.environ.get("SEEDS", "0..2").split("..")))
 def test_random_graphs(device, seed):
     placement = assert_random_graphs_right(seed, graphs=6, **limited(device) if seed % 2 else device)
     assert {node.device for node in placement.nodes if node.kernels} == {"gpu"}
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_random_graphs_with_open_sizes(device, seed):
+    placement = assert_random_graphs_right(seed + 1000, graphs=6, is_open=True, **device)
+    assert {node.device for node in placement.nodes if node.kernels} == {"gpu"}

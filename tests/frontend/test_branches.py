@@ -1,11 +1,13 @@
 """If."""
 
+import json
+
 import numpy as np
 import pytest
 
 from compiler.errors import InvalidModel, UnsupportedOps
 from tests.support.graphs import normal, parse
-from tests.support.running import assert_right, assert_same, compiled, imported, interpret
+from tests.support.running import assert_right, assert_same, bundle, compiled, imported, interpret, loaded, placement_in
 
 
 def choice(condition, then, otherwise):
@@ -51,9 +53,48 @@ def test_a_condition_that_the_sizes_decide_leaves_one_branch(size, op):
     assert fates["Relu" if op == "Squeeze" else "Squeeze"].reason == "Its branch is never taken."
 
 
-def test_branches_of_different_rank_need_a_known_condition():
-    with pytest.raises(UnsupportedOps, match=r"If \(node 2\): .*rank 1.*rank 2.*fix the sizes that it tests"):
-        imported(parse(SQUEEZE_IF_ONE, one=[1], zero=[0]), dims={"N": {"min": 1, "max": 9}})
+def test_branches_that_data_decides_must_agree_in_rank():
+    branches = choice("c", "(float[] p) { p = Squeeze(x) }", "(float[] q) { q = Relu(x) }")
+    with pytest.raises(UnsupportedOps, match=r"If \(node 0\): .*rank 1.*rank 2.*fix the input that decides it"):
+        imported(parse(f"(bool c, float[1,3] x) => (float[] y) {{ y = {branches} }}"))
+
+
+ONLY_THREE_COLUMNS = f"""(float[N,M] x) => (float[] y) {{
+    columns = Shape<start=1>(x)
+    suits = Equal(columns, three)
+    r = {choice("suits", "(float[] p) { p = Relu(x) }", "(float[] q) { q = Transpose<perm=[0,1,2]>(x) }")}
+    y = Neg(r) }}"""
+
+
+def test_a_malformed_branch_on_sizes_narrows_an_open_size():
+    module = imported(parse(ONLY_THREE_COLUMNS, three=[3]))
+    assert module.signature.inputs[0].type.shape[1] == 3
+    assert [call.op for call in module.main.calls] == ["Relu", "Neg"]
+
+
+def test_a_malformed_branch_on_sizes_is_a_check_that_does_not_cut_fusion():
+    with bundle(parse(ONLY_THREE_COLUMNS, three=[3]), dims={"N": 2, "M": {"min": 1, "max": 5}}) as out:
+        assert len(placement_in(out).kernels) == 1
+        with loaded(out) as library:
+            np.testing.assert_array_equal(library.run(None, {"x": normal(2, 3)})[0], -normal(2, 3).clip(0))
+            with pytest.raises(ValueError, match=r"If.*does not permute|does not permute.*If"):
+                library.run(None, {"x": normal(2, 4)})
+
+
+def test_verification_finds_the_sizes_that_each_branch_takes():
+    def rows_of(width):
+        return f"(float[] p{width}) <int64[2] rows = {{-1, {width}}}> {{ p{width} = Reshape(x, rows) }}"
+
+    model = parse(
+        f"""(float[N] x, int64 rate) => (float[] y) {{
+            high = Equal(rate, wide)
+            y = {choice("high", rows_of(211), rows_of(97))} }}""",
+        wide=16000,
+    )
+    with bundle(model, verify=True) as out:
+        verification = json.loads((out / "verification.json").read_bytes())
+    assert verification["status"] == "passed"
+    assert [each["reached"] for each in verification["branches"]] == [True, True]
 
 
 def test_a_condition_on_sizes_that_only_a_run_decides():

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from compiler.errors import InvalidModel, UnboundDims, UnsupportedOps
+from compiler.bundle.load import load_model
+from compiler.errors import InvalidModel, UnsupportedOps
 from tests.support.graphs import normal, parse
-from tests.support.running import assert_right, assert_same, compiled, imported, interpret, oracle
+from tests.support.running import assert_right, assert_same, bundle, compiled, imported, interpret, oracle
 
 RANGE = {"N": {"min": 1, "max": 6}}
 
@@ -63,13 +64,20 @@ GROWING = """(int64 trips, int64[1,N] prompt) => (int64[] tokens) {
         d = Less(last, stop) }> }"""
 
 
-def test_a_state_that_grows_needs_a_bound_or_a_fixed_count():
+@pytest.mark.parametrize("spec", [{"dims": RANGE}, {}])
+def test_a_state_that_nothing_limits_grows_with_the_run(spec):
+    runs = [(0, [4]), (3, [1, 2]), (400, [1, 2]), (2, [0] * 6)]
+    cases = ({"trips": np.array(trips), "prompt": np.array([prompt])} for trips, prompt in runs)
+    placement = assert_right(parse(GROWING, modulus=101, stop=101), *cases, **spec)
+    assert placement.open_sizes.tensors == ["tokens"]
+
+
+def test_a_state_that_grows_for_a_fixed_count_is_bounded():
     model = parse(GROWING, modulus=101, stop=90)
-    with pytest.raises(UnboundDims, match=r"Loop \(node 0\): the size of 'tokens'"):
-        imported(model, dims=RANGE)
     feeds = {"prompt": np.array([[1, 2]])}
     module = imported(model, dims=RANGE, constants={"trips": 300})
     assert module.signature.outputs[0].type.max_shape == (1, 306)
+    assert not module.signature.is_open
     assert_same(interpret(module, feeds), oracle(model, {"trips": np.array(300), **feeds}))
 
 
@@ -87,10 +95,42 @@ STACKING = """(int64 trips, float[2] x) => (float[] y) {
     y = Loop(trips, "") <body = g (int64 i, bool c) => (bool d, float[2] s) { d = Identity(c) s = Neg(x) }> }"""
 
 
-def test_stacked_outputs_need_a_bound_that_a_run_checks():
-    with pytest.raises(UnboundDims) as caught:
-        imported(parse(STACKING))
-    assert caught.value.data["tensors"] == ["y"]
+def test_a_state_that_doubles_is_unrolled_if_that_bounds_it():
+    model = parse("""(int64 trips, float[2] x) => (float[] y) {
+        y = Loop(trips, "", x) <body = g (int64 i, bool c, float[] h) => (bool d, float[] k) {
+            d = Identity(c) minus = Neg(h) k = Concat<axis=0>(h, minus) }> }""")
+    signature = imported(model, constants={"trips": 3}).signature
+    assert (signature.outputs[0].type.shape, signature.is_open) == ((16,), False)
+    assert_right(model, *({"trips": np.array(trips), "x": normal(2)} for trips in (0, 1, 9)))
+
+
+def test_stacked_outputs_that_nothing_limits_grow_with_the_run():
+    model = parse(
+        """(int64 stop, float[N,3] x) => (float[] rows, int64[] places, int64[] numbers) {
+            rows, places, numbers = Loop("", yes) <body = g (int64 i, bool c)
+                                                     => (bool d, float[] r, int64[] p, int64 n) {
+                d = Less(i, stop)
+                step = Cast<to=1>(i)
+                r = Mul(x, step)
+                flat = Flatten<axis=0>(x)
+                signs = Relu(flat)
+                p = NonZero(signs)
+                n = Identity(i) }> }""",
+        yes=True,
+    )
+    assert_right(model, *({"stop": np.array(stop), "x": normal(n, 3)} for stop, n in [(0, 2), (300, 5), (3, 40)]))
+
+
+def test_a_long_loop_takes_memory_in_proportion_to_its_trips():
+    with bundle(parse(STACKING)) as out, load_model(out, threads=1, max_memory_bytes=8 << 20) as library:
+        (y,) = library.run(None, {"trips": np.array(300_000), "x": normal(2)})
+        np.testing.assert_array_equal(y, np.tile(-normal(2), (300_000, 1)))
+        with pytest.raises(RuntimeError, match="max_memory_bytes"):
+            library.run(None, {"trips": np.array(3_000_000), "x": normal(2)})
+
+
+def test_a_bound_on_stacked_outputs_is_checked_and_keeps_the_library_static():
+    assert not imported(parse(STACKING), bounds={"y": 3}).signature.is_open
     with compiled(parse(STACKING), bounds={"y": 3}) as library:
         assert library.run(None, {"trips": np.array(3), "x": normal(2)})[0].shape == (3, 2)
         with pytest.raises(ValueError, match="Loop"):
@@ -117,7 +157,8 @@ def test_a_loop_over_constants_is_folded():
     assert {module.fates[node].kind for node in module.nodes} <= {"folded", "removed"}
 
 
-def test_scans_along_any_axis_in_either_direction():
+@pytest.mark.parametrize("spec", [{"dims": RANGE}, {}])
+def test_scans_along_any_axis_in_either_direction(spec):
     body = """body = g (float[3] h, float[3] p, float[3] q) => (float[3] k, float[3] r, float[3] s) {
         m = Mul(h, p) k = Add(m, q) r = Identity(k) s = Sub(h, w) }"""
     model = parse(
@@ -127,7 +168,30 @@ def test_scans_along_any_axis_in_either_direction():
             d, unused, e = Scan<num_scan_inputs=2, {body}>(a, x, x) }}""",
         w=normal(3, seed=1),
     )
-    assert_right(model, *({"h0": normal(3), "x": normal(n, 3), "z": normal(3, n)} for n in (1, 4, 6)), dims=RANGE)
+    assert_right(model, *({"h0": normal(3), "x": normal(n, 3), "z": normal(3, n)} for n in (1, 4, 6)), **spec)
+
+
+def test_a_scan_ties_the_open_lengths_of_its_inputs_and_may_give_sizes_from_data():
+    model = parse("""(float[A,4] x, float[B,4] z) => (int64[] y) {
+        y = Scan<num_scan_inputs=2, scan_output_axes=[2], scan_output_directions=[1],
+                 body = g (float[4] p, float[4] q) => (int64[] r) { s = Mul(p, q) r = NonZero(s) }>(x, z) }""")
+    x, z = imported(model).signature.inputs
+    assert x.type == z.type
+    rows = np.float32([[1, 0, 2, 0], [0, 3, 4, 0], [5, 0, 0, 6]] * 30)
+    assert_right(model, *({"x": rows[:n], "z": rows[:n]} for n in (1, 3, 90)))
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_recurrent_layers_take_any_length_and_batch(op, gates):
+    model = parse(
+        f"""(float[T,B,3] x, int32[B] lengths, float[2,B,4] h) => (float[] y, float[] last) {{
+            y, last = {op}<hidden_size=4, direction="bidirectional">(x, w, r, "", lengths, h) }}""",
+        w=normal(2, gates * 4, 3),
+        r=normal(2, gates * 4, 4, seed=1) / 4,
+    )
+    runs = [(1, [1]), (40, [40, 7, 33]), (3, [2, 3] * 9)]
+    cases = ({"x": normal(t, len(ns), 3), "lengths": np.int32(ns), "h": normal(2, len(ns), 4)} for t, ns in runs)
+    assert_right(model, *cases)
 
 
 def test_a_scan_of_opset_8_has_a_batch_axis():

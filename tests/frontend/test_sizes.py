@@ -21,12 +21,6 @@ def types(model, **spec):
     return [str(port.type) for port in imported(model, **spec).signature.inputs]
 
 
-def unbound(model, **spec):
-    with pytest.raises(UnboundDims) as caught:
-        imported(model, **spec)
-    return caught.value
-
-
 def test_dims_are_numbers_or_ranges():
     model = passing("float[B,S,C] x, float[S] z")
     signature = imported(model, dims={"B": 2, "S": {**upto(9), "typical": 4}, "C": upto(3, 3)}).signature
@@ -78,15 +72,14 @@ def test_a_formula_may_be_bound_as_a_whole():
     model = passing('float["past + new"] x')
     assert types(model, dims={"past + new": upto(9)}) == ["float32[past + new]"]
     assert types(model, dims={"past": 3, "new": 1}) == ["float32[4]"]
-    with pytest.raises(InvalidSpec, match="No input has 'past' alone as a size"):
-        imported(model, dims={"past": upto(9), "new": 1})
+    (dim,) = imported(model, dims={"past": upto(9), "new": 1}).signature.dims
+    assert (dim.name, dim.bounds) == ("past + new", (2, 10))
 
 
 @pytest.mark.parametrize("formula", ["n // 0", "n + 0.5", "n + 'a'", "n // (n - 1)", "4 - 4 // 0"])
 def test_a_formula_that_gives_no_size_stays_open_under_its_own_name(formula):
     model = passing(f'float[n] x, float["{formula}"] z')
-    error = unbound(model, dims={"n": upto(4)})
-    assert error.data["fix"] == {"dims": {formula: 1}}
+    assert types(model, dims={"n": upto(4)}) == ["float32[n]", f"float32[{formula}]"]
     assert types(model, dims={"n": upto(4), formula: 1}) == ["float32[n]", "float32[1]"]
 
 
@@ -109,22 +102,12 @@ def test_a_shape_overrides_a_fixed_size_and_outputs_are_inferred_anew():
     assert_right(model, {"x": normal(4, 2)}, {"x": normal(1, 2)}, shapes={"x": [upto(4), 2]})
 
 
-def test_open_sizes_come_as_data_with_a_fix_that_works():
-    model = passing('float[B,S] x, float[B,"S + past"] mask, float[?,3] image, float[] any, float[2] whole')
-    error = unbound(model, dims={"B": 1})
-    assert error.data == {
-        "inputs": [
-            {"name": "x", "shape": ["B", "S"], "open": ["S"]},
-            {"name": "mask", "shape": ["B", "S + past"], "open": ["S", "past"]},
-            {"name": "image", "shape": [None, 3], "open": []},
-            {"name": "any", "shape": None, "open": []},
-        ],
-        "dims": ["S", "past"],
-        "fix": {"dims": {"S": 1, "past": 1}, "shapes": {"image": [1, 3], "any": [1]}},
-    }
-    fix = error.data["fix"]
-    assert types(model, dims={"B": 1, **fix["dims"]}, shapes=fix["shapes"])[1] == "float32[1, 2]"
-    assert "--dim B=1" in unbound(passing("float[B] x")).detail
+def test_only_an_unknown_rank_must_be_given():
+    model = passing("float[B,?] x, float[] any")
+    with pytest.raises(UnboundDims, match="how many axes") as caught:
+        imported(model)
+    assert caught.value.data["inputs"] == [{"name": "any", "shape": None, "open": []}]
+    assert types(model, **caught.value.data["fix"]) == ["float32[B, x[1]]", "float32[any[0]]"]
 
 
 @pytest.mark.parametrize(
@@ -176,10 +159,11 @@ SIZED_BY_DATA = """(int64 n, int64[2] shape, float[12] x) => (int64[?] steps, fl
     y = Reshape(x, shape) }"""
 
 
-def test_a_size_that_depends_on_data_needs_a_bound():
-    error = unbound(parse(SIZED_BY_DATA, zero=0, one=1))
-    assert "Range (node 0): the size of 'steps' depends on data" in error.detail
-    assert error.data == {"tensors": ["steps"], "fix": {"bounds": {"steps": 1000}}}
+def test_a_size_that_depends_on_data_needs_no_bound():
+    cases = [
+        {"n": np.array(n), "shape": np.array(shape), "x": normal(12)} for n, shape in [(0, [3, 4]), (9999, [12, 1])]
+    ]
+    assert_right(parse(SIZED_BY_DATA, zero=0, one=1), *cases)
 
 
 def test_sizes_that_depend_on_data_up_to_their_bounds():
@@ -211,7 +195,7 @@ def test_a_count_of_flags_implies_its_own_bound(count, most):
 
 
 def test_a_count_that_is_multiplied_implies_none():
-    assert unbound(parse(COUNTING.format("ReduceProd(lengths)"), axes=[1]), dims={"B": 3}).data["tensors"] == ["y"]
+    assert imported(parse(COUNTING.format("ReduceProd(lengths)"), axes=[1]), dims={"B": 3}).signature.is_open
 
 
 def test_a_bound_limits_the_tensor_and_not_only_the_numbers_that_size_it():

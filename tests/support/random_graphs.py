@@ -193,12 +193,13 @@ class RandomGraphs:
         return self.node([*x.shape[:2], *shape], self.random.choice(["MaxPool", "AveragePool"]), x, **attributes)
 
 
-def assert_random_graphs_right(seed, graphs, **spec):
-    """Against onnxruntime, at both ends of the range and between them. Returns the placement."""
+def assert_random_graphs_right(seed, graphs, is_open=False, **spec):
+    """Against onnxruntime, at both ends of the range and between them, or with no range. Returns the placement."""
     made = RandomGraphs(seed)
     model = made.model(graphs, length=9)
-    with bundle(model, dims={N: {"min": 1, "max": 19}}, **spec) as out, load_model(out, threads=2) as library:
-        for feeds in map(made.feeds, (1, 6, 19)):
+    dims, tried = ({}, (6, 1, 75, 19, 19)) if is_open else ({N: {"min": 1, "max": 19}}, (1, 6, 19))
+    with bundle(model, dims=dims, **spec) as out, load_model(out, threads=2) as library:
+        for feeds in map(made.feeds, tried):
             for (name, want), got in zip(oracle(model, feeds).items(), library.run(None, feeds), strict=True):
                 np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, err_msg=name, strict=True)
         return placement_in(out)

@@ -1,4 +1,5 @@
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,6 +29,14 @@ def variations(signature, index_limits):
     (typical,) = seeded_cases(signature, index_limits)
     cases = Seeder(signature, ModelFacts(index_limits=index_limits)).variations(typical, None)
     return {case.name: case for case in (typical, *cases)}
+
+
+def test_a_case_that_is_shrunk_keeps_the_sizes_that_its_labels_tie():
+    keys, values = Dim("past", 1, 64, 64), Dim("values[0]", 1, 64, 64)
+    both = signature(keys, values, keys=(DType.FLOAT32, (keys,)), values=(DType.FLOAT32, (values,)))
+    seeder = Seeder(replace(both, presumed=((values, keys),)), ModelFacts(), lambda case: case.dims["past"] <= 20)
+    (case,) = seeder.at_sizes({"typical": {keys: 64, values: 64}})
+    assert case.dims == {"past": 16, "values[0]": 16}
 
 
 def test_values_are_also_offset_and_large_but_settings_and_masks_stay():

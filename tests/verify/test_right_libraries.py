@@ -7,13 +7,17 @@ import pytest
 
 from compiler.errors import VerificationFailed
 from compiler.verify import emulation, probe, subject
+from compiler.verify.columns import find_columns
+from compiler.verify.model_analysis import facts_of
+from compiler.verify.nodewise import Nodewise
+from compiler.verify.sensitivity import measure
 from tests.bundle.programs import on_x86, run
 from tests.support.graphs import normal, parse, with_functions
 from tests.support.kernels import runnable
 from tests.support.networks import UNRULY, switches
 from tests.support.planting import planted
 from tests.support.quantised import codes
-from tests.support.running import bundle
+from tests.support.running import bundle, imported, saved
 
 
 def verdict(model, **spec):
@@ -235,3 +239,62 @@ def test_optional_values_and_an_unsorted_choice():
 def test_a_shape_alone_proves_nothing_of_the_data():
     text = "(float[n] x) => (float[n] y, int64[1] s) { zero = Sub(x, x)  y = Div(zero, zero)  s = Shape(x) }"
     assert verdict(parse(text), dims={"n": {"min": 1, "max": 9}})["status"] == "not_run"
+
+
+def test_noise_reaches_the_ties_in_a_quantised_recurrent_state():
+    """The state lies halfway between two steps, so a right implementation may round it either way."""
+    model = parse(
+        """(float[1,1,4] x) => (float[1,1,1,4] y) {
+            y = com.microsoft.DynamicQuantizeLSTM<hidden_size=4>(x, w, w, "", "", h, "", "", s, z, s, z) }""",
+        w=np.arange(-32, 32, dtype=np.int8).reshape(1, 4, 16),
+        h=np.float32([[[0, 255, 10.5, 20.5]]]) / 256,
+        s=np.float32([0.02]),
+        z=np.int8([0]),
+    )
+    with saved(model) as path:
+        oracle = Nodewise(path, facts_of(imported(model), []))
+        found = measure(oracle, {"x": np.float32([[[0, 1, 1, 0]]])}, ["y"], runs=2)
+    assert found.spreads["y"] > 2e-5
+
+
+def classical(text, **weights):
+    model = parse(text, **weights)
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    return model
+
+
+def test_a_column_of_categories_is_seeded_with_them():
+    model = classical(
+        """(float[?,3] x) => (float[] y, float[] z) {
+            column = ai.onnx.ml.ArrayFeatureExtractor(x, second)
+            y = ai.onnx.ml.OneHotEncoder<cats_int64s=[7, 9], zeros=0>(column)
+            z = Tanh(x) }""",
+        second=[1],
+    )
+    report = verdict(model)
+    assert (report["status"], judged(report)["typical"]) == ("passed", "outputs")
+
+
+def test_a_classifier_may_flush_its_tiniest_probabilities():
+    model = classical(
+        """(float[?,1] x) => (int64[] label) {
+            label, scores = ai.onnx.ml.LinearClassifier<classlabels_ints=[0, 1, 2], coefficients=[1.0, 0.0, -1.0],
+                intercepts=[0.0, 0.0, 0.0], post_transform="SOFTMAX">(x) }"""
+    )
+    model.graph.output.add(name="shares")
+    model.graph.node.add(op_type="Floor", input=["scores"], output=["shares"])
+    assert verdict(model)["status"] == "passed"
+
+
+def test_a_trees_column_is_seeded_on_both_sides_of_its_threshold():
+    model = classical(
+        """(float[?,2] x) => (float[] y) {
+            y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2],
+                nodes_featureids=[1,0,0], nodes_modes=["BRANCH_LEQ","LEAF","LEAF"], nodes_values=[5000.0,0.0,0.0],
+                nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0], target_treeids=[0,0], target_nodeids=[1,2],
+                target_ids=[0,0], target_weights=[10.0,20.0]>(x) }"""
+    )
+    with saved(model) as path:
+        found = find_columns(Nodewise(path, facts_of(imported(model), [])), {"x": normal(3, 2)})
+    assert sorted(np.sign(found["x", 1] - 5000)) == [-1, 0, 1]
+    assert verdict(model)["status"] == "passed"

@@ -13,7 +13,7 @@ from compiler.backends.dnnl.primitive import Primitive, Tensor
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call, Function
-from compiler.ir.sizes import Size, bounds, largest
+from compiler.ir.sizes import Size, bounds, is_unbounded, largest
 from compiler.placement import Refusal, Routine
 
 MAX_RANK = 12  # DNNL_MAX_NDIMS
@@ -68,6 +68,7 @@ def _demand_fit(tensors: Sequence[Buffer]) -> None:
     for x in tensors:
         demand(x.dtype == DType.FLOAT32, "dtype", f"it works on {x.dtype}; dnnl takes float32")
         demand(x.rank <= MAX_RANK, "rank", f"it works on rank {x.rank}; dnnl takes at most {MAX_RANK}")
+        demand(not any(map(is_unbounded, x.shape)), "size", "its sizes are open; dnnl needs a `max` for each")
         size = x.type.max_bytes
         demand(size <= MAX_BYTES, "size", f"it works on up to {size} bytes; dnnl takes tensors below 2 GiB")
 

@@ -128,7 +128,7 @@ def pool(call: Call, region: Lowering) -> Iterator[Primitive]:
     algorithm = "max" if call.op == "MaxPool" else "avg_exclude_padding"
     if options.get("count_include_pad"):
         algorithm = "avg_include_padding"
-        hangs_over = options["ceil_mode"] and any(largest(axis.after) > axis.padding for axis in axes)
+        hangs_over = any(largest(axis.after) > axis.padding for axis in axes)
         reason = "ceil_mode lets a window hang over the padding, and with count_include_pad oneDNN would count that too"
         demand(not hangs_over, "ceil_mode", reason)
     yield _pooling(algorithm, call, region, axes, x.shape, y.shape)

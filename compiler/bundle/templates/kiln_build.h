@@ -6,3 +6,4 @@
 #define KILN_SECTIONS @{sections}
 #define KILN_TEAM @{team}
 #define KILN_USES_DEVICES @{uses_devices}
+#define KILN_MOST_BYTES @{most_bytes}

@@ -7,7 +7,8 @@
        if (@{name}_load("weights.bin", NULL, &model)) fail(@{name}_last_error());
        if (@{name}_context_create(model, NULL, &context)) fail(@{name}_last_error());
        if (@{name}_output_shapes(context, inputs, @{input_count}, outputs, @{output_count})) fail(@{name}_last_error());
-       for (int i = 0; i < @{output_count}; i++) outputs[i].data = malloc(outputs[i].capacity);
+       for (int i = 0; i < @{output_count}; i++)
+           if (outputs[i].capacity) outputs[i].data = malloc(outputs[i].capacity);
        if (@{name}_run(context, inputs, @{input_count}, outputs, @{output_count})) fail(@{name}_last_error());
        @{name}_context_free(context);
        @{name}_free(model);
@@ -39,14 +40,19 @@ kiln_status @{name}_context_create(
     const kiln_model *model, const kiln_context_options *options, kiln_context **context);
 
 /* Sets each output's dtype, rank and shape from those of the inputs, whose data is not read. A size that depends on
-   data gets its bound. An output whose `data` is NULL also gets, in `capacity`, the bytes that it needs. */
+   data gets its bound, or -1 if it is open. An output whose `data` is NULL also gets, in `capacity`, the bytes that it
+   needs, which are 0 if it has a -1. */
 kiln_status @{name}_output_shapes(
     kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs, size_t output_count);
 
 /* Computes the outputs. Each needs `data` that overlaps no other tensor, a `capacity` for the shape that
    @{name}_output_shapes gives, and its dtype or 0. The run sets its dtype, rank and true shape, in which the data is
-   dense. After a failure the outputs' data is unspecified, and the context is still usable. Only the library of an
-   external backend allocates memory in a run. */
+   dense. After a failure the outputs' data is unspecified, and the context is still usable. Only open sizes and the
+   library of an external backend allocate memory in a run.
+
+   An output that has a -1 may be left with NULL `data`. The run then points `data` at the context's own memory, which
+   is valid until the context's next run. If it has memory of yours that proves too small, the run fails with
+   KILN_BAD_TENSOR and leaves the true shape. */
 kiln_status @{name}_run(
     kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs, size_t output_count);
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from compiler.ir import sizes
-from compiler.ir.expr import Apply, Bfloat, Cast, Check, Expr, Guard, Load, Select
-from compiler.ir.sizes import Axis
+from compiler.ir.expr import Apply, Bfloat, Cast, Check, Expr, Guard, Load, NonNegative, Select, guard, non_negative
+from compiler.ir.sizes import Axis, Dim, Size
 from compiler.ir.traverse import replace_all, substitute, walk
 from compiler.ir.vector import PerLane, Splat, VectorLoad
 
@@ -36,11 +36,20 @@ def vectorize(value: Expr, lane: Axis, held: Mapping[Expr, Expr] = {}) -> Expr:
                 return Select(wide(condition), wide(then), wide(otherwise))
             case Guard(condition, then, otherwise) if not varies(condition):
                 return Guard(condition, wide(then), wide(otherwise))
+            case Guard(NonNegative(size), then, otherwise) if not held and _ends_at_a_dim(size, lane):
+                # Only the vector that holds the end is filled in lane by lane.
+                first, last = (non_negative(sizes.substitute(size, {lane: at})) for at in (0, width - 1))
+                return guard(last, wide(then), guard(first, PerLane(lane, node), wide(otherwise)))
             case Check(condition, inner, message) if not varies(condition):
                 return Check(condition, wide(inner), message)
         return PerLane(lane, replace_all(node, held))
 
     return replace_all(value, held) if width == 1 else wide(value)
+
+
+def _ends_at_a_dim(size: Size, lane: Axis) -> bool:
+    """Whether `size >= 0` says that the lane lies before an end which varies from run to run."""
+    return sizes.stride(size, lane) == -1 and any(isinstance(var, Dim) for var in sizes.variables(size))
 
 
 def first_lane(load: Load, lane: Axis) -> Load:

@@ -57,13 +57,17 @@ class Blocks:
     """A task computes this many `rows` of one panel, and goes through K in `splits`.
 
     If `b` `is_packed`, it is stored in panels before the kernel runs. If it `is_staged`, each task first copies its
-    panel into scratch memory, and widens it on the way. With neither, `b` is read where it lies."""
+    panel into scratch memory, and widens it on the way. With neither, `b` is read where it lies.
+
+    With `panels_outermost`, the tasks take a `band` of blocks through every panel before they start on the next band,
+    so that its rows stay in the cache. Without a band, they take all the blocks."""
 
     rows: int
     splits: int
     panels_outermost: bool
     is_packed: bool
     is_staged: bool
+    band: int | None = None
 
 
 class _Position(NamedTuple):
@@ -102,9 +106,15 @@ class ContractionWriter:
 
     def in_tasks(self) -> None:
         c, order = self.c, -1 if self.blocks.panels_outermost else 1
-        counts = [ceil_divide(c.m, self.blocks.rows), self.panels.outer.extent][::order]
-        with self.s.tasks("at", [*extents(c.batch), *counts]) as indices:
-            self._block(dict(zip(c.batch, indices)), *indices[-2:][::order])
+        count, band = ceil_divide(c.m, self.blocks.rows), self._band
+        bands, in_band = (ceil_divide(count, band), sizes.least(count, band)) if band else (1, count)
+        with self.s.tasks("at", [*extents(c.batch), bands, *[in_band, self.panels.outer.extent][::order]]) as indices:
+            block, panel = indices[-2:][::order]
+            self._block(dict(zip(c.batch, indices)), indices[-3] * band + block, panel)
+
+    @property
+    def _band(self) -> int:
+        return (self.blocks.panels_outermost and self.blocks.band) or 0
 
     def whole_rows(self, batch: Batch, block: Size) -> None:
         """Writes one block of rows for every panel, within a task that the caller has begun."""
@@ -122,7 +132,8 @@ class ContractionWriter:
             with s.loop("tile", ceil_divide(part(c.m, first_row, blocks.rows), tile.rows)) as number:
                 row = s.let("row", first_row + number * tile.rows, c.m)
                 held = number * tile.rows if is_split else 0
-                turn = block * (blocks.rows // tile.rows) * self._shares_panel + number
+                in_band = block % self._band if self._band else block
+                turn = in_band * (blocks.rows // tile.rows) * self._shares_panel + number
                 step = partial(self._accumulate, _Position(batch, row, split, b, turn), sums, carries, held)
                 *taller, least = self._row_counts()
                 cases = [(non_negative(c.m - row - rows), partial(step, rows)) for rows in taller]
@@ -247,8 +258,11 @@ class ContractionWriter:
             return
         if start.buffer.type.max_bytes > target.attrs.l2_bytes // 8:
             across, depth = self.tile.columns * self.tile.group, product(self.split_shape)
-            rows = typical(self.c.m) if self._shares_panel else min(typical(self.c.m), self.blocks.rows)
-            each = min(-(-across // max(rows // self.tile.rows, 1)), target.cache_line_bytes // start.dtype.bytes)
+            rows = self.c.m if sizes.is_open(self.c.m) else self.c.planned_m
+            if self._band or not self._shares_panel:
+                rows = sizes.least(rows, self.blocks.rows * (self._band if self._shares_panel else 1))
+            turns = sizes.greatest(rows // self.tile.rows, 1)
+            each = sizes.least(ceil_divide(across, turns), target.cache_line_bytes // start.dtype.bytes)
             ahead = depth * across + (turn * depth + step) * each
             self.s.add(Prefetch(start.buffer[(*start.indices[:-1], start.indices[-1] + ahead)]))
 

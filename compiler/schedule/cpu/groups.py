@@ -85,7 +85,7 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
     unit = lcm(*(tile.rows for tile in chosen))  # A block's rows must suit every tile.
     row_bytes = sum(typical(length) * whole.dtype.bytes for whole, length in _row_lengths(stage.group).items())
     wanted = min(max(target.attrs.l2_bytes * 5 // 8 // max(row_bytes, 1), unit), max(_MOST_ROWS, unit))
-    units = -(-typical(contractions[-1].m) // unit)
+    units = -(-contractions[-1].planned_m // unit)
     best = unit * -(-units // -(-units // (wanted // unit)))
 
     def tiling(c: Contraction, tile: Tile, rows: int) -> Tiling:

@@ -1,7 +1,7 @@
 """Tells the passes before scheduling what a CPU's schedules and intrinsics can make use of."""
 
 from compiler.ir.dtypes import DType
-from compiler.ir.sizes import largest, typical
+from compiler.ir.sizes import largest
 from compiler.ir.traverse import find
 from compiler.lower.algorithms.dots import DotFormat
 from compiler.lower.algorithms.transforms import Entry
@@ -12,13 +12,15 @@ from compiler.schedule.intrinsics import available
 from compiler.spec import Precision
 from compiler.target import Rates, Target
 
+_LONG_SEQUENCE = 512
+
 
 def preferences(target: Target, precision: Precision, allows_winograd: bool) -> CpuPreferences:
     def is_tiled(c: Contraction) -> bool:
         is_transform = find(c.compute.value, Entry)  # It has the form of a contraction, but a schedule of its own.
-        return bool(
-            c.columns and not is_transform and typical(c.m) >= FEWEST_ROWS_TO_PACK and intrinsics_for(c, target)
-        )
+        # However few rows are typical, attention must be able to go without storing scores that can be large.
+        has_rows = c.planned_m >= FEWEST_ROWS_TO_PACK or largest(c.m) >= _LONG_SEQUENCE
+        return bool(c.columns and not is_transform and has_rows and intrinsics_for(c, target))
 
     totals = (DType.INT32, DType.FLOAT32) if precision == "bfloat16" else (DType.INT32,)
     dots = {total: found for total in totals if (found := _fastest_dot(target, total))}

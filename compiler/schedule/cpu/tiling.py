@@ -97,7 +97,7 @@ def tiles(c: Contraction, target: Target) -> Offers[Tile]:
     found = []
     for (columns, group), names in by_width.items():
         for rows in sorted(names, reverse=True):
-            whole, rest = divmod(max(typical(c.m), 1), rows)
+            whole, rest = divmod(max(c.planned_m, 1), rows)
             # Rows that have no intrinsic stay plain loops, at about an element a cycle.
             last = family[names[rest]].cycles if rest in names else rest * columns
             cycles = -(-max(typical(c.n), 1) // columns) * (whole * family[names[rows]].cycles + last) / group
@@ -118,7 +118,7 @@ def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
     A split of a panel stays in L2 while the rows pass it, beside the next split, which is being prefetched. If all the
     panels fit in L2, it is a task's rows that stay near for all of them. So they do if the rows are the larger
     operand, which then comes from memory only once."""
-    m, n, l2_words = typical(c.m), typical(c.n), target.attrs.l2_bytes // 4
+    m, n, l2_words = c.planned_m, typical(c.n), target.attrs.l2_bytes // 4
     depth = typical(c.k) * (stored(c.b) if tile.group > 1 else c.b).dtype.bytes // 4  # It counts words of 4 bytes.
     is_packed = _is_weight(c)
     if is_packed:  # To widen a panel once pays as soon as a few tiles share it.
@@ -136,7 +136,11 @@ def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
     if is_ready and panels_outermost and m > n and rows_in_l2 >= tile.columns:
         wanted, panels_outermost = min(rows_in_l2, _DEEP_BLOCK_ROWS), False
     tile_count, block_count = -(-max(m, 1) // tile.rows), max(round(m / wanted), 1)
-    return Blocks(-(-tile_count // block_count) * tile.rows, splits, panels_outermost, is_packed, is_staged)
+    rows = -(-tile_count // block_count) * tile.rows
+    # An open number of rows may be far more than was planned for, and would then come from memory for every panel.
+    has_bands = is_ready and panels_outermost and sizes.is_open(c.m)
+    band = max(min(rows_in_l2, _DEEP_BLOCK_ROWS) // rows, 1) if has_bands else None
+    return Blocks(rows, splits, panels_outermost, is_packed, is_staged, band)
 
 
 def _variations(c: Contraction, tile: Tile, best: Blocks) -> Iterator[Blocks]:

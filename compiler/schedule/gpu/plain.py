@@ -62,8 +62,9 @@ def _thread_per_task(s: GpuBuilder, axes: tuple[Axis, ...], body: Block) -> None
     tasks = product(shape)
     allocated = [stmt.buffer for stmt in loops.statements(body) if isinstance(stmt, Allocate)]
     large = [buffer for buffer in allocated if buffer.type.max_bytes > _MOST_PRIVATE_BYTES]
-    most = max(_WORKSPACE_BYTES // sum(x.type.max_bytes for x in large), 1) if large else sizes.largest(tasks)
-    workers = sizes.least(tasks, most)
+    each = sum(max(sizes.typical(_length(x)), 1) * x.dtype.bytes for x in large)
+    most = max(_WORKSPACE_BYTES // each, 1) if large else 1
+    workers = sizes.least(tasks, most) if large else tasks
     threads = min(block_size(s.target, workers), _THREADS)
     with (
         s.tasks("block", [ceil_divide(workers, threads)]) as (block,),
@@ -76,9 +77,13 @@ def _thread_per_task(s: GpuBuilder, axes: tuple[Axis, ...], body: Block) -> None
         s.add(*_in_workspaces(s, body, large, worker, workers))
 
 
+def _length(array: Buffer) -> Size:
+    return array.size if array.type.is_open else array.type.max_bytes // array.dtype.bytes
+
+
 def _in_workspaces(s: GpuBuilder, body: Block, large: list[Buffer], worker: Size, workers: Size) -> Block:
     """Moves the `large` arrays to the arena, interleaved so that threads which keep in step read neighbours."""
-    spaces = {x: s.workspace("arrays", x.dtype, (x.type.max_bytes // x.dtype.bytes, workers)) for x in large}
+    spaces = {x: s.workspace("arrays", x.dtype, (_length(x), workers)) for x in large}
     body = loops.without(body, lambda stmt: isinstance(stmt, Allocate) and stmt.buffer in spaces)
     return loops.rewrite(body, on_loads(lambda x: spaces[x.buffer][x.offset, worker] if x.buffer in spaces else x))
 

@@ -1,16 +1,20 @@
-/* Counts the CPUs that this process may use: those in its affinity mask, capped by the quota of its control group. */
+/* Finds the CPUs and the memory that this process may use: those of the machine, capped by its control groups. */
 #define _GNU_SOURCE
 #include "kiln_runtime.h"
 
 #ifdef KILN_NO_THREADS
 
 size_t kiln_usable_cpus(void) { return 1; }
+size_t kiln_usable_memory(void) { return SIZE_MAX; }
 
 #else
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
+
+typedef size_t quota_of(const char *folder);
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
@@ -27,7 +31,7 @@ static void read_numbers(const char *folder, const char *name, long long *first,
     if (count == 2 && second) *second = numbers[1];
 }
 
-static size_t group_quota(const char *folder) {
+static size_t cpus_of(const char *folder) {
     long long quota = 0, period = 0;
     read_numbers(folder, "cpu.max", &quota, &period); /* In cgroup v2, "max" stands for no quota. */
     read_numbers(folder, "cpu.cfs_quota_us", &quota, NULL); /* In cgroup v1, -1 stands for no quota. */
@@ -35,40 +39,61 @@ static size_t group_quota(const char *folder) {
     return quota > 0 && period > 0 ? (size_t)((quota - 1) / period + 1) : SIZE_MAX;
 }
 
-/* Returns the tightest quota of a group and its ancestors. In a container the group is often mounted as the root. */
-static size_t inherited_quota(const char *mount, const char *hierarchy, const char *group) {
-    char folder[PATH_MAX];
-    if (snprintf(folder, sizeof folder, "%s%s%s", mount, hierarchy, group) >= (int)sizeof folder) return SIZE_MAX;
-    char *below_root = folder + strlen(mount) + strlen(hierarchy);
-    size_t cpus = group_quota(folder);
-    for (char *slash; (slash = strrchr(below_root, '/'));) {
-        *slash = '\0';
-        cpus = least(cpus, group_quota(folder));
-    }
-    return cpus;
+static size_t memory_of(const char *folder) {
+    long long bytes = 0;
+    read_numbers(folder, "memory.max", &bytes, NULL);
+    read_numbers(folder, "memory.limit_in_bytes", &bytes, NULL);
+    return bytes > 0 && (unsigned long long)bytes < SIZE_MAX ? (size_t)bytes : SIZE_MAX;
 }
 
-static bool lists_cpu(char *controllers) {
+/* Returns the tightest quota of a group and its ancestors. In a container the group is often mounted as the root. */
+static size_t inherited_quota(quota_of *own, const char *mount, const char *hierarchy, const char *group) {
+    char folder[PATH_MAX];
+    if (snprintf(folder, sizeof folder, "%s/%s%s", mount, hierarchy, group) >= (int)sizeof folder) return SIZE_MAX;
+    char *below_root = folder + strlen(mount) + 1 + strlen(hierarchy);
+    size_t quota = own(folder);
+    for (char *slash; (slash = strrchr(below_root, '/'));) {
+        *slash = '\0';
+        quota = least(quota, own(folder));
+    }
+    return quota;
+}
+
+static bool lists(char *controllers, const char *wanted) {
     for (const char *name; (name = strsep(&controllers, ","));)
-        if (strcmp(name, "cpu") == 0) return true;
+        if (strcmp(name, wanted) == 0) return true;
     return false;
 }
 
-size_t kiln_cpu_quota(const char *membership, const char *mount) {
-    size_t cpus = SIZE_MAX;
+static size_t tightest_quota(quota_of *own, const char *controller, const char *membership, const char *mount) {
+    size_t quota = SIZE_MAX;
     FILE *file = fopen(membership, "re");
-    if (!file) return cpus;
+    if (!file) return quota;
     char line[PATH_MAX];
     while (fgets(line, sizeof line, file)) { /* "4:cpu,cpuacct:/group" in version 1, "0::/group" in version 2. */
         char *rest = line;
         strsep(&rest, ":");
         char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
         if (!group) continue;
-        if (!*controllers) cpus = least(cpus, inherited_quota(mount, "", group));
-        else if (lists_cpu(controllers)) cpus = least(cpus, inherited_quota(mount, "/cpu", group));
+        if (!*controllers) quota = least(quota, inherited_quota(own, mount, "", group));
+        else if (lists(controllers, controller)) quota = least(quota, inherited_quota(own, mount, controller, group));
     }
     fclose(file);
-    return cpus;
+    return quota;
+}
+
+size_t kiln_cpu_quota(const char *membership, const char *mount) {
+    return tightest_quota(cpus_of, "cpu", membership, mount);
+}
+
+size_t kiln_memory_quota(const char *membership, const char *mount) {
+    return tightest_quota(memory_of, "memory", membership, mount);
+}
+
+size_t kiln_usable_memory(void) {
+    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    size_t quota = kiln_memory_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+    return machine < quota ? (size_t)machine : quota;
 }
 
 size_t kiln_usable_cpus(void) {
