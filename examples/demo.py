@@ -80,7 +80,7 @@ def main(folder: Path) -> None:
     write_classifier(model)
     this_machine = json.loads(subprocess.check_output([KILN, "probe"]))
     with service(log=folder / "service.log") as http:
-        compile_over_http(http, model, {"target": this_machine, "dims": {"batch": {"min": 1, "max": 8}}}, bundle)
+        compile_over_http(http, model, {"target": this_machine}, bundle)
     run_and_compare(bundle, model)
 
 

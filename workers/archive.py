@@ -1,6 +1,7 @@
 """A bundle as one tar file, whose bytes depend only on the names and contents of its files."""
 
 import json
+import re
 import tarfile
 from pathlib import Path
 from typing import IO
@@ -10,8 +11,12 @@ MANIFEST = "manifest.json"
 PLACEMENT = "placement.json"
 VERIFICATION = "verification.json"
 
-# A compile leaves these files for the user to read, even when it fails.
-REPORTS = (PLACEMENT, VERIFICATION)
+# A compile leaves these files for the user to read, even when it fails. Each lower x86 level has a placement too.
+_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|verification\.json")
+
+
+def is_report(name: str) -> bool:
+    return bool(_REPORT.fullmatch(name))
 
 
 def names_in(folder: Path) -> list[str]:
@@ -24,7 +29,7 @@ def reports_in(folder: Path) -> list[str]:
 
     A compile that failed may not have reached a report, or may have been killed while writing it.
     """
-    return [name for name in REPORTS if _is_json(folder / name)]
+    return sorted(path.name for path in folder.glob("*.json") if is_report(path.name) and _is_json(path))
 
 
 def _is_json(path: Path) -> bool:

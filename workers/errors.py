@@ -73,5 +73,7 @@ def as_kiln_error(error: Exception) -> KilnError:
     if isinstance(error, KilnError):
         return error
     if isinstance(error, MemoryError):
-        return LimitExceeded("The compile ran out of memory. Narrow the ranges in `dims`, or allow it more memory.")
+        return LimitExceeded(
+            "The compile ran out of memory. Lower the typical and largest sizes in `dims`, or allow it more memory."
+        )
     return CompilerBug(f"The compiler failed unexpectedly: {type(error).__name__}: {error}")

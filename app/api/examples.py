@@ -17,7 +17,7 @@ class Example:
 
 _ID, _MODEL, _ARCHIVE = "3f9c2a7be41d0865", "5d" * 32, "b7" * 32
 _JOB = f"$URL/v1/jobs/{_ID}"
-_SPEC = {"target": "x86-64-v3", "dims": {"batch": 1}}
+_SPEC = {"target": "x86-64-v3"}
 _RESOLVED = parse_spec(_SPEC).model_dump(mode="json")
 
 PARAMETERS = {"id": _ID, "sha256": _MODEL, "name": "bundle.tar", "wait": 60, "idempotency-key": "release-1.4-x86"}
@@ -88,7 +88,7 @@ _SECRET = {"secret": "whsec_" + "A" * 43 + "="}
 
 OPERATIONS = {
     "submit_job": Example(
-        """$URL/v1/jobs -F model=@model.onnx -F 'spec={"target": "x86-64-v3", "dims": {"batch": 1}}'""",
+        "$URL/v1/jobs -F model=@model.onnx -F target=x86-64-v3",
         _QUEUED,
         {"application/json": {"model": _MODEL, "spec": _SPEC, "labels": {"team": "search"}}},
     ),

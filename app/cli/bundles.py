@@ -30,6 +30,7 @@ class Manifest(BaseModel):
     inputs: list[TensorReport]
     outputs: list[TensorReport]
     dims: dict[str, Range]
+    memory: dict[str, Any]
 
 
 def checked_manifest(folder: Path) -> Manifest:

@@ -18,6 +18,7 @@ from app.cli.outcome import model_label, recording_outcome
 from app.cli.output import AsJson, OnProgress, print_json, print_table, reporting_errors, showing_progress
 from app.cli.remote import compile_remotely
 from app.cli.secrets import shed_secrets
+from app.cli.sizes import hints, memory_row, size_rows
 from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
@@ -32,12 +33,16 @@ log = logging.getLogger(__name__)
 def compile(
     context: typer.Context,
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The ONNX file, with any external data beside it.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets the bundle.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets the bundle.")] = Path("bundle"),
     target: Annotated[
         str | None, typer.Option(help="A preset, `host`, or a target as JSON. [default without --server: host]")
     ] = None,
     dim: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=SIZE", help="Bind a dimension to a size, or a range MIN..MAX.")
+        list[str] | None,
+        typer.Option(metavar="NAME=SIZE", help="Fix, limit or tune a size: 8, 1..8, 1.., ..8, @4 or 1..8@4."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="INPUT=SIZE,...", help="Give an input's whole shape, as in x=..,3,224.")
     ] = None,
     spec: Annotated[Path | None, typer.Option(metavar="FILE", help="A compile spec. Flags override it.")] = None,
     samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz of inputs to verify on.")] = None,
@@ -58,7 +63,9 @@ def compile(
         _check_model(model)
         _check_readable("samples file", samples)
         labels = _labels(label or (), server, model)
-        resolved = _resolve_spec(spec, target, dim or (), default_target="host" if server is None else None)
+        resolved = _resolve_spec(
+            spec, target, dim or (), shape or (), default_target="host" if server is None else None
+        )
         with (
             delivering(out) as delivery,
             recording_outcome(delivery.folder, model, resolved),
@@ -114,10 +121,12 @@ def _check_readable(what: str, path: Path | None) -> None:
         raise InvalidRequest(f"The {what} {str(path)!r} cannot be read: {error.strerror}.") from None
 
 
-def _resolve_spec(file: Path | None, target: str | None, dims: Sequence[str], default_target: str | None) -> Spec:
-    """Lays --target and --dim over the spec in `file`, and replaces the target `host` by this machine's."""
+def _resolve_spec(
+    file: Path | None, target: str | None, dims: Sequence[str], shapes: Sequence[str], default_target: str | None
+) -> Spec:
+    """Lays the flags over the spec in `file`, and replaces the target `host` by this machine's."""
     try:
-        fields = merge_spec(read_json(file.read_bytes()) if file else {}, target=target, dims=dims)
+        fields = merge_spec(read_json(file.read_bytes()) if file else {}, target=target, dims=dims, shapes=shapes)
     except OSError as error:
         hint = " --spec takes a file's name, with no `@`, and not JSON." if str(file).startswith(("{", "@")) else ""
         raise InvalidRequest(f"The spec {str(file)!r} cannot be read: {error.strerror}.{hint}") from None
@@ -158,8 +167,12 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
     for side in ("input", "output"):
         for port in placement[f"{side}s"]:
             rows.append((side, f"{port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"))
+    parsed = Placement.model_validate(placement)
+    rows += size_rows(parsed.dims, parsed.open_sizes)
+    if manifest:
+        rows.append(memory_row(manifest["memory"]))
     rows.append(("nodes", "{placed} placed, {folded} folded, {removed} removed".format_map(placement["summary"])))
-    if len(backends := backends_of(Placement.model_validate(placement))) > 1:
+    if len(backends := backends_of(parsed)) > 1:
         rows.append(("FLOPs", ", ".join(f"{percent(it.share)} on {place(it.device, it.backend)}" for it in backends)))
     if copies := placement["copies"]:
         rows.append(("copies", f"{len(copies)}, with {sum(not it['boundary'] for it in copies)} inside the model"))
@@ -173,4 +186,4 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
         rows.append(("verification", f"not run. {verification['reason']}"))
     if verification:
         rows += [("", line) for line in verification.get("summary", ())]
-    return rows
+    return rows + [("hint", hint) for hint in hints(parsed)]

@@ -15,19 +15,15 @@ from app.cli.outcome import OUTCOME
 from app.cli.replacement import locked, replace_files
 from compiler.errors import NO_ROOM, DiskFull, KilnError
 from tensorkiln_client import ClientError
-from workers.archive import MANIFEST, REPORTS, names_in, reports_in
+from workers.archive import MANIFEST, is_report, names_in, reports_in
 from workers.errors import InvalidRequest
 from workers.workspace import stays_inside
 
-# These are all the files that a compile can leave when it gives no bundle.
-_WITHOUT_BUNDLE = (*REPORTS, OUTCOME)
-
 # A compile that gives no bundle puts its reports here, if the folder holds one already.
 _SUBFOLDER = "kiln-reports"
-_SET_ASIDE = [f"{_SUBFOLDER}/{name}" for name in _WITHOUT_BUNDLE]
 
-# A bundle's manifest does not list these files. Only the first release left `selftest` out.
-_UNLISTED = (MANIFEST, *_WITHOUT_BUNDLE, "selftest", "selftest.bin")
+# A bundle's manifest lists neither these files nor its reports. Only the first release left `selftest` out.
+_UNLISTED = (MANIFEST, "selftest", "selftest.bin")
 
 
 @dataclass
@@ -49,7 +45,8 @@ class Delivery:
 
     def put_bundle(self) -> None:
         with locked(self.out):
-            self._replace([*(_bundle_in(self.out) or _WITHOUT_BUNDLE), *_SET_ASIDE], names_in(self.folder))
+            old = [*_bundle_in(self.out), *_left_in(self.out), *_left_in(self.out, _SUBFOLDER)]
+            self._replace(old, names_in(self.folder))
 
     def put_reports(self) -> None:
         """Moves only the reports: into `out`, or into its subfolder if `out` holds an earlier bundle."""
@@ -58,12 +55,12 @@ class Delivery:
             names.append(OUTCOME)
         with locked(self.out):
             if not _bundle_in(self.out):
-                self._replace(_WITHOUT_BUNDLE, names)
+                self._replace(_left_in(self.out), names)
                 return
             (self.folder / _SUBFOLDER).mkdir()
             for name in names:
                 (self.folder / name).rename(self.folder / _SUBFOLDER / name)
-            self._replace(_SET_ASIDE, [f"{_SUBFOLDER}/{name}" for name in names])
+            self._replace(_left_in(self.out, _SUBFOLDER), [f"{_SUBFOLDER}/{name}" for name in names])
             self.reports = self.out / _SUBFOLDER
 
     def _replace(self, old: Sequence[str], new: Sequence[str]) -> None:
@@ -123,6 +120,12 @@ def _point_at_reports(error: KilnError | ClientError, delivery: Delivery) -> Non
         error.detail, error.data = error.detail + note, error.data | where
     else:
         error.problem = error.problem.model_copy(update={"detail": error.problem.detail + note, **where})
+
+
+def _left_in(out: Path, subfolder: str = "") -> list[str]:
+    """Returns the names, relative to `out`, of the files that a compile leaves even when it gives no bundle."""
+    found = (path for path in (out / subfolder).glob("*.json") if is_report(path.name) or path.name == OUTCOME)
+    return [path.relative_to(out).as_posix() for path in found]
 
 
 def _bundle_in(out: Path) -> list[str]:

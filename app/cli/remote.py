@@ -8,7 +8,7 @@ from pathlib import Path
 from app.cli.output import OnProgress, note
 from compiler.spec import Spec
 from tensorkiln_client import Client, ClientError, Job
-from workers.archive import REPORTS
+from workers.archive import is_report
 from workers.errors import InvalidRequest
 from workers.workspace import stays_inside
 
@@ -32,7 +32,7 @@ def compile_remotely(
         if log.isEnabledFor(logging.INFO):
             note(client.logs(job.id).rstrip())
         if job.error:
-            for name in {artifact.name for artifact in job.artifacts}.intersection(REPORTS):
+            for name in filter(is_report, (artifact.name for artifact in job.artifacts)):
                 (out / name).write_bytes(client.read(job, name))
         elif job.artifacts:
             progress("download", job.progress)

@@ -16,10 +16,12 @@ import typer
 from app.cli.bundles import Folder, Manifest, Threads, checked_manifest
 from app.cli.output import AsJson, note, print_json, print_table, reporting_errors
 from app.cli.secrets import shed_secrets
-from compiler.errors import NO_ROOM, BackendFailed, DiskFull, InvalidSamples
+from app.cli.sizes import dim_flag, memory_row, size_rows
+from compiler.errors import NO_ROOM, BackendFailed, DiskFull, InvalidSamples, LimitExceeded
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.sizes import Dim
+from compiler.ir.sizes import Dim, OpenDim
 from compiler.ir.types import Port, Signature, TensorType
+from compiler.limits import OPEN
 from compiler.spec import TensorReport, duration
 from compiler.target import host_libc, resolve_target
 from workers.errors import InvalidRequest
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from compiler.verify.cases import Case
 
 _TIMING_SECONDS = 1
+_NO_RESOURCES = 6  # The C API's status for a run that is refused the memory it needs.
 _STATISTICS: Sequence[Callable[[Sequence[float]], float]] = median, min, max
 
 
@@ -82,7 +85,22 @@ def run(
         print_json({"threads": threads, "saved": save and str(save), "cases": [it.report() for it in results]})
         return
     rows = [row for it in results for row in it.rows(named=len(results) > 1)]
+    if manifest.memory.get("follows_the_run"):
+        rows += _open_library_rows(manifest, cases[0])
     print_table([*rows, ("saved", str(save))] if save else rows)
+
+
+def _open_library_rows(manifest: Manifest, case: "Case") -> Iterator[tuple[str, str]]:
+    """Shows the sizes that the library serves, and the flags that would tune it for those of the `case` instead."""
+    yield from size_rows(manifest.dims, None)
+    yield memory_row(manifest.memory)
+    flags = [
+        dim_flag(name, dim.model_copy(update={"typical": case.dims[name]}))
+        for name, dim in manifest.dims.items()
+        if case.dims[name] != dim.typical
+    ]
+    if flags:
+        yield "hint", f"To have the schedules chosen for the sizes of {case.name}, compile with {' '.join(flags)}"
 
 
 def _load(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
@@ -120,21 +138,25 @@ def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
         raise InvalidRequest(f"{str(file)!r} does not serve as the inputs. {error.detail}") from None
 
 
+def _dim(name: str, low: int, high: int | None) -> Dim:
+    return OpenDim(name, low, OPEN - 1, low) if high is None else Dim(name, low, high, high)
+
+
 def _signature(manifest: Manifest) -> Signature:
     """Returns the signature of the bundle's inputs, for reading samples.
 
     An extent that is a formula becomes a dimension of its own. The library checks later that its value fits the
     formula.
     """
-    dims = {name: Dim(name, it.min, it.max, it.max) for name, it in manifest.dims.items()}
+    dims = {name: _dim(name, it.min, it.max) for name, it in manifest.dims.items()}
     ports = []
     for port in manifest.inputs:
         shape = tuple(
-            extent if isinstance(extent, int) else dims.setdefault(extent, Dim(extent, 0, most, most))
+            extent if isinstance(extent, int) else dims.setdefault(extent, _dim(extent, 0, most))
             for extent, most in zip(port.shape, port.max_shape)
         )
         ports.append(Port(port.name, TensorType(DType(port.dtype), shape)))
-    return Signature(tuple(ports), (), ())
+    return Signature(tuple(ports), (), tuple(dims[name] for name in manifest.dims))
 
 
 def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None) -> _Result:
@@ -149,8 +171,9 @@ def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None)
             times.append(time.perf_counter() - start)
     except ValueError as error:
         raise InvalidRequest(f"The model does not take {case.name}. {error}") from None
-    except RuntimeError as error:
-        raise BackendFailed(str(error)) from None
+    except (MemoryError, RuntimeError) as error:
+        is_too_large = isinstance(error, MemoryError) or getattr(error, "status", None) == _NO_RESOURCES
+        raise (LimitExceeded if is_too_large else BackendFailed)(str(error)) from None
     return _Result(case.name, outputs, times)
 
 

@@ -38,8 +38,9 @@ def print_all(sentences: Sequence[str], tables: Sequence[Table]) -> None:
 
 def print_screen(sentences: Sequence[str], tables: Sequence[Table]) -> None:
     tables = [replace(table, rows=list(map(_wrapped, table.rows))) for table in tables if table.rows]
-    print(*(_keep_start(sentence, WIDTH) for sentence in sentences), sep="\n")
-    for table, count in zip(tables, _rows_that_fit(tables, HEIGHT - len(sentences))):
+    lines = [line for sentence in sentences for line in _two_lines(sentence, WIDTH)]
+    print(*lines, sep="\n")
+    for table, count in zip(tables, _rows_that_fit(tables, HEIGHT - len(lines))):
         print("", *_lines(table.heading, _narrowed(table.heading, table.rows[:count])), sep="\n")
         if rest := table.rows[count:]:
             shares = [row.share for row in rest if row.share is not None]
@@ -56,8 +57,11 @@ def _lines(heading: Sequence[str], rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _wrapped(row: Row) -> Row:
-    text = printable(" ".join(row.remarks))
-    return replace(row, remarks=wrap(text, WIDTH - len(_INDENT), max_lines=2, placeholder="..."))
+    return replace(row, remarks=_two_lines(" ".join(row.remarks), WIDTH - len(_INDENT)))
+
+
+def _two_lines(text: str, width: int) -> list[str]:
+    return wrap(printable(text), width, max_lines=2, placeholder="...")
 
 
 def _rows_that_fit(tables: Sequence[Table], height: int) -> list[int]:
@@ -87,11 +91,6 @@ def _narrowed(heading: Sequence[str], rows: Sequence[Row]) -> list[Row]:
     while sum(widths) + 2 * (len(widths) - 1) > WIDTH:
         widths[widths.index(max(widths))] -= 1
     return [replace(row, cells=list(map(_keep_end, row.cells, widths))) for row in rows]
-
-
-def _keep_start(text: str, width: int) -> str:
-    text = printable(text)
-    return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 def _keep_end(text: str, width: int) -> str:

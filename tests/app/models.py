@@ -68,6 +68,14 @@ def relocated(path, location):
     return path
 
 
+def rankless(path):
+    """The dense model, without the shape of its input."""
+    model = onnx.load(dense(path))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, path)
+    return path
+
+
 def unsupported(path):
     nodes = [
         helper.make_node("Frobnicate", ["x"], ["a"], "first", domain="com.example"),

@@ -36,7 +36,10 @@ def compile(tmp_path, monkeypatch):
 def test_a_plan_leaves_nothing_in_the_way_of_the_next_compile(compile, tmp_path):
     for _ in range(2):
         assert compile(plan_only=True)["placement"]["level"] == V3
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"kiln-outcome.json", "placement.json"}
+    left = {"kiln-outcome.json", "placement.json"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {*left, f"placement.{V2}.json"}
+    compile(plan_only=True, target=V3)
+    assert {path.name for path in (tmp_path / "out").iterdir()} == left
 
 
 def test_a_missed_gate_names_its_level(compile):

@@ -130,9 +130,45 @@ def test_the_node_example(tmp_path):
     run(sys.executable, EXAMPLES / "make_model.py", tmp_path / "model.onnx")
     model = onnx.load(tmp_path / "model.onnx")
     scores = oracle(model, {"image": np.full((1, 3, 32, 32), 0.5, np.float32)})["scores"]
-    with bundle(model, target="wasm32", dims={"batch": 1}, name="net") as folder:
+    with bundle(model, target="wasm32", name="net") as folder:
         best, score = re.findall(r"[\d.]+", run("node", EXAMPLES / "run_bundle.mjs", folder))
     assert (int(best), float(score)) == (scores.argmax(), pytest.approx(scores.max(), abs=1e-4))
+
+
+GROWING = """
+const model = await (await import("./model.mjs")).load();
+for (const rows of [3, 40000, 0, 100000, 5, 300000, 300000]) {
+  const data = Float32Array.from({ length: 2 * rows }, (_, i) => i % 3);
+  const { y, found } = model.run({ x: { data, shape: [rows, 2] } });
+  const places = [...data.keys()].filter((i) => data[i]);
+  const isRight = data.every((x, i) => y.data[i] === -x) && places.every((i, n) => found.data[n] === BigInt(i >> 1));
+  console.log(y.shape.join("x"), found.shape.join("x"), isRight);
+}
+"""
+
+
+def test_open_tensors_and_lent_outputs_survive_the_growth_of_the_memory():
+    need("node")
+    model = parse("(float[n, 2] x) => (y, found) { y = Neg(x)  found = NonZero(x) }")
+    with bundle(model, target="wasm32", verify=True) as folder:
+        assert [it["max_shape"] for it in report(folder, "manifest")["outputs"]] == [[None, 2], [2, None]]
+        assert "passed" in selftest(folder)
+        printed = run("node", "--input-type=module", "-e", GROWING, cwd=folder).splitlines()
+    assert printed == [f"{n}x2 2x{4 * n // 3} true" for n in (3, 40000, 0, 100000, 5, 300000, 300000)]
+
+
+def test_a_run_that_needs_too_much_memory_is_refused_and_the_model_goes_on():
+    need("node")
+    model = parse("(int64 n) => (y) { y = Range(zero, n, one) }", zero=np.int64(0), one=np.int64(1))
+    script = """
+    const model = await (await import("./model.mjs")).load();
+    const upTo = (n) => model.run({ n: { data: BigInt64Array.of(n), shape: [] } }).y.data.join();
+    try { upTo(500000000n) } catch (error) { console.log(error.status, error.message) }
+    console.log(upTo(3n));
+    """
+    with bundle(model, target="wasm32") as folder:
+        refusal, numbers = run("node", "--input-type=module", "-e", script, cwd=folder).splitlines()
+    assert refusal.startswith("6 ") and "4000000000 bytes" in refusal and numbers == "0,1,2"
 
 
 def test_a_model_that_does_not_fit_in_32_bits_is_refused():

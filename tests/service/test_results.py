@@ -157,8 +157,9 @@ def test_a_file_that_is_no_model_fails_its_job(server, dense, damage):
     assert "Failed with invalid_model" in log and "Traceback" not in log
 
 
-def test_open_dimensions_are_named(server, tmp_path):
-    assert "rows" in failure(server, models.dense(tmp_path / "model.onnx", "rows"), "unbound_dims")["error"]["detail"]
+def test_an_input_of_unknown_rank_is_named(server, tmp_path):
+    error = failure(server, models.rankless(tmp_path / "model.onnx"), "unbound_dims")["error"]
+    assert "'x'" in error["detail"] and list(error["fix"]["shapes"]) == ["x"]
 
 
 def test_every_unsupported_operator_is_named(server, tmp_path):

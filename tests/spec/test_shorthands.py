@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.specs import merge_spec
+from app.specs import merge_spec, spell_range
 from compiler.errors import InvalidSpec
 from compiler.spec import parse_spec
 
@@ -50,11 +50,39 @@ def test_a_suggested_target_needs_no_more_of_the_cpu_than_was_named(typed, sugge
         (["['x86-64-v2']"], "The target is not JSON.*double quotes"),
         (["aarch64", "L=[1,8]"], "MIN..MAX"),
         (["aarch64", "batch=1,L=1..8"], "Repeat --dim"),
+        (["aarch64", "batch=@1,L=1.."], "Repeat --dim"),
+        (["aarch64", "L="], "MIN..MAX"),
+        (["aarch64", "L=8@4"], "@TYPICAL may follow a range"),
+        (["aarch64", "L=..8@9"], "typical is 9"),
     ],
 )
 def test_a_slip_is_named(typed, hint):
     with pytest.raises(InvalidSpec, match=hint):
         spec_of(*typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("1..8", {"min": 1, "max": 8}),
+        ("1..", {"min": 1}),
+        ("..8", {"max": 8}),
+        ("..", {}),
+        ("@4", {"typical": 4}),
+        ("2..@4", {"min": 2, "typical": 4}),
+        ("..8@0", {"max": 8, "typical": 0}),
+    ],
+)
+def test_a_range_may_leave_out_any_part_and_is_written_as_it_is_read(typed, meant):
+    fields = merge_spec({"shapes": {"y": []}}, target="aarch64", dims=[f"a=b={typed}"], shapes=[f"x=3, {typed}", "s="])
+    assert (fields["dims"], fields["shapes"]) == ({"a=b": meant}, {"y": [], "x": [3, meant], "s": []})
+    assert spell_range(parse_spec(fields).dims["a=b"]) == typed
+
+
+@pytest.mark.parametrize("typed", ["1,3", "x=1,,3", "x=[1,3]", "x=1x3"])
+def test_a_malformed_shape_is_named(typed):
+    with pytest.raises(InvalidSpec, match="is not INPUT=SIZE,SIZE"):
+        merge_spec({}, target="aarch64", shapes=[typed])
 
 
 def test_json_inside_a_string_is_not_split_at_its_commas():

@@ -19,7 +19,6 @@ from tests.web.using import (
     forms_sent,
     id_of,
     ids,
-    press,
     submit,
     visit,
 )
@@ -61,25 +60,57 @@ def test_the_reading_job_of_a_tab_that_crashed_is_deleted_by_the_next_visit(page
     until(lambda: ids(tenant) == [id_of(own)])
 
 
-def test_a_model_is_asked_for_each_bound_that_it_needs(page, tenant, tmp_path):
-    text = "(int64 n, int64 m) => (a, b) { a = Range(zero, n, one)  b = Range(zero, m, one) }"
+def test_a_dropped_model_is_compiled_before_it_has_been_read_and_is_sent_once(page, stuck, tmp_path):
+    visit(page, stuck)
+    expect(page.get_by_role("button", name="Compile", exact=True)).to_be_disabled()
+    choose(page, relu(tmp_path / "model.onnx"))
+    spec = stuck.get(submit(page))["spec"]
+    assert (spec["dims"], spec["shapes"], spec["bounds"], forms_sent(page)) == ({}, {}, {}, 1)
+
+
+def test_each_open_size_takes_hints_and_the_report_shows_what_stays_open(page, tenant, tmp_path):
+    text = """(float[?, length, width] x, int64 n, int64 m) => (y, a, b) {
+        y = MatMul(x, w)  a = Range(zero, n, one)  b = Range(zero, m, one)
+    }"""
+    weights = {"w": np.ones((4, 2), np.float32), "zero": np.int64(0), "one": np.int64(1)}
     visit(page, tenant)
-    choose(page, saved(tmp_path / "ranges.onnx", text, zero=np.int64(0), one=np.int64(1)))
-    page.get_by_label("a: bound").fill("10")
-    expect(page.get_by_label("b: bound")).to_be_visible()
-    expect(page.get_by_label("a: bound")).to_be_focused()
-    press(page, "Compile")
-    expect(alerts(page)).to_contain_text("The size of b depends on data")
-    page.get_by_label("b: bound").fill("20")
+    choose(page, saved(tmp_path / "model.onnx", text, **weights))
+    expect(card(page, "Inputs")).to_contain_text("float32[x[0], length, 4]")
+    expect(page.get_by_label("length: largest")).to_have_attribute("placeholder", "open")
+    for field, value in {"x[0]: smallest": 2, "x[0]: largest": 2, "length: typical": 7, "a: bound": 10}.items():
+        page.get_by_label(field).fill(str(value))
     job = tenant.wait(submit(page, PLAN))
-    assert (job["status"], job["spec"]["bounds"]) == ("succeeded", {"a": 10, "b": 20})
+    assert (job["status"], job["spec"]["bounds"]) == ("succeeded", {"a": 10})
+    assert job["spec"]["dims"] == {"x[0]": 2, "length": {"min": 0, "max": None, "typical": 7}}
+    expect(card(page, "Signature")).to_contain_text("Open sizeslength 0 or more, typically 7b decided by data")
+    expect(card(page, "Signature")).to_contain_text('{"dims":{"length":{"max":56,"typical":7}},"bounds":{"b":1000}}')
+
+    follow(page, "Edit and compile again")
+    expect(page.get_by_label("b: bound")).to_be_visible()
+    assert tenant.get(submit(page, PLAN))["spec"] == job["spec"]
+
+
+def test_an_input_of_unknown_rank_is_asked_for_its_shape(page, tenant, tmp_path):
+    visit(page, tenant)
+    choose(page, models.rankless(tmp_path / "model.onnx"))
+    expect(card(page, "Inputs")).to_contain_text("of unknown rank")
+    page.get_by_label("x: shape").fill("1.., 16")
+    job = tenant.wait(submit(page, PLAN))
+    assert (job["status"], job["spec"]["shapes"]) == (
+        "succeeded",
+        {"x": [{"min": 1, "max": None, "typical": None}, 16]},
+    )
+
+    follow(page, "Edit and compile again")
+    expect(card(page, "Inputs")).to_contain_text("float32[x[0], 16]")
+    assert tenant.get(submit(page, PLAN))["spec"] == job["spec"]
 
 
 def test_a_corrected_model_keeps_the_sizes_and_samples_or_says_which_it_cannot(page, tenant, tmp_path):
     (tmp_path / "rows.npz").write_bytes(samples())
     visit(page, tenant)
     choose(page, relu(tmp_path / "model.onnx"), tmp_path / "rows.npz")
-    for role, value in zip(["size", "largest", "typical"], RANGE.values()):
+    for role, value in zip(["smallest", "largest", "typical"], RANGE.values()):
         page.get_by_label(f"batch: {role}").fill(str(value))
     choose(page, corrected := relu(tmp_path / "corrected.onnx", op="Abs"))
     job = tenant.get(submit(page, PLAN))
@@ -88,8 +119,8 @@ def test_a_corrected_model_keeps_the_sizes_and_samples_or_says_which_it_cannot(p
 
     follow(page, "Compile")
     choose(page, relu(tmp_path / "renamed.onnx", "N"))
-    expect(card(page, "Inputs")).to_contain_text("do not apply to this model: batch = 2..8.")
-    expect(page.get_by_label("N: size")).to_have_value("")
+    expect(card(page, "Inputs")).to_contain_text("do not apply to this model: batch = 2..8 typically 4.")
+    expect(page.get_by_label("N: largest")).to_have_value("")
 
 
 def test_a_failed_job_is_edited_in_another_tab_and_keeps_all_that_it_had(page, tenant, tmp_path):

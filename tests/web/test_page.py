@@ -37,7 +37,7 @@ def test_a_dropped_model_is_compiled_explained_and_downloaded(page, server, tmp_
     expect_status(page, "succeeded")
 
     job, placement = server.get(path), server.get(f"{path}/placement")
-    assert job["spec"]["dims"] == {"batch": {"min": 1, "max": 8, "typical": 4}}
+    assert job["spec"]["dims"] == {"batch": {"min": 0, "max": 8, "typical": 4}}
     assert forms_sent(page) == 1
     assert job["labels"] == {"model": model.name, "target": "x86-64-v2"}
     until(lambda: not server.get("/v1/jobs", label="kiln-page")["jobs"])
@@ -79,14 +79,12 @@ def test_a_failure_shows_its_problem_log_and_placement(page, server, tmp_path):
     text = "(float[?, n, 4] x) => (y) { y = Relu(x) }"
     page.goto(server.url)
     choose(page, saved(tmp_path / "model.onnx", text, ["relu"]))
-    page.get_by_label("x[0]: size").fill("3")
     for further, complaint in {"{dims": "not JSON", '{"dimz": {}}': "Did you mean 'dims'?"}.items():
         page.get_by_label("Further spec fields").fill(further)
         page.get_by_role("button", name="Compile").click()
         expect(alerts(page)).to_contain_text(complaint)
 
     job = server.wait(submit(page, '{"require": {"min_offload": 0.5}}'))
-    assert (job["spec"]["shapes"], job["spec"]["dims"]) == ({"x": [3, "n", 4]}, {"n": 1})
     expect_status(page, "failed")
     for text in ("gate_failed", job["error"]["detail"], "Imported 1 nodes"):
         expect(alerts(page)).to_contain_text(text)

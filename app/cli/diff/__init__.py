@@ -23,11 +23,12 @@ def diff(
 ) -> None:
     """Show what moved between two compiles."""
     with reporting_errors(as_json):
-        difference = difference_of(open_source(old, server).placement, open_source(new, server).placement)
+        placements = open_source(old, server).placement, open_source(new, server).placement
+        difference = difference_of(*placements)
     if as_json:
         print_json(asdict(difference))
     else:
-        print_difference(difference)
+        print_difference(difference, *placements)
     if fail_on_regression and difference.regressions:
         note(f"error: The placement has regressed. {' '.join(difference.regressions)}")
         raise typer.Exit(3)

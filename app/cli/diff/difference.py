@@ -6,7 +6,7 @@ Kernels and the wording of reasons are not compared, so a plan does not differ f
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from app.cli.diff.matching import pair_nodes
 from app.cli.figures import HOST, NATIVE, counted, descending, label, percent, place, share_of
@@ -23,11 +23,15 @@ class Totals:
     regions: int
     copies: int
     estimate_seconds: float
+    dims: dict[str, Any]
+    open_sizes: dict[str, Any] | None
 
     @classmethod
     def of(cls, placement: Placement) -> Self:
         summary, regions = placement.summary, len(placement.regions)
-        return cls(summary.policy, summary.offload, regions, placement.inner_copies, summary.estimate_seconds)
+        totals = summary.policy, summary.offload, regions, placement.inner_copies, summary.estimate_seconds
+        sizes = placement.model_dump(include={"dims", "open_sizes"})
+        return cls(*totals, sizes["dims"], sizes.get("open_sizes"))
 
 
 @dataclass(frozen=True)

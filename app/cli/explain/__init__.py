@@ -59,7 +59,9 @@ def explain(
 
     explanation = explanation_of(source.placement, measured)
     if as_json:
-        print_json(source.placement.model_dump(include={"summary", "copies"}) | asdict(explanation))
+        print_json(
+            source.placement.model_dump(include={"summary", "copies", "dims", "open_sizes"}) | asdict(explanation)
+        )
     else:
         print_explanation(source.placement, explanation, everything)
 

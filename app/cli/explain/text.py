@@ -6,6 +6,7 @@ from itertools import zip_longest
 from app.cli.explain.explanation import Cost, Explanation, Fallback, Measurement, Region
 from app.cli.figures import counted, percent, place, time
 from app.cli.screen import Row, Table, print_all, print_screen
+from app.cli.sizes import hints, size_sentences
 from compiler.spec import Copy, Placement
 
 _CONTENTS_WIDTH = 36
@@ -52,8 +53,8 @@ def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
     estimate = f"Estimated for one thread at typical sizes: {time(summary.estimate_seconds)}."
     others = ", ".join(f"{name} {time(it)}" for name, it in summary.other_plans_estimate_seconds.items())
     yield f"{estimate} For other plans: {others}." if others else estimate
-    if typical := [f"{name} = {dim.typical}" for name, dim in placement.dims.items()]:
-        yield f"Typical sizes: {', '.join(typical)}."
+    yield from size_sentences(placement.dims, placement.open_sizes)
+    yield from hints(placement)
     if explanation.measured:
         yield _measurement(explanation.measured)
         for name, kind in zip_longest(explanation.measured.devices, explanation.measured.device_types):

@@ -121,7 +121,8 @@ const VIEWS = {
 
 function portView(role, port) {
   const type = (sizes) => port.dtype + shape(sizes);
-  return [h("h3", role), h("p.name", port.name), facts(["Type", type(port.shape)], ["At most", type(port.max_shape)])];
+  const most = type(port.max_shape.map((size) => size ?? "open"));
+  return [h("h3", role), h("p.name", port.name), facts(["Type", type(port.shape)], ["At most", most])];
 }
 
 function refusal({ by, device, code, reason, estimate_seconds: seconds }, places, more = null) {

@@ -90,11 +90,32 @@ export function placementCard({ placement: { nodes, regions, copies, summary, le
   );
 }
 
-export function signatureCard({ inputs, outputs, dims }) {
-  const ports = (all) => all.map((it) => h("div", it.name, " ", h("small", it.dtype + shape(it.shape))));
-  const ranges = Object.entries(dims).map(([name, { min, max, typical }]) =>
-    h("div", name, " ", h("small", `${min}..${max}, typically ${typical}`)),
+export function signatureCard({ inputs, outputs, dims, open_sizes: open }) {
+  const line = (name, about) => h("div", name, " ", h("small", about));
+  const ports = (all) => all.map((it) => line(it.name, it.dtype + shape(it.shape)));
+  const span = ({ min, max }) => (max === null ? `${min} or more` : `${min}..${max}`);
+  const ranges = (names) => names.map((name) => line(name, `${span(dims[name])}, typically ${dims[name].typical}`));
+  const lists = facts(
+    ["Inputs", ports(inputs)],
+    ["Outputs", ports(outputs)],
+    ["Sizes", ranges(Object.keys(dims).filter((name) => !open?.dims.includes(name)))],
+    ["Open sizes", open && [...ranges(open.dims), ...open.tensors.map((name) => line(name, "decided by data"))]],
   );
-  const lists = facts(["Inputs", ports(inputs)], ["Outputs", ports(outputs)], ["Sizes", ranges]);
-  return card("Signature", h("div.scrolls", lists));
+  return card("Signature", h("div.scrolls", lists), open && hintView(dims, open));
+}
+
+/** Says what open sizes mean for the library, with an example of a spec that gives them hints. */
+function hintView(dims, open) {
+  const [name] = open.dims.toSorted((a, b) => dims[b].typical - dims[a].typical);
+  const limited = ({ min, max, typical }) => ({ min: min || undefined, max: max ?? 8 * (typical || 1), typical });
+  const example = {
+    dims: name && { [name]: limited(dims[name]) },
+    bounds: open.tensors[0] && { [open.tensors[0]]: 1000 },
+  };
+  return h(
+    "p.note",
+    "Memory follows the run. Schedules and figures are for the typical sizes. ",
+    "A spec can set those, and with a maximum for every size a run allocates nothing. ",
+    (example.dims || example.bounds) && ["For example: ", h("code", JSON.stringify(example))],
+  );
 }

@@ -60,9 +60,6 @@ class Form {
       h("div", this.#submit),
     );
     this.#use(job ? Upload.of(job) : new Upload());
-    if (job?.error?.code === "unbound_dims") this.#inputs.sizes.ask(job.error);
-    // A job's own files and sizes can be compiled without waiting for the model to be read again.
-    this.#submit.disabled = !job;
   }
 
   show(main, signal) {
@@ -94,12 +91,12 @@ class Form {
   }
 
   /** Makes `upload` the form's files, lists them, and starts to read the model. */
-  #use(upload) {
+  async #use(upload) {
     const before = this.#upload;
     const isReplaced = before?.model && upload.model !== before.model;
     this.stopReading();
     this.#sending?.abort();
-    [this.#upload, this.#reading, this.#submit.disabled] = [upload, new AbortController(), true];
+    [this.#upload, this.#reading] = [upload, new AbortController()];
     if (isReplaced) this.#inputs.sizes.clear();
     const line = (part) => {
       const about = `${part.role}, ${part.file ? size(part.file.size) : "on the service"}`;
@@ -109,8 +106,13 @@ class Form {
     fill(this.#files, upload.parts.map(line));
     fill(this.#notice, filesNotice(upload, isReplaced && before));
     fill(this.#alerts);
-    const onReady = () => (this.#submit.disabled = Boolean(this.#sending));
-    this.#inputs.read(upload, this.#options.target(), this.#reading.signal, onReady);
+    // A model can be compiled before it has been read, unless only reading tells where its external data belongs,
+    // or which of the sizes that were set for another model still apply.
+    const mustWait = upload.data.some((part) => !part.location) || this.#inputs.sizes.hasUnmatchedValues;
+    this.#submit.disabled = !upload.model || mustWait;
+    const { signal } = this.#reading;
+    await this.#inputs.read(upload, this.#options.target(), signal);
+    if (mustWait && upload.model && !signal.aborted) this.#submit.disabled = false;
   }
 
   async #compile(event) {
@@ -119,7 +121,6 @@ class Form {
     const { signal } = (this.#sending = new AbortController());
     try {
       const spec = this.#options.spec(this.#inputs.sizes.spec());
-      this.#inputs.sizes.requireBounds(spec);
       fill(this.#alerts, loading("Sending…"));
       const { id } = await this.#upload.submit(spec, this.#labelsFor(spec), {
         signal,

@@ -5,12 +5,9 @@ import { shape } from "../common/format.js";
 import { problemView } from "../common/problem.js";
 import { table } from "../common/table.js";
 import { errorView, logView } from "./problem.js";
-import { findings } from "./reading.js";
+import { readModel } from "./reading.js";
 import { Sizes } from "./sizes.js";
 import { loading } from "./trouble.js";
-
-const READING = "Reading the model…";
-const SEARCHING = "Looking for sizes that depend on data. You can compile meanwhile.";
 
 export class Inputs {
   #constants;
@@ -24,48 +21,38 @@ export class Inputs {
     this.element = card("Inputs", this.#found, this.sizes.element, this.#status);
   }
 
-  /** Reads the model, and calls `onReady` once its open sizes are known. The search for bounds goes on after that. */
-  async read(upload, target, signal, onReady) {
+  /** Reads the model, and shows its inputs and open sizes. It ends when that is done, has failed, or is aborted. */
+  async read(upload, target, signal) {
     fill(this.#found, !upload.model && h("p.note", "The model's inputs and open sizes appear here."));
     if (!upload.model) return;
     signal.onabort = () => fill(this.#status);
     try {
       const given = { ...this.sizes.spec({ onlyGiven: true }), constants: this.#constants };
-      await this.#follow(upload, target, given, signal, onReady);
+      await this.#show(upload, target, given, signal);
       fill(this.#status);
     } catch (error) {
       if (signal.aborted) return;
-      const again = linkButton("Try again", () => this.read(upload, target, signal, onReady));
+      const again = linkButton("Try again", () => this.read(upload, target, signal));
       fill(this.#status, errorView(error), h("div", again));
-      onReady();
     }
   }
 
-  /** Shows what each job that reads the model finds. `given` has the sizes of the job that is being edited. */
-  async #follow(upload, target, given, signal, onReady) {
-    const has = (section) => Object.keys(given[section] ?? {}).length > 0;
-    let isFirst = true;
+  /** `given` has the sizes and constants of the job that is being edited. */
+  async #show(upload, target, given, signal) {
     const onJob = (job) => {
       signal.throwIfAborted();
-      fill(this.#status, loading(job?.waiting_for ?? (isFirst ? READING : SEARCHING)));
+      fill(this.#status, loading(job?.waiting_for ?? "Reading the model…"));
     };
     const options = { signal, onJob, onProgress: progressIn(this.#status) };
     onJob(null);
-    for await (const { inputs, open, problem, log } of findings(upload, { ...given, target }, options)) {
-      signal.throwIfAborted();
-      if (isFirst && problem?.code === "invalid_spec" && Object.keys(given).some(has)) {
-        this.sizes.clear({ alsoGiven: true }); // The job's sizes do not fit this model, so it is asked for its own.
-        return this.#follow(upload, target, {}, signal, onReady);
-      }
-      // A later job has sizes that the user did not choose, so its problem may be none of theirs.
-      if (problem && isFirst) fill(this.#found, failureView(problem, log));
-      if (!problem) this.sizes.ask(open ?? {});
-      // A plan's inputs have the sizes that it was given, which are the model's own only if it was given none.
-      const declared = open?.inputs ?? (!has("dims") && !has("shapes") && inputs);
-      if (declared && !this.#found.firstChild) fill(this.#found, inputsTable(declared));
-      if (isFirst) onReady();
-      isFirst = false;
+    const { placement, rankless, problem, log } = await readModel(upload, { ...given, target }, options);
+    signal.throwIfAborted();
+    if (problem?.code === "invalid_spec" && Object.values(given).some((it) => Object.keys(it ?? {}).length > 0)) {
+      this.sizes.clear({ alsoGiven: true }); // The job's sizes do not fit this model, so it is read without them.
+      return this.#show(upload, target, {}, signal);
     }
+    fill(this.#found, problem ? failureView(problem, log) : inputsTable(placement?.inputs ?? rankless));
+    if (!problem) this.sizes.offer(placement, rankless);
   }
 }
 
@@ -79,7 +66,7 @@ export function progressIn(element) {
 }
 
 function inputsTable(inputs) {
-  const type = (input) => (input.shape ? (input.dtype ?? "") + shape(input.shape) : "of unknown rank");
+  const type = (input) => (input.shape ? input.dtype + shape(input.shape) : "of unknown rank");
   const columns = [
     { title: "Input", cell: (it) => it.name },
     { title: "Shape", cell: (it) => h("code", type(it)) },

@@ -1,27 +1,16 @@
-// Finds out what a model needs from the spec. Only a job parses a model, so this runs jobs that stop after planning.
+// Finds out a model's inputs and open sizes. Only a job parses a model, so this runs a job that stops after planning.
 
 import { jobPath, json, Problem, text, watch } from "./api.js";
 import { SCRATCH_LABELS, usingScratchJob } from "./scratch.js";
 
-/**
- * Yields what each job finds: the `inputs` of a model that needs nothing more, a problem that says what is `open`, or
- * another `problem` with its `log`. The compiler names the open sizes first, and then one missing bound at a time.
- * So each job takes the values that the last one suggested, to get further.
- */
-export async function* findings(upload, spec, options) {
-  for (;;) {
-    const found = await read(upload, spec, options);
-    if (found.problem?.code === "missing_data" && upload.relocate(found.problem.locations)) continue;
-    yield found;
-    if (!found.open) return;
-    const suggested = Object.entries(found.open.fix).map(([field, entries]) => [field, { ...spec[field], ...entries }]);
-    const next = { ...spec, ...Object.fromEntries(suggested) };
-    if (JSON.stringify(next) === JSON.stringify(spec)) return;
-    spec = next;
-  }
+/** Gives the plan's `placement`, or the `rankless` inputs whose shapes it needs, or a `problem` with its `log`. */
+export async function readModel(upload, spec, options) {
+  const found = await plan(upload, spec, options);
+  const hasMovedData = found.problem?.code === "missing_data" && upload.relocate(found.problem.locations);
+  return hasMovedData ? readModel(upload, spec, options) : found;
 }
 
-async function read(upload, spec, options) {
+async function plan(upload, spec, options) {
   const { signal, onJob } = options;
   const job = await upload.submit({ ...spec, plan_only: true }, SCRATCH_LABELS, options);
   try {
@@ -30,12 +19,12 @@ async function read(upload, spec, options) {
       if (status === "cancelled") {
         throw new Problem({ title: "The model was not read", detail: "Its job was cancelled." });
       }
-      if (!error) return { inputs: (await json("GET", `${jobPath(id)}/placement`, { signal })).inputs };
-      if (error.code === "unbound_dims") return { open: error };
+      if (!error) return { placement: await json("GET", `${jobPath(id)}/placement`, { signal }) };
+      if (error.code === "unbound_dims") return { rankless: error.inputs };
       return { problem: error, log: await text(`${jobPath(id)}/logs`, { signal }) };
     });
   } catch (error) {
     if (error.problem?.code !== "not_found") throw error;
-    return read(upload, spec, options); // Another tab took the job for one that was left behind, and deleted it.
+    return plan(upload, spec, options); // Another tab took the job for one that was left behind, and deleted it.
   }
 }

@@ -9,6 +9,7 @@ import { SCRATCH_LABELS, usingScratchJob } from "./scratch.js";
 export class Upload {
   // The Idempotency-Key of each request that has had no answer yet, so that sending it again makes no second job.
   #keys = new Map();
+  #lastPost = Promise.resolve();
 
   constructor(parts = []) {
     const inRole = (role) => parts.filter((part) => part.role === role);
@@ -67,7 +68,9 @@ export class Upload {
   async submit(spec, labels, options) {
     const request = JSON.stringify([spec, labels]);
     if (!this.#keys.has(request)) this.#keys.set(request, newKey());
-    const job = await this.#post(spec, labels, this.#keys.get(request), options);
+    // A request waits for the one before it, which may be sending the very files that it needs.
+    const post = () => this.#post(spec, labels, this.#keys.get(request), options);
+    const job = await (this.#lastPost = this.#lastPost.then(post, post));
     this.#keys.delete(request);
     return job;
   }
