@@ -6,7 +6,7 @@ MODELS ?= $(ZOO)
 TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
-.PHONY: bench-faults bench-service bench-functions bench-planted bench-published
+.PHONY: bench-faults bench-service bench-functions bench-planted bench-published bench-corpus bench-open bench-trees
 
 install: $(VENV)/.installed
 
@@ -96,6 +96,15 @@ bench-kernels: install | $(MODELS)
 bench-ranged: install | $(ZOO)
 	$(VENV)/bin/python -m benchmarks.ranged $(ZOO) minilm $(ARGS)
 
+bench-open: install | $(ZOO)
+	$(VENV)/bin/python -m benchmarks.open_sizes $(ZOO) $(ARGS)
+
+bench-corpus: install | build/corpus
+	$(VENV)/bin/python -m benchmarks.corpus.run build/corpus $(NAMES)
+
+bench-trees: install | build/trees
+	$(VENV)/bin/python -m benchmarks.trees build/trees $(ARGS)
+
 bench-others: install | build/others
 	$(VENV)/bin/python -m benchmarks.others build/others $(NAMES)
 
@@ -129,3 +138,16 @@ gpu-test: install
 
 gpu: gpu-test | $(ZOO)
 	$(VENV)/bin/python -m benchmarks.gpu $(ZOO) --torch-python $(TORCH_PYTHON) $(ARGS)
+
+build/corpus: | build/published
+	$(PYTHON) -m venv build/corpus-env
+	build/corpus-env/bin/pip install --quiet scikit-learn xgboost-cpu lightgbm skl2onnx onnxmltools onnxruntime \
+		huggingface-hub pillow 'tokenizers>=1,<2'
+	build/corpus-env/bin/python -m benchmarks.corpus.gather $@.partial build/published
+	mv $@.partial $@
+
+build/trees:
+	$(PYTHON) -m venv build/trees-env
+	build/trees-env/bin/pip install --quiet scikit-learn skl2onnx onnxmltools xgboost-cpu lightgbm treelite tl2cgen
+	build/trees-env/bin/python benchmarks/export_trees.py $@.partial
+	mv $@.partial $@

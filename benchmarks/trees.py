@@ -35,11 +35,10 @@ LEAST_SPEED_UP = 2
 ROUNDS = 5
 
 
-def compile_for_any_rows(model: Path, rows: np.ndarray, out: Path) -> float:
-    """Compiles and verifies the model, and returns the seconds that this took."""
-    sizes = {"shapes": {"X": ["rows", rows.shape[1]]}, "dims": {"rows": {"min": 1, "max": len(rows)}}}
+def compile_for_any_rows(model: Path, out: Path) -> float:
+    """Compiles and verifies the model with no sizes, and returns the seconds that this took."""
     start = time.perf_counter()
-    compile_model(model, parse_spec({"target": probe_host().describe(), **sizes}), out)
+    compile_model(model, parse_spec({"target": probe_host().describe()}), out)
     return time.perf_counter() - start
 
 
@@ -89,7 +88,7 @@ def main() -> int:
     for name in MODELS:
         model = args.folder / f"{name}.onnx"
         with TemporaryDirectory() as out:
-            notes.append(f"{name} in {compile_for_any_rows(model, rows, Path(out)):.1f} s")
+            notes.append(f"{name} in {compile_for_any_rows(model, Path(out)):.1f} s")
             for threads in args.threads:
                 command = [args.peer_python, "-m", "benchmarks.tree_cases", model.with_suffix(".so"), str(threads)]
                 with (
