@@ -24,8 +24,11 @@ class Measure(StrEnum):
 
     @property
     def limit(self) -> float:
-        """When only its rounding changes, onnxruntime itself moves by up to 0.0002, 0.1 and 0.16 on this corpus."""
-        return {Measure.PEAK: 0.001, Measure.NORM: 0.2, Measure.LOUDNESS: 0.2}[self]
+        """When only its rounding changes, onnxruntime itself moves by up to 0.0002, 0.1 and 0.28 on this corpus.
+
+        The last is Kokoro with its STFT in float64. The model takes the phase of bins whose imaginary part is 0 but for
+        rounding, so the sign of onnxruntime's own error chooses between pi and -pi."""
+        return {Measure.PEAK: 0.001, Measure.NORM: 0.2, Measure.LOUDNESS: 0.35}[self]
 
     def distance(self, got: np.ndarray, want: np.ndarray) -> float:
         if np.array_equal(got, want):

@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler.frontend.site import Site
 from compiler.ir.dtypes import Array, DType
-from compiler.ir.expr import Buffer, Const, Expr, Load, cast, index, maximum, minimum
+from compiler.ir.expr import Buffer, Const, Expr, Load, below, cast, index, maximum, minimum
 from compiler.ir.origins import Origin
 from compiler.ir.sizes import Dim, OpenDim, Size, Term, is_open, is_unbounded
 from compiler.ir.tensor import TYPICAL_DATA_SIZE, Malformed, Unsupported, compute, read_size, trace
@@ -61,8 +61,11 @@ def shape_value(graph: GraphBuilder, tensor: Buffer, site: Site, bound: int | No
             size = tensor[at] if find(element, Load) else element
         elif size is None or (bound is not None and isinstance(size, Term) and is_unbounded(size)):
             size = data_dependent_size(at, element)
+            if role not in ("starts", "ends"):  # The number is clamped as it is read, which only a Slice cannot notice.
+                unclamped = below(size, OPEN) & below(-OPEN, size)
+                graph.require_of_next([unclamped], f"a number that decides a size must be below {OPEN} in magnitude")
         else:
-            graph.require_of_next(checks)
+            graph.require_of_next(checks, "a size is too large for the model's own arithmetic on it")
         values[at] = size
     return _as_python(values)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.evaluate import Budget, Fault, TooLong, evaluate
-from compiler.ir.expr import Buffer, Const, Expr, Load, const
+from compiler.ir.expr import TRUE, Buffer, Const, Expr, Load, const
 from compiler.ir.graph import Call, Fate, Function
 from compiler.ir.loops import Compute, LoopFunction, least_steps
 from compiler.ir.origins import Origin
@@ -60,7 +60,7 @@ class GraphBuilder:
         self.data_dims: set[Dim] = set()
         """The data-dependent sizes that this builder's own calls set."""
         self._calls: list[Call] = []
-        self._checks: dict[Expr, None] = {}
+        self._checks: dict[Expr, str] = {}
         self._same_call: dict[Hashable, tuple[Call, tuple[Buffer, ...]]] = {}
         self._same_constant: dict[Any, Buffer] = {}
 
@@ -107,14 +107,14 @@ class GraphBuilder:
         """Adds a call that no operator stands for, with `define` traced as its definition."""
         return self.add(call_of(op, trace(define, [x.type for x in operands]), operands, {}, [name], origins))
 
-    def require_of_next(self, checks: Iterable[Expr]) -> None:
-        """Has the next call test these conditions, under which its sizes came through float or 32-bit arithmetic."""
-        self._checks.update(dict.fromkeys(checks))
+    def require_of_next(self, checks: Iterable[Expr], message: str) -> None:
+        """Has the next call test these conditions, under which the sizes that it is given are the model's own."""
+        self._checks.update({check: message for check in checks if check is not TRUE})
 
     def add(self, call: Call) -> tuple[Buffer, ...]:
         """Adds a call, unless it can be skipped, folded or shared, and returns the buffers that hold its results."""
         if self._checks:
-            tests = (Require(each, "a size is too large for the model's own arithmetic on it") for each in self._checks)
+            tests = (Require(check, message) for check, message in self._checks.items())
             call = replace(call, definition=replace(call.definition, steps=(*tests, *call.definition.steps)))
             self._checks = {}
         if source := _copied_operand(call):

@@ -291,3 +291,17 @@ def test_open_sizes_add_no_stage():
 def test_a_pool_over_an_axis_that_is_shorter_than_its_window(node):
     model = parse(f"(float[1,2,h,w] x) => (float[] y) {{ y = {node.format('kernel_shape=[2,4], strides=[2,3]')}(x) }}")
     assert_right(model, *({"x": normal(1, 2, h, w)} for h, w in [(1, 1), (1, 2), (1, 3), (2, 4), (5, 11)]))
+
+
+def test_a_number_from_data_that_is_too_large_for_a_size_is_refused_and_not_clamped():
+    model = parse(
+        """(int64[1] start, int64[1] end, float[4] x) => (float[] part, int64[] y) {
+            part = Slice(x, start, end)
+            y = Range(start, end, one) }""",
+        one=1,
+    )
+    with compiled(model) as library:
+        feeds = {"start": np.array([-3]), "end": np.array([2]), "x": normal(4)}
+        assert library.run(["y"], feeds)[0].tolist() == [-3, -2, -1, 0, 1]
+        with pytest.raises(ValueError, match=r"Range.*must be below 536870912"):
+            library.run(None, feeds | {"start": np.array([2**40]), "end": np.array([2**40 + 3])})
