@@ -14,7 +14,6 @@ from compiler.spec import Range, Spec, TensorReport
 
 FORMAT = 1
 ABI_VERSION = 1
-ABI_MINOR = 1  # It rises with each addition to the ABI. From 1, a context takes `max_memory_bytes` and `should_stop`.
 
 # The manifest cannot hold its own digest, and the verification may differ between two builds of one request.
 _UNLISTED = {"manifest.json", "verification.json", "selftest.bin"}
@@ -77,7 +76,6 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "format": FORMAT,
         "name": spec.name,
         "abi_version": ABI_VERSION,
-        "abi_minor": ABI_MINOR,
         "compiler": {"name": "tensorkiln", "version": __version__},
         "model": {"sha256": model_sha256},
         "target": target.describe(),

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "kiln_runtime.h"
 
@@ -115,10 +114,8 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     if (!context) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the context is NULL.");
     *context = NULL;
     KILN_TRY(check_handle("model", model));
-    KILN_TRY(check_options(options, offsetof(kiln_context_options, max_memory_bytes), sizeof *options));
-    kiln_context_options given = {0};
-    if (options) memcpy(&given, options, options->size < sizeof given ? options->size : sizeof given);
-    size_t threads = given.threads ? given.threads : kiln_usable_cpus();
+    KILN_TRY(check_options(options, sizeof *options, sizeof *options));
+    size_t threads = options && options->threads ? options->threads : kiln_usable_cpus();
     if (threads > KILN_MAX_THREADS)
         return kiln_refuse(KILN_BAD_ARGUMENT, "%zu threads were asked for; the most is %d.", threads, KILN_MAX_THREADS);
 
@@ -149,8 +146,7 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     made->arena = block + arena;
     made->blocks = (kiln_blocks){.each = (kiln_block *)(block + blocks), .threads = threads};
     made->blocks.count = (size_t)program->block_count;
-    if (made->blocks.count) made->blocks.most_bytes = memory_limit(given.max_memory_bytes);
-    made->poll = (kiln_poll){given.should_stop, given.stop_argument, 0};
+    if (made->blocks.count) made->blocks.most_bytes = memory_limit(0);
     made->sizes = (kiln_size *)(block + sizes);
     made->dimensions = (int64_t *)(block + dimensions);
     made->data = (void **)(block + data);
@@ -249,6 +245,18 @@ kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_
     kiln_status status = kiln_bind_shapes(context->program, inputs, input_count, outputs, output_count, context->sizes,
                                           context->dimensions);
     return unlock(context, status == KILN_OK ? execute(context, inputs, outputs) : status);
+}
+
+kiln_status kiln_set_memory_limit(kiln_context *context, size_t bytes) {
+    KILN_TRY(try_lock(context));
+    context->blocks.most_bytes = memory_limit(bytes);
+    return unlock(context, KILN_OK);
+}
+
+kiln_status kiln_set_poll(kiln_context *context, int (*should_stop)(void *), void *argument) {
+    KILN_TRY(try_lock(context));
+    context->poll = (kiln_poll){should_stop, argument, 0};
+    return unlock(context, KILN_OK);
 }
 
 kiln_status kiln_start_timing(kiln_context *context) {

@@ -56,6 +56,14 @@ PUBLIC kiln_status KILN_NAMED(run)(kiln_context *context, const kiln_tensor *inp
     return kiln_compute(context, inputs, input_count, outputs, output_count);
 }
 
+PUBLIC kiln_status KILN_NAMED(limit_memory)(kiln_context *context, size_t bytes) {
+    return kiln_set_memory_limit(context, bytes);
+}
+
+PUBLIC kiln_status KILN_NAMED(stop_when)(kiln_context *context, int (*should_stop)(void *), void *argument) {
+    return kiln_set_poll(context, should_stop, argument);
+}
+
 PUBLIC kiln_status KILN_NAMED(profile_start)(kiln_context *context) { return kiln_start_timing(context); }
 
 PUBLIC kiln_status KILN_NAMED(profile_stop)(kiln_context *context, kiln_profile *profile) {

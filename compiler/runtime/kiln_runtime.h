@@ -203,6 +203,8 @@ kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, 
                               kiln_tensor *outputs, size_t output_count);
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                          size_t output_count);
+kiln_status kiln_set_memory_limit(kiln_context *context, size_t bytes);
+kiln_status kiln_set_poll(kiln_context *context, int (*should_stop)(void *), void *argument);
 kiln_status kiln_start_timing(kiln_context *context);
 kiln_status kiln_stop_timing(kiln_context *context, kiln_profile *profile);
 kiln_identity kiln_identify_hardware(const kiln_model *model, size_t device);

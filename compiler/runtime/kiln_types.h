@@ -22,7 +22,7 @@ enum {
     KILN_BACKEND_FAILED = 8, /* A backend's own library reported a failure. */
     KILN_NO_DEVICE = 9,      /* This process has no driver or device that can run the library. */
     KILN_DEVICE_FAILED = 10, /* A device or its driver reported a failure. */
-    KILN_STOPPED = 11        /* The context's `should_stop` ended the run. */
+    KILN_STOPPED = 11        /* The function given to `stop_when` ended the run. */
 };
 
 /* Element types, as ONNX numbers them. A bool is one byte that holds 0 or 1. */
@@ -67,12 +67,6 @@ typedef struct kiln_load_options {
 typedef struct kiln_context_options {
     size_t size;
     size_t threads; /* This counts the caller's thread. The default is one for each CPU that the process may use. */
-    /* A run with open sizes that needs more working memory than this is refused. The default is what the spec's
-       `max_memory_bytes` leaves, or else the memory of the machine or of the process's control group. */
-    size_t max_memory_bytes;
-    /* A long run calls this about ten times a second, on the caller's thread, and stops unless it returns 0. */
-    int (*should_stop)(void *argument);
-    void *stop_argument;
 } kiln_context_options;
 
 typedef struct kiln_model kiln_model;     /* The weights. Any number of threads and contexts may share them. */

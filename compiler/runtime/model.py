@@ -329,21 +329,12 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _LoadOptions(ctypes.Structure):
-    _fields_ = (("size", ctypes.c_size_t), ("skip_checksum", ctypes.c_size_t))
+class _Options(ctypes.Structure):
+    # The setting is `skip_checksum` in kiln_load_options, and `threads` in kiln_context_options.
+    _fields_ = (("size", ctypes.c_size_t), ("setting", ctypes.c_size_t))
 
 
 _ShouldStop = ctypes.CFUNCTYPE(ctypes.c_int)
-
-
-class _ContextOptions(ctypes.Structure):
-    _fields_ = (
-        ("size", ctypes.c_size_t),
-        ("threads", ctypes.c_size_t),
-        ("max_memory_bytes", ctypes.c_size_t),
-        ("should_stop", _ShouldStop),
-        ("stop_argument", ctypes.c_void_p),
-    )
 
 
 class _Timing(ctypes.Structure):
@@ -366,7 +357,6 @@ class _Library:
         for path in manifest["links"]:
             _load_permanently(folder / path)
         self._name, function = manifest["name"], self.function
-        self.can_stop: bool = manifest.get("abi_minor", 0) >= 1
         self.interruptions: list[BaseException] = []
         self._code = _PrivateCopy(folder / f"lib{self._name}.so")
         status, pointer = ctypes.c_int32, ctypes.c_void_p
@@ -381,7 +371,7 @@ class _Library:
         self.model = pointer()
         texts = [bytes(folder / "weights.bin"), *([level.encode()] if level else [])]
         load = function("load_level" if level else "load", status, *[ctypes.c_char_p] * len(texts), pointer, pointer)
-        options = _LoadOptions(ctypes.sizeof(_LoadOptions), bool(skip_checksum))
+        options = _Options(ctypes.sizeof(_Options), bool(skip_checksum))
         self.check(load(*texts, ctypes.byref(options), ctypes.byref(self.model)))
         _free_with(self, function("free", None, pointer), self.model, needs=self._code)
 
@@ -398,6 +388,19 @@ class _Library:
         except AttributeError:
             return {}
         return {name: str(ask(self.model, number), errors="replace") for number, name in enumerate(devices)}
+
+    def control(self, context: ctypes.c_void_p, most_bytes: int) -> object:
+        """Limits a context's memory, and lets signals stop its runs. The result must live as long as the context."""
+        try:
+            limit = self.function("limit_memory", ctypes.c_int32, ctypes.c_void_p, ctypes.c_size_t)
+        except AttributeError:
+            return None  # A library of the first release has no open sizes, and cannot be stopped.
+        watch = _signal_watch(self.interruptions)
+        next(watch)
+        should_stop = _ShouldStop(watch.__next__)
+        stop_when = self.function("stop_when", ctypes.c_int32, ctypes.c_void_p, _ShouldStop, ctypes.c_void_p)
+        self.check(stop_when(context, should_stop, None) or (most_bytes and limit(context, most_bytes)))
+        return should_stop
 
     def check(self, status: int) -> None:
         if status == _STOPPED:
@@ -483,13 +486,10 @@ class _Context:
     def __init__(
         self, library: _Library, threads: int, most_bytes: int, inputs: Sequence[_Port], outputs: Sequence[_Port]
     ) -> None:
-        handle, watch = ctypes.c_void_p(), _signal_watch(library.interruptions)
-        next(watch)
-        self._options = options = _ContextOptions(ctypes.sizeof(_ContextOptions), threads)  # It holds the callback.
-        if library.can_stop:
-            options.max_memory_bytes, options.should_stop = most_bytes, _ShouldStop(watch.__next__)
+        handle, options = ctypes.c_void_p(), _Options(ctypes.sizeof(_Options), threads)
         library.check(library.context_create(library.model, ctypes.byref(options), ctypes.byref(handle)))
         _free_with(self, library.context_free, handle, needs=library)
+        self._should_stop = library.control(handle, most_bytes)
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
         taken = (_Tensor * len(outputs))()
         self._library, self._handle, self._ports = library, handle, (inputs, outputs)

@@ -106,9 +106,9 @@ def test_contexts_share_the_packed_weights(out, monkeypatch):
     script = """
 model = Model(threads=1)
 model.run(None, feeds)
-with model._context():
-    print("another", flush=True)
-    model.run(None, feeds)
+busy = model._borrow_context()
+print("another", flush=True)
+model.run(None, feeds)
 """
     first, second = (part.count("exec,cpu,reorder") for part in in_python(out, script).split("another"))
     assert first >= 5

@@ -91,7 +91,7 @@ def test_the_library_exports_the_api_alone_and_needs_only_libc(bundle):
     need("nm", "readelf")
     exported = {line.split()[-1] for line in run("nm", "-D", "--defined-only", bundle / "libmodel.so").splitlines()}
     functions = "abi_version check_cpu load context_create output_shapes run last_error context_free free"
-    functions += " profile_start profile_stop"
+    functions += " profile_start profile_stop limit_memory stop_when"
     assert exported == {f"model_{function}" for function in functions.split()}
     needed = set(re.findall(r"Shared library: \[(.*)\]", run("readelf", "-d", bundle / "libmodel.so")))
     assert "libc.so.6" in needed

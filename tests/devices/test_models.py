@@ -39,7 +39,8 @@ def test_minilm_runs_with_boundary_copies_only(compile_minilm):
 
 
 def test_with_a_layer_on_the_cpu_the_report_lists_the_copies_that_are_made(compile_minilm):
-    bundle = compile_minilm(on_device=[{"scope": "encoder.layer.3", "device": "cpu"}])
+    bundle = compile_minilm(on_device=[{"scope": "encoder.layer.3", "device": "cpu"}], verify=False, require={})
+    assert_computes(bundle, download_minilm(), tokens(1, 32))
     placement = placement_in(bundle)
     for node in placement.nodes:
         is_pinned = f"{node.scope}.".startswith("encoder.layer.3.")

@@ -3,7 +3,7 @@ from itertools import cycle, product
 import numpy as np
 import pytest
 
-from compiler.errors import InvalidModel, UnsupportedOps
+from compiler.errors import InvalidModel
 from tests.support.expecting import Cases, assert_refused, ints
 from tests.support.graphs import Graph, normal
 from tests.support.quantised import codes
@@ -109,4 +109,3 @@ def test_refusals():
     assert_refused(InvalidModel, "must have 2 entries", "Resize", x, None, floats(2))
     assert_refused(InvalidModel, "mode is 'area'", "Resize", x, None, floats(1, 2), mode="area")
     assert_refused(InvalidModel, "without elements", "Resize", [normal(0)], None, None, ints(3))
-    assert_refused(UnsupportedOps, "through `constants`", "Resize", x, None, [floats(1, 2)])

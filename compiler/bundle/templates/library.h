@@ -56,6 +56,14 @@ kiln_status @{name}_output_shapes(
 kiln_status @{name}_run(
     kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs, size_t output_count);
 
+/* Has the context refuse a run with open sizes that needs more working memory than `bytes`. 0 restores the default,
+   which is what the spec's `max_memory_bytes` leaves, or else the memory of the machine or of the control group. */
+kiln_status @{name}_limit_memory(kiln_context *context, size_t bytes);
+
+/* Has the context's long runs call `should_stop` about ten times a second, on the caller's thread. Unless it returns 0,
+   the run ends with KILN_STOPPED. NULL turns that off. */
+kiln_status @{name}_stop_when(kiln_context *context, int (*should_stop)(void *argument), void *argument);
+
 /* Times each kernel in the context's runs between the two calls. The timings belong to the context, and are valid
    until the next start. */
 kiln_status @{name}_profile_start(kiln_context *context);
