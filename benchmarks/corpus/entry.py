@@ -21,6 +21,9 @@ class Measure(StrEnum):
     LOUDNESS = "loudness"
     """The difference between two sounds' log energies in each frame and band, as a share of how much those vary. This
     suits a vocoder that accumulates a phase, whose waveform changes wholly when an input changes in its last place."""
+    KERNELS = "kernels"
+    """None: the model is compiled again with the cases as samples, which checks each kernel on them. This suits a model
+    in which rounding decides the output's length. With noise of that size, quantised Kokoro gives 77 to 89 frames."""
 
     @property
     def limit(self) -> float:

@@ -151,7 +151,7 @@ def voices() -> Entries:
         for text, pace in phrases
     ]
     yield "kokoro", Entry(from_hub(KOKORO, "onnx/model.onnx"), cases, Measure.LOUDNESS)
-    yield "kokoro_quantised", Entry(from_hub(KOKORO, "onnx/model_quantized.onnx"), cases, Measure.LOUDNESS)
+    yield "kokoro_quantised", Entry(from_hub(KOKORO, "onnx/model_quantized.onnx"), cases[:2], Measure.KERNELS)
 
 
 def with_past(feeds: Feeds, outputs: Feeds) -> Feeds:

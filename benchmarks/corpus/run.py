@@ -68,6 +68,17 @@ def compare(folder: Path, bundle: Path, cases: Sequence[Feeds], measure: Measure
     return worst, faults
 
 
+def by_kernels(folder: Path, manifest: Mapping[str, Any]) -> list[str]:
+    """Builds the same library again and verifies it on the cases. Returns what is wrong."""
+    with TemporaryDirectory() as temporary:
+        again = Path(temporary, "bundle")
+        if error := run_compile(folder / "model.onnx", again, "--samples", folder / "samples.npz")[2]:
+            return [error]
+        second, report = (json.loads((again / f"{name}.json").read_bytes()) for name in ("manifest", "verification"))
+    faults = [] if second["files"] == manifest["files"] else ["The second compile gave another library."]
+    return faults + [f"{case['name']} is {case['status']}." for case in report["cases"] if case["status"] != "passed"]
+
+
 def open_sizes(manifest: Mapping[str, Any], feeds: Feeds) -> dict[str, int]:
     """Returns the value that the feeds give to each size of the library's inputs that may vary."""
     varying = {name for name, dim in manifest["dims"].items() if dim["min"] != dim.get("max")}
@@ -83,7 +94,10 @@ def check(folder: Path, bundle: Path) -> tuple[str, list[str]]:
         return f"{'none':9}{cost}", [error]
     manifest, report = (json.loads((bundle / f"{name}.json").read_bytes()) for name in ("manifest", "verification"))
     cases, measure = samples_in(folder / "samples.npz"), Measure((folder / "measure.txt").read_text())
-    worst, faults = compare(folder, bundle, cases, measure)
+    is_by_kernels = measure == Measure.KERNELS
+    worst, faults = (
+        (math.nan, by_kernels(folder, manifest)) if is_by_kernels else compare(folder, bundle, cases, measure)
+    )
     if report["status"] != "passed":
         faults.append(f"The verdict is {report['status']}: {report['reason']}")
 
