@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from compiler.ir.loops import Compute, LoopFunction, least_steps
 from compiler.ir.origins import Origin
 from compiler.ir.pins import Pin
 from compiler.ir.sizes import Bounds, Dim, largest
-from compiler.ir.steps import Definition, Require, stages
+from compiler.ir.steps import Definition, Require, is_size_check, stages
 from compiler.ir.tensor import converted, trace
 from compiler.ir.widening import as_wide, widened
 from compiler.limits import CONSTANT_BYTES
@@ -108,14 +109,17 @@ class GraphBuilder:
         return self.add(call_of(op, trace(define, [x.type for x in operands]), operands, {}, [name], origins))
 
     def require_of_next(self, checks: Iterable[Expr], message: str) -> None:
-        """Has the next call test these conditions, under which the sizes that it is given are the model's own."""
+        """Has the next call test these conditions, under which the sizes that it is given are the model's own.
+
+        They follow the tests that the call begins with, whose messages say more."""
         self._checks.update({check: message for check in checks if check is not TRUE})
 
     def add(self, call: Call) -> tuple[Buffer, ...]:
         """Adds a call, unless it can be skipped, folded or shared, and returns the buffers that hold its results."""
         if self._checks:
             tests = (Require(check, message) for check, message in self._checks.items())
-            call = replace(call, definition=replace(call.definition, steps=(*tests, *call.definition.steps)))
+            own = tuple(takewhile(is_size_check, steps := call.definition.steps))
+            call = replace(call, definition=replace(call.definition, steps=(*own, *tests, *steps[len(own) :])))
             self._checks = {}
         if source := _copied_operand(call):
             return self._record_fate(call, Fate("removed", "It leaves its operand as it is."), (source,))
