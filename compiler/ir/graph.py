@@ -117,6 +117,12 @@ class Module(Attributed):
     data_files: Sequence[str] = ()
     """The locations of the model's external data."""
 
+    @property
+    def state(self) -> list[tuple[Buffer, Buffer]]:
+        """Each input that the library keeps, with the output that feeds it."""
+        count = self.signature.state_count
+        return list(zip(self.main.inputs[-count:], self.main.outputs[-count:])) if count else []
+
 
 def _with_origins(steps: Steps, origins: tuple[Origin, ...]) -> Steps:
     """Appends `origins` to those of every step, so that a subgraph's node comes before the node that holds it."""

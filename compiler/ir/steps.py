@@ -3,6 +3,7 @@
     Step = LoopFunction       a stage, until a backend turns it into launches
          | Launch             a kernel on some buffers
          | Require | ReadSize a test on sizes; a data-dependent size
+         | Extend             room in a state that grows
          | Branch | Repeat    control flow
 
 Within a run of stages that no `ReadSize`, `Branch` or `Repeat` interrupts, a buffer is written at most once, and before
@@ -21,6 +22,7 @@ from compiler.ir.expr import HOST, Buffer, Expr, Load, index
 from compiler.ir.loops import LoopFunction
 from compiler.ir.origins import Traced
 from compiler.ir.sizes import Dim, DrawCount, Shape
+from compiler.ir.state import Growth
 from compiler.ir.traverse import Rewriter, find
 
 Steps: TypeAlias = "tuple[Step, ...]"
@@ -96,6 +98,18 @@ class ReadSize(Traced):
 
 
 @dataclass(frozen=True, eq=False)
+class Extend(Traced):
+    """Makes room for `value` positions in the growing state whose output is named `state`, before that is written.
+
+    If the condition `appends` holds, the output is the state's own memory, and only positions past the old end will be
+    written. Otherwise it is spare memory. The step may move every growing state, and change `state.BLOCKS`."""
+
+    value: Expr
+    state: str
+    appends: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Branch(Traced):
     value: Expr
     then: Steps
@@ -112,7 +126,7 @@ class Repeat(Traced):
     update: Steps
 
 
-Step: TypeAlias = LoopFunction | Launch | Require | ReadSize | Branch | Repeat
+Step: TypeAlias = LoopFunction | Launch | Require | ReadSize | Extend | Branch | Repeat
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +182,8 @@ class Program:
     device: str = HOST
     layouts: Mapping[str, Layout | None] = field(default_factory=dict)
     """The layout of each buffer that is not simply the row-major tensor of its name, or None if it holds a part."""
+    growths: Mapping[str, Growth] = field(default_factory=dict)
+    """The states that grow in place, by the name of their output."""
 
 
 def blocks(step: Step) -> tuple[Steps, ...]:

@@ -59,6 +59,8 @@ class Signature:
 
     A library that `is_open` has sizes without a maximum, so it takes its memory for the sizes of each run. `presumed`
     pairs a dimension with the size that its label suggests. The library does not rely on those, but the model may.
+
+    The last `state_count` inputs are kept by the library, and each is fed by the output that is as far from the end.
     """
 
     inputs: tuple[Port, ...]
@@ -67,6 +69,7 @@ class Signature:
     data_dims: tuple[Dim, ...] = ()
     is_open: bool = False
     presumed: tuple[tuple[Dim, Size], ...] = ()
+    state_count: int = 0
 
     def is_lent(self, output: Port) -> bool:
         """Whether only a run can tell how much memory the output needs, so that the library has to provide it."""
