@@ -24,7 +24,7 @@ MAX_WASM_BYTES = (2 << 30) - (1 << 20)  # wasm32 has 4 GiB, and its allocator ma
 # These are the same in every library, and so are compiled once. Only exports.c knows the name and the weights.
 _SHARED_SOURCES = (
     *("api.c", "checksum.c", "cpu.c", "error.c", "memory.c", "pool.c"),
-    *("profile.c", "quotas.c", "routines.c", "tensors.c", "weights.c"),
+    *("profile.c", "quotas.c", "routines.c", "state.c", "tensors.c", "weights.c"),
 )
 _RUNTIME_HEADERS = ("kiln_backend.h", "kiln_program.h", "kiln_runtime.h", "kiln_types.h")
 

@@ -24,7 +24,7 @@ class _Template(Template):
 
 def public_header(name: str, target: Target, linked: Linked) -> str:
     signature = linked.signature
-    inputs, outputs = len(signature.inputs), len(signature.outputs)
+    inputs, outputs = map(len, signature.visible)
     needs = ["the folder lib/ beside it"] if linked.links else []
     needs += sorted({f"a driver for {each.device.target.kind}" for each in linked.devices})
     devices = [f"device {number} is {device.name!r}" for number, device in enumerate(linked.devices)]
@@ -35,6 +35,7 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
         library=library_file(name, target),
         loading=_IN_MEMORY if target.is_wasm else _MAPS,
         levels=fill("levels.h", name=name, levels=levels) if target.higher else "",
+        state=fill("state.h", name=name, count=signature.state_count) if signature.state_count else "",
         needs=" and ".join(needs) or "nothing else",
         device_name=fill("device_name.h", name=name, devices="\n".join(map(c_comment, devices))) if devices else "",
         types=(RUNTIME / "kiln_types.h").read_text(encoding="utf-8"),
@@ -49,12 +50,13 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
 def build_header(spec: Spec, weights: Fingerprint, linked: Linked) -> str:
     """Returns kiln_build.h, which tells `runtime/exports.c` the library's name, levels and checksums."""
     name, target, most = spec.name, spec.host, spec.require.max_memory_bytes
-    constant = memory_bytes(linked) - linked.arena_bytes - linked.scratch_bytes
+    constant = memory_bytes(linked) - linked.arena_bytes - linked.scratch_bytes - linked.state_bytes
     sections = (f"{{{c_string(section)}, UINT64_C({value:#018x})}}" for section, value in weights.checksums.items())
     return fill(
         "kiln_build.h",
         name=name,
         levels=" \\\n    ".join(map(_level_entry, levels_of(target))),
+        has_state=int(bool(linked.signature.state_count)),
         has_levels=int(bool(target.higher)),
         digest=", ".join(f"{byte:#04x}" for byte in weights.digest),
         sections=", ".join(sections),
@@ -70,9 +72,11 @@ def _level_entry(level: Level) -> str:
 
 
 def _signature_lines(signature: Signature) -> list[str]:
+    inputs, outputs = signature.visible
     return [
-        *(f"inputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.inputs)),
-        *(f"outputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(signature.outputs)),
+        *(f"inputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(inputs)),
+        *(f"outputs[{index}] is {port.name!r}: {port.type}" for index, port in enumerate(outputs)),
+        *(f"state {n} is {x.name!r}: {x.type}, fed by {y.name!r}" for n, (x, y) in enumerate(signature.state)),
         *(line for index, port in enumerate(signature.outputs) for line in _label_lines(index, port.labels)),
         *(f"{dim.name} is from {dim.low} to {dim.high}" for dim in signature.dims if not is_unbounded(dim)),
         *(f"{dim.name} is open, and at least {dim.low}" for dim in signature.dims if is_unbounded(dim)),

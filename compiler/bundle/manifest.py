@@ -8,6 +8,7 @@ from typing import Any
 from compiler import __version__
 from compiler.bundle.toolchain import GLIBC
 from compiler.bundle.weights import section_bytes
+from compiler.ir.types import Port
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked, LinkedDevice
 from compiler.spec import Range, Spec, TensorReport
@@ -27,7 +28,9 @@ def memory_bytes(linked: Linked) -> int:
 
 def _level_bytes(linked: Linked) -> int:
     host = section_bytes(linked.weights) + linked.arena_bytes + linked.scratch_bytes + linked.backend_bytes
-    return host + sum(section_bytes(device.weights) + device.arena_bytes for device in linked.devices)
+    return (
+        host + linked.state_bytes + sum(section_bytes(device.weights) + device.arena_bytes for device in linked.devices)
+    )
 
 
 def _memory_report(linked: Linked) -> dict[str, Any]:
@@ -42,6 +45,7 @@ def _memory_report(linked: Linked) -> dict[str, Any]:
         "arena_bytes": linked.arena_bytes,
         "scratch_bytes_per_thread": linked.scratch_bytes,
         "backend_bytes": linked.backend_bytes,
+        **({"state_bytes": linked.state_bytes} if linked.signature.state_count else {}),
         **({"follows_the_run": True} if linked.signature.is_open else {}),
         **({"devices": devices} if devices else {}),
     }
@@ -68,6 +72,10 @@ def _device_needs(device: LinkedDevice) -> dict[str, Any]:
     }
 
 
+def _port(port: Port) -> dict[str, Any]:
+    return TensorReport.of(port).model_dump()
+
+
 def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> None:
     """Describes the bundle in `out`, whose other files must be there already."""
     signature, target = linked.signature, spec.host
@@ -89,8 +97,10 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
             **({"devices": list(map(_device_needs, linked.devices))} if linked.devices else {}),
         },
         "links": list(linked.links),
-        "inputs": [TensorReport.of(port).model_dump() for port in signature.inputs],
-        "outputs": [TensorReport.of(port).model_dump() for port in signature.outputs],
+        "inputs": list(map(_port, signature.visible[0])),
+        "outputs": list(map(_port, signature.visible[1])),
+        **({"state": [{"input": _port(x), "output": _port(y)} for x, y in signature.state]} if signature.state else {}),
+        **({"generate": {"context": signature.context}} if spec.generate else {}),
         "dims": {dim.name: Range.of(dim).model_dump() for dim in signature.dims},
         "memory": _memory_report(max(linked.levels, key=_level_bytes)),
         **({"levels": list(map(_level_report, levels_of(target), linked.levels))} if target.higher else {}),

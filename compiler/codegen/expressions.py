@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate, count
 
-from compiler.codegen.helpers import Helper, Uses, type_name
+from compiler.codegen.helpers import TYPE_NAMES, Helper, Uses, type_name
 from compiler.codegen.text import Lines, c_identifier, c_string
 from compiler.ir import expr as e
 from compiler.ir import sizes, vector
@@ -46,9 +46,7 @@ class ExpressionPrinter:
         self.lines, self.uses = Lines(), Uses()
         self.names: ChainMap[Named, str] = ChainMap()
         self.fail: Callable[[str], str] = lambda message: f"return {c_string(message)};"
-        self._taken: ChainMap[str, None] = ChainMap(
-            dict.fromkeys([*_RESERVED.split(), *map(type_name, DType), *reserved])
-        )
+        self._taken: ChainMap[str, None] = ChainMap(dict.fromkeys([*_RESERVED.split(), *TYPE_NAMES, *reserved]))
         self._shared: set[Expr] = set()
         self._lane: str | None = None
 

@@ -15,7 +15,8 @@ from compiler.codegen.dialects import Dialect
 from compiler.errors import CompilerBug
 from compiler.ir.dtypes import DType, bits_of
 
-_SCALARS = {dtype: f"{dtype.numpy.kind}{dtype.bytes * 8}" for dtype in DType} | {DType.BFLOAT16: "bf16"}
+_SCALARS = {dtype: f"{dtype.numpy.kind}{dtype.bytes * 8}" for dtype in DType if not dtype.is_nibble}
+_SCALARS |= {DType.BFLOAT16: "bf16"}
 _SCALARS |= {dtype: dtype.removeprefix("float8_") for dtype in DType if dtype.is_float8}
 _DTYPES = {name: dtype for dtype, name in _SCALARS.items()}
 _C_TYPES = {DType.BOOL: "uint8_t", DType.FLOAT32: "float", DType.FLOAT64: "double"}
@@ -66,6 +67,9 @@ _INTRINSIC_HEADERS = """\
 #elif defined(__wasm_simd128__)
 #include <wasm_simd128.h>
 #endif"""
+
+
+TYPE_NAMES = tuple(_SCALARS.values())
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:

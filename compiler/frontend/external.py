@@ -16,7 +16,7 @@ import onnx
 from onnx.external_data_helper import uses_external_data
 
 from compiler.errors import InvalidModel, MissingData
-from compiler.ir.dtypes import Array, DType
+from compiler.ir.dtypes import Array, DType, unpack_nibbles
 from compiler.limits import WEIGHT_BYTES, Tally
 
 _SHARED_STORE_MARK = "blobs/.huggingface-shared-blobs"
@@ -56,7 +56,7 @@ class DataFiles:
 
     def view(self, tensor: onnx.TensorProto, dtype: DType) -> Array:
         entries, count = _entries(tensor), math.prod(tensor.dims)
-        location, size = entries.get("location", ""), count * dtype.bytes
+        location, size = entries.get("location", ""), -(-count // 2) if dtype.is_nibble else count * dtype.bytes
         offset, length = _byte_count(tensor, "offset", default=0), _byte_count(tensor, "length", default=size)
         if length != size:
             raise InvalidModel(
@@ -70,6 +70,8 @@ class DataFiles:
                 f"{len(data)}. Check that the file is complete, and that it belongs to this model.",
                 locations=[location],
             )
+        if dtype.is_nibble:
+            return unpack_nibbles(np.frombuffer(data, np.uint8, size, offset), dtype, tuple(tensor.dims))
         return np.frombuffer(data, dtype.numpy, count, offset).reshape(tuple(tensor.dims))
 
     def have_no_links(self, locations: Iterable[str]) -> bool:

@@ -1,7 +1,7 @@
 """Reads a model's file, and the tensors in it or beside it."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -79,17 +79,24 @@ def external_locations(path: Path) -> list[str]:
 
 
 @contextmanager
-def without_links(path: Path, locations: Sequence[str]) -> Iterator[Path]:
-    """Yields a path that the oracles accept: the model's own, or a copy's if links lead to its external data.
+def for_oracles(
+    path: Path, locations: Sequence[str], change: Callable[[onnx.ModelProto], object] | None = None
+) -> Iterator[Path]:
+    """Yields the model's own path, or a copy's if it must `change` or if links lead to its external data.
 
     onnx refuses data that has a symbolic or hard link. onnxruntime takes some links, but only with the model's path."""
     files = DataFiles(path)
-    if files.have_no_links(locations):
+    if files.have_no_links(locations) and not change:
         yield path
         return
     with TemporaryDirectory(prefix="kiln-") as folder:
         files.copy(locations, Path(folder))
-        yield shutil.copyfile(path, Path(folder, path.name))
+        copy = shutil.copyfile(path, Path(folder, path.name))
+        if change:
+            change(model := read_model(copy))
+            copy.write_bytes(model.SerializeToString())
+            del model
+        yield copy
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:

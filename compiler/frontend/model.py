@@ -8,11 +8,13 @@ import onnx
 
 from compiler.errors import InvalidSpec, KilnError, LimitExceeded, UnsupportedOps, did_you_mean
 from compiler.frontend.constant_limits import require_modest_constants
+from compiler.frontend.decoder import Generator, make_generator
 from compiler.frontend.expansion import Expansion
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_model
 from compiler.frontend.importer import Importer, Model
 from compiler.frontend.inputs import Inputs, bind_inputs
+from compiler.frontend.kept import move_state_last, pair_state, with_state
 from compiler.frontend.labels import number_labels
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.pins import resolve_pins, with_pins
@@ -33,6 +35,10 @@ from compiler.transform.dead_code import UNUSED
 
 def import_model(path: Path, spec: Spec) -> Module:
     proto, files = read_model(path), DataFiles(path)
+    generator = make_generator(proto, spec) if spec.generate else None
+    spec = generator.spec if generator else spec
+    state = pair_state(proto.graph, spec.state, spec.constants)
+    move_state_last(proto.graph, state)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in proto.functions}
     Expansion(functions).check_inlined(proto.graph.node)
     locations = files.require(proto)
@@ -54,22 +60,35 @@ def import_model(path: Path, spec: Spec) -> Module:
         model = Model(files, functions, Expansion(functions), places, spec.bounds, frozenset(inputs.dims), relations)
         importer = Importer(model, GraphBuilder(pins=pins, weights_bytes=files.stored_bytes), opsets)
         try:
-            module = _import_graph(proto, importer, inputs, labels)
+            module = _import_graph(proto, importer, inputs, labels, generator)
             relations.adopt_bound_formulas()
         except (ImportAgain, KilnError):
             if not relations.found:
                 raise
         if not relations.found:
-            return replace(module, main=with_pins(module.main, pins), pins=pins, data_files=locations)
+            break
         inputs = inputs.with_sizes(relations.found)
+    signature = replace(module.signature, context=generator.most_tokens(module.signature) if generator else None)
+    module = replace(module, signature=signature, main=with_pins(module.main, pins), pins=pins, data_files=locations)
+    return with_state(module, proto.graph, state)
 
 
-def _import_graph(proto: onnx.ModelProto, importer: Importer, inputs: Inputs, labels: Mapping[str, Labels]) -> Module:
+def _import_graph(
+    proto: onnx.ModelProto,
+    importer: Importer,
+    inputs: Inputs,
+    labels: Mapping[str, Labels],
+    generator: Generator | None,
+) -> Module:
     model, graph, origins = importer.model, importer.graph, tuple(importer.model.origins.values())
     importer.values.update({name: Unsupported(reason) for name, reason in inputs.refused.items()})
     params = [Buffer(importer.name(port.name), port.type.dtype, port.type.shape) for port in inputs.ports]
     importer.values.update({port.name: param for port, param in zip(inputs.ports, params)})
     importer.values.update({name: graph.constant(importer.name(name), data) for name, data in inputs.constants.items()})
+    if generator:
+        given = {port.name: param for port, param in zip(inputs.ports, params)}
+        checks, ids = generator.checks({name: x.shape for name, x in given.items()}), given[generator.ids]
+        importer.values[generator.ids] = importer.checked(ids, checks, f"{ids.name}~fitting", ())
     try:
         results = importer.run(proto.graph)
     except Skipped:

@@ -1,5 +1,7 @@
 """Element types."""
 
+import math
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -14,10 +16,12 @@ class DType(StrEnum):
     """An element type, named as numpy and ml_dtypes name it."""
 
     BOOL = "bool"
+    INT4 = "int4"
     INT8 = "int8"
     INT16 = "int16"
     INT32 = "int32"
     INT64 = "int64"
+    UINT4 = "uint4"
     UINT8 = "uint8"
     UINT16 = "uint16"
     UINT32 = "uint32"
@@ -64,8 +68,17 @@ class DType(StrEnum):
         return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
 
     @property
+    def _iinfo(self) -> "np.iinfo[Any]":
+        return ml_dtypes.iinfo(self.numpy)  # type: ignore[no-untyped-call, return-value]
+
+    @property
     def is_integer(self) -> bool:
         return "int" in self
+
+    @property
+    def is_nibble(self) -> bool:
+        """Whether this is an integer of 4 bits. As in ml_dtypes, an element is the low half of a byte of its own."""
+        return self.endswith("int4")
 
     @property
     def is_signed(self) -> bool:
@@ -74,11 +87,11 @@ class DType(StrEnum):
     @property
     def lowest(self) -> int | float:
         """The value that no other is below: minus infinity for floats."""
-        return -np.inf if self.is_float else int(np.iinfo(self.numpy).min) if self.is_integer else False
+        return -np.inf if self.is_float else int(self._iinfo.min) if self.is_integer else False
 
     @property
     def highest(self) -> int | float:
-        return np.inf if self.is_float else int(np.iinfo(self.numpy).max) if self.is_integer else True
+        return np.inf if self.is_float else int(self._iinfo.max) if self.is_integer else True
 
     @property
     def code(self) -> int:
@@ -104,6 +117,8 @@ DTYPE_OF_CODE = {
     18: DType.FLOAT8_E4M3FNUZ,
     19: DType.FLOAT8_E5M2,
     20: DType.FLOAT8_E5M2FNUZ,
+    21: DType.UINT4,
+    22: DType.INT4,
     24: DType.FLOAT8_E8M0FNU,
 }
 
@@ -139,3 +154,14 @@ def recode_bfloat16(array: Array) -> Array:
     if array.dtype == np.uint16:
         return np.asarray(array.view(ml_dtypes.bfloat16), np.float32)
     return array.astype(ml_dtypes.bfloat16).view(np.uint16)
+
+
+def pack_nibbles(array: Array) -> Array:
+    """Returns the bytes in which ONNX stores a tensor of 4 bits: two elements in each, the first in the low half."""
+    halves = np.pad(array.reshape(-1).view(np.uint8) & 15, (0, array.size % 2))
+    return np.asarray(halves[::2] | halves[1::2] << 4)
+
+
+def unpack_nibbles(packed: Array, dtype: DType, shape: Sequence[int]) -> Array:
+    halves = np.stack([packed & 15, packed >> 4], -1).reshape(-1)
+    return halves[: math.prod(shape)].view(dtype.numpy).reshape(shape)

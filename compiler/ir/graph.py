@@ -83,6 +83,9 @@ class Function(Attributed):
     outputs: tuple[Buffer, ...]
     calls: tuple[Call, ...]
     constants: Mapping[Buffer, Array]
+    state: tuple[tuple[Buffer, Buffer], ...] = ()
+    """These inputs are kept from run to run, each with the output that feeds it. Nothing else reads either, so the two
+    may share their memory."""
 
     @cached_property
     def producers(self) -> Mapping[Buffer, Call]:
@@ -116,12 +119,6 @@ class Module(Attributed):
     """The inputs that the spec's `constants` have turned into constants."""
     data_files: Sequence[str] = ()
     """The locations of the model's external data."""
-
-    @property
-    def state(self) -> list[tuple[Buffer, Buffer]]:
-        """Each input that the library keeps, with the output that feeds it."""
-        count = self.signature.state_count
-        return list(zip(self.main.inputs[-count:], self.main.outputs[-count:])) if count else []
 
 
 def _with_origins(steps: Steps, origins: tuple[Origin, ...]) -> Steps:

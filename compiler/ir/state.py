@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from compiler.ir.expr import Buffer, Load
 from compiler.ir.offsets import flatten
-from compiler.ir.sizes import OpenDim, Shape, product
+from compiler.ir.sizes import OpenDim, Shape, product, variables
 from compiler.limits import OPEN
 
 BLOCK = 64
@@ -30,11 +30,17 @@ class Growth:
     axis: int
     lanes: int
 
+    def memory(self, tensor: Buffer) -> Buffer:
+        """The buffer that holds the dense `tensor`. It has the same name."""
+        outer, inner = product(tensor.shape[: self.axis]), product(tensor.shape[self.axis + 1 :])
+        return Buffer(tensor.name, tensor.dtype, (outer, BLOCKS * (BLOCK // self.lanes), inner, self.lanes))
+
     def element(self, tensor: Buffer, indices: Shape) -> Load:
-        """Loads an element of the dense `tensor` from the memory of the state, which has the same name."""
-        outer, inner = tensor.shape[: self.axis], tensor.shape[self.axis + 1 :]
-        store = Buffer(
-            tensor.name, tensor.dtype, (product(outer), BLOCKS * (BLOCK // self.lanes), product(inner), self.lanes)
-        )
-        at, rest = indices[self.axis], flatten(indices[self.axis + 1 :], inner)
-        return store[flatten(indices[: self.axis], outer), at // self.lanes, rest, at % self.lanes]
+        before, at, after = indices[: self.axis], indices[self.axis], indices[self.axis + 1 :]
+        outer, inner = flatten(before, tensor.shape[: self.axis]), flatten(after, tensor.shape[self.axis + 1 :])
+        return self.memory(tensor)[outer, at // self.lanes, inner, at % self.lanes]
+
+
+def is_growing(buffer: Buffer) -> bool:
+    """Whether the buffer is the memory of a growing state. Up to `BLOCK` elements past any of its own may be read."""
+    return BLOCKS in variables(buffer.size)

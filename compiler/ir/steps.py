@@ -3,7 +3,7 @@
     Step = LoopFunction       a stage, until a backend turns it into launches
          | Launch             a kernel on some buffers
          | Require | ReadSize a test on sizes; a data-dependent size
-         | Extend             room in a state that grows
+         | Overwrite          a change to what a growing state holds already
          | Branch | Repeat    control flow
 
 Within a run of stages that no `ReadSize`, `Branch` or `Repeat` interrupts, a buffer is written at most once, and before
@@ -98,15 +98,12 @@ class ReadSize(Traced):
 
 
 @dataclass(frozen=True, eq=False)
-class Extend(Traced):
-    """Makes room for `value` positions in the growing state whose output is named `state`, before that is written.
-
-    If the condition `appends` holds, the output is the state's own memory, and only positions past the old end will be
-    written. Otherwise it is spare memory. The step may move every growing state, and change `state.BLOCKS`."""
+class Overwrite(Traced):
+    """The growing state whose output is named `state` is about to be written from position `value` on. Whatever it
+    holds there is saved first, and put back if the run fails."""
 
     value: Expr
     state: str
-    appends: Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +123,7 @@ class Repeat(Traced):
     update: Steps
 
 
-Step: TypeAlias = LoopFunction | Launch | Require | ReadSize | Extend | Branch | Repeat
+Step: TypeAlias = LoopFunction | Launch | Require | ReadSize | Overwrite | Branch | Repeat
 
 
 @dataclass(frozen=True, eq=False)

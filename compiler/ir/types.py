@@ -61,6 +61,10 @@ class Signature:
     pairs a dimension with the size that its label suggests. The library does not rely on those, but the model may.
 
     The last `state_count` inputs are kept by the library, and each is fed by the output that is as far from the end.
+    They begin as zeros. `initial` has the first value of each dimension that only they have. If one of the outputs in
+    `optional_state` is empty, its state stays as it was.
+
+    A decoder that is compiled to `generate` can take so many tokens of `context` in all, if it has a limit.
     """
 
     inputs: tuple[Port, ...]
@@ -70,6 +74,20 @@ class Signature:
     is_open: bool = False
     presumed: tuple[tuple[Dim, Size], ...] = ()
     state_count: int = 0
+    initial: tuple[tuple[Dim, Size], ...] = ()
+    optional_state: frozenset[str] = frozenset()
+    context: int | None = None
+
+    @property
+    def visible(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+        """The inputs and the outputs that are not state."""
+        end = -self.state_count or None
+        return self.inputs[:end], self.outputs[:end]
+
+    @property
+    def state(self) -> list[tuple[Port, Port]]:
+        inputs, outputs = map(len, self.visible)
+        return list(zip(self.inputs[inputs:], self.outputs[outputs:], strict=True))
 
     def is_lent(self, output: Port) -> bool:
         """Whether only a run can tell how much memory the output needs, so that the library has to provide it."""

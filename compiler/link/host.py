@@ -12,11 +12,26 @@ from compiler.codegen.text import Lines, c_comment, c_string
 from compiler.ir.expr import HOST, Expr
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Dim, Size, bounds, spell, total, variables
-from compiler.ir.steps import Branch, Foreign, Launch, ReadSize, Repeat, Require, Step, Steps, Transfer, launches, reads
+from compiler.ir.state import BLOCKS
+from compiler.ir.steps import (
+    Branch,
+    Foreign,
+    Launch,
+    Overwrite,
+    ReadSize,
+    Repeat,
+    Require,
+    Step,
+    Steps,
+    Transfer,
+    launches,
+    reads,
+)
 from compiler.ir.types import Signature
 from compiler.link.blocks import Need
 from compiler.link.host_memory import HostMemory
 from compiler.link.linked import LinkedDevice
+from compiler.link.state import StatePlan
 
 _STEPS_PER_FUNCTION = 64  # C compilers take more than linear time in the length of a function.
 _PARAMETERS = "(kiln_frame *frame, kiln_size *sizes)"
@@ -65,10 +80,11 @@ class HostPrinter(ExpressionPrinter):
         memory: HostMemory,
         devices: Sequence[LinkedDevice],
         waits: Mapping[Step, Sequence[str]],
+        state: StatePlan,
     ) -> None:
         super().__init__()
         self._steps, self._slots, self._addresses, self._waits = steps, slots, memory.addresses, waits
-        self._memory = memory
+        self._memory, self._state = memory, state
         self._devices = {device.name: device for device in devices}
         self._device_numbers = {device.name: n for n, device in enumerate(devices)}
         # Each backend, and after them each launch of a routine, has a `kiln_slot` for its state.
@@ -100,6 +116,11 @@ class HostPrinter(ExpressionPrinter):
         lines.add()
         self._shapes_function(signature)
         lines.add()
+        if signature.state_count:
+            with lines.block("static void start(kiln_size *sizes)"):
+                for dim, size in signature.initial:
+                    lines.add(f"{self.size(dim)} = {self.size(size)};")
+            lines.add()
         lines.add(f'_Static_assert({max(arena, scratch)} <= PTRDIFF_MAX, "the model needs wider pointers");')
         lines.add()
         self._program_struct(symbol, signature, arena, scratch)
@@ -133,6 +154,10 @@ class HostPrinter(ExpressionPrinter):
             lines.array_field("dims", "kiln_dim", dims)
             lines.fields(slot_count=len(self._state_slots), timer_count=len(self._timers))
             lines.array_field("timers", "kiln_timer", [(c_string(name), region) for name, region in self._timers])
+            if signature.state_count:
+                lines.fields(state_count=signature.state_count, start="start")
+                lines.array_field("kept", "kiln_kept", self._state.kept)
+                lines.fields(least_blocks=self._state.least_blocks, blocks_slot=self._slots.get(BLOCKS, -1))
             if plan:
                 lines.fields(block_count=len(plan.typical_bytes) + 1)
             lines.fields(arena_bytes=arena, scratch_bytes=scratch, shapes="shapes", run="run")
@@ -201,6 +226,8 @@ class HostPrinter(ExpressionPrinter):
                 lines.add(f"if ({name} < {dim.low}) {self.fail(too_low)}")
                 lines.add(f"if ({name} > {dim.high}) {self.fail(too_high)}")
                 lines.add(f"{self.size(dim)} = (kiln_size){name};")
+            case Overwrite(value, state):
+                lines.add(f"kiln_overwrite(frame, {self._state.numbers[state]}, {self._value(step, value)}, {site});")
             case Branch(value, then, otherwise):
                 with lines.block(f"if ({self._value(step, value)})"):
                     self._block(_in_batches(then, batched), may_replay)

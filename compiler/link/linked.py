@@ -47,6 +47,7 @@ class Linked:
     weights: Sequence[Weight]
     arena_bytes: int
     scratch_bytes: int
+    state_bytes: int = 0
     libraries: Mapping[str, Library] = field(default_factory=dict)
     """These are the external libraries, by backend. Their C is among the sources."""
     backend_bytes: int = 0

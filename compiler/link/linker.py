@@ -15,6 +15,7 @@ from compiler.ir.expr import HOST
 from compiler.ir.graph import Module
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Dim, Size
+from compiler.ir.state import BLOCKS
 from compiler.ir.steps import Foreign, Kernel, Launch, Program, Steps, data_dependent_dims, launches, with_blocks
 from compiler.ir.types import Signature
 from compiler.link.blocks import plan_device_blocks
@@ -23,6 +24,7 @@ from compiler.link.host_memory import plan_host_memory
 from compiler.link.levels import Level
 from compiler.link.linked import Linked, LinkedDevice, backend_folder
 from compiler.link.memory import place_weights, plan_memory
+from compiler.link.state import plan_state
 from compiler.link.waits import plan_waits
 from compiler.placement import Device, Library
 
@@ -82,7 +84,9 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     and all programs of one device share one arena."""
     signature = module.signature
     steps = tuple(step for program in programs for step in program.steps)
-    slots = {dim: slot for slot, dim in enumerate((*signature.dims, *data_dependent_dims(steps)))}
+    growths = {name: growth for program in programs for name, growth in program.growths.items()}
+    state, later_dims = plan_state(module, growths), (*data_dependent_dims(steps), *[BLOCKS] * bool(growths))
+    slots = {dim: slot for slot, dim in enumerate((*signature.dims, *later_dims))}
     first: dict[str, dict[Kernel, Launch]] = {HOST: {}}  # This has the first launch of each kernel, by device.
     for launch in launches(steps):
         first.setdefault(launch.device, {}).setdefault(launch.kernel, launch)
@@ -93,7 +97,7 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     memory = plan_host_memory(module, steps, weights, waits.held, {k: x.scratch_ends for k, x in kernels.items()})
     on_devices = [_link_device(each, programs, first[each.name], signature) for each in devices if each.name in first]
     slots |= {dim: slot for slot, dim in enumerate((x for each in on_devices for x in each.starts), len(slots))}
-    host = HostPrinter(steps, slots, memory, on_devices, waits.before)
+    host = HostPrinter(steps, slots, memory, on_devices, waits.before, state)
     program = host.program(symbol, signature)
 
     declarations = "".join(f"{SIGNATURE.format(kernel.name)};\n" for kernel in kernels)
@@ -104,7 +108,9 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     sources["helpers.h"] = helper_header([host.uses, *(source.uses for source in kernels.values())])
     kept = sum(launch.kernel.kept_bytes for launch in launches(steps) if isinstance(launch.kernel, Foreign))
     arena, scratch = memory.arena_bytes, memory.scratch_bytes
-    return Linked(signature, sources, [*weights.values()], arena, scratch, backend_bytes=kept, devices=on_devices)
+    return Linked(
+        signature, sources, [*weights.values()], arena, scratch, state.bytes, backend_bytes=kept, devices=on_devices
+    )
 
 
 def _link_device(

@@ -3,9 +3,10 @@
 from collections import ChainMap
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Cast, Const, Expr, Guard, Load, guard
+from compiler.ir.expr import Buffer, Cast, Const, Expr, Guard, Load, guard
 from compiler.ir.loops import LoopFunction
-from compiler.ir.traverse import children, find
+from compiler.ir.state import is_growing
+from compiler.ir.traverse import children, cost, find
 from compiler.lower.contraction import contraction_of
 from compiler.lower.inlining import Policy, Use
 from compiler.lower.op_patterns import OpPattern, pattern_of
@@ -14,8 +15,8 @@ from compiler.lower.work import bytes_of
 
 
 def narrow_weights(segment: Segment) -> Policy:
-    """A weight that is widened or dequantised is computed inside its contraction, so that only the narrow form is
-    ever stored.
+    """A weight that is widened or dequantised is computed inside its contraction, or where rows are gathered from it,
+    so that only the narrow form is ever stored.
 
         t[k, n] = float32(w[k, n]) * scale[k // 32, n];  y[m, n] = sum(x[m, k] * t[k, n])
         becomes  y[m, n] = sum(x[m, k] * (float32(w[k, n]) * scale[k // 32, n]))
@@ -29,13 +30,25 @@ def narrow_weights(segment: Segment) -> Policy:
     def policy(use: Use) -> bool:
         contraction, result = contraction_of(use.reader), use.compute.output
         is_weight = result.name in sources and not use.reader.algorithm  # Winograd's weights are larger on purpose.
-        if not (is_weight and contraction and contraction.reduction.dtype.is_float and _is_plain_operand(use)):
+        is_factor = is_weight and contraction and contraction.reduction.dtype.is_float and _is_plain_operand(use)
+        if not (is_factor or (is_weight and _is_gathered(use))):
             return False
         narrow, wide = bytes_of(sources[result.name]), bytes_of([result])
         # A step on narrow values, such as taking the low half of each byte, is no larger, but would be a second copy.
         return narrow < wide or (narrow == wide and result.dtype.bytes < DType.FLOAT32.bytes)
 
     return policy
+
+
+def views_of_state(segment: Segment) -> Policy:
+    """A stage that only scales or widens a growing state is computed in its reader. Storing it would copy the whole
+    cache in every step."""
+    views: set[Buffer] = set()
+    for stage in segment.stages:
+        if (compute := stage.compute) and any(is_growing(x) or x in views for x in stage.inputs):
+            is_light = len(find(compute.value, Load)) == 1 and compute.reduction is None and cost(compute.value) <= 1
+            views.update([compute.output] * is_light)
+    return lambda use: use.compute.output in views
 
 
 def is_border(use: Use) -> bool:
@@ -83,6 +96,12 @@ def _is_plain_operand(use: Use) -> bool:
     """Whether a contraction or a window sums over the producer, which is an index expression with no reduction."""
     is_reused = pattern_of(use.reader) == OpPattern.OUT_FUSABLE and pattern_of(use.producer) != OpPattern.OPAQUE
     return is_reused and use.compute.reduction is None and use.is_summed
+
+
+def _is_gathered(use: Use) -> bool:
+    """Whether the reader takes only the elements of the producer that data selects."""
+    is_plain = use.compute.reduction is None and pattern_of(use.producer) != OpPattern.OPAQUE
+    return is_plain and all(map(children, use.loads))
 
 
 def _only_moves(value: Expr) -> bool:

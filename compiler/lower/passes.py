@@ -16,8 +16,10 @@ from compiler.lower.groups import group_contractions, group_reductions
 from compiler.lower.inlining import inline
 from compiler.lower.layout import choose_layouts
 from compiler.lower.narrowing import narrow_results
+from compiler.lower.nibbles import store_nibbles
 from compiler.lower.op_patterns import annotate_op_patterns
 from compiler.lower.segments import Segment
+from compiler.lower.sharing import share_stages
 from compiler.lower.wide import split_wide_stages, write_in_place
 from compiler.target import Rates
 
@@ -54,6 +56,8 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     yield "split_wide_stages", (s := split_wide_stages(s))
     # Views go before layouts are chosen, so that a transpose becomes a choice of layout and not a copy.
     yield "inline views", (s := inline(s, fusion.is_view))
+    yield "inline state", (s := inline(s, factors.views_of_state(s)))
+    yield "share_stages", (s := share_stages(s))
     yield "narrow_results", (s := narrow_results(s))
     # These two look for factors that are plain loads, so they go before anything is inlined into a factor.
     if cpu:
@@ -62,6 +66,8 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
         yield "winograd", (s := winograd(s, cpu.winograd_rates))
     # A contraction that reads only constants in one factor gets the layout that suits packed weights.
     yield "inline weights", (s := inline(s, factors.narrow_weights(s)))
+    # Only now is it known which axis of a weight of 4 bits is summed over.
+    yield "store_nibbles", (s := store_nibbles(s))
     if not cpu:  # Without a padded copy in between, a convolution reads its operand in the order it was written in.
         yield "inline factors", (s := inline(s, factors.is_fetched_factor))
     yield "choose_layouts", (s := choose_layouts(s))

@@ -14,8 +14,9 @@ from compiler.ops.reductions import reduced
 from compiler.ops.registry import operator
 
 BYTES = DType.UINT8, DType.INT8
-_FLOAT8_TYPES = DType.FLOAT8_E4M3FN, DType.FLOAT8_E4M3FNUZ, DType.FLOAT8_E5M2, DType.FLOAT8_E5M2FNUZ
-_QUANTISED_TYPES = (*BYTES, DType.UINT16, DType.INT16, *_FLOAT8_TYPES)
+NIBBLES = DType.UINT4, DType.INT4
+SIGNED_FLOAT8 = DType.FLOAT8_E4M3FN, DType.FLOAT8_E4M3FNUZ, DType.FLOAT8_E5M2, DType.FLOAT8_E5M2FNUZ
+_QUANTISED_TYPES = (*NIBBLES, *BYTES, DType.UINT16, DType.INT16, *SIGNED_FLOAT8)
 
 
 def saturated(steps: Expr, zero: Expr) -> Expr:
@@ -86,7 +87,7 @@ def quantize_linear(
 ) -> Buffer:
     """The division is in float32, as in onnxruntime, unless `precision` is set. `saturate` is for 8-bit floats."""
     dtype = dtype_of(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
-    allowed = "an integer of 8 or 16 bits, or a signed 8-bit float"
+    allowed = "an integer of 4, 8 or 16 bits, or a signed 8-bit float"
     require(dtype in _QUANTISED_TYPES, f"the result must be {allowed}, but would be {dtype}")
     require_dtype("the result and its zero point", [dtype], zero)
     division_type = dtype_of(precision) if precision else DType.FLOAT32

@@ -41,6 +41,8 @@ class Options:
     target: InstanceOf[Target]
     precision: Precision = "float32"
     allows_winograd: bool = True
+    runs_in_steps: bool = False
+    """Whether the library keeps state. Its runs then mostly have few rows, and wait for their weights."""
 
 
 Predicate = Callable[[Call], Refusal | None]

@@ -39,7 +39,8 @@ class Plan:
     @cached_property
     def regions(self) -> list[Function]:
         loose = [each for each in self.annotation.backends if each.device != HOST or each is self.annotation.fallback]
-        return partition(self.function, {(each.device, each.name) for each in loose})
+        regions = partition(self.function, {(each.device, each.name) for each in loose})
+        return [replace(region, state=self._state_within(region)) for region in regions]
 
     @cached_property
     def seconds(self) -> float:
@@ -57,6 +58,12 @@ class Plan:
         copied = [call.results[0].on(HOST) for call in region.calls if call.op == DEVICE_COPY]
         tensors = (*region.inputs, *region.outputs) if backend.device == HOST else copied
         return sum(crossing(self.annotation, backend, tensor) for tensor in tensors)
+
+    def _state_within(self, region: Function) -> tuple[tuple[Buffer, Buffer], ...]:
+        """The states that the region writes, and that no other region reads."""
+        own, readers = set(region.calls), self.function.consumers
+        written = (pair for pair in self.function.state if pair[1] in region.producers)
+        return tuple(pair for pair in written if all(own.issuperset(readers.get(x, ())) for x in pair))
 
     @cached_property
     def _distinct(self) -> list[Candidate]:

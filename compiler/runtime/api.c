@@ -28,6 +28,8 @@ struct kiln_context {
     kiln_streams *streams;
     char *arena;
     kiln_blocks blocks;
+    kiln_state *state; /* This is NULL unless the library keeps state. */
+    kiln_state *given; /* A run that is given its state works on this one, which takes the other's place on success. */
     kiln_poll poll;
     kiln_size *sizes;
     int64_t *dimensions;
@@ -153,6 +155,7 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     made->bytes = (size_t *)(block + bytes);
     size_t stride = (size_t)kiln_padded(program->scratch_bytes);
     kiln_status status = kiln_pool_create(threads, kiln_this_build.team, block + scratch, stride, &made->pool);
+    if (status == KILN_OK && program->state_count) status = kiln_state_create(program, &made->state);
     if (status == KILN_OK && model->devices)
         status = kiln_this_build.offload->open_streams(model->devices, &made->streams);
     if (status == KILN_OK) *context = made;
@@ -166,6 +169,8 @@ void kiln_close_context(kiln_context *context) {
     if (context->streams) kiln_this_build.offload->close_streams(context->streams);
     if (context->pool) kiln_pool_destroy(context->pool);
     kiln_blocks_release(&context->blocks);
+    kiln_state_destroy(context->state);
+    kiln_state_destroy(context->given);
     free(context);
 }
 
@@ -181,13 +186,40 @@ static kiln_status unlock(kiln_context *context, kiln_status status) {
     return status;
 }
 
+/* These are the tensors of all ports. So many `hidden` ones at the end of each side are the state's, not the caller's. */
+typedef struct call {
+    const kiln_tensor *inputs;
+    kiln_tensor *outputs;
+    int32_t hidden;
+} call;
+
+/* Checks the shapes of a call, and works out its sizes. */
+static kiln_status bind_call(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
+                             size_t output_count, call *bound) {
+    const kiln_program *program = context->program;
+    *bound = (call){inputs, outputs, 0};
+    if (context->state && input_count != (size_t)program->input_count) {
+        kiln_tensor *all;
+        KILN_TRY(kiln_state_join(context->state, inputs, input_count, outputs, output_count, context->sizes,
+                                 context->dimensions, &all));
+        *bound = (call){all, all + program->input_count, program->state_count};
+    }
+    return kiln_bind_shapes(program, bound->inputs, input_count + (size_t)bound->hidden, bound->outputs,
+                            output_count + (size_t)bound->hidden, context->sizes, context->dimensions);
+}
+
+static void hand_back(const call *bound, kiln_tensor *outputs, size_t output_count) {
+    for (size_t i = 0; i < output_count && bound->hidden; i++) outputs[i] = bound->outputs[i];
+}
+
 kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
                               kiln_tensor *outputs, size_t output_count) {
     KILN_TRY(try_lock(context));
-    kiln_status status = kiln_bind_shapes(context->program, inputs, input_count, outputs, output_count, context->sizes,
-                                          context->dimensions);
+    call bound;
+    kiln_status status = bind_call(context, inputs, input_count, outputs, output_count, &bound);
     if (status == KILN_OK) {
-        kiln_describe_outputs(context->dimensions, outputs);
+        kiln_describe_outputs(context->dimensions, bound.outputs);
+        hand_back(&bound, outputs, output_count);
         for (size_t i = 0; i < output_count; i++)
             if (!outputs[i].data) outputs[i].capacity = kiln_tensor_bytes(&outputs[i]);
     }
@@ -203,10 +235,12 @@ static kiln_status check_not_lent(const kiln_context *context, const kiln_tensor
     return KILN_OK;
 }
 
-static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kiln_tensor *outputs) {
+/* `state` is NULL unless the library keeps one. */
+static kiln_status execute(kiln_context *context, const call *bound, kiln_state *state) {
     const kiln_program *program = context->program;
-    KILN_TRY(check_not_lent(context, inputs));
-    KILN_TRY(kiln_bind_data(inputs, outputs, context->dimensions, context->data, context->bytes));
+    kiln_tensor *outputs = bound->outputs;
+    KILN_TRY(check_not_lent(context, bound->inputs));
+    KILN_TRY(kiln_bind_data(bound->inputs, outputs, bound->hidden, context->dimensions, context->data, context->bytes));
     KILN_TRY(kiln_weights_unchanged(&context->model->weights));
     if (context->streams) KILN_TRY(kiln_this_build.offload->begin(context->streams));
     KILN_TRY(kiln_pool_start(context->pool));
@@ -215,6 +249,7 @@ static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kil
         .arena = context->arena,
         .blocks = context->blocks.each,
         .memory = &context->blocks,
+        .state = state,
         .poll = context->poll.should_stop ? &context->poll : NULL,
         .weights = context->model->weights.section,
         .inputs = context->data,
@@ -228,6 +263,10 @@ static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kil
     };
     kiln_blocks_begin(&context->blocks);
     context->poll.due = 0;
+    if (state) {
+        kiln_describe_outputs(context->dimensions, outputs);
+        kiln_state_begin(&frame, bound->inputs, outputs, !bound->hidden, context->data);
+    }
     if (frame.watch) kiln_stopwatch_begin(frame.watch);
     if (kiln_this_build.team) kiln_this_build.team->lend(&frame, program->run);
     else program->run(&frame);
@@ -239,12 +278,38 @@ static kiln_status execute(kiln_context *context, const kiln_tensor *inputs, kil
     return kiln_deliver_outputs(program, context->blocks.each, outputs, context->data + program->input_count);
 }
 
+/* The context's state changes only if the run succeeds. */
+static kiln_status advance(kiln_context *context, const call *bound) {
+    const bool is_given = !bound->hidden;
+    if (is_given && !context->given) KILN_TRY(kiln_state_create(context->program, &context->given));
+    kiln_state *state = is_given ? context->given : context->state;
+    if (is_given) kiln_state_forget(state);
+    kiln_status status = execute(context, bound, state);
+    if (status == KILN_OK) status = kiln_state_commit(state, bound->outputs, is_given);
+    if (status != KILN_OK) {
+        kiln_state_restore(state);
+    } else if (is_given) {
+        context->given = context->state;
+        context->state = state;
+    }
+    return status;
+}
+
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                          size_t output_count) {
     KILN_TRY(try_lock(context));
-    kiln_status status = kiln_bind_shapes(context->program, inputs, input_count, outputs, output_count, context->sizes,
-                                          context->dimensions);
-    return unlock(context, status == KILN_OK ? execute(context, inputs, outputs) : status);
+    call bound;
+    kiln_status status = bind_call(context, inputs, input_count, outputs, output_count, &bound);
+    if (status != KILN_OK) return unlock(context, status);
+    status = context->state ? advance(context, &bound) : execute(context, &bound, NULL);
+    hand_back(&bound, outputs, output_count);
+    return unlock(context, status);
+}
+
+kiln_status kiln_forget_state(kiln_context *context) {
+    KILN_TRY(try_lock(context));
+    kiln_state_forget(context->state);
+    return unlock(context, KILN_OK);
 }
 
 kiln_status kiln_set_memory_limit(kiln_context *context, size_t bytes) {

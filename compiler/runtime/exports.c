@@ -56,6 +56,10 @@ PUBLIC kiln_status KILN_NAMED(run)(kiln_context *context, const kiln_tensor *inp
     return kiln_compute(context, inputs, input_count, outputs, output_count);
 }
 
+#if KILN_HAS_STATE
+PUBLIC kiln_status KILN_NAMED(reset)(kiln_context *context) { return kiln_forget_state(context); }
+#endif
+
 PUBLIC kiln_status KILN_NAMED(limit_memory)(kiln_context *context, size_t bytes) {
     return kiln_set_memory_limit(context, bytes);
 }

@@ -25,6 +25,7 @@ typedef struct kiln_frame {
     char *arena;
     const kiln_block *blocks;
     struct kiln_blocks *memory;
+    struct kiln_state *state;
     const char *weights;
     void *const *inputs;
     void *const *outputs;
@@ -46,6 +47,9 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
    If the run may not have that memory, or has failed before, these return false and leave a fault. */
 bool kiln_reserve(kiln_frame *frame, int32_t block, double bytes, const char *site);
 bool kiln_reserve_scratch(kiln_frame *frame, double bytes, const char *site);
+
+/* Says that a growing state is about to be written from this position on, which the run must be able to undo. */
+void kiln_overwrite(kiln_frame *frame, int32_t state, int64_t position, const char *site);
 
 /* Runs a backend's routine. `backend` and `slot` are indices into the frame's slots. After a fault it does nothing. */
 void kiln_invoke(kiln_frame *frame, kiln_routine *routine, int32_t backend, int32_t slot, void *const *args,
@@ -80,6 +84,17 @@ typedef struct kiln_dim {
     int32_t input, axis;
 } kiln_dim;
 
+/* A state that has `lanes` grows in place along `axis`, and lies as [outer axes][capacity / lanes][inner axes][lanes].
+   Any other is dense. With bounded sizes it takes at most `most_bytes`, which is otherwise 0. */
+typedef struct kiln_kept {
+    int32_t axis, lanes;
+    uint64_t most_bytes;
+    bool is_optional; /* An empty output then leaves the state as it was. */
+} kiln_kept;
+
+/* The capacity of a growing state is a number of blocks of so many positions. */
+#define KILN_STATE_BLOCK 64
+
 /* A profile has one timer for each kernel within each region. */
 typedef struct kiln_timer {
     const char *kernel;
@@ -99,6 +114,12 @@ typedef struct kiln_program {
        dimension gets its upper bound, or -1 if it is open, unless `after_run` says that a run has filled it in. */
     void (*shapes)(const kiln_size *sizes, int after_run, int64_t *dimensions);
     void (*run)(kiln_frame *frame);
+    int32_t state_count; /* The library keeps so many of the last inputs, and the last outputs feed them. */
+    const kiln_kept *kept;
+    int32_t blocks_slot; /* The kernels find the growing states' capacity at this index of the sizes, unless it is -1. */
+    kiln_size least_blocks;
+    /* Sets the sizes that only the state has to those of a first run, from the others. */
+    void (*start)(kiln_size *sizes);
 } kiln_program;
 
 /* A library of several x86 levels has a further program for each lower level. */

@@ -133,6 +133,8 @@ typedef struct kiln_blocks {
     char message[256];
 } kiln_blocks;
 
+/* Ends the run for lack of memory, and returns false. */
+bool kiln_lack(kiln_frame *frame, const char *message, const char *site);
 /* Counts memory outside the blocks against the run's limit. It fails as `kiln_reserve` does. */
 bool kiln_account(kiln_frame *frame, double bytes, const char *site);
 void kiln_blocks_begin(kiln_blocks *blocks);
@@ -140,6 +142,24 @@ bool kiln_blocks_hold(const kiln_blocks *blocks, const void *data);
 void kiln_blocks_release(kiln_blocks *blocks);
 /* The system may ignore this advice. It covers only the huge pages wholly inside the range, so it costs no memory. */
 void kiln_ask_for_huge_pages(char *start, size_t bytes);
+
+/* state.c */
+
+typedef struct kiln_state kiln_state;
+
+kiln_status kiln_state_create(const kiln_program *program, kiln_state **state);
+void kiln_state_destroy(kiln_state *state);
+/* Has the next run begin with zeros again. */
+void kiln_state_forget(kiln_state *state);
+/* Sets `tensors` to all the inputs and then all the outputs: the caller's, with those of the state put in. */
+kiln_status kiln_state_join(kiln_state *state, const kiln_tensor *inputs, size_t input_count, const kiln_tensor *outputs,
+                            size_t output_count, kiln_size *sizes, int64_t *dimensions, kiln_tensor **tensors);
+/* Makes room for the run, and points `data` at the state's memory. If the state `is_given`, it is copied from `inputs`. */
+void kiln_state_begin(kiln_frame *frame, const kiln_tensor *inputs, const kiln_tensor *outputs, bool is_given, void **data);
+/* Takes the run's outputs as the new state. If the state `is_given`, it is copied to `outputs` too. */
+kiln_status kiln_state_commit(kiln_state *state, const kiln_tensor *outputs, bool is_given);
+/* Undoes what a failed run has overwritten. */
+void kiln_state_restore(kiln_state *state);
 
 /* checksum.c */
 
@@ -180,12 +200,14 @@ void kiln_stopwatch_begin(kiln_stopwatch *watch);
 
 /* tensors.c. In all of these, `dimensions` is the array that `kiln_program.shapes` writes. */
 
+kiln_status kiln_check_count(const char *what, const kiln_tensor *tensors, size_t count, int32_t expected);
 /* Checks the inputs' types and shapes, and fills in `sizes` and `dimensions` from them. */
 kiln_status kiln_bind_shapes(const kiln_program *chosen, const kiln_tensor *inputs, size_t input_count,
                              const kiln_tensor *outputs, size_t output_count, kiln_size *sizes, int64_t *dimensions);
-/* Checks the memory of every tensor. It lists the addresses in `data` and the sizes in `bytes`, the inputs first. */
-kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, const int64_t *dimensions,
-                           void **data, size_t *bytes);
+/* Checks the memory of every tensor. It lists the addresses in `data` and the sizes in `bytes`, the inputs first.
+   It skips so many `hidden` tensors at the end of each side. */
+kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, int32_t hidden,
+                           const int64_t *dimensions, void **data, size_t *bytes);
 /* After a run, copies each lent output into the caller's memory, or else points the caller's tensor at its block. */
 kiln_status kiln_deliver_outputs(const kiln_program *chosen, const kiln_block *blocks, kiln_tensor *outputs,
                                  void **data);
@@ -203,6 +225,7 @@ kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, 
                               kiln_tensor *outputs, size_t output_count);
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                          size_t output_count);
+kiln_status kiln_forget_state(kiln_context *context);
 kiln_status kiln_set_memory_limit(kiln_context *context, size_t bytes);
 kiln_status kiln_set_poll(kiln_context *context, int (*should_stop)(void *), void *argument);
 kiln_status kiln_start_timing(kiln_context *context);

@@ -25,7 +25,7 @@ enum {
     KILN_STOPPED = 11        /* The function given to `stop_when` ended the run. */
 };
 
-/* Element types, as ONNX numbers them. A bool is one byte that holds 0 or 1. */
+/* Element types, as ONNX numbers them. A bool is one byte that holds 0 or 1, and 4 bits are the low half of one. */
 enum {
     KILN_FLOAT32 = 1,
     KILN_UINT8 = 2,
@@ -44,6 +44,8 @@ enum {
     KILN_FLOAT8_E4M3FNUZ = 18,
     KILN_FLOAT8_E5M2 = 19,
     KILN_FLOAT8_E5M2FNUZ = 20,
+    KILN_UINT4 = 21,
+    KILN_INT4 = 22,
     KILN_FLOAT8_E8M0FNU = 24
 };
 

@@ -52,7 +52,7 @@ static bool grow(kiln_blocks *blocks, kiln_block *block, size_t bytes) {
     return true;
 }
 
-static bool refuse(kiln_frame *frame, const char *message, const char *site) {
+bool kiln_lack(kiln_frame *frame, const char *message, const char *site) {
     frame->failure = KILN_NO_RESOURCES;
     kiln_fail(frame, message, site);
     return false;
@@ -64,7 +64,7 @@ static bool is_allowed(kiln_frame *frame, double total, const char *site) {
     snprintf(blocks->message, sizeof blocks->message,
              "with these sizes the run needs at least %.0f bytes of memory, and it may have %.0f; "
              "give it smaller inputs, or raise `max_memory_bytes`", total, (double)blocks->most_bytes);
-    return refuse(frame, blocks->message, site);
+    return kiln_lack(frame, blocks->message, site);
 }
 
 bool kiln_account(kiln_frame *frame, double bytes, const char *site) {
@@ -84,7 +84,7 @@ bool kiln_reserve(kiln_frame *frame, int32_t number, double bytes, const char *s
     if (needed > block->capacity && !grow(blocks, block, needed)) {
         snprintf(blocks->message, sizeof blocks->message,
                  "with these sizes the run needs at least %.0f bytes of memory, which the system refuses", total);
-        return refuse(frame, blocks->message, site);
+        return kiln_lack(frame, blocks->message, site);
     }
     blocks->needed += needed - block->needed;
     block->needed = needed;

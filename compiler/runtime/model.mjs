@@ -11,7 +11,7 @@ const NO_RESOURCES = 6;
 const LOAD_OPTIONS_BYTES = 8;
 
 /** This gives each dtype's number in the C API, and the typed array that holds it.
- *  A float of 8 or 16 bits is given by its bits. */
+ *  A float of 8 or 16 bits, or an integer of 4, is given by its bits. */
 export const DTYPES = {
   float32: { code: 1, Array: Float32Array },
   uint8: { code: 2, Array: Uint8Array },
@@ -30,6 +30,8 @@ export const DTYPES = {
   float8_e4m3fnuz: { code: 18, Array: Uint8Array },
   float8_e5m2: { code: 19, Array: Uint8Array },
   float8_e5m2fnuz: { code: 20, Array: Uint8Array },
+  uint4: { code: 21, Array: Uint8Array },
+  int4: { code: 22, Array: Uint8Array },
   float8_e8m0fnu: { code: 24, Array: Uint8Array },
 };
 
@@ -77,9 +79,10 @@ async function instantiate(code, manifest) {
 const count = (shape) => shape.reduce((a, b) => a * b, 1);
 const padded = (bytes) => Math.ceil(bytes / 64) * 64;
 
-/** `inputs` and `outputs` are as in manifest.json. The memory is freed with the last reference to the model. */
+/** `inputs`, `outputs` and `state` are as in manifest.json. The memory is freed with the last reference to the model. */
 class Model {
-  #name; #exports; #context; #inputs; #outputs;
+  #name; #exports; #model; #context;
+  #visible; #withState; // Each holds the arrays of input and output tensors for one kind of run.
   #room = { start: 0, end: 0 }; // The part of the module's memory that holds the data of a run's tensors.
 
   constructor(manifest, exports, weights, skipChecksum) {
@@ -90,23 +93,68 @@ class Model {
     new Uint32Array(exports.memory.buffer, options).set([LOAD_OPTIONS_BYTES, skipChecksum ? 1 : 0]);
     new Uint8Array(exports.memory.buffer).set(weights, place);
     this.#check(this.#call("load", place, options, handle));
-    this.#check(this.#call("context_create", this.#view().getUint32(handle, true), 0, handle));
-    this.#context = this.#view().getUint32(handle, true);
-    [this.#inputs, this.#outputs] = [this.#allocateTensors(this.inputs), this.#allocateTensors(this.outputs)];
+    [this.#model, this.state] = [this.#view().getUint32(handle, true), manifest.state ?? []];
+    this.#context = this.#newContext();
+    const tensors = (state) => ["input", "output"].map((side) =>
+      this.#allocateTensors([...this[`${side}s`], ...state.map((pair) => pair[side])]));
+    [this.#visible, this.#withState] = [tensors([]), this.state.length ? tensors(this.state) : null];
   }
 
-  /** Takes and gives tensors, `{data, shape}`, by name. The outputs are new arrays. Bad input throws a TypeError. */
+  /** Takes and gives tensors, `{data, shape}`, by name. The outputs are new arrays. Bad input throws a TypeError.
+   *  A bundle with state goes on from its last run, unless the feeds hold the state. It then returns that too. */
   run(feeds) {
-    const names = this.inputs.map((port) => port.name);
+    return this.#runIn(this.#context, feeds);
+  }
+
+  /** Has the next `run` of a bundle with state begin a new sequence. */
+  reset() {
+    this.#reset(this.#context);
+  }
+
+  /** Begins another sequence in a bundle with state, and returns its `run`, `reset` and `close`. */
+  session() {
+    this.#requireState();
+    let context = this.#newContext();
+    const open = () => {
+      if (!context) throw new TypeError("The session is closed.");
+      return context;
+    };
+    return {
+      run: (feeds) => this.#runIn(open(), feeds),
+      reset: () => this.#reset(open()),
+      close: () => {
+        this.#call("context_free", context);
+        context = 0;
+      },
+    };
+  }
+
+  #requireState() {
+    if (!this.state.length) throw new TypeError("The bundle keeps no state. Compile it with `state` or `generate`.");
+  }
+
+  #reset(context) {
+    this.#requireState();
+    this.#check(this.#call("reset", context));
+  }
+
+  #newContext() {
+    const handle = this.#makeRoom(4);
+    this.#check(this.#call("context_create", this.#model, 0, handle));
+    return this.#view().getUint32(handle, true);
+  }
+
+  #runIn(context, feeds) {
     const given = Object.keys(feeds ?? {});
+    const [inputs, outputs] = given.includes(this.state.at(-1)?.input.name) ? this.#withState : this.#visible;
+    const names = inputs.slots.map(({ port }) => port.name);
     const faults = [
       ...names.filter((name) => !given.includes(name)).map((name) => `Input '${name}' is missing.`),
       ...given.filter((name) => !names.includes(name)).map((name) => `There is no input '${name}'.`),
     ];
     if (faults.length) throw new TypeError(`${faults.join(" ")} The inputs are ${JSON.stringify(names)}.`);
-    for (const slot of this.#inputs.slots) this.#describeInput(slot, feeds[slot.port.name]);
-    const [inputs, outputs] = [this.#inputs, this.#outputs];
-    const tensors = [this.#context, inputs.at, inputs.slots.length, outputs.at, outputs.slots.length];
+    for (const slot of inputs.slots) this.#describeInput(slot, feeds[slot.port.name]);
+    const tensors = [context, inputs.at, inputs.slots.length, outputs.at, outputs.slots.length];
     for (const { at } of outputs.slots) this.#view().setUint32(at + TENSOR.data, 0, true);
     this.#check(this.#call("output_shapes", ...tensors));
     this.#placeData([...inputs.slots, ...outputs.slots]);

@@ -14,14 +14,15 @@ import runpy
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-__all__ = ["Model", "TensorInfo"]
+__all__ = ["Model", "Session", "TensorInfo"]
 
 _Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
@@ -32,6 +33,7 @@ _MAX_THREADS = 1024
 _MOST_COPIED_BYTES = 32 << 10  # Copying this much takes about as long as asking numpy for one array's address.
 _CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
 _STOPPED = 11
+_PROMPT_PIECE = 512  # A longer prompt is fed in pieces, so that the working memory does not grow with it.
 _ONNX_NAMES = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}
 _dtype_and_rank = operator.attrgetter("dtype", "rank")
 _DTYPE_CODES = {
@@ -52,6 +54,8 @@ _DTYPE_CODES = {
     "float8_e4m3fnuz": 18,
     "float8_e5m2": 19,
     "float8_e5m2fnuz": 20,
+    "uint4": 21,
+    "int4": 22,
     "float8_e8m0fnu": 24,
 }
 
@@ -91,10 +95,11 @@ class Model:
             raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
         self._arguments = str(folder), threads, level, skip_checksum, max_memory_bytes
         self._settings = threads or 0, max_memory_bytes or 0
-        self._inputs = [_Port.read(entry, manifest["dims"]) for entry in manifest["inputs"]]
-        self._outputs = [_Port.read(entry, manifest["dims"]) for entry in manifest["outputs"]]
-        self._input_names = {port.name for port in self._inputs}
-        self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
+        self._manifest, state = manifest, manifest.get("state", ())
+        self._ports = self._all_ports = _Ports(manifest["inputs"], manifest["outputs"])
+        if state:
+            sides = ([*manifest[f"{side}s"], *(pair[side] for pair in state)] for side in ("input", "output"))
+            self._all_ports = _Ports(*sides)
         levels = [each["name"] for each in manifest.get("levels", ())]
         if level is not None and level not in levels:
             raise ValueError(f"The bundle has no level {level!r}. Its levels are {levels}.")
@@ -104,16 +109,17 @@ class Model:
         self._devices = library.query_devices("device_name", devices)
         self._device_types = library.query_devices("device_type", devices)
         # A fork could leave a lock held, so there is none. A list's pop and append are atomic.
-        self._open: tuple[_Library, list[_Context]] | None = library, [self._new_context(library)]
+        self._open: tuple[_Library, list[_Context]] | None = library, [] if state else [self._new_context(library)]
+        self._own_sessions: list[Session] = []
         for name in (name for name, kind in self._device_types.items() if kind == "cpu"):
             fact = f"The device {name!r} is a CPU, and not a GPU or an accelerator: {self._devices[name]}."
             warnings.warn(f'{fact} Compile with "allow_cpu": false to refuse one.', RuntimeWarning, stacklevel=2)
 
     def get_inputs(self) -> list[TensorInfo]:
-        return [port.info() for port in self._inputs]
+        return [port.info() for port in self._ports.inputs]
 
     def get_outputs(self) -> list[TensorInfo]:
-        return [port.info() for port in self._outputs]
+        return [port.info() for port in self._ports.outputs]
 
     def get_devices(self) -> dict[str, str]:
         """Returns the driver's own name for each device that the bundle runs on beside the CPU."""
@@ -137,35 +143,91 @@ class Model:
     ) -> list[Any]:
         """Returns the named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`.
 
-        `feeds` is another name for `input_feed`. onnxruntime's `run_options` are accepted, and have no effect."""
+        `feeds` is another name for `input_feed`. onnxruntime's `run_options` are accepted, and have no effect.
+
+        A bundle with state runs in a session of the model's own. If the feeds hold the state too, the run stands alone
+        instead, and returns the new state after the other outputs."""
         if feeds is None:
             feeds = input_feed
         elif input_feed is not None:
             raise ValueError("Give the inputs as either input_feed or feeds, and not as both.")
-        wanted = self._output_indices(output_names) if output_names else None
+        if self._ports is not self._all_ports and not self._gives_state(feeds):
+            return self._own_session().run(output_names, feeds)
         context, idle = self._borrow_context()
         try:
-            results = context.rerun and context.rerun.attempt(feeds)
-            if not results:
-                results = [port.presented(y) for port, y in zip(self._outputs, context.run(self._input_arrays(feeds)))]
+            return context.answer(output_names, feeds)
         finally:
             idle.append(context)
-        return results if wanted is None else [results[index] for index in wanted]
+
+    def session(self) -> "Session":
+        """Begins a sequence, in a bundle that was compiled with `state`. Sessions share the weights."""
+        if self._ports is self._all_ports:
+            raise ValueError("The bundle keeps no state. Compile it with `state` or `generate`.")
+        return Session(_Context(self._opened()[0], *self._settings, self._ports, keeps_state=True))
+
+    def reset(self) -> None:
+        """Has the next `run` of a bundle with state begin a new sequence."""
+        self._own_session().reset()
+
+    def generate(
+        self,
+        ids: Sequence[int],
+        max_new_tokens: int = 256,
+        eos: int | Iterable[int] = (),
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        seed: int | None = None,
+    ) -> Iterator[int]:
+        """Yields the tokens that follow the prompt `ids`, until one of `eos` comes, which is not yielded.
+
+        A `temperature` of 0 takes the likeliest token. Otherwise a token is drawn from the `top_k` likeliest, or from
+        all for 0, and of those from the fewest that hold `top_p` of the probability.
+        A full context raises `ValueError`."""
+        if "generate" not in self._manifest:
+            raise ValueError("The bundle cannot generate. Compile it with `generate`.")
+        prompt, (port,) = list(map(operator.index, ids)), self._ports.inputs
+        if not prompt or operator.index(max_new_tokens) < 0:
+            raise ValueError("The prompt must have a token, and max_new_tokens cannot be negative.")
+        ends = {operator.index(each) for each in (eos if isinstance(eos, Iterable) else [eos])}
+        choose, context = _sampler(temperature, top_k, top_p, seed), self._manifest["generate"]["context"]
+        piece = min(self._manifest["inputs"][0]["max_shape"][1] or _PROMPT_PIECE, _PROMPT_PIECE)
+
+        def tokens(pending: list[int], length: int) -> Iterator[int]:
+            with self.session() as session:
+                for _ in range(max_new_tokens):
+                    if context is not None and length > context:
+                        raise ValueError(
+                            f"The context is full: there are {length} tokens, and the model takes {context}."
+                        )
+                    for start in range(0, len(pending), piece):
+                        (logits,) = session.run(None, {port.name: [pending[start : start + piece]]})
+                    if (token := choose(logits[0, -1])) in ends:
+                        return
+                    yield token
+                    pending, length = [token], length + 1
+
+        return tokens(prompt, len(prompt))
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 10) -> dict[str, Any]:
-        """Runs once, and then `runs` times with each kernel timed. The times and counts are those of an average run."""
+        """Runs once, and then `runs` times with each kernel timed. The times and counts are those of an average run.
+
+        In a bundle with state, each run begins a new sequence, unless the feeds hold the state."""
         if operator.index(runs) < 1:
             raise ValueError(f"runs is {runs}; it must be at least 1.")
         devices = {"devices": list(self._devices.values()), "device_types": list(self._device_types.values())}
+        if self._ports is not self._all_ports and not self._gives_state(feeds):
+            fresh = _Context(self._opened()[0], *self._settings, self._ports, keeps_state=True)
+            return fresh.profile(feeds, runs, fresh.reset) | devices
         context, idle = self._borrow_context()
         try:
-            return context.profile(self._input_arrays(feeds), runs) | devices
+            return context.profile(feeds, runs) | devices
         finally:
             idle.append(context)
 
     def close(self) -> None:
-        """Frees the threads, the memory and the library, as soon as the runs in progress have ended."""
-        self._open = None
+        """Frees the threads, the memory and the library, once the runs in progress and the sessions have ended."""
+        self._open, self._own_sessions = None, []
 
     def __enter__(self) -> "Model":
         return self
@@ -177,21 +239,101 @@ class Model:
         """A pickle holds the bundle's path and the options. Unpickling loads the bundle from that path again."""
         return _Unpickler(), (__name__, *self._arguments)
 
+    def _opened(self) -> tuple["_Library", list["_Context"]]:
+        if (opened := self._open) is None:
+            raise ValueError("The model is closed.")
+        return opened
+
     def _borrow_context(self) -> tuple["_Context", list["_Context"]]:
         """Returns an idle context, or a new one if all are busy, and the list to put it on after the run."""
-        opened = self._open
-        if opened is None:
-            raise ValueError("The model is closed.")
-        library, idle = opened
+        library, idle = self._opened()
         try:
             return idle.pop(), idle
         except IndexError:
             return self._new_context(library), idle
 
     def _new_context(self, library: "_Library") -> "_Context":
-        return _Context(library, *self._settings, self._inputs, self._outputs)
+        return _Context(library, *self._settings, self._all_ports)
 
-    def _output_indices(self, names: Sequence[str]) -> list[int]:
+    def _gives_state(self, feeds: object) -> bool:
+        return isinstance(feeds, Mapping) and self._all_ports.inputs[-1].name in feeds
+
+    def _own_session(self) -> "Session":
+        """If two threads each make the first session, both go on with the same one."""
+        sessions = self._own_sessions
+        if not sessions:
+            sessions.append(self.session())
+        return sessions[0]
+
+
+class Session:
+    """Holds the state of one sequence, and threads of its own. It serves one call at a time."""
+
+    def __init__(self, context: "_Context") -> None:
+        self._idle: list[_Context] | None = [context]
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Any, run_options: object = None) -> list[Any]:
+        """Works as `Model.run` does, and goes on from the last run. One that fails leaves the state as it was."""
+        with self._context() as context:
+            return context.answer(output_names, input_feed)
+
+    def reset(self) -> None:
+        """Has the next run begin a new sequence."""
+        with self._context() as context:
+            context.reset()
+
+    def close(self) -> None:
+        self._idle = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _context(self) -> Iterator["_Context"]:
+        if (idle := self._idle) is None:
+            raise ValueError("The session is closed.")
+        try:
+            context = idle.pop()
+        except IndexError:
+            raise RuntimeError("The session is in another call. Begin one for each sequence.") from None
+        try:
+            yield context
+        finally:
+            idle.append(context)
+
+
+def _sampler(temperature: float, top_k: int, top_p: float, seed: int | None) -> Callable[[_Array], int]:
+    """Returns the function that picks a token from its logits."""
+    if not (0 <= temperature < math.inf and operator.index(top_k) >= 0 and 0 < top_p <= 1):
+        raise ValueError("temperature and top_k cannot be negative, and top_p must be above 0 and at most 1.")
+    if temperature == 0:
+        return lambda logits: int(logits.astype(np.float32, copy=False).argmax())
+    random = np.random.default_rng(seed)
+
+    def draw(logits: _Array) -> int:
+        scores = logits.astype(np.float64)
+        tokens = np.argpartition(-scores, top_k - 1)[:top_k] if 0 < top_k < len(scores) else np.arange(len(scores))
+        tokens = tokens[np.argsort(-scores[tokens])] if top_p < 1 else tokens
+        totals = np.exp((scores[tokens] - scores.max()) / temperature).cumsum()
+        reach = totals[np.searchsorted(totals, top_p * totals[-1])]
+        return int(tokens[np.searchsorted(totals, random.random() * reach, "right")])
+
+    return draw
+
+
+class _Ports:
+    """The inputs and outputs of one kind of call."""
+
+    def __init__(self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]) -> None:
+        given = {size for entry in inputs for size in entry["shape"]}
+        self.inputs, self.outputs = ([_Port.read(entry, given) for entry in side] for side in (inputs, outputs))
+        self._input_names = {port.name for port in self.inputs}
+        self._output_index = {port.name: index for index, port in enumerate(self.outputs)}
+
+    def output_indices(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
             raise ValueError(f"output_names must be a list of names, as in [{names!r}], or None.")
         for name in names:
@@ -199,11 +341,11 @@ class Model:
                 raise ValueError(f"There is no output {name!r}. The outputs are {list(self._output_index)}.")
         return [self._output_index[name] for name in names]
 
-    def _input_arrays(self, feeds: object) -> list[_Array]:
+    def input_arrays(self, feeds: object) -> list[_Array]:
         """Checks the feeds, and returns them as dense arrays in the order of the inputs."""
         if isinstance(feeds, Mapping) and feeds.keys() == self._input_names:
-            return [port.dense_array(feeds[port.name]) for port in self._inputs]
-        names = [port.name for port in self._inputs]
+            return [port.dense_array(feeds[port.name]) for port in self.inputs]
+        names = [port.name for port in self.inputs]
         if not isinstance(feeds, Mapping):
             raise ValueError(f"The feed is a {type(feeds).__name__}; it must be a dict with the keys {names}.")
         faults = [f"Input {name!r} is missing." for name in names if name not in feeds]
@@ -276,12 +418,12 @@ class _Port(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
     is_shape_plain: bool
-    """Whether each size is a number or an input's dimension. Any other size may depend on data."""
+    """Whether each size is a number or that of an input. Any other size may depend on data, or on the state."""
     labelled: _Strings | _Maps | None
 
     @staticmethod
-    def read(entry: Mapping[str, Any], dims: Mapping[str, Any]) -> "_Port":
-        is_plain = all(isinstance(size, int) or size in dims for size in entry["shape"])
+    def read(entry: Mapping[str, Any], given: Container[int | str]) -> "_Port":
+        is_plain = all(isinstance(size, int) or size in given for size in entry["shape"])
         labelled = None
         if "labels" in entry:
             labelled = _Maps(entry["labels"]) if entry["kind"] == "maps" else _Strings(entry["labels"])
@@ -314,8 +456,8 @@ class _Port(NamedTuple):
 
 
 def _dtype_named(name: str) -> np.dtype[Any]:
-    """numpy lacks bfloat16 and the 8-bit floats, so only a model with such inputs or outputs needs ml_dtypes."""
-    is_extension = name.startswith(("bfloat", "float8"))
+    """numpy lacks the narrowest types, so only a model with such inputs or outputs needs ml_dtypes."""
+    is_extension = name.startswith(("bfloat", "float8", "int4", "uint4"))
     return np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if is_extension else name)
 
 
@@ -484,15 +626,16 @@ class _Context:
     """Holds a context of the C API and its tensors, whose shapes are set anew only when the inputs' shapes change."""
 
     def __init__(
-        self, library: _Library, threads: int, most_bytes: int, inputs: Sequence[_Port], outputs: Sequence[_Port]
+        self, library: _Library, threads: int, most_bytes: int, ports: _Ports, *, keeps_state: bool = False
     ) -> None:
+        inputs, outputs = ports.inputs, ports.outputs
         handle, options = ctypes.c_void_p(), _Options(ctypes.sizeof(_Options), threads)
         library.check(library.context_create(library.model, ctypes.byref(options), ctypes.byref(handle)))
         _free_with(self, library.context_free, handle, needs=library)
         self._should_stop = library.control(handle, most_bytes)
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
         taken = (_Tensor * len(outputs))()
-        self._library, self._handle, self._ports = library, handle, (inputs, outputs)
+        self._library, self._handle, self._ports = library, handle, ports
         self._arguments = _c_arguments(handle, given, taken)
         self._inputs: list[_Tensor] = list(given)
         self._outputs: list[_Tensor] = list(taken)
@@ -500,13 +643,25 @@ class _Context:
         self._dtypes = [port.dtype for port in outputs]
         self._manifest_types = [_dtype_and_rank(port.tensor()) for port in outputs]
         self._varying = [index for index, port in enumerate(outputs) if not port.is_shape_plain]
+        self._can_reuse_shapes = not (keeps_state and self._varying)
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_shapes: list[tuple[int, ...]] = []
         self._lent: list[int] = []
-        self.rerun: _Rerun | None = None
+        self._rerun: _Rerun | None = None
 
-    def run(self, arrays: list[_Array]) -> list[_Array]:
-        is_repeated = [array.shape for array in arrays] == self._input_shapes
+    def answer(self, output_names: Sequence[str] | None, feeds: object) -> list[Any]:
+        ports = self._ports
+        wanted = ports.output_indices(output_names) if output_names else None
+        results = self._rerun.attempt(feeds) if self._rerun else None
+        if results is None:
+            results = [port.presented(y) for port, y in zip(ports.outputs, self._run(ports.input_arrays(feeds)))]
+        return results if wanted is None else [results[index] for index in wanted]
+
+    def reset(self) -> None:
+        self._library.check(self._library.function("reset", ctypes.c_int32, ctypes.c_void_p)(self._handle))
+
+    def _run(self, arrays: list[_Array]) -> list[_Array]:
+        is_repeated = self._can_reuse_shapes and [array.shape for array in arrays] == self._input_shapes
         if not is_repeated:
             self._set_shapes(arrays)
         results = list(map(np.empty, self._output_shapes, self._dtypes))
@@ -522,19 +677,20 @@ class _Context:
                 ctypes.memmove(result.ctypes.data, self._outputs[index].data, result.nbytes)
             elif shape != room.shape:  # The size depended on data. Copying frees the memory that was not needed.
                 results[index] = room.ravel()[: math.prod(shape)].reshape(shape).copy()
-        if is_repeated and not (self.rerun or self._varying) and _are_small(arrays + results):
-            self.rerun = _Rerun(self._library, self._handle, *self._ports, arrays, results)
+        if is_repeated and not (self._rerun or self._varying) and _are_small(arrays + results):
+            self._rerun = _Rerun(self._library, self._handle, self._ports.inputs, self._ports.outputs, arrays, results)
         return results
 
-    def profile(self, arrays: list[_Array], runs: int) -> dict[str, Any]:
-        library, handle, found = self._library, self._handle, _Profile()
+    def profile(self, feeds: object, runs: int, prepare: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        library, handle, found, arrays = self._library, self._handle, _Profile(), self._ports.input_arrays(feeds)
         start = library.function("profile_start", ctypes.c_int32, ctypes.c_void_p)
         stop = library.function("profile_stop", ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-        self.run(arrays)
+        self._run(arrays)
         library.check(start(handle))
         try:
             for _ in range(runs):
-                self.run(arrays)
+                prepare()
+                self._run(arrays)
         finally:
             library.check(stop(handle, ctypes.byref(found)))
         kernels = [
@@ -544,7 +700,7 @@ class _Context:
         return {"runs": runs, "kernels": kernels}
 
     def _set_shapes(self, arrays: list[_Array]) -> None:
-        self._input_shapes = self.rerun = None
+        self._input_shapes = self._rerun = None
         for tensor, array in zip(self._inputs, arrays):
             tensor.shape[: array.ndim] = array.shape
             tensor.capacity = array.nbytes

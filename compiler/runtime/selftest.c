@@ -204,6 +204,7 @@ static double value_at(const kiln_tensor *tensor, size_t i) {
     case KILN_BFLOAT16: return decoded(((const uint16_t *)data)[i], (float_format){0x8000, 7, 127, 0x7f7f});
     case KILN_FLOAT32: return ((const float *)data)[i];
     case KILN_FLOAT64: return ((const double *)data)[i];
+    case KILN_INT4: return (bytes[i] ^ 8) - 8;
     case KILN_INT8: return ((const int8_t *)data)[i];
     case KILN_INT16: return ((const int16_t *)data)[i];
     case KILN_INT32: return ((const int32_t *)data)[i];

@@ -63,9 +63,12 @@ class Recording {
   }
 
   feeds(model) {
-    return Object.fromEntries(model.inputs.map((port) => [port.name, this.tensor(port)]));
+    return Object.fromEntries(allPorts(model, "input").map((port) => [port.name, this.tensor(port)]));
   }
 }
+
+/** A recording gives each run its state, and has the new one after the other outputs. */
+const allPorts = (model, side) => [...model[`${side}s`], ...model.state.map((pair) => pair[side])];
 
 // Comparing
 
@@ -84,6 +87,7 @@ const DECODERS = {
   float8_e5m2: decoder(0x80, 2, 15, 0x7b),
   float8_e5m2fnuz: decoder(0x80, 2, 16, 0x7f),
   float8_e8m0fnu: (bits) => (bits === 0xff ? NaN : 2 ** (bits - 127)),
+  int4: (bits) => (bits ^ 8) - 8,
   float16: decoder(0x8000, 10, 15, 0x7bff),
   bfloat16: decoder(0x8000, 7, 127, 0x7f7f),
 };
@@ -123,7 +127,7 @@ async function runRecording(load, recording, isTimed) {
     console.log(recording.text());
     const feeds = recording.feeds(model);
     const results = model.run(feeds);
-    for (const port of model.outputs) {
+    for (const port of allPorts(model, "output")) {
       const [name, isCompared] = [recording.text(), recording.number()];
       const fault = isCompared && describeMismatch(port.dtype, results[port.name], recording.answer(port));
       if (fault || !isCompared) console.log(`  output '${name}' ${fault || "is not compared"}`);
@@ -160,7 +164,7 @@ function serve(model, requests) {
     try {
       const results = model.run(feeds);
       const tensor = ({ dtype }, { data, shape }) => [numbers(DTYPES[dtype].code, shape.length, ...shape), ...padded(data)];
-      reply(0, model.outputs.flatMap((port) => tensor(port, results[port.name])));
+      reply(0, allPorts(model, "output").flatMap((port) => tensor(port, results[port.name])));
     } catch (error) {
       refuse(error);
     }

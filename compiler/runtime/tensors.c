@@ -19,6 +19,7 @@ static const struct {
     [KILN_BFLOAT16] = {"bfloat16", 2},           [KILN_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1},
     [KILN_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1}, [KILN_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1},
     [KILN_FLOAT8_E5M2] = {"float8_e5m2", 1},     [KILN_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1},
+    [KILN_INT4] = {"int4", 1},                   [KILN_UINT4] = {"uint4", 1},
 };
 
 static const char *dtype_name(int32_t dtype) {
@@ -54,7 +55,7 @@ static shape_text spell(int32_t rank, const int64_t *shape) {
     return spelt;
 }
 
-static kiln_status check_count(const char *what, const kiln_tensor *tensors, size_t count, int32_t expected) {
+kiln_status kiln_check_count(const char *what, const kiln_tensor *tensors, size_t count, int32_t expected) {
     if (count != (size_t)expected)
         return kiln_refuse(KILN_BAD_TENSOR, "The number of %s is %zu; the model has %d.", what, count, (int)expected);
     if (count && !tensors) return kiln_refuse(KILN_BAD_ARGUMENT, "The array of %s is NULL.", what);
@@ -83,8 +84,8 @@ static kiln_status read_dim(const kiln_dim *dim, const kiln_tensor *inputs, kiln
 
 kiln_status kiln_bind_shapes(const kiln_program *chosen, const kiln_tensor *inputs, size_t input_count,
                              const kiln_tensor *outputs, size_t output_count, kiln_size *sizes, int64_t *dimensions) {
-    KILN_TRY(check_count("inputs", inputs, input_count, program->input_count));
-    KILN_TRY(check_count("outputs", outputs, output_count, program->output_count));
+    KILN_TRY(kiln_check_count("inputs", inputs, input_count, program->input_count));
+    KILN_TRY(kiln_check_count("outputs", outputs, output_count, program->output_count));
     for (int32_t i = 0; i < program->input_count; i++) {
         KILN_TRY(check_dtype(i, &inputs[i]));
         if (inputs[i].rank != program->ports[i].rank)
@@ -135,14 +136,15 @@ static kiln_status check_no_overlap(int32_t output, void *const *data, const siz
     return KILN_OK;
 }
 
-kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, const int64_t *dimensions,
-                           void **data, size_t *bytes) {
+kiln_status kiln_bind_data(const kiln_tensor *inputs, const kiln_tensor *outputs, int32_t hidden,
+                           const int64_t *dimensions, void **data, size_t *bytes) {
     for (int32_t i = 0; i < program->input_count + program->output_count; i++) {
         const kiln_port *port = &program->ports[i];
         bool is_output = i >= program->input_count;
         const kiln_tensor *tensor = is_output ? &outputs[i - program->input_count] : &inputs[i];
+        bool is_hidden = i + hidden >= program->input_count + (is_output ? program->output_count : 0);
         if (!port->lent) data[i] = tensor->data;
-        bytes[i] = port->lent ? 0 : dense_bytes(port->dtype, port->rank, dimensions);
+        bytes[i] = port->lent || is_hidden ? 0 : dense_bytes(port->dtype, port->rank, dimensions);
         dimensions += port->rank;
         if (is_output && tensor->dtype) KILN_TRY(check_dtype(i, tensor));
         KILN_TRY(check_memory(i, tensor, bytes[i]));

@@ -1,15 +1,16 @@
 """Compiles a region into launches. Stages that differ only in their buffers share one kernel, scheduled once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
+from compiler.ir.dtypes import DType
 from compiler.ir.expr import HOST, Buffer, Scope
 from compiler.ir.graph import Function
 from compiler.ir.loops import Block, Compute, LoopFunction, Store, statements
-from compiler.ir.printer import digest, show
-from compiler.ir.steps import KernelFacts, Launch, Layout, Program, Steps, all_steps, reads
+from compiler.ir.printer import digest
+from compiler.ir.steps import KernelFacts, Launch, Layout, Program, Step, Steps, all_steps, reads, with_blocks
 from compiler.ir.traverse import renaming
 from compiler.ir.verify import verify, verify_device_kernel
 from compiler.lower.axes import normalised
@@ -17,6 +18,8 @@ from compiler.lower.constants import Constants, fold_constants
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.passes import fuse
 from compiler.lower.segments import Segment, map_segments, without_dead_stages
+from compiler.lower.state import grow_in_place
+from compiler.lower.weights import merge_views, narrow_exact_weights, read_packed_copies
 from compiler.lower.work import bytes_of, flops
 from compiler.schedule import choice
 from compiler.schedule.cpu.builder import CpuBuilder
@@ -62,22 +65,31 @@ def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precisi
 
 
 def lower_region(
-    region: Function, target: Target | GpuTarget, precision: Precision, device: str = HOST, winograd: bool = False
+    region: Function,
+    target: Target | GpuTarget,
+    precision: Precision,
+    device: str = HOST,
+    winograd: bool = False,
+    halves: Sequence[DType] = (),
 ) -> Program:
+    """`halves` are the types in which a float32 weight is stored if that loses nothing."""
     definition = region.expand()
     verify(definition, after="expand")
-    constants, layouts = Constants(definition.constants), dict[str, Layout | None]()
+    definition, growths = grow_in_place(without_dead_stages(definition), region.state if device == HOST else ())
+    constants, layouts = Constants(definition.constants), dict[str, Layout | None].fromkeys(growths)
     launcher = _Launcher(target, precision, device, constants)
     cpu = preferences(target, precision, winograd) if isinstance(target, Target) else None
 
-    def lower(segment: Segment) -> Steps:
-        fused = fuse(segment, cpu)
-        layouts.update(fused.layouts)
-        return tuple(launch for stage in fused.stages for launch in launcher.launches(stage, _name(stage)))
+    def fused(segment: Segment) -> Steps:
+        segment = fuse(segment, cpu)
+        layouts.update(segment.layouts)
+        return segment.stages
 
-    steps = map_segments(fold_constants(without_dead_stages(definition), constants), constants, lower)
+    steps = map_segments(fold_constants(definition, constants), constants, fused)
+    steps = narrow_exact_weights(merge_views(steps, constants), constants, halves)
+    steps = launcher.launched(read_packed_copies(steps, constants, launcher.packings))
     weights = (buffer for step in all_steps(steps) for buffer in reads(step) if buffer in constants)
-    return Program(steps, {buffer: partial(constants.value, buffer) for buffer in weights}, layouts=layouts)
+    return Program(steps, {x: partial(constants.value, x) for x in weights}, layouts=layouts, growths=growths)
 
 
 class _Launcher:
@@ -86,13 +98,41 @@ class _Launcher:
         self._device, self._constants = device, constants
         self._scheduled: dict[tuple[tuple[Buffer, ...], Block], Scheduled] = {}
 
-    def launches(self, stage: LoopFunction, name: str, depth: int = 0) -> Iterator[Launch]:
-        """`depth` counts the schedules that have handed this stage on. It keeps their workspaces' names apart."""
+    def launched(self, steps: Steps) -> Steps:
+        """The steps, with launches in the place of each stage."""
+        result: list[Step] = []
+        for step in steps:
+            if isinstance(step, LoopFunction):
+                result += self._launches(step, _name(step))
+            else:
+                result.append(with_blocks(step, self.launched))
+        return tuple(result)
+
+    def packings(self, stage: LoopFunction) -> list[Compute]:
+        """How each weight is computed that the stage's schedule wants packed."""
+        scheduled, args = self._scheduled_for(stage, _name(stage))
+        return [self._packed(x, args) for x in scheduled.before if x.output.scope == Scope.WEIGHTS]
+
+    def _scheduled_for(self, stage: LoopFunction, name: str) -> tuple[Scheduled, dict[Buffer, Buffer]]:
+        """Also returns the stage's buffer for each of the kernel's parameters."""
         params = _parameters(stage, self._constants)
         plain = replace(stage.rewritten(renaming(params)), name=name)
         if (key := (plain.outputs, plain.body)) not in self._scheduled:
             self._scheduled[key] = self._schedule(plain)
-        scheduled, args = self._scheduled[key], {param: buffer for buffer, param in params.items()}
+        return self._scheduled[key], {param: buffer for buffer, param in params.items()}
+
+    def _packed(self, compute: Compute, args: dict[Buffer, Buffer]) -> Compute:
+        """Adds a packed weight to the constants and to `args`. It is named after its contents, so kernels that want the
+        same layout share one copy."""
+        contents = digest(f"{compute.axes} {compute.shape} {renaming(args).expr(compute.value)}")
+        args[compute.output] = Buffer(f"packed~{contents}", compute.output.dtype, compute.output.shape)
+        packing = compute.rewritten(renaming(args))
+        self._constants.derive(LoopFunction("pack", (packing.output,), (packing,)))
+        return packing
+
+    def _launches(self, stage: LoopFunction, name: str, depth: int = 0) -> Iterator[Launch]:
+        """`depth` counts the schedules that have handed this stage on. It keeps their workspaces' names apart."""
+        scheduled, args = self._scheduled_for(stage, name)
 
         def with_workspaces(function: LoopFunction) -> LoopFunction:
             for y in function.outputs:
@@ -100,16 +140,13 @@ class _Launcher:
             return function
 
         def run(compute: Compute, name: str) -> Iterator[Launch]:
-            extra = LoopFunction(name, (compute.output,), (compute,), origins=stage.origins)
             if compute.output.scope == Scope.WEIGHTS:
-                # A packed weight is named after its contents, so kernels that want the same layout share one copy.
-                contents = digest(show(extra.rewritten(renaming(args))))
-                args[compute.output] = Buffer(f"packed~{contents}", compute.output.dtype, compute.output.shape)
-                self._constants.derive(extra.rewritten(renaming(args)))
+                self._packed(compute, args)
             else:
+                extra = LoopFunction(name, (compute.output,), (compute,), origins=stage.origins)
                 extra = with_workspaces(extra).computing(normalised(compute)).rewritten(renaming(args))
                 pattern = OpPattern.INJECTIVE if compute.reduction is None else OpPattern.REDUCTION
-                yield from self.launches(extra.with_attr("op_pattern", pattern), name, depth + 1)
+                yield from self._launches(extra.with_attr("op_pattern", pattern), name, depth + 1)
 
         for compute in scheduled.before:
             yield from run(compute, "pack" if stage.group else name)

@@ -94,6 +94,16 @@ class OnDevice(_Strict):
         return self
 
 
+class Generate(_Strict):
+    """The names of a decoder's inputs and of its output. It need not have a mask or positions."""
+
+    input_ids: str = "input_ids"
+    attention_mask: str = "attention_mask"
+    position_ids: str = "position_ids"
+    logits: str = "logits"
+    context: Count | None = Field(default=None, description="The most tokens, if the model's tables do not show it.")
+
+
 def _explicit_device(given: dict[str, JsonValue]) -> dict[str, Any]:
     try:
         return resolve_device(given).describe()
@@ -122,9 +132,9 @@ _Name = Annotated[str, Tag("<text>")]
 _A_RANGE = 'a range such as {"min": 1, "max": 8}'
 Extent = Annotated[_Number | _Range, _one_of(f"a whole number, or {_A_RANGE}")]
 ShapeEntry = Annotated[_Number | _Range | _Name, _one_of(f"a whole number, a name, or {_A_RANGE}")]
-Verify = Annotated[
-    Annotated[Tolerance, Tag("<object>")] | Annotated[Literal[False], Tag("<plain>")], _one_of("an object or false")
-]
+_Off = Annotated[Literal[False], Tag("<plain>")]
+Verify = Annotated[Annotated[Tolerance, Tag("<object>")] | _Off, _one_of("an object or false")]
+Generating = Annotated[Annotated[Generate, Tag("<object>")] | _Off, _one_of("an object, true or false")]
 
 
 class Spec(_Strict):
@@ -138,6 +148,10 @@ class Spec(_Strict):
     shapes: dict[str, list[ShapeEntry]] = Field({}, description="Whole shapes of inputs.")
     constants: dict[str, JsonValue] = Field({}, description="Inputs fixed to values, and so left out of the library.")
     bounds: dict[str, Count] = Field({}, description="Largest sizes of tensors whose size depends on data.")
+    state: dict[str, str] = Field(
+        {}, max_length=1000, description="Inputs that the library keeps, and the outputs that feed them."
+    )
+    generate: Generating = Field(False, description="Make a decoder take only tokens, and give the last one's logits.")
     backends: list[_Backend] = Field(
         [], max_length=32, description="External backends in priority order; `native` is always last."
     )
@@ -196,7 +210,7 @@ class Spec(_Strict):
                 raise ValueError(f"Pin {number}: this spec gives {pin.device!r} no backend {pin.backend!r}. {hint}")
         return pins
 
-    @field_validator("verify", mode="before")
+    @field_validator("verify", "generate", mode="before")
     @classmethod
     def _true_means_defaults(cls, given: Any) -> Any:
         return {} if given is True else given

@@ -23,12 +23,14 @@ _STRESSES = {"offset values": (180, 5), "large values": (0, 100)}
 class Case:
     """One value for each input, and the sizes that they give the named dimensions.
 
-    A case that `is_stress` has values far from those that most models are made for."""
+    A case that `is_stress` has values far from those that most models are made for. One that `is_step` goes on
+    from the step before it, or begins a sequence."""
 
     name: str
     dims: Mapping[str, int]
     feeds: Mapping[str, Array]
     is_stress: bool = False
+    is_step: bool = False
 
     def changed(self, name: str, feeds: Mapping[str, Array]) -> "Case":
         return replace(self, name=name, feeds={**self.feeds, **feeds})

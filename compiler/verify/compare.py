@@ -15,6 +15,7 @@ _CHUNK = 1 << 18  # Elements are widened to float64 this many at a time.
 _LOWEST_EXPONENT, _EXPONENTS = -1074, 2100
 _WIDEST_SPREAD = 8  # The scale is at most this many powers of two above the median.
 _NARROWEST_GAP = 5  # In powers of two.
+_MOST_DEAD = 1 / 16  # At most this share of a tensor is taken for features that training has driven to nothing.
 _UNLIKELY = 20  # Chance leaves a gap of `g` powers of two above the `n` smallest values about once in `2 ** (g * n)`.
 
 
@@ -119,6 +120,7 @@ def scale_of(values: Array) -> float:
 
     A mask or a marker for "no data" must not count, however many elements it fills, or it would excuse any error in
     the others. Such values are recognised by an improbable gap below them, or by lying far above the median.
+    A marker has one magnitude. So a gap with varied values above it and few below only sets dead features apart.
     """
     flat = values.ravel()
     counts = np.zeros(_EXPONENTS, np.int64)
@@ -130,7 +132,10 @@ def scale_of(values: Array) -> float:
     if not exponents.size:
         return 0.0
     below, gaps = np.cumsum(counts[exponents]), np.diff(exponents) - 1
-    (ends,) = np.nonzero((gaps >= _NARROWEST_GAP) & (gaps * below[:-1] >= _UNLIKELY))
+    middle = exponents[np.searchsorted(below, below[-1] / 2)]
+    is_varied = np.count_nonzero(abs(exponents - middle) < _NARROWEST_GAP) > _NARROWEST_GAP
+    is_above_dead = is_varied & (below[:-1] < _MOST_DEAD * below[-1])
+    (ends,) = np.nonzero((gaps >= _NARROWEST_GAP) & (gaps * below[:-1] >= _UNLIKELY) & ~is_above_dead)
     last = ends[0] if ends.size else -1
     median = exponents[np.searchsorted(below, below[last] / 2)]
     top = int(min(exponents[last], median + _WIDEST_SPREAD)) + _LOWEST_EXPONENT

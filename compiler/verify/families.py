@@ -38,6 +38,8 @@ SAMPLING |= dict.fromkeys(("com.microsoft.CropAndResize", "com.microsoft.GridSam
 TRANSFORMS = ("DFT", "STFT")
 # These quantise their own state in each step. Noise on the input is lost in its rounding, and must reach the state too.
 REQUANTISING = ("com.microsoft.DynamicQuantizeLSTM",)
+# Where keys are alike, noise on a query shifts all its scores alike, and softmax undoes that. So keys get noise too.
+ATTENDING = ("Attention", "com.microsoft.GroupQueryAttention", "com.microsoft.MultiHeadAttention")
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft.QuantizeLinear")
 # In these operators, onnxruntime's float32 drifts or has a large relative error, so the oracle uses float64.
 IN_FLOAT64 = _names("""

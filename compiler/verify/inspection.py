@@ -91,8 +91,8 @@ class Inspector:
         if not (self.compiled and values[1:]):
             return found
         module = self.compiled.module
-        signature = replace(module.signature, outputs=tuple(Port(y.name, y.type) for y in values))
-        variant = replace(module, signature=signature, main=replace(module.main, outputs=values))
+        signature = replace(module.signature, outputs=tuple(Port(y.name, y.type) for y in values), state_count=0)
+        variant = replace(module, signature=signature, main=replace(module.main, outputs=values, state=()))
         try:
             built = self._built(variant, self.compiled.lower(variant, self.subject.level.target))
             inner = self._check(case, {}, built).divergence

@@ -38,7 +38,7 @@ Value = Any
 
 _InputType = tuple[str, bool, np.dtype[Any]]  # An input's name, whether it is a sequence, and its element type.
 
-_HEAVY = ("Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "QLinearConv")
+_HEAVY = ("Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits", "QLinearConv")
 
 
 class _Half(np.ndarray[Any, Any]):

@@ -17,6 +17,7 @@ from compiler.ir.dtypes import Array
 from compiler.verify.families import (
     ABSOLUTE,
     ARITHMETIC,
+    ATTENDING,
     EXACT,
     FLUSHING,
     FUNCTIONS,
@@ -53,7 +54,7 @@ class Noise:
         floats = [n for n, x in enumerate(operands) if is_float(x)]
         if op in EXACT or op in ARITHMETIC or op in FUNCTIONS or not floats or (op in SAMPLING and floats[0]):
             return list(operands)
-        disturbed, size = floats if op in REQUANTISING else floats[:1], self._relative_error(op, place)
+        disturbed, size = floats if op in REQUANTISING + ATTENDING else floats[:1], self._relative_error(op, place)
         return [self._scaled(x, size) if n in disturbed else x for n, x in enumerate(operands)]
 
     def on_results(self, op: str, place: Place, results: Sequence[Any]) -> list[Any]:

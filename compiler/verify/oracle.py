@@ -20,7 +20,7 @@ from compiler.ir.dtypes import Array
 from compiler.ir.types import Labels
 from compiler.verify.forked import Crashed, forked
 from compiler.verify.labels import as_tensor
-from compiler.verify.narrow_floats import run_method
+from compiler.verify.narrow_types import run_method
 from compiler.verify.spool import Spool
 
 Tensors = Mapping[str, Array]

@@ -2,6 +2,8 @@
 
 - onnxruntime's long float32 sums drift, and some of its functions have an absolute error of 1e-7. They get float64.
 - Without VNNI, onnxruntime's products of uint8 and int8 saturate. They get both factors as uint8, which is exact.
+- Where MatMulNBits may round its operand to int8, the library does and this oracle's kernel does not. It gets the
+  operand rounded.
 
 The result is rounded to the node's own type, so only the error within the node is gone.
 """
@@ -14,7 +16,8 @@ import onnx
 
 from compiler.frontend.nodes import qualified
 from compiler.ir.dtypes import Array
-from compiler.verify.families import IN_FLOAT64
+from compiler.ops.quantised_weights import INT8_ACTIVATIONS
+from compiler.verify.families import IN_FLOAT64, is_float
 from compiler.verify.oracle import Refused
 
 Apply = Callable[[Sequence[Any]], Sequence[Any]]
@@ -43,6 +46,8 @@ def precisely(node: onnx.NodeProto, operands: Sequence[Any], apply: Apply) -> Se
         return apply(_unsigned(operands, _BYTE_PRODUCTS[op]))
     if not (operands and isinstance(x := operands[0], np.ndarray) and x.dtype == np.float32 and x.size):
         return apply(operands)
+    if op == "com.microsoft.MatMulNBits":
+        return apply([_as_multiplied(node, *operands), *operands[1:]])
     if op in ("AveragePool", "GlobalAveragePool"):
         return _pooled(x, apply)
     if op in ("InstanceNormalization", "GroupNormalization"):
@@ -65,6 +70,20 @@ def _unsigned(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
             for position in factor, zero:
                 changed[position] = np.asarray(changed[position].view(np.uint8) ^ 128)
     return changed
+
+
+def _as_multiplied(
+    node: onnx.NodeProto, x: Array, _weights: Array, _scales: Array, zeros: Any = None, groups: Any = None, *_: Any
+) -> Array:
+    """Rounds each block of MatMulNBits' first operand to 127 steps of its largest magnitude, if the node lets it."""
+    options = {each.name: each.i for each in node.attribute}
+    if options.get("accuracy_level") != INT8_ACTIVATIONS or groups is not None or is_float(zeros):
+        return x
+    depth, length = x.shape[-1], options["block_size"]
+    blocks = np.pad(np.asarray(x).reshape(-1, depth), [(0, 0), (0, -depth % length)]).reshape(-1, length)
+    scales = np.abs(blocks).max(1, keepdims=True) / 127
+    rounded: Array = np.clip(np.nan_to_num(np.rint(blocks * (1 / scales))), -128, 127) * scales
+    return rounded.reshape(*x.shape[:-1], -1)[..., :depth]
 
 
 def _pooled(x: Array, apply: Apply) -> Sequence[Any]:

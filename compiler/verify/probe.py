@@ -112,14 +112,14 @@ class Probe:
         lengths = [x.size for x in self._windows.values() if isinstance(x.size, Dim)]
         self.programs = [*map(self._tapped, programs), Program((self._size_report(),), {})]
         inputs, outputs = (self._starts, *self._lengths.values()), (self._sizes, *self._windows.values())
-        old = module.signature
+        old = module.signature  # The new ports go first, since the state must stay last.
         signature = replace(
             old,
-            inputs=(*old.inputs, *(Port(x.name, x.type) for x in inputs)),
-            outputs=(*old.outputs, *(Port(y.name, y.type) for y in outputs)),
+            inputs=(*(Port(x.name, x.type) for x in inputs), *old.inputs),
+            outputs=(*(Port(y.name, y.type) for y in outputs), *old.outputs),
             dims=(*old.dims, *lengths),
         )
-        main = replace(module.main, inputs=module.main.inputs + inputs, outputs=module.main.outputs + outputs)
+        main = replace(module.main, inputs=inputs + module.main.inputs, outputs=outputs + module.main.outputs)
         self.module = replace(module, signature=signature, main=main)
 
     def observe(

@@ -158,6 +158,8 @@ def _summary(
         if vague := max(each.findings.vague for each in by_kernels):
             why = "most values are too sensitive, or left open by ONNX, to be judged"
             lines.append(f"In up to {vague} of the tensors, {why}.")
+    if steps := sum(each.case.is_step for each in passed):
+        lines.append(f"{steps} of them are the first steps of a sequence, whose state was compared after each.")
     if facts.draws:
         lines.append(f"The oracle was given the library's own numbers for {_counted(len(facts.draws), 'random node')}.")
     if left_out := [each["name"] for each in outputs if each["status"] == "not_compared"]:

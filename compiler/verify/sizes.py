@@ -121,7 +121,7 @@ def _holds(condition: Expr, sizes: Sizes) -> bool:
 
 def _moves(sizes: Sizes, dims: Sequence[Dim]) -> Iterator[Sizes]:
     """Yields changes of sizes, nearest first: one dimension moves by a step, or all move to a multiple of the step.
-    Last, one takes the size of another, which may be much further."""
+    Last come larger changes: one takes the size of another, or all shrink, as to fit a decoder's context."""
     for step in range(1, _REACH + 1):
         for dim in dims:
             for size in (sizes[dim] - step, sizes[dim] + step):
@@ -131,6 +131,8 @@ def _moves(sizes: Sizes, dims: Sequence[Dim]) -> Iterator[Sizes]:
     for dim, other in permutations(dims[::-1], 2):
         if dim.low <= sizes[other] <= dim.high:
             yield {dim: sizes[other]}
+    for halvings in range(1, max((sizes[dim] for dim in dims), default=0).bit_length()):
+        yield {dim: max(sizes[dim] >> halvings, lowest_tried(dim)) for dim in dims}
 
 
 def _multiple(dim: Dim, size: int, step: int) -> int:

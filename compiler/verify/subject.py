@@ -13,9 +13,9 @@ from compiler.driver import Compiled
 from compiler.errors import BackendFailed, LimitExceeded
 from compiler.ir.graph import Module
 from compiler.ir.steps import Program
-from compiler.ir.types import Signature
+from compiler.ir.types import Port, Signature
 from compiler.link.levels import Level
-from compiler.runtime import Model
+from compiler.runtime import Model, Session
 from compiler.spec import Spec
 from compiler.target import Target, host_libc, level_name, probe_host, resolve_target
 from compiler.verify.emulation import CannotRun, runner_for, why_not_native
@@ -48,7 +48,7 @@ class Subject:
         assert self.folder
         for batch in [[each] for each in feeds] if afresh else [feeds]:
             with load_for_trial(self.folder, self.target) as library:
-                yield from (_result(library, each, signature) for each in batch)
+                yield from (result_of(library, each, signature.outputs) for each in batch)
 
     def runs_within(self, feeds: Tensors, most_bytes: int) -> bool:
         """Whether a run needs no more working memory than this. A library that runs in a child is not asked."""
@@ -106,9 +106,9 @@ def _manifest(bundle: Path) -> dict[str, Any]:
     return dict(json.loads((bundle / "manifest.json").read_bytes()))
 
 
-def _result(library: Library, feeds: Tensors, signature: Signature) -> Tensors | Refusal:
+def result_of(library: Library | Session, feeds: Tensors, outputs: Sequence[Port]) -> Tensors | Refusal:
     try:
-        given = zip(signature.outputs, library.run(None, feeds), strict=True)
+        given = zip(outputs, library.run(None, feeds), strict=True)
         results = [(port, as_tensor(value, port.labels)) for port, value in given]
     except ValueError as error:
         return Refusal(f"The library refuses inputs that the oracle takes. {error}")

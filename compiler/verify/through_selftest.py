@@ -24,7 +24,10 @@ class ModelServed:
 
     def __init__(self, process: subprocess.Popen[bytes], printed: IO[bytes], manifest: Mapping[str, Any]) -> None:
         self._process, self._printed = process, printed
-        self._inputs, self._outputs = ([port["name"] for port in manifest[side]] for side in ("inputs", "outputs"))
+        self._inputs, self._outputs = (
+            [port["name"] for port in (*manifest[f"{side}s"], *(pair[side] for pair in manifest.get("state", ())))]
+            for side in ("input", "output")
+        )
         self._name = manifest["name"]
 
     def start(self, emulator: str | None) -> None:

@@ -9,13 +9,15 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from compiler.driver import Compiled
 from compiler.errors import InvalidSamples, VerificationFailed
-from compiler.frontend.files import without_links
+from compiler.frontend.decoder import make_generator
+from compiler.frontend.files import for_oracles
 from compiler.ir.sizes import is_open
 from compiler.ir.types import Signature
 from compiler.limits import TRIAL_BYTES
@@ -39,6 +41,7 @@ from compiler.verify.report import Attempt, Report, has_values, worst_of
 from compiler.verify.selftest import Recording, Trial
 from compiler.verify.sizes import Sizes
 from compiler.verify.spool import Spool
+from compiler.verify.steps import in_session, step_cases
 from compiler.verify.subject import Subject, devices_of, subject_of
 
 DEFAULT_LIMITS = Limits(**DEFAULT_TOLERANCE)
@@ -52,7 +55,8 @@ def verify_library(out: Path, compiled: Compiled, inputs: Inputs) -> dict[str, A
     """Verifies a bundle that has just been compiled, and whose kernels can therefore be checked one by one."""
     module, spec = compiled.module, compiled.driver.spec
     facts = facts_of(module, [program for own in compiled.programs.values() for program in own])
-    with without_links(compiled.driver.model, module.data_files if spec.verify else ()) as model:
+    change = partial(make_generator, spec=spec) if spec.generate and spec.verify else None
+    with for_oracles(compiled.driver.model, module.data_files if spec.verify else (), change) as model:
         return verify_bundle(out, model, module.signature, spec, inputs, facts, compiled)
 
 
@@ -162,6 +166,7 @@ class _Verification:
             # The typical case itself may take a branch that the model refuses at these sizes.
             typical = next((case for case in cases[::-1] if case.dims == typical.dims), typical)
         cases += seeder.variations(typical, odd[-1] if odd else None)
+        cases += step_cases(seeder, typical, subject) if self.signature.state and subject.folder else ()
         return [*cases, *filter(fits, self._path_cases(seeder, cases))]
 
     def _modest_memory(self, sizes: Mapping[str, Sizes], subject: Subject) -> int | None:
@@ -239,6 +244,8 @@ class _Verification:
         taken = [n for n, answer in enumerate(oracle_run.answers) if not isinstance(answer, Refusal)]
         runs = subject.results([cases[n].feeds for n in taken], self.signature, afresh=bool(self.facts.draws))
         results = Spool(self.scratch, runs if subject.folder else ())
+        steps = [case for case in cases if case.is_step and not self.facts.draws]
+        kept = in_session(subject, self.signature, steps) if steps and subject.folder else {}
         has_failed = False
         for position, (case, want) in enumerate(zip(cases, oracle_run.answers)):
             if isinstance(want, Refusal):
@@ -250,7 +257,10 @@ class _Verification:
                     self.recording.add(Trial(case, judge.answers_elsewhere(case, want)))
                 yield Outcome(case, "not_run")
                 continue
-            outcome, answers = judge(case, results[taken.index(position)], want, is_recorded=is_recorded)
+            got, own = results[taken.index(position)], kept.get(case.name, {})
+            if not isinstance(got, Refusal):  # A step's outputs are judged as its session gave them.
+                got = own if isinstance(own, Refusal) else {**got, **own}
+            outcome, answers = judge(case, got, want, is_recorded=is_recorded)
             has_failed = outcome.status == "failed"
             self.recording.add(Trial(case, answers), is_failure=has_failed)
             yield outcome

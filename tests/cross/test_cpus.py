@@ -101,5 +101,5 @@ def test_arms_tiles_keep_their_sums_in_registers(tmp_path):
         (loop,) = (
             found[2] for found in re.finditer(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\tb\.\w+\t\1\b", text, re.S | re.M)
         )
-        assert len(re.findall(r"\t(?:fmla|sdot|addp)\t", loop)) == each.result.size // 4, name
+        assert len(re.findall(r"\t(?:fmla|sdot|addp)\t", loop)) == each.result.size // 4 * (1 + each.unpacks), name
         assert "[sp" not in loop, name

@@ -28,7 +28,7 @@ def test_nodes_beside_and_behind_each_other():
             c = Invented(b)
             y = com.microsoft.Invented(c)
             z = Add(x, nibbles) }""",
-            nibbles=np.zeros(2, ml_dtypes.int4),
+            nibbles=np.zeros(2, ml_dtypes.int2),
         )
     )
     ops = [(0, "acme.Magic"), (2, "Invented"), (3, "com.microsoft.Invented"), (4, "Add")]
@@ -63,8 +63,8 @@ def test_a_model_of_text_lists_its_nodes_and_not_only_its_input():
         ("(string[1] s, float[2] x) => (float[2] y) { y = Relu(x) }", "An input cannot be compiled: in the input 's'"),
         ("(seq(float[2]) s) => (int64 y) { y = SequenceLength(s) }", "the input 's' is a sequence"),
         ("(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }", "The output 'y' is a sequence"),
-        ("(float[2] x) => (int4[1] w) <int4[1] w = {1}> {}", "An output cannot be compiled: .* int4"),
-        ("(float[2] x) => (float[2] y) { q = Cast<to=22>(x) y = Cast<to=1>(q) }", r"Cast \(node 0\): .* int4"),
+        ("(float[2] x) => (int2[1] w) <int2[1] w = {1}> {}", "An output cannot be compiled: .* int2"),
+        ("(float[2] x) => (float[2] y) { q = Cast<to=26>(x) y = Cast<to=1>(q) }", r"Cast \(node 0\): .* int2"),
         ('() => (string y) { y = Constant<value_string="a">() }', r"Constant \(node 0\): its value is text"),
     ],
 )

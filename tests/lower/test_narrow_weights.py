@@ -2,9 +2,11 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.support.decoders import quantised
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
 from tests.support.quantised import codes
@@ -49,7 +51,19 @@ def code_book(graph, x):
     return scaled_product(graph, x, graph.node("Gather", normal(16), positions, keep=False))
 
 
-COMPOSITIONS = [float16, blocked_int8, four_bits, code_book]
+def blocked_int4(graph, x):
+    weights, scales = (codes(np.int8, K, N) >> 4).astype(ml_dtypes.int4), np.abs(normal(K // BLOCK, N))
+    w = graph.node("DequantizeLinear", weights, scales, axis=0, block_size=BLOCK, keep=False)
+    return graph.node("MatMul", x, w), K * N // 2 + scales.nbytes
+
+
+def matmul_n_bits(graph, x):
+    weights, scales = quantised(N, K)
+    y = graph.node("com.microsoft.MatMulNBits", x, weights, scales, K=K, N=N, block_size=BLOCK)
+    return y, weights.nbytes + scales.nbytes
+
+
+COMPOSITIONS = [float16, blocked_int8, four_bits, code_book, blocked_int4, matmul_n_bits]
 
 
 def assert_stays_narrow(compose, rows, **spec):

@@ -19,6 +19,6 @@ def details(results, *kinds):
 def test_node_cases(results):
     """One test, so that a parallel run compiles the cases only once."""
     assert details(results, "wrong", "crashed") == {}
-    assert Counter(outcome.kind for outcome in results.values()) == {"passed": 2053, "refused": 16}, "as the docs say"
+    assert Counter(outcome.kind for outcome in results.values()) == {"passed": 2087, "refused": 16}, "as the docs say"
     for name, refusal in details(results, "refused").items():
         assert f"'{name}/" in refusal, "a refusal names its node"

@@ -93,3 +93,10 @@ def test_the_scale_of_ordinary_values_is_their_largest():
     for values in (normal(5000), np.maximum(normal(5000), 0), np.float32([0.5, 2, np.nan, -np.inf])):
         assert scale_of(values) == np.abs(values[np.isfinite(values)]).max()
     assert scale_of(np.zeros(3)) == scale_of(np.zeros(0)) == 0
+
+
+def test_a_few_dead_features_do_not_set_the_scale():
+    """MiniLM has features that are always near 1e-33, and others near 1e-8."""
+    values = normal(9, 384)
+    values[:, :2] *= np.float32([1e-33, 1e-8])
+    assert scale_of(values) == np.abs(values).max()

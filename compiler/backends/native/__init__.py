@@ -45,11 +45,18 @@ class Native(Backend):
         return bytes_of([tensor]) / Rates.of(target).bytes_per_second / 2
 
     def compile(self, region: Function, options: Options) -> Program:
-        return lower_region(region, options.target, options.precision, winograd=options.allows_winograd)
+        halves = _widened_quickly(options.target) if options.runs_in_steps else ()
+        return lower_region(region, options.target, options.precision, winograd=options.allows_winograd, halves=halves)
 
 
 NATIVE = Native("native")
 NATIVE.supports(EVERY_OP)
+
+
+def _widened_quickly(target: Target) -> list[DType]:
+    """bfloat16 takes only a shift, and float16 needs an instruction of its own."""
+    converts_float16 = "f16c" in target.attrs.features or target.attrs.arch == "aarch64"
+    return [DType.BFLOAT16, *[DType.FLOAT16] * converts_float16]
 
 
 @lru_cache(maxsize=1024)

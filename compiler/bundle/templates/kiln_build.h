@@ -2,6 +2,7 @@
 #define KILN_NAMED(function) @{name}_##function
 #define KILN_LEVELS(LEVEL) @{levels}
 #define KILN_HAS_LEVELS @{has_levels}
+#define KILN_HAS_STATE @{has_state}
 #define KILN_WEIGHTS_DIGEST @{digest}
 #define KILN_SECTIONS @{sections}
 #define KILN_TEAM @{team}

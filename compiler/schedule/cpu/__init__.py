@@ -1,5 +1,15 @@
 """The schedules of CPUs. A kernel is a parallel loop over tasks, with vectors inside."""
 
-from compiler.schedule.cpu import groups, sweep, tiling, transform, window
+from compiler.schedule.cpu import block_scaled, groups, sweep, tiling, transform, window
 
-SCHEDULES = {"cpu": (transform.offers, window.offers, tiling.offers, groups.offers, sweep.offers, sweep.plain_offers)}
+SCHEDULES = {
+    "cpu": (
+        transform.offers,
+        window.offers,
+        block_scaled.offers,
+        tiling.offers,
+        groups.offers,
+        sweep.offers,
+        sweep.plain_offers,
+    )
+}

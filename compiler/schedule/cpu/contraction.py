@@ -18,16 +18,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass
+from dataclasses import replace as changed
 from functools import partial
 from math import gcd
 from typing import NamedTuple
 
 from compiler.ir import sizes
-from compiler.ir.expr import TRUE, Buffer, Check, Expr, Load, below, const, non_negative, same
+from compiler.ir.expr import FALSE, TRUE, Buffer, Check, Expr, Load, below, const, non_negative, same
 from compiler.ir.loops import Compute, Outlined, Prefetch
 from compiler.ir.offsets import flatten, point
 from compiler.ir.sizes import Axis, Shape, Size, Var, ceil_divide, extents, product, typical
+from compiler.ir.state import is_growing
 from compiler.ir.traverse import children, find, on_loads, replace, substitute
 from compiler.ir.vector import broadcast, load_lanes
 from compiler.lower.blocking import BlockedLayout, Split
@@ -37,6 +40,9 @@ from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs,
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.sweep import sweep
 from compiler.schedule.intrinsics import Mismatch, get, tensorize
+
+FEWEST_ROWS_TO_PACK = 4
+PREFETCH_BYTES = 2048  # Memory delivers about this much to one core while a load is under way.
 
 Batch = dict[Var, Size]
 Panel = Callable[[Shape, Size, Size], Expr]
@@ -122,6 +128,26 @@ class ContractionWriter:
             self._block(batch, block, panel)
 
     def _block(self, batch: Batch, block: Size, panel: Size) -> None:
+        """A panel is staged only in the runs that have enough rows to pay for that."""
+        varies = self.blocks.is_staged and not isinstance(self.c.m, int)
+        has_few = below(self.c.m, FEWEST_ROWS_TO_PACK) if varies else FALSE
+        self.s.choose(
+            (has_few, partial(self._without_staging, batch, block, panel)),
+            (TRUE, partial(self._in_tiles, batch, block, panel)),
+        )
+
+    def _without_staging(self, batch: Batch, block: Size, panel: Size) -> None:
+        """Takes one row at a time. Weights are widened in registers, and any other `b` is read as it lies."""
+        c, first_row, start = self.c, block * self.blocks.rows, panel * self.tile.columns
+        if self.blocks.is_packed:
+            direct = copy(self)
+            direct.tile, direct.blocks = self.tile._replace(rows=1), changed(self.blocks, is_staged=False)
+            direct._in_tiles(batch, block, panel)
+        else:
+            i, j = Axis("i", part(c.m, first_row, self.blocks.rows)), Axis("j", part(c.n, start, self.tile.columns))
+            sweep(self.s, c.compute.over((i, j), {**batch, **point(c.rows, first_row + i), c.column: start + j}))
+
+    def _in_tiles(self, batch: Batch, block: Size, panel: Size) -> None:
         s, c, tile, blocks = self.s, self.c, self.tile, self.blocks
         is_split, first_row = blocks.splits > 1, block * blocks.rows
         sums = s.allocate("sums", c.reduction.dtype, [blocks.rows if is_split else tile.rows, tile.columns])
@@ -135,12 +161,10 @@ class ContractionWriter:
                 in_band = block % self._band if self._band else block
                 turn = in_band * (blocks.rows // tile.rows) * self._shares_panel + number
                 step = partial(self._accumulate, _Position(batch, row, split, b, turn), sums, carries, held)
-                *taller, least = self._row_counts()
-                cases = [(non_negative(c.m - row - rows), partial(step, rows)) for rows in taller]
                 is_last = same(split, blocks.splits - 1)
                 s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
-                s.choose(*cases, (TRUE, partial(step, least)))
-                s.choose((is_last, partial(self._epilogue, batch, row, panel, sums, held)))
+                for_rows_left(s, c, tile, row, step)
+                s.choose((is_last, partial(write_epilogue, s, c, tile, batch, row, panel, sums[held, 0])))
 
     # Panels
 
@@ -177,13 +201,6 @@ class ContractionWriter:
         return self.blocks.panels_outermost and self.blocks.splits == 1
 
     # Tiles
-
-    def _row_counts(self) -> list[int]:
-        """The numbers of rows that a tile can have, greatest first."""
-        whole = self.tile.rows
-        if isinstance(rest := self.c.m % whole, int):
-            return [whole, rest] if rest else [whole]
-        return list(range(whole, 0, -1))
 
     def _accumulate(self, at: _Position, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
         """Adds one split of the reduction to the tile's accumulators, which begin at the row `held` of `sums`."""
@@ -232,6 +249,7 @@ class ContractionWriter:
         with s.capture() as nest, loops as steps:
             k = (first + steps[0], *steps[1:])
             self._prefetch_weights(at.b((first, *[0] * len(steps[1:])), 0, 0), at.turn, flatten(steps, shape))
+            self._prefetch_state(at.b(k, 0, 0))
             with s.loop("i", rows) as i, s.loop("j", tile.columns) as j, s.loop("member", tile.group) as member:
                 term: Batch = dict(zip(c.reduction.axes, [*k[:-1], k[-1] * tile.group + member]))
                 a = substitute(c.a, {**at.batch, **point(c.rows, at.row + i), **term})
@@ -264,7 +282,13 @@ class ContractionWriter:
             turns = sizes.greatest(rows // self.tile.rows, 1)
             each = sizes.least(ceil_divide(across, turns), target.cache_line_bytes // start.dtype.bytes)
             ahead = depth * across + (turn * depth + step) * each
-            self.s.add(Prefetch(start.buffer[(*start.indices[:-1], start.indices[-1] + ahead)]))
+            self.s.add(prefetch_after(start, ahead))
+
+    def _prefetch_state(self, start: Expr) -> None:
+        """A cache that is read in place comes from memory, as one stream."""
+        for load in (x for x in find(start, Load) if is_growing(x.buffer)):
+            ahead, line = (size // load.dtype.bytes for size in (PREFETCH_BYTES, self.s.target.cache_line_bytes))
+            self.s.add(*(prefetch_after(load, ahead + j) for j in range(0, self.tile.columns, line)))
 
     def _prefetch_epilogue(self, batch: Batch, row: Size, panel: Size) -> None:
         """A tile's rows lie too far apart for the hardware to foresee them. They arrive while the tile is summed."""
@@ -279,17 +303,31 @@ class ContractionWriter:
                         assert isinstance(ahead, Load)
                         s.add(Prefetch(ahead))
 
-    def _epilogue(self, batch: Batch, row: Size, panel: Size, sums: Buffer, held: Size) -> None:
-        """A whole tile has loops of a fixed length, which the C compiler unrolls."""
-        c, start, tile = self.c, panel * self.tile.columns, self.tile
-        height, width = part(c.m, row, tile.rows), part(c.n, start, tile.columns)
 
-        def over(columns: Size) -> None:
-            i, j = Axis("i", height), Axis("j", columns)
-            epilogue = Compute(c.compute.target, (), replace(c.compute.value, c.reduction, sums[held + i, j]))
-            sweep(self.s, epilogue.over((i, j), {**batch, **point(c.rows, row + i), c.column: start + j}))
+def prefetch_after(load: Load, elements: Size) -> Prefetch:
+    return Prefetch(load.buffer[(*load.indices[:-1], load.indices[-1] + elements)])
 
-        rest, is_whole = c.n % tile.columns, non_negative(width - tile.columns)
-        self.s.choose(
-            (is_whole, partial(over, tile.columns)), (TRUE, partial(over, rest if isinstance(rest, int) else width))
-        )
+
+def write_epilogue(s: CpuBuilder, c: Contraction, tile: Tile, batch: Batch, row: Size, panel: Size, sums: Load) -> None:
+    """Finishes the tile whose first accumulator is `sums`. A whole tile has loops of a fixed length, which the C
+    compiler unrolls."""
+    start = panel * tile.columns
+    height, width = part(c.m, row, tile.rows), part(c.n, start, tile.columns)
+
+    def over(columns: Size) -> None:
+        i, j = Axis("i", height), Axis("j", columns)
+        total = sums.buffer[sums.indices[0] + i, j]
+        epilogue = Compute(c.compute.target, (), replace(c.compute.value, c.reduction, total))
+        sweep(s, epilogue.over((i, j), {**batch, **point(c.rows, row + i), c.column: start + j}))
+
+    rest, is_whole = c.n % tile.columns, non_negative(width - tile.columns)
+    s.choose((is_whole, partial(over, tile.columns)), (TRUE, partial(over, rest if isinstance(rest, int) else width)))
+
+
+def for_rows_left(s: CpuBuilder, c: Contraction, tile: Tile, row: Size, write: Callable[[int], None]) -> None:
+    """Calls `write` for each number of rows that a tile can have, under a test that the tile at `row` has that many."""
+    rest = c.m % tile.rows
+    *taller, least = filter(None, [tile.rows, rest]) if isinstance(rest, int) else range(tile.rows, 0, -1)
+    s.choose(
+        *((non_negative(c.m - row - rows), partial(write, rows)) for rows in taller), (TRUE, partial(write, least))
+    )

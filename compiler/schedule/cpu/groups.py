@@ -17,7 +17,7 @@ from compiler.schedule.common.summation import part
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.contraction import Blocks, ContractionWriter, Tile, is_widened
 from compiler.schedule.cpu.sweep import sweep, tasks, work_per_result
-from compiler.schedule.cpu.tiling import Tiling, tiles
+from compiler.schedule.cpu.tiling import Tiling, reads_state_in_place, tiles
 from compiler.spec import Precision
 from compiler.target import Target
 
@@ -90,7 +90,8 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
 
     def tiling(c: Contraction, tile: Tile, rows: int) -> Tiling:
         is_staged = is_widened(c, tile) and rows > 2 * tile.rows
-        return Tiling(tile, Blocks(rows, splits=1, panels_outermost=False, is_packed=True, is_staged=is_staged))
+        is_packed = not reads_state_in_place(c, tile)
+        return Tiling(tile, Blocks(rows, splits=1, panels_outermost=False, is_packed=is_packed, is_staged=is_staged))
 
     for rows in dict.fromkeys([best, unit, 2 * best]):
         yield abs(rows - best), RowBlocks(tuple(tiling(c, tile, rows) for c, tile in zip(contractions, chosen)))

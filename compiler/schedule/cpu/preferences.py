@@ -7,7 +7,8 @@ from compiler.lower.algorithms.dots import DotFormat
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.contraction import Contraction
 from compiler.lower.passes import CpuPreferences
-from compiler.schedule.cpu.tiling import FEWEST_ROWS_TO_PACK, intrinsics_for
+from compiler.schedule.cpu.contraction import FEWEST_ROWS_TO_PACK
+from compiler.schedule.cpu.tiling import intrinsics_for
 from compiler.schedule.intrinsics import available
 from compiler.spec import Precision
 from compiler.target import Rates, Target
@@ -31,5 +32,6 @@ def preferences(target: Target, precision: Precision, allows_winograd: bool) -> 
 
 def _fastest_dot(target: Target, total: DType) -> DotFormat | None:
     dots = [each for each in available(target).values() if each.result.dtype == total and each.group > 1]
+    dots = [each for each in dots if not each.unpacks]
     best = min(dots, key=lambda dot: dot.cycles / (largest(dot.result.size) * dot.group), default=None)
     return DotFormat(best.operands, best.group) if best else None

@@ -4,28 +4,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from compiler.ir import sizes
-from compiler.ir.expr import Check, Load
+from compiler.ir.expr import Check, Guard, Load
 from compiler.ir.loops import LoopFunction
 from compiler.ir.offsets import point
 from compiler.ir.sizes import Axis, largest, typical
+from compiler.ir.state import BLOCK, is_growing
 from compiler.ir.traverse import find, substitute
 from compiler.lower.algorithms.transforms import Entry
+from compiler.lower.blocking import Split
 from compiler.lower.contraction import Contraction, contraction_of, stored
 from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.cpu.builder import CpuBuilder
-from compiler.schedule.cpu.contraction import Blocks, ContractionWriter, Tile, is_widened
+from compiler.schedule.cpu.contraction import FEWEST_ROWS_TO_PACK, Blocks, ContractionWriter, Tile, is_widened
 from compiler.schedule.intrinsics import TensorIntrin, available
 from compiler.spec import Precision
 from compiler.target import Target
-
-FEWEST_ROWS_TO_PACK = 4
 
 _BLOCK_ROWS = 48  # A task has few rows, so that there are many tasks to share out.
 _DEEP_BLOCK_ROWS = 256  # A task that must bring its panel into L2 itself needs more rows to pay for that.
 _MOST_UNEVEN_ROWS = 8  # Each such row takes a general register, and ranged rows take a tile for each remainder.
 _LEAST_SPLIT_DEPTH = 64
 _SLOWEST_TILE = 1.5  # A tile that is estimated this much slower than the best is not worth trying.
+_COPYING_STATE = 2  # A tile that cannot read a cache in place copies it for every token, which takes this much longer.
 _OFF_MODEL = 1.05  # Blocks other than those which the cache sizes suggest are taken to be this much slower.
 
 
@@ -56,7 +57,7 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
         return
     if not c.columns:
         raise Declined("no factor is shared between neighbouring results, so a register tile would save no loads")
-    if largest(c.m) < FEWEST_ROWS_TO_PACK and not (_is_weight(c) or _is_contiguous(c)):
+    if largest(c.m) < FEWEST_ROWS_TO_PACK and not (_is_weight(c) or _is_contiguous(c) or _reads_state(c)):
         raise Declined("there are too few rows to pay for packing the other factor in each run")
     for cycles, tile in tiles(c, target):
         best = _blocks(c, tile, target)
@@ -75,6 +76,7 @@ def intrinsics_for(c: Contraction, target: Target) -> dict[str, TensorIntrin]:
             and each.result.shape[0] in range(largest(c.m) + 1)
             and c.reduction.axes[-1].extent % each.group == 0
             and (each.group > 1) == (operands[1] != c.b.dtype)
+            and not each.unpacks
         }:
             return found
     return {}
@@ -101,7 +103,9 @@ def tiles(c: Contraction, target: Target) -> Offers[Tile]:
             # Rows that have no intrinsic stay plain loops, at about an element a cycle.
             last = family[names[rest]].cycles if rest in names else rest * columns
             cycles = -(-max(typical(c.n), 1) // columns) * (whole * family[names[rows]].cycles + last) / group
-            found.append((cycles, Tile(rows, columns, group, tuple(map(names.get, range(rows + 1))))))
+            tile = Tile(rows, columns, group, tuple(map(names.get, range(rows + 1))))
+            is_copied = _reads_state(c) and not reads_state_in_place(c, tile)
+            found.append((cycles * _COPYING_STATE if is_copied else cycles, tile))
     least = min(cycles for cycles, _ in found)
     return (offer for offer in found if offer[0] <= least * _SLOWEST_TILE)
 
@@ -123,6 +127,8 @@ def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
     is_packed = _is_weight(c)
     if is_packed:  # To widen a panel once pays as soon as a few tiles share it.
         is_staged = is_widened(c, tile) and m > 2 * tile.rows
+    elif reads_state_in_place(c, tile):
+        is_staged = False
     else:  # Packing spares a large `b` its cache misses. One that fits in L1 has none.
         is_small = 4 * depth * n <= target.attrs.l1_bytes // 2
         is_staged = not (_can_read_in_place(c, tile) and (is_small or largest(c.m) < FEWEST_ROWS_TO_PACK))
@@ -172,3 +178,16 @@ def _is_contiguous(c: Contraction) -> bool:
 
 def _can_read_in_place(c: Contraction, tile: Tile) -> bool:
     return _is_contiguous(c) and c.n % tile.columns == 0
+
+
+def _reads_state(c: Contraction) -> bool:
+    loads = find(c.b, Load)
+    return len(loads) == 1 and is_growing(loads[0].buffer)
+
+
+def reads_state_in_place(c: Contraction, tile: Tile) -> bool:
+    """Whether `b` is a growing state in which each panel's columns lie together. The last panel may be read whole."""
+    if not _reads_state(c) or tile.columns > BLOCK or tile.group > 1 or find(c.b, Guard):
+        return False
+    panels = Split.of(c.columns, tile.columns, "panel", "lane")
+    return sizes.stride(sizes.substitute(find(c.b, Load)[0].offset, {c.column: panels.position}), panels.inner) == 1

@@ -2,6 +2,7 @@
 
 from compiler.schedule.intrinsics.dots import register_dots
 from compiler.schedule.intrinsics.mma import register_warp_tiles
+from compiler.schedule.intrinsics.nibbles import register_nibble_tiles
 from compiler.schedule.intrinsics.registry import TensorIntrin, available, get, register
 from compiler.schedule.intrinsics.tensorize import Mismatch, tensorize
 from compiler.schedule.intrinsics.tiles import register_tiles
@@ -10,4 +11,5 @@ __all__ = ["Mismatch", "TensorIntrin", "available", "get", "register", "tensoriz
 
 register_tiles()
 register_dots()
+register_nibble_tiles()
 register_warp_tiles()

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from compiler.errors import did_you_mean
 from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer
-from compiler.ir.loops import For, LoopFunction, statements
+from compiler.ir.expr import Apply, Buffer
+from compiler.ir.fields import Field
+from compiler.ir.loops import For, LoopFunction, expressions, statements
 from compiler.ir.sizes import largest, product
+from compiler.ir.traverse import walk
 from compiler.target import GpuTarget, Target
 
 
@@ -39,6 +41,11 @@ class TensorIntrin:
     def operands(self) -> tuple[DType, ...]:
         """The types in which the factors are stored."""
         return tuple(x.dtype for x in self.description.inputs)
+
+    @cached_property
+    def unpacks(self) -> bool:
+        """Whether one of its factors is a field of a few bits."""
+        return any(isinstance(x, Apply) and Field.of(x) for x in walk(*expressions(self.description.body)))
 
     @cached_property
     def group(self) -> int:

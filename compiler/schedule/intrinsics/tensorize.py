@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from compiler.ir import sizes
-from compiler.ir.expr import Apply, Bfloat, Buffer, Cast, Expr, Load
+from compiler.ir.expr import Apply, Bfloat, Buffer, Cast, Expr, Index, Load
 from compiler.ir.loops import Block, For, LoopFunction, Prefetch, Stmt, Store, Threads, expressions, rewrite, statements
 from compiler.ir.sizes import Axis, Dim, Size, Var
 from compiler.ir.traverse import Rewriter, Substitution, substitute, walk
@@ -48,7 +48,7 @@ def tensorize(loops: Block, intrin: TensorIntrin) -> Block:
     """Raises `Mismatch` to decline. A prefetch in the nest goes into the implementation's reduction loop."""
     nest, described = _nest(loops), _nest(intrin.description.body)
     pairing = _pair_loops(described, nest)
-    found = list(_unify(described.store.value, nest.store.value, {described.store.target: nest.store.target}))
+    found = list(_unify(described.store.value, nest.store.value, {described.store.target: nest.store.target}, pairing))
     if not found:
         raise Mismatch(f"the loops compute {nest.store.value}, and the intrinsic {described.store.value}")
     vectors = _vector_buffers(intrin.implementation)
@@ -90,7 +90,7 @@ def _pair_loops(described: _Nest, nest: _Nest) -> Pairing:
     return pairing
 
 
-def _unify(pattern: Expr, value: Expr, bindings: Bindings) -> Iterator[Bindings]:
+def _unify(pattern: Expr, value: Expr, bindings: Bindings, pairing: Pairing) -> Iterator[Bindings]:
     """Every way to bind the pattern's loads so that it is the value."""
     if pattern.dtype != value.dtype:
         return
@@ -98,13 +98,16 @@ def _unify(pattern: Expr, value: Expr, bindings: Bindings) -> Iterator[Bindings]
         case Load(), _ if bindings.get(pattern, value) is value:
             yield {**bindings, pattern: value}
         case (Cast(inner), Cast(other)) | (Bfloat(inner), Bfloat(other)):
-            yield from _unify(inner, other, bindings)
+            yield from _unify(inner, other, bindings, pairing)
         case Apply(op, args), Apply(other_op, other_args) if op == other_op:
             for ordered in permutations(other_args) if op in _COMMUTING else [other_args]:
                 partial = [bindings]
                 for inner, other in zip(args, ordered, strict=True):
-                    partial = [more for each in partial for more in _unify(inner, other, each)]
+                    partial = [more for each in partial for more in _unify(inner, other, each, pairing)]
                 yield from partial
+        case Index(), Index():  # The description computes with the variable of a loop, as to shift a field.
+            paired: dict[Var, Size] = {own: axes[0] for own, axes in pairing.items() if isinstance(own, Axis) and axes}
+            yield from [bindings] * (substitute(pattern, paired) is value)
         case _ if pattern is value:
             yield bindings
 
