@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from app.cli import compile, diff, explain, jobs, run, service, targets, tokens, verify
+from app.cli import compile, diff, explain, generate, jobs, run, service, targets, tokens, verify
 from app.cli.secrets import OWN_PROCESS
 from compiler import __version__
 
 kiln = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
-    *(compile.compile, explain.explain, diff.diff, run.run, verify.verify),
+    *(compile.compile, explain.explain, diff.diff, run.run, generate.generate, verify.verify),
     *(service.serve, service.worker),
     *(targets.targets, targets.probe),
 ):

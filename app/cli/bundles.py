@@ -1,18 +1,24 @@
 """Reads and checks a bundle's folder, for the commands that run the bundle's code."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from pydantic import BaseModel
 
+from app.cli.output import note
 from app.cli.replacement import JOURNAL
 from app.cli.source import parse, read_file
 from compiler.spec import Range, TensorReport
+from compiler.target import host_libc, resolve_target
 from tensorkiln_client import ClientError, check_bundle
 from workers.archive import MANIFEST, PLACEMENT
 from workers.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from compiler.runtime import Model
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The bundle's folder.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: one for each CPU]")]
@@ -29,6 +35,8 @@ class Manifest(BaseModel):
     files: dict[str, Any]
     inputs: list[TensorReport]
     outputs: list[TensorReport]
+    state: list[dict[str, TensorReport]] = []
+    generate: dict[str, Any] | None = None
     dims: dict[str, Range]
     memory: dict[str, Any]
 
@@ -79,3 +87,25 @@ def _check_no_unlisted_libraries(folder: Path, manifest: Manifest) -> None:
     found = {path.relative_to(folder).as_posix() for each in searched for path in (folder / each).rglob("*.so*")}
     if unlisted := sorted(found.difference(manifest.files)):
         raise damaged(dict.fromkeys(unlisted, "is not in the manifest, and lies where the library would load it"))
+
+
+def load_here(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
+    """Loads the bundle, or says why this machine cannot run it."""
+    from compiler.bundle.load import load_model
+    from compiler.verify.emulation import why_not_native
+
+    refusal, target = f"The bundle {str(folder)!r} does not run here.", resolve_target(manifest.target)
+    if obstacle := why_not_native(target):
+        advice = "`kiln verify` can test it under an emulator, but only the target's own hardware can time it."
+        raise InvalidRequest(f"{refusal} {obstacle} {advice}")
+    if target.attrs.libc != host_libc():
+        obstacle = f"The library is for {target.attrs.libc}, and this Python runs on {host_libc()}."
+        raise InvalidRequest(f"{refusal} {obstacle} Try `kiln verify`, which runs its self-test.")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            model = load_model(folder, threads)
+    except (OSError, RuntimeError) as error:
+        raise InvalidRequest(f"{refusal} {error}") from None
+    for warning in caught:
+        note(f"warning: {warning.message}")
+    return model

@@ -45,6 +45,7 @@ def compile(
         list[str] | None, typer.Option(metavar="INPUT=SIZE,...", help="Give an input's whole shape, as in x=..,3,224.")
     ] = None,
     spec: Annotated[Path | None, typer.Option(metavar="FILE", help="A compile spec. Flags override it.")] = None,
+    generate: Annotated[bool, typer.Option("--generate", help="Build a decoder for `kiln generate`.")] = False,
     samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz of inputs to verify on.")] = None,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Compile on this service instead of here.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the job on the service.")] = None,
@@ -64,7 +65,7 @@ def compile(
         _check_readable("samples file", samples)
         labels = _labels(label or (), server, model)
         resolved = _resolve_spec(
-            spec, target, dim or (), shape or (), default_target="host" if server is None else None
+            spec, target, dim or (), shape or (), generate, default_target="host" if server is None else None
         )
         with (
             delivering(out) as delivery,
@@ -122,7 +123,12 @@ def _check_readable(what: str, path: Path | None) -> None:
 
 
 def _resolve_spec(
-    file: Path | None, target: str | None, dims: Sequence[str], shapes: Sequence[str], default_target: str | None
+    file: Path | None,
+    target: str | None,
+    dims: Sequence[str],
+    shapes: Sequence[str],
+    generate: bool,
+    default_target: str | None,
 ) -> Spec:
     """Lays the flags over the spec in `file`, and replaces the target `host` by this machine's."""
     try:
@@ -130,6 +136,8 @@ def _resolve_spec(
     except OSError as error:
         hint = " --spec takes a file's name, with no `@`, and not JSON." if str(file).startswith(("{", "@")) else ""
         raise InvalidRequest(f"The spec {str(file)!r} cannot be read: {error.strerror}.{hint}") from None
+    if generate and not fields.get("generate"):
+        fields["generate"] = True
     given = fields.get("target", default_target)
     if given is None:
         raise InvalidSpec("Name the machine that will run the model, as in `--target x86-64-v3` or `--target host`.")
@@ -165,8 +173,10 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
     if delivery.kept_bundle:
         rows.append(("", delivery.kept_bundle))
     for side in ("input", "output"):
-        for port in placement[f"{side}s"]:
+        for port in (manifest or placement)[f"{side}s"]:
             rows.append((side, f"{port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"))
+    if manifest and (state := manifest.get("state")):
+        rows.append(("state", f"{len(state)} kept by the library, from {state[0]['input']['name']} on"))
     parsed = Placement.model_validate(placement)
     rows += size_rows(parsed.dims, parsed.open_sizes)
     if manifest:

@@ -1,7 +1,6 @@
 """`kiln run`."""
 
 import time
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from app.cli.bundles import Folder, Manifest, Threads, checked_manifest
-from app.cli.output import AsJson, note, print_json, print_table, reporting_errors
+from app.cli.bundles import Folder, Manifest, Threads, checked_manifest, load_here
+from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from app.cli.secrets import shed_secrets
 from app.cli.sizes import dim_flag, memory_row, size_rows
 from compiler.errors import NO_ROOM, BackendFailed, DiskFull, InvalidSamples, LimitExceeded
@@ -23,7 +22,6 @@ from compiler.ir.sizes import Dim, OpenDim
 from compiler.ir.types import Port, Signature, TensorType
 from compiler.limits import OPEN
 from compiler.spec import TensorReport, duration
-from compiler.target import host_libc, resolve_target
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -73,7 +71,7 @@ def run(
     shed_secrets(context)
     with reporting_errors(as_json):
         manifest = checked_manifest(folder)
-        with _load(folder, manifest, threads) as model:
+        with load_here(folder, manifest, threads) as model:
             cases = _read_cases(inputs, manifest)
             if save and inputs and save.exists() and save.samefile(inputs):
                 raise InvalidRequest(f"--save would overwrite the inputs in {str(inputs)!r}.")
@@ -97,31 +95,10 @@ def _open_library_rows(manifest: Manifest, case: "Case") -> Iterator[tuple[str, 
     flags = [
         dim_flag(name, dim.model_copy(update={"typical": case.dims[name]}))
         for name, dim in manifest.dims.items()
-        if case.dims[name] != dim.typical
+        if case.dims.get(name, dim.typical) != dim.typical
     ]
     if flags:
         yield "hint", f"To have the schedules chosen for the sizes of {case.name}, compile with {' '.join(flags)}"
-
-
-def _load(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
-    from compiler.bundle.load import load_model
-    from compiler.verify.emulation import why_not_native
-
-    refusal, target = f"The bundle {str(folder)!r} does not run here.", resolve_target(manifest.target)
-    if obstacle := why_not_native(target):
-        advice = "`kiln verify` can test it under an emulator, but only the target's own hardware can time it."
-        raise InvalidRequest(f"{refusal} {obstacle} {advice}")
-    if target.attrs.libc != host_libc():
-        obstacle = f"The library is for {target.attrs.libc}, and this Python runs on {host_libc()}."
-        raise InvalidRequest(f"{refusal} {obstacle} Try `kiln verify`, which runs its self-test.")
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            model = load_model(folder, threads)
-    except (OSError, RuntimeError) as error:
-        raise InvalidRequest(f"{refusal} {error}") from None
-    for warning in caught:
-        note(f"warning: {warning.message}")
-    return model
 
 
 def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
@@ -156,16 +133,23 @@ def _signature(manifest: Manifest) -> Signature:
             for extent, most in zip(port.shape, port.max_shape)
         )
         ports.append(Port(port.name, TensorType(DType(port.dtype), shape)))
-    return Signature(tuple(ports), (), tuple(dims[name] for name in manifest.dims))
+    given = {extent for port in ports for extent in port.type.shape}
+    return Signature(tuple(ports), (), tuple(dims[name] for name in manifest.dims if dims[name] in given))
 
 
 def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None) -> _Result:
-    """Runs the case `runs` times, or else for a second. An untimed run comes first, and gives the outputs."""
+    """Runs the case `runs` times, or else for a second. An untimed run comes first, and gives the outputs.
+
+    With state, each run begins a new sequence."""
     times: list[float] = []
     try:
+        if manifest.state:
+            model.reset()
         outputs = {port.name: _as_array(y, port) for port, y in zip(manifest.outputs, model.run(None, case.feeds))}
         deadline = time.perf_counter() + _TIMING_SECONDS
         while not times or (len(times) < runs if runs else time.perf_counter() < deadline):
+            if manifest.state:
+                model.reset()
             start = time.perf_counter()
             model.run(None, case.feeds)
             times.append(time.perf_counter() - start)
