@@ -7,12 +7,13 @@ TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
 .PHONY: bench-faults bench-service bench-functions bench-planted bench-published bench-corpus bench-open bench-trees
+.PHONY: bench-chat bench-decoders bench-speech
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda,dev,dnnl]'
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda,dev,dnnl,generate]'
 	$(VENV)/bin/python -m compileall -q app client compiler workers
 	touch $@
 
@@ -105,6 +106,15 @@ bench-corpus: install | build/corpus
 bench-trees: install | build/trees
 	$(VENV)/bin/python -m benchmarks.trees build/trees $(ARGS)
 
+bench-chat: install | build/chat
+	$(VENV)/bin/python -m benchmarks.chat build/chat $(NAMES) --peer-python $(TORCH_PYTHON) $(ARGS)
+
+bench-decoders: install | build/chat
+	$(VENV)/bin/python -m benchmarks.decoders build/chat $(NAMES)
+
+bench-speech: install
+	$(VENV)/bin/python -m benchmarks.speech $(ARGS)
+
 bench-others: install | build/others
 	$(VENV)/bin/python -m benchmarks.others build/others $(NAMES)
 
@@ -144,6 +154,11 @@ build/corpus: | build/published
 	build/corpus-env/bin/pip install --quiet scikit-learn xgboost-cpu lightgbm skl2onnx onnxmltools onnxruntime \
 		huggingface-hub pillow 'tokenizers>=1,<2'
 	build/corpus-env/bin/python -m benchmarks.corpus.gather $@.partial build/published
+	mv $@.partial $@
+
+build/chat: | $(ZOO) build/published
+	$(TORCH_PYTHON) -m pip install --quiet gguf onnx-ir onnxruntime-genai
+	$(TORCH_PYTHON) benchmarks/export_chat.py $@.partial build/published
 	mv $@.partial $@
 
 build/trees:
