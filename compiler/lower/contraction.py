@@ -12,11 +12,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from compiler.ir.expr import Bfloat, Cast, Expr
+from compiler.ir.expr import Bfloat, Cast, Expr, Load
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axes, Axis, Size, extents, is_open, product, typical
+from compiler.ir.state import is_growing
+from compiler.ir.traverse import find
 from compiler.lower.op_patterns import OpPattern, factors, pattern_of
 
 _MANY_ROWS = 128
@@ -66,6 +68,12 @@ class Contraction:
     def global_row(self) -> Size:
         """The number of the current row, counted through the rows of all batches."""
         return flatten((*self.batch, *self.rows), extents((*self.batch, *self.rows)))
+
+    @property
+    def reads_state(self) -> bool:
+        """Whether `b` comes from a growing state alone."""
+        loads = find(self.b, Load)
+        return len(loads) == 1 and is_growing(loads[0].buffer)
 
     def with_all_columns(self) -> Contraction:
         """Counts every axis that only `b` has among the columns, for a schedule whose columns need not be adjacent."""

@@ -19,6 +19,7 @@ from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.passes import fuse
 from compiler.lower.segments import Segment, map_segments, without_dead_stages
 from compiler.lower.state import grow_in_place
+from compiler.lower.unchain import unchained_for_one_token
 from compiler.lower.weights import merge_views, narrow_exact_weights, read_packed_copies
 from compiler.lower.work import bytes_of, flops
 from compiler.schedule import choice
@@ -83,7 +84,7 @@ def lower_region(
     def fused(segment: Segment) -> Steps:
         segment = fuse(segment, cpu)
         layouts.update(segment.layouts)
-        return segment.stages
+        return tuple(map(unchained_for_one_token, segment.stages))
 
     steps = map_segments(fold_constants(definition, constants), constants, fused)
     steps = narrow_exact_weights(merge_views(steps, constants), constants, halves)

@@ -4,6 +4,7 @@ A kernel's paths depend on whether a size is tiny, leaves a remainder in the til
 depend on every size being at its largest at once, which is where the cost is.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import permutations
 
@@ -50,6 +51,8 @@ def trial_sizes(signature: Signature, conditions: Sequence[Expr], cost: Cost = l
         "odd": as_labelled(signature, odd),
         "unrelated sizes": odd,  # This differs from the odd case only where labels suggest more than the graph needs.
     }
+    if growing := [dim for dim in dims if dim in dict(signature.initial)]:
+        choices["long state"] = shrunk(_late_in_a_sequence(signature, growing, conditions), growing)
     for dim in [dim for dim in dims if largest[dim] < highest[dim]][:_MOST_ALONE]:
         others = [each for each in dims if each is not dim]
         alone = shrunk(shrunk({**largest, dim: highest[dim]}, others), [dim])
@@ -63,6 +66,18 @@ def trial_sizes(signature: Signature, conditions: Sequence[Expr], cost: Cost = l
     return found
 
 
+def _late_in_a_sequence(signature: Signature, growing: Sequence[Dim], conditions: Sequence[Expr]) -> Sizes:
+    """The sizes of one token, after a state that is as long as the conditions allow."""
+
+    def after(length: int) -> Sizes:
+        own = {dim: min(max(length, dim.low), highest_tried(dim)) for dim in growing}
+        return as_labelled(signature, {dim: own.get(dim, least_nonempty(dim)) for dim in signature.dims})
+
+    relevant = [condition for condition in conditions if _holds(condition, after(1))]
+    lengths = range(1, max(map(highest_tried, growing)) + 1)
+    return after(bisect_left(lengths, True, key=lambda n: not all(_holds(each, after(n)) for each in relevant)))
+
+
 def as_labelled(signature: Signature, sizes: Sizes) -> Sizes:
     """Gives each presumed dimension the value that its label suggests, as far as its range allows."""
     presumed = {dim: min(max(value_at(size, sizes), dim.low), dim.high) for dim, size in signature.presumed}
@@ -72,6 +87,10 @@ def as_labelled(signature: Signature, sizes: Sizes) -> Sizes:
 def lowest_tried(dim: Dim) -> int:
     """An open size may be 0 although nobody has asked for that, and onnxruntime's operators are erratic there."""
     return max(dim.low, 1) if isinstance(dim, OpenDim) else dim.low
+
+
+def least_nonempty(dim: Dim) -> int:
+    return min(max(dim.low, 1), dim.high)
 
 
 def highest_tried(dim: Dim) -> int:

@@ -13,7 +13,7 @@ from compiler.ir.sizes import Dim, Var, value_at, variables
 from compiler.ir.types import Signature
 from compiler.verify.cases import Case, Seeder, sizes_of
 from compiler.verify.oracle import Refusal, Tensors
-from compiler.verify.sizes import Sizes, as_labelled, lowest_tried, sizes_meeting
+from compiler.verify.sizes import Sizes, as_labelled, least_nonempty, sizes_meeting
 from compiler.verify.subject import Subject, load_for_trial, result_of
 
 _STEPS = 3
@@ -26,7 +26,7 @@ def step_cases(seeder: Seeder, typical: Case, subject: Subject) -> Iterator[Case
     initial: dict[Var, int] = {dim: value_at(size, usual) for dim, size in signature.initial}
     of_state = {var for past, _ in signature.state for size in past.type.shape for var in variables(size)}
     free = [dim for dim in signature.dims if dim not in of_state]
-    smallest: Sizes = {dim: lowest_tried(dim) for dim in free}
+    smallest: Sizes = {dim: least_nonempty(dim) for dim in free}
     state: Tensors = {}
     for step in range(_STEPS):
         held = _sizes_in(state, signature) if step else initial

@@ -8,7 +8,9 @@ import pytest
 
 from compiler.errors import InvalidSpec, VerificationFailed
 from compiler.frontend.kept import matches
+from compiler.ir.sizes import least
 from compiler.lower import state as lowering
+from compiler.schedule.cpu import split_sums
 from compiler.verify.compare import Limits
 from tests.support import decoders
 from tests.support.decoders import STATE, VOCABULARY, Reference
@@ -60,11 +62,21 @@ def test_the_state_leaves_the_signature_and_is_verified_in_steps(fused):
 
 def test_a_cache_grows_in_place_and_is_read_where_it_lies(fused):
     out, library = fused
-    assert sum(each.schedule.count("panels read in place") for each in placement_in(out).kernels) == 2
+    assert sum(each.schedule.count("panels read in place") for each in placement_in(out).kernels) == 4
     reference = Reference(decoders.fused())
     with library.session() as session:
-        for length in 5, 1, 57, 1, 1, 70, 1:  # The cache moves to more memory twice.
+        for length in 5, 1, 57, 1, 1, 61, 1, 1, 1, 20, 1:  # The cache moves to more memory twice.
             assert_step(session, reference, reference.feeds(tokens(length)))
+
+
+def test_threads_share_out_a_long_cache_whose_rows_differ_in_length(fused):
+    out, library = fused
+    assert sum("tasks of 128 terms" in each.schedule for each in placement_in(out).kernels) == 1
+    reference, mask = Reference(decoders.fused(), batch=2), np.arange(140) < np.array([[140], [3]])
+    with library.session() as session:
+        for length in 140, 1, 1:
+            assert_step(session, reference, reference.feeds(tokens(length, 2), mask))
+            mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
 
 
 def test_sessions_are_apart_and_can_be_reset(fused):
@@ -159,6 +171,13 @@ def test_verification_notices_a_cache_that_is_written_wrongly(monkeypatch):
     appending = lowering._appending
     monkeypatch.setattr(lowering, "_appending", lambda x, *rest: appending(lowering.replace(x, rest=x.rest * 2), *rest))
     with pytest.raises(VerificationFailed), verified(parse(HISTORY), state={"past": "present"}):
+        pass
+
+
+@pytest.mark.parametrize("dims", [{}, {"length": {"max": 8}}], ids=["open", "short prompts"])
+def test_verification_reaches_attention_for_one_token_over_a_long_cache(monkeypatch, dims):
+    monkeypatch.setattr(split_sums, "part", lambda extent, start, most: least(extent - start, most // 2))
+    with pytest.raises(VerificationFailed), verified(decoders.fused(), state=STATE, dims=dims):
         pass
 
 

@@ -1,12 +1,13 @@
 """The schedules of CPUs. A kernel is a parallel loop over tasks, with vectors inside."""
 
-from compiler.schedule.cpu import block_scaled, groups, sweep, tiling, transform, window
+from compiler.schedule.cpu import block_scaled, groups, split_sums, sweep, tiling, transform, window
 
 SCHEDULES = {
     "cpu": (
         transform.offers,
         window.offers,
         block_scaled.offers,
+        split_sums.offers,
         tiling.offers,
         groups.offers,
         sweep.offers,

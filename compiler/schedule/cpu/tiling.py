@@ -8,7 +8,7 @@ from compiler.ir.expr import Check, Guard, Load
 from compiler.ir.loops import LoopFunction
 from compiler.ir.offsets import point
 from compiler.ir.sizes import Axis, largest, typical
-from compiler.ir.state import BLOCK, is_growing
+from compiler.ir.state import BLOCK
 from compiler.ir.traverse import find, substitute
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.blocking import Split
@@ -57,7 +57,7 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
         return
     if not c.columns:
         raise Declined("no factor is shared between neighbouring results, so a register tile would save no loads")
-    if largest(c.m) < FEWEST_ROWS_TO_PACK and not (_is_weight(c) or _is_contiguous(c) or _reads_state(c)):
+    if largest(c.m) < FEWEST_ROWS_TO_PACK and not (_is_weight(c) or _is_contiguous(c) or c.reads_state):
         raise Declined("there are too few rows to pay for packing the other factor in each run")
     for cycles, tile in tiles(c, target):
         best = _blocks(c, tile, target)
@@ -104,7 +104,7 @@ def tiles(c: Contraction, target: Target) -> Offers[Tile]:
             last = family[names[rest]].cycles if rest in names else rest * columns
             cycles = -(-max(typical(c.n), 1) // columns) * (whole * family[names[rows]].cycles + last) / group
             tile = Tile(rows, columns, group, tuple(map(names.get, range(rows + 1))))
-            is_copied = _reads_state(c) and not reads_state_in_place(c, tile)
+            is_copied = c.reads_state and not reads_state_in_place(c, tile)
             found.append((cycles * _COPYING_STATE if is_copied else cycles, tile))
     least = min(cycles for cycles, _ in found)
     return (offer for offer in found if offer[0] <= least * _SLOWEST_TILE)
@@ -180,14 +180,9 @@ def _can_read_in_place(c: Contraction, tile: Tile) -> bool:
     return _is_contiguous(c) and c.n % tile.columns == 0
 
 
-def _reads_state(c: Contraction) -> bool:
-    loads = find(c.b, Load)
-    return len(loads) == 1 and is_growing(loads[0].buffer)
-
-
 def reads_state_in_place(c: Contraction, tile: Tile) -> bool:
     """Whether `b` is a growing state in which each panel's columns lie together. The last panel may be read whole."""
-    if not _reads_state(c) or tile.columns > BLOCK or tile.group > 1 or find(c.b, Guard):
+    if not c.reads_state or tile.columns > BLOCK or tile.group > 1 or find(c.b, Guard):
         return False
     panels = Split.of(c.columns, tile.columns, "panel", "lane")
     return sizes.stride(sizes.substitute(find(c.b, Load)[0].offset, {c.column: panels.position}), panels.inner) == 1
