@@ -76,6 +76,7 @@ def make_generator(model: onnx.ModelProto, spec: Spec) -> Generator:
         raise InvalidSpec("generate: the model has no cache. Export it with its past, or name the cache in `state`.")
     context = min(_table_lengths(graph, {names.position_ids}), default=None) if names.context is None else names.context
 
+    _let_caches_grow(graph)
     nodes = _Nodes(graph)
     cache, axis = _growing_axis({x: outputs[y] for x, y in state.items()}, inputs)
     _make_inputs(nodes, names, made, cache, axis)
@@ -106,6 +107,13 @@ def _find_cache(inputs: Sequence[str], outputs: Mapping[str, object]) -> dict[st
         past: present for names in _CACHES.items() for past, present in matches(*names, inputs) if present in outputs
     }
     return {name: found[name] for name in inputs if name in found}
+
+
+def _let_caches_grow(graph: onnx.GraphProto) -> None:
+    """A sliding cache is copied in every step. One that grows in place is not, and gives the same logits."""
+    for node in (node for node in graph.node if node.op_type == "GroupQueryAttention"):
+        for attribute in (each for each in node.attribute if each.name == "sliding_window_cache"):
+            attribute.i = 0
 
 
 def _growing_axis(

@@ -2,11 +2,6 @@
 
 Queries have the shape [batch, key head, token, member of the group, feature]. All the queries of a key head are then
 rows of one product, which reads each key once.
-
-Each row of the batch has a length of its own. Its new keys follow those that it keeps of the cache, and zeros follow:
-
-    past      k k k k . .
-    present   k k k k n n 0 0        kept = 4, length = 6
 """
 
 import math
@@ -16,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import (
     Buffer,
@@ -24,23 +18,19 @@ from compiler.ir.expr import (
     apply,
     as_expr,
     below,
-    cast,
-    check,
     const,
     equal,
-    guard,
     maximum,
     minimum,
     non_negative,
-    same,
     select,
-    trusted_index,
 )
-from compiler.ir.sizes import OpenInputDim, Shape, Size
+from compiler.ir.sizes import Shape, Size
 from compiler.ir.tensor import Malformed, Unsupported, compute, converted, reduce, require
 from compiler.ops import common
 from compiler.ops.common import broadcast, elementwise, fixed, one_of, require_dtype, require_shape, show, single_size
 from compiler.ops.fused_layers import require_floats
+from compiler.ops.kv_cache import Lengths, SlidingWindow, appended
 from compiler.ops.reductions import reduced
 from compiler.ops.registry import operator
 from compiler.ops.rotary import Rotation
@@ -61,47 +51,6 @@ class _Options:
     scale: float = 0.0
     smooth_softmax: int = -1
     softcap: float = 0.0
-
-
-@dataclass(frozen=True)
-class _Lengths:
-    """A run has so many new `tokens`, after a cache of `past` positions. The longest row then has `total`."""
-
-    tokens: Size
-    past: Size
-    total: Size
-    last: Buffer
-    """The position of each row's last key."""
-
-    @property
-    def is_first(self) -> Expr:
-        """Whether the tokens are a sequence's first. Only then may a row end before its tokens do."""
-        return same(self.total, self.tokens)
-
-    def present(self) -> Size:
-        """Returns the length of the new cache, which either grows by the tokens or has had room for them already."""
-        grows, extents = same(self.total, self.past + self.tokens), (self.total, self.past)
-        message = f"the total length is {self.total}, but the cache has {self.past} positions, and {self.tokens} come"
-        # A cache of open length is one that grows. Requiring that ties the mask's length to the others.
-        if all((own := sizes.variables(x)) and all(isinstance(dim, OpenInputDim) for dim in own) for x in extents):
-            require(grows, message)
-            return self.total
-        require(grows | (non_negative(self.past - self.total) & non_negative(self.total - self.tokens)), message)
-        return sizes.greatest(*extents)
-
-    def kept(self, is_causal: bool) -> Buffer:
-        """Returns how many positions of the cache each row keeps.
-
-        A causal first run sees no key beyond its tokens. As in onnxruntime, its lengths need only fit the cache."""
-        is_lenient = self.is_first & const(is_causal, DType.BOOL)
-
-        def count(i: Shape) -> Expr:
-            last = self.last[i]
-            kept = select(self.is_first, 0, last + 1 - self.tokens)
-            is_valid = (last >= 0) & (kept >= 0) & ((last < self.total) | (is_lenient & (last < self.past)))
-            return check(is_valid, kept, "a row's length must cover the new tokens, and be at most the total length")
-
-        return compute(self.last.shape, count)
 
 
 @operator("com.microsoft.GroupQueryAttention", moves_data=True, inputs=("",) * 6 + ("total_sequence_length",))
@@ -129,8 +78,8 @@ def group_query_attention(
     qk_norm_epsilon: float = 1e-6,
 ) -> list[Buffer]:
     """Without `key` and `value`, `query` holds all three side by side. Returns the result and the new caches."""
-    if any(later_inputs) or sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
-        what = "quantises or rolls its cache, normalises its heads, or has query_seqlens"
+    if any(later_inputs) or {k_quant_type, v_quant_type} != {"NONE"}:
+        what = "quantises its cache, normalises its heads, or has query_seqlens"
         raise Unsupported(f"it {what}; export the model without that option")
     require_floats(query, key, value, past_key, past_value, cos, sin, attention_bias, head_sink)
     require(bool(past_key) == bool(past_value), "past keys and values must be given together")
@@ -140,10 +89,10 @@ def group_query_attention(
     batch, _, tokens, _ = k.shape
     common.require_equal(seqlens_k.size, batch, "the elements of seqlens_k and the rows of the batch")
     past = past_key.shape[2] if past_key and past_key.rank == 4 else 0
-    lengths = _Lengths(tokens, past, single_size(total_sequence_length), reshaped(seqlens_k, [batch]))
+    lengths = Lengths(tokens, past, single_size(total_sequence_length), reshaped(seqlens_k, [batch]))
     for cache in filter(None, (past_key, past_value)):
         require_shape(cache, [*k.shape[:2], past, k.shape[3]], "each of the past keys and values")
-    present, kept = lengths.present(), lengths.kept(bool(options.causal))
+    kept = lengths.kept(is_lenient=bool(options.causal) and not sliding_window_cache)
     is_known = lengths.is_first | below(batch, 2) | below(tokens, 2)  # Otherwise a row's padding could lie anywhere.
     require(is_known, "several rows can bring several tokens only at the start of their sequences")
 
@@ -156,11 +105,17 @@ def group_query_attention(
         require(non_negative(cos.shape[0] - lengths.total), f"the context is full: it has {cos.shape[0]} positions")
         return rotation.applied(x, lambda i: _position(i[0], i[2], kept, position_ids, lengths))
 
-    keys = _appended(past_key, turned(k), kept, present, query.dtype)
-    values = _appended(past_value, v, kept, present, query.dtype)
-    bias, sinks = (x and converted(x, wide) for x in (attention_bias, head_sink))
-    y, *scores = _attend(turned(q), converted(keys, wide), converted(values, wide), kept, lengths, bias, sinks, options)
-    return [converted(y, query.dtype), keys, values, *(converted(x, query.dtype) for x in scores)]
+    q, k, (bias, sinks) = turned(q), turned(k), (x and converted(x, wide) for x in (attention_bias, head_sink))
+    if window := SlidingWindow(options.local_window_size, lengths, kept) if sliding_window_cache else None:
+        if options.qk_output:
+            raise Unsupported("it gives the scores of a sliding cache")
+        (lengths, kept), bias = window.from_first_held(), bias and window.columns(bias)
+    length = lengths.total if window else lengths.present()
+    caches = appended(past_key, k, kept, length, query.dtype), appended(past_value, v, kept, length, query.dtype)
+    keys, values = (converted(x, wide) for x in caches)
+    y, *scores = _attend(q, keys, values, kept, lengths, bias, sinks, options)
+    presents = map(window.present, caches) if window else caches
+    return [converted(y, query.dtype), *presents, *(converted(x, query.dtype) for x in scores)]
 
 
 def _in_heads(query: Buffer, key: Buffer | None, value: Buffer | None, options: _Options) -> list[Buffer]:
@@ -186,7 +141,7 @@ def _in_heads(query: Buffer, key: Buffer | None, value: Buffer | None, options: 
     return [q, split(key, heads), split(value, heads + kv_heads)]
 
 
-def _position(row: Size, token: Size, kept: Buffer, given: Buffer | None, lengths: _Lengths) -> Expr:
+def _position(row: Size, token: Size, kept: Buffer, given: Buffer | None, lengths: Lengths) -> Expr:
     """In a sequence's first run, onnxruntime counts on from the very first of the positions that are `given`."""
     if not given:
         return kept[row] + token
@@ -195,24 +150,12 @@ def _position(row: Size, token: Size, kept: Buffer, given: Buffer | None, length
     return select(lengths.is_first, given[0, 0] + token, given[row, token])
 
 
-def _appended(past: Buffer | None, new: Buffer, kept: Buffer, length: Size, dtype: DType) -> Buffer:
-    batch, heads, tokens, size = new.shape
-
-    def element(i: Shape) -> Expr:
-        start = trusted_index(kept[i[0]], past.shape[2] + 1) if past else 0
-        token = i[2] - start
-        later = guard(below(token, tokens), cast(new[i[0], i[1], token, i[3]], dtype), 0)
-        return guard(below(i[2], start), past[i], later) if past else later
-
-    return compute([batch, heads, length, size], element)
-
-
 def _attend(
     q: Buffer,
     keys: Buffer,
     values: Buffer,
     kept: Buffer,
-    lengths: _Lengths,
+    lengths: Lengths,
     bias: Buffer | None,
     sinks: Buffer | None,
     options: _Options,

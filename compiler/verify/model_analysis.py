@@ -78,6 +78,12 @@ class ModelFacts:
     """The nodes whose kernels may round their operands to fewer digits, each with the relative error of that."""
     has_bfloat16: bool = False
     """Whether the model computes on bfloat16, for which onnxruntime lacks most kernels."""
+    has_sliding_cache: bool = False
+    """Whether the model gives a sliding cache, a part of which onnxruntime leaves unwritten."""
+
+    @property
+    def needs_oracle_by_nodes(self) -> bool:
+        return bool(self.draws) or self.has_bfloat16 or self.has_sliding_cache
 
     @property
     def precision(self) -> Precision:
@@ -106,6 +112,7 @@ def facts_of(module: Module, programs: Sequence[Program]) -> ModelFacts:
         precisions={port.name: precisions[y] for port, y in outputs},
         roundings={(node.path, node.index): _OPERAND_ROUNDING[each] for node, each in rounded.items()},
         has_bfloat16=any(x.dtype == DType.BFLOAT16 for call in main.calls for x in call.definition.buffers),
+        has_sliding_cache=any(call.options.get("sliding_window_cache") for call in main.calls),
     )
 
 

@@ -31,7 +31,7 @@ from compiler.verify.model_analysis import Arm, ModelFacts
 from compiler.verify.noise import Noise
 from compiler.verify.oracle import Refused, Session, Tensors, Unrunnable, open_node, raising
 from compiler.verify.precise import Apply, precisely
-from compiler.verify.unspecified import with_other_choices
+from compiler.verify.unspecified import with_other_choices, with_unwritten_zeroed
 
 Value = Any
 """An array, or a list of them for a sequence."""
@@ -216,7 +216,8 @@ class Nodewise:
         plain = helper.make_node(node.proto.op_type, inputs, outputs, domain=node.proto.domain)
         # An unsorted TopK may give any order, and the library's is the sorted one.
         plain.attribute.extend(x for x in node.proto.attribute if (node.origin.op, x.name) != ("TopK", "sorted"))
-        return self._run_alone(plain, node.opsets, {name: x for name, x in zip(inputs, operands) if name})
+        results = self._run_alone(plain, node.opsets, {name: x for name, x in zip(inputs, operands) if name})
+        return with_unwritten_zeroed(plain, operands, results)
 
     def _run_alone(self, node: onnx.NodeProto, opsets: Opsets, feeds: Mapping[str, Value]) -> Sequence[Value]:
         """Runs the node as a model of its own, in a session that is kept for nodes like it."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from compiler.ir.dtypes import DType, convert
 from compiler.verify.families import CHOOSING, QUANTISERS, is_float
@@ -29,6 +30,17 @@ def with_other_choices(op: str, operands: Sequence[Any], apply: Apply, *, is_upw
         other = convert(np.asarray(x), DType(y.dtype.name)) if is_upward else kind.max
         return [np.where((x > kind.min - 1.0) & (x < kind.max + 1.0), y, other).astype(y.dtype)]
     return results
+
+
+def with_unwritten_zeroed(node: onnx.NodeProto, operands: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
+    """onnxruntime leaves the end of a sliding cache unwritten, so it holds whatever was in memory. Ours has zeros."""
+    options = {each.name: each.i for each in node.attribute} if node.op_type == "GroupQueryAttention" else {}
+    if not options.get("sliding_window_cache"):
+        return results
+    counts, room, window = operands[5].reshape(-1, 1, 1, 1) + 1, operands[3].shape[2], options["local_window_size"]
+    held = np.where(counts <= room, counts, window + (counts - room - 1) % (room - window + 1))
+    is_written = np.arange(room)[:, None] < held
+    return [np.where(is_written, y, 0) if n in (1, 2) and y is not None else y for n, y in enumerate(results)]
 
 
 def _filled(x: Any, value: float) -> Any:

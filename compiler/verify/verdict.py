@@ -214,7 +214,7 @@ class _Verification:
             return lambda names, feeds: list(oracle.outputs(feeds, names, Run(is_precise=False)).values())
 
         feeds = [{**self.facts.constants, **case.feeds} for case in cases]
-        opener = by_nodes if self.facts.draws or self.facts.has_bfloat16 else None
+        opener = by_nodes if self.facts.needs_oracle_by_nodes else None
         labels = {port.name: port.labels for port in self.signature.outputs}
         try:
             oracle_run = consult(self.model, feeds, self.compared, Spool(self.scratch), opener, labels)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from compiler.errors import InvalidSpec
 from compiler.runtime.model import _sampler
@@ -89,6 +90,20 @@ def test_a_decoder_that_rounds_its_activations_verifies_and_stays_near_the_exact
         for ids in [PROMPT], [[8]]:
             want = reference.step(reference.feeds(ids))[:, -1:]
             np.testing.assert_allclose(model.run(None, {"input_ids": ids})[0], want, atol=0.03 * np.abs(want).max())
+
+
+def test_a_model_with_a_sliding_cache_needs_no_size_for_it():
+    want = Reference(decoders.fused(attention=decoders.WINDOW)).greedy(PROMPT, 12)
+    with compiled(decoders.fused(attention=decoders.SLIDING), generate=True) as model:
+        assert list(model.generate(PROMPT, 12)) == want
+
+
+def test_positions_are_followed_through_a_view_to_their_table():
+    model = decoders.spelled_out()
+    lookup = next(node for node in model.graph.node if "places" in node.input)
+    lookup.input[1] = "viewed"
+    model.graph.node.insert(0, helper.make_node("Cast", ["position_ids"], ["viewed"], to=TensorProto.INT32))
+    assert imported(model, generate=True).signature.context == CONTEXT
 
 
 def test_the_context_comes_from_the_tables_or_from_the_spec():

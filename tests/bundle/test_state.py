@@ -79,6 +79,16 @@ def test_threads_share_out_a_long_cache_whose_rows_differ_in_length(fused):
             mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
 
 
+def test_a_sliding_cache_is_verified_by_its_outputs_and_gives_what_a_growing_one_does():
+    reference = Reference(decoders.fused(attention=decoders.WINDOW))
+    dims = {"past": 16, "length": {"typical": 8}}
+    with verified(decoders.fused(attention=decoders.SLIDING), state=STATE, dims=dims) as (out, library):
+        for length in 3, 12, 1, 1, 1, 30, 1:
+            assert_step(library, reference, reference.feeds(tokens(length)))
+        cases = json.loads((out / "verification.json").read_text())["cases"]
+        assert {x["judged_by"] for x in cases if "step" in x["name"]} == {"outputs"}
+
+
 def test_sessions_are_apart_and_can_be_reset(fused):
     _, library = fused
     first, second, ours, theirs = library.session(), library.session(), *(Reference(decoders.fused()) for _ in range(2))

@@ -6,7 +6,7 @@ from compiler.errors import InvalidModel, UnsupportedOps
 from compiler.verify.compare import Limits
 from tests.support.expecting import assert_faults, assert_refused, ints
 from tests.support.graphs import Graph, normal
-from tests.support.running import assert_right
+from tests.support.running import assert_right, oracle
 
 GQA, ROTARY = "com.microsoft.GroupQueryAttention", "com.microsoft.RotaryEmbedding"
 HEADS = {"num_heads": 4, "kv_num_heads": 2}
@@ -46,6 +46,22 @@ def test_options_of_the_scores():
     assert_right(graph.model(), graph.feeds)
 
 
+def test_a_sliding_cache_before_and_after_it_is_full():
+    graph, sliding = Graph(), {"sliding_window_cache": 1, "local_window_size": 3}
+    attention(graph, [2, 2], 2, 6, total=2, **sliding)
+    attention(graph, [9], 9, 6, *tables(), total=9, do_rotary=1, **sliding)  # The tokens alone overflow it.
+    attention(graph, [3, 6, 7, 8, 10, 11], 1, 6, *tables(), total=11, do_rotary=1, **sliding)
+    attention(graph, [13], 10, 6, None, None, None, normal(1, 4, 10, 13), total=13, **sliding)
+    attention(graph, [9, 2], 1, 3, None, None, None, normal(2, 1, 1, 9), total=9, **sliding)
+    want = oracle(graph.model(), graph.feeds)
+    held = [[2, 2], [5], [3, 6, 3, 4, 6, 3], [5], [3, 2]]  # Beyond these, onnxruntime's caches are not initialised.
+    caches = [y for n, y in enumerate(want.values()) if n % 3]
+    for cache, counts in zip(caches, (each for each in held for _ in range(2)), strict=True):
+        for row, count in zip(cache, counts, strict=True):
+            row[:, count:] = 0
+    assert_right(graph.model(), graph.feeds, want=list(want.values()))
+
+
 def test_float16():
     graph = Graph()
     attention(graph, [6], 2, 4, *tables(dtype=np.float16), dtype=np.float16, do_rotary=1)
@@ -74,4 +90,8 @@ def test_what_is_refused():
     assert_refused(InvalidModel, "the context is full", GQA, *operands, np.int32(13), *tables(), do_rotary=1, **HEADS)
     assert_refused(InvalidModel, "the cache has 12 positions", GQA, *operands, np.int32(15), **HEADS)
     assert_refused(InvalidModel, "do not divide", GQA, *operands, np.int32(13), num_heads=3, kv_num_heads=2)
-    assert_refused(UnsupportedOps, "rolls its cache", GQA, *operands, np.int32(13), sliding_window_cache=1, **HEADS)
+    assert_refused(
+        UnsupportedOps, "quantises its cache", GQA, *operands, np.int32(13), k_quant_type="PER_TENSOR", **HEADS
+    )
+    sliding = {"sliding_window_cache": 1, "local_window_size": 13}
+    assert_refused(InvalidModel, "the window needs 13", GQA, *operands, np.int32(13), **sliding, **HEADS)

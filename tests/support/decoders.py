@@ -8,6 +8,8 @@ from tests.support.graphs import normal, parse
 VOCABULARY, WIDTH, CONTEXT = 96, 64, 160
 HEADS, KEY_HEADS, HEAD = 4, 2, 16
 STATE = {"past_key_values.*": "present.*"}
+WINDOW = ", local_window_size=5"
+SLIDING = f"{WINDOW}, sliding_window_cache=1"
 
 
 def quantised(columns, depth, block=32, bits=4, seed=0):
@@ -25,8 +27,8 @@ def _signature(kind="float", more=""):
     return f"({inputs}{more}) => ({cache('present', 'total')}, {kind}[batch, length, {VOCABULARY}] logits)"
 
 
-def fused(accuracy_level=0):
-    """As onnxruntime-genai's builder writes it, with 4-bit weights and a tied embedding."""
+def fused(accuracy_level=0, attention=""):
+    """As onnxruntime-genai writes it, with 4-bit weights and a tied embedding. `attention` has more attributes."""
     angles = np.arange(CONTEXT, dtype=np.float32)[:, None] * 0.3 ** np.arange(HEAD // 2, dtype=np.float32)
     packed = (HEADS + 2 * KEY_HEADS) * HEAD
     (table, scales), (w, w_scales) = quantised(VOCABULARY, WIDTH), quantised(packed, WIDTH, seed=1)
@@ -43,7 +45,7 @@ def fused(accuracy_level=0):
             normal = SimplifiedLayerNormalization(x, gain)
             qkv = com.microsoft.MatMulNBits<N={packed}, {options}>(normal, w, w_scales)
             mixed, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
-                <num_heads={HEADS}, kv_num_heads={KEY_HEADS}, do_rotary=1>
+                <num_heads={HEADS}, kv_num_heads={KEY_HEADS}, do_rotary=1{attention}>
                 (qkv, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total, cos, sin)
             logits = com.microsoft.MatMulNBits<N={VOCABULARY}, {options}>(mixed, table, scales)
         }}""",
