@@ -3,6 +3,7 @@
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -105,10 +106,13 @@ def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
     from compiler.verify.cases import Case
     from compiler.verify.samples import read_samples
 
-    signature = _signature(manifest)
+    signature = _signature(manifest, manifest.inputs)
     if file is None and signature.inputs:
         wanted = "; ".join(f"{port.name!r}, {port.type}" for port in signature.inputs)
         raise InvalidRequest(f"Give --inputs an .npz, as numpy.savez writes it, with these arrays: {wanted}.")
+    if file and manifest.state:  # The samples that verified the bundle hold its state too.
+        with suppress(InvalidSamples):
+            return read_samples(file, _signature(manifest, [*manifest.inputs, *(x["input"] for x in manifest.state)]))
     try:
         return read_samples(file, signature) if file else [Case("sample 0", {}, {})]
     except InvalidSamples as error:
@@ -119,15 +123,15 @@ def _dim(name: str, low: int, high: int | None) -> Dim:
     return OpenDim(name, low, OPEN - 1, low) if high is None else Dim(name, low, high, high)
 
 
-def _signature(manifest: Manifest) -> Signature:
-    """Returns the signature of the bundle's inputs, for reading samples.
+def _signature(manifest: Manifest, inputs: Sequence[TensorReport]) -> Signature:
+    """Returns the signature of these inputs of the bundle, for reading samples.
 
     An extent that is a formula becomes a dimension of its own. The library checks later that its value fits the
     formula.
     """
     dims = {name: _dim(name, it.min, it.max) for name, it in manifest.dims.items()}
     ports = []
-    for port in manifest.inputs:
+    for port in inputs:
         shape = tuple(
             extent if isinstance(extent, int) else dims.setdefault(extent, _dim(extent, 0, most))
             for extent, most in zip(port.shape, port.max_shape)
@@ -140,12 +144,13 @@ def _signature(manifest: Manifest) -> Signature:
 def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None) -> _Result:
     """Runs the case `runs` times, or else for a second. An untimed run comes first, and gives the outputs.
 
-    With state, each run begins a new sequence."""
+    With state, each run begins a new sequence, unless the case holds the state. The new state is then an output too."""
     times: list[float] = []
+    ports = [*manifest.outputs, *(pair["output"] for pair in manifest.state)]
     try:
         if manifest.state:
             model.reset()
-        outputs = {port.name: _as_array(y, port) for port, y in zip(manifest.outputs, model.run(None, case.feeds))}
+        outputs = {port.name: _as_array(y, port) for port, y in zip(ports, model.run(None, case.feeds))}
         deadline = time.perf_counter() + _TIMING_SECONDS
         while not times or (len(times) < runs if runs else time.perf_counter() < deadline):
             if manifest.state:

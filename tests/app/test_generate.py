@@ -57,6 +57,18 @@ def generated(chat, tokenizer, *flags, prompt="w7 w8"):
     return kiln("generate", chat, "--tokenizer", tokenizer, "--prompt", prompt, "--max-new-tokens", 12, *flags)
 
 
+def test_kiln_run_takes_inputs_with_or_without_the_state(chat, tmp_path):
+    reference, ids = Reference(decoders.spelled_out()), np.array([[5, 6]])
+    for has_state in False, True:
+        feeds = {"input_ids": ids, **(reference.cache if has_state else {})}
+        np.savez(tmp_path / "in.npz", **feeds)
+        done = kiln("run", chat, "--inputs", tmp_path / "in.npz", "--save", tmp_path / "out.npz", "--runs", 2)
+        assert done.returncode == 0, done.stderr
+        with np.load(tmp_path / "out.npz") as saved:
+            assert len(saved) == len(feeds)
+            np.testing.assert_allclose(saved["logits"], reference.step(reference.feeds(ids))[:, -1:], 1e-3, 1e-3)
+
+
 def test_it_applies_the_folders_template_and_prints_its_speed(chat, words):
     done = generated(chat, words)
     assert done.stdout.split() == answer(AS_CHAT, 12) != []
