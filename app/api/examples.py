@@ -70,7 +70,7 @@ _PLACEMENT = {
     "regions": [{"id": 0, **_ON_CPU, "inputs": ["x"], "outputs": ["y"], **_COST, "crossing_estimate_seconds": 0.0}],
     "kernels": [
         {"name": "k0_relu", "op_pattern": "elementwise", "schedule": "vectorized", "intrinsics": []}
-        | {"launches": 1, "bytes": 80, **_ON_CPU, **_COST}
+        | {"launches": 1, "bytes": 80, "tasks": 1, **_ON_CPU, **_COST}
     ],
     "copies": [],
     "summary": {

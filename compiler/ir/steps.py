@@ -64,6 +64,8 @@ class KernelFacts:
     bytes: int = 0
     intrinsics: tuple[str, ...] = ()
     config: object = None
+    tasks: int | None = None
+    """How many tasks the host's threads can share out, at typical sizes. It is known only for our own CPU kernels."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,10 @@ def bytes_of(buffers: Iterable[Buffer]) -> int:
     return sum(max(sizes.typical(buffer.size), 0) * buffer.dtype.bytes for buffer in buffers)
 
 
+def tasks_of(kernel: loops.LoopFunction) -> int:
+    return max(sizes.typical(kernel.task_loop.axis.extent), 1) if kernel.task_loop else 1
+
+
 def _flops(stmt: loops.Stmt) -> int:
     match stmt:
         case loops.Compute(_, _, value):

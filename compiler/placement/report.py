@@ -217,7 +217,7 @@ def _seconds_by_kernel(
 
 def _kernel(launch: Launch, regions: Sequence[RegionReport], count: int, seconds: float | None) -> KernelReport:
     kernel, facts, region = launch.kernel, launch.facts, regions[launch.region]
-    fields = {name: getattr(facts, name) for name in ("op_pattern", "intrinsics", "flops", "bytes")}
+    fields = {name: getattr(facts, name) for name in ("op_pattern", "intrinsics", "flops", "bytes", "tasks")}
     fields |= {"device": region.device, "backend": region.backend, "schedule": facts.description}
     fields |= {"precision": kernel.rounds_to} if isinstance(kernel, LoopFunction) else {}
     return KernelReport(name=kernel.name, launches=count, estimate_seconds=seconds and seconds / count, **fields)

@@ -21,7 +21,7 @@ from compiler.lower.segments import Segment, map_segments, without_dead_stages
 from compiler.lower.state import grow_in_place
 from compiler.lower.unchain import unchained_for_one_token
 from compiler.lower.weights import merge_views, narrow_exact_weights, read_packed_copies
-from compiler.lower.work import bytes_of, flops
+from compiler.lower.work import bytes_of, flops, tasks_of
 from compiler.schedule import choice
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.preferences import preferences
@@ -61,7 +61,8 @@ def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precisi
     sentences += [f"It is a step of {stage.algorithm}."] if stage.algorithm else []
     counted = kernel if s.after else stage
     work = flops(counted.body), bytes_of(counted.params)
-    facts = KernelFacts(" ".join(sentences), pattern_of(stage), *work, tuple(s.intrinsics), config)
+    tasks = tasks_of(kernel) if isinstance(target, Target) else None
+    facts = KernelFacts(" ".join(sentences), pattern_of(stage), *work, tuple(s.intrinsics), config, tasks)
     return Scheduled(tuple(s.before), kernel, facts, tuple(s.after))
 
 

@@ -109,6 +109,7 @@ class KernelReport(BaseModel):
     launches: int = Field(description="How many places in the model share this kernel.")
     flops: int
     bytes: int
+    tasks: int | None = Field(default=None, description="How many parts the host's threads can share, if known.")
     estimate_seconds: OptionalEstimate = None
 
 

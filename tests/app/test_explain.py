@@ -81,6 +81,21 @@ def test_the_screen_has_the_plans_and_the_reasons(plan):
     assert run("explain", plan / "placement.json") == text
 
 
+def test_the_tasks_of_the_kernels_bound_what_threads_can_gain(plan, tmp_path):
+    model = parsed("a = MatMul(x, x)  y = Softmax(a)", "float[512, 512] x")
+    report = report_in(out := compiled(tmp_path / "out", model, False))
+    assert max(kernel["tasks"] for kernel in report["kernels"]) >= 16
+    assert re.search(r"^More threads can give at most \d.\dx with 8, ", run("explain", out), re.M)
+
+    like = report["kernels"][0]
+    kernels = [("wide", 64, 2, 32.0), ("narrow", 12, 1, 12.0), ("serial", 1, 1, 0.5)]
+    report["kernels"] = [like | dict(zip(["name", "tasks", "launches", "estimate_seconds"], each)) for each in kernels]
+    (path := tmp_path / "placement.json").write_text(json.dumps(report))
+    found = [tuple(each.values()) for each in answer("explain", path)["speed_ups"]]
+    assert found == [(8, 76.5 / 10.5, "narrow"), (16, 76.5 / 5.5, "serial"), (64, 76.5 / 2.5, "narrow")]
+    assert answer("explain", plan)["speed_ups"] == []
+
+
 def test_a_large_model_with_unruly_names_fits_one_screen(tmp_path):
     ops = ["Neg", "Abs", "Exp", "Sin", "Cos", "Tanh", "Erf", "Floor", "Ceil", "Sign", "Sqrt", "Log"] * 4
     body = " ".join(f"a{n} = Relu(b{n}) b{n + 1} = {op}(a{n})" for n, op in enumerate(ops))

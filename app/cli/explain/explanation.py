@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from app.cli.explain.profile import Profile
+from app.cli.explain.scaling import SpeedUp, speed_ups
 from app.cli.figures import NATIVE, descending, label, share_of
 from compiler.spec import Declined, NodeReport, Placement, RegionReport
 
@@ -74,6 +75,7 @@ class Explanation:
     regions: list[Region]
     kernels: list[Kernel]
     fallbacks: list[Fallback]
+    speed_ups: list[SpeedUp]
 
 
 def explanation_of(placement: Placement, profile: Profile | None) -> Explanation:
@@ -85,6 +87,7 @@ def explanation_of(placement: Placement, profile: Profile | None) -> Explanation
             _kernels(placement, profile), key=lambda it: descending(it.measured_seconds, it.estimate_seconds, it.share)
         ),
         fallbacks=sorted(_fallbacks(placement), key=lambda it: descending(it.share, len(it.names))),
+        speed_ups=speed_ups(placement.kernels),
     )
 
 

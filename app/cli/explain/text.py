@@ -53,6 +53,9 @@ def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
     estimate = f"Estimated for one thread at typical sizes: {time(summary.estimate_seconds)}."
     others = ", ".join(f"{name} {time(it)}" for name, it in summary.other_plans_estimate_seconds.items())
     yield f"{estimate} For other plans: {others}." if others else estimate
+    if explanation.speed_ups:
+        bounds = ", ".join(f"{it.bound:.1f}x with {it.threads}" for it in explanation.speed_ups)
+        yield f"More threads can give at most {bounds}. {explanation.speed_ups[-1].kernel} holds that back most."
     yield from size_sentences(placement.dims, placement.open_sizes)
     yield from hints(placement)
     if explanation.measured:
