@@ -7,7 +7,7 @@ TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
 .PHONY: bench-faults bench-service bench-functions bench-planted bench-published bench-corpus bench-open bench-trees
-.PHONY: bench-chat bench-decoders bench-speech
+.PHONY: bench-chat bench-decoders bench-speech bench-cliffs
 
 install: $(VENV)/.installed
 
@@ -93,6 +93,9 @@ bench: $(VENV)/.openvino | $(MODELS)
 
 bench-kernels: install | $(MODELS)
 	$(VENV)/bin/python -m benchmarks.per_kernel $(MODELS) $(NAMES) $(ARGS)
+
+bench-cliffs: install
+	$(VENV)/bin/python -m benchmarks.cliffs $(NAMES) $(ARGS)
 
 bench-ranged: install | $(ZOO)
 	$(VENV)/bin/python -m benchmarks.ranged $(ZOO) minilm $(ARGS)

@@ -11,6 +11,7 @@ from compiler.lower.algorithms.dots import DotFormat, store_for_dots
 from compiler.lower.algorithms.roundings import skip_conversions
 from compiler.lower.algorithms.winograd import winograd
 from compiler.lower.axes import normalise_axes
+from compiler.lower.chunking import chunk_reductions
 from compiler.lower.contraction import Contraction
 from compiler.lower.groups import group_contractions, group_reductions
 from compiler.lower.inlining import inline
@@ -81,6 +82,7 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     yield "inline producers", (s := inline(s, fusion.is_cheap_producer, is_flat=True))
     if cpu:
         yield "skip_conversions", (s := skip_conversions(s))
+        yield "chunk_reductions", (s := chunk_reductions(s))
     # Groups come last, since the inliner does not look inside them.
     yield "group_reductions", (s := group_reductions(s))
     if cpu:

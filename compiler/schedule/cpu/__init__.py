@@ -1,6 +1,6 @@
 """The schedules of CPUs. A kernel is a parallel loop over tasks, with vectors inside."""
 
-from compiler.schedule.cpu import block_scaled, groups, split_sums, sweep, tiling, transform, window
+from compiler.schedule.cpu import block_scaled, groups, split_sums, sweep, tiling, transform, transposition, window
 
 SCHEDULES = {
     "cpu": (
@@ -10,6 +10,7 @@ SCHEDULES = {
         split_sums.offers,
         tiling.offers,
         groups.offers,
+        transposition.offers,
         sweep.offers,
         sweep.plain_offers,
     )
