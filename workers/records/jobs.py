@@ -14,7 +14,7 @@ from pydantic import ByteSize
 from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
-from compiler.spec import Spec
+from compiler.spec import Spec, parse_spec
 from workers.errors import IdempotencyConflict, JobEnded, NotFound, TooManyJobs
 from workers.needs import Needs
 from workers.records import endings, fleet, listing
@@ -207,9 +207,12 @@ def _found(id: str, value: T | None) -> T:
 
 
 def _repeated(job: Job, order: Order) -> Job:
-    """Returns the earlier job of an idempotency key, or raises if the `order` differs from that job's."""
-    was = job.request, {label.key: label.value for label in job.labels}, job.webhook.url if job.webhook else None
-    if was != (order.digest, order.labels, order.webhook):
+    """Returns the earlier job of an idempotency key, or raises if the `order` differs from that job's.
+
+    The job's digest is worked out again, since the spec may have gained fields after the job was stored."""
+    inputs = [Input(file.role, file.name, file.blob) for file in job.files if file.role is not Role.ARTIFACT]
+    was = Order(parse_spec(job.spec), inputs).digest, {label.key: label.value for label in job.labels}
+    if was != (order.digest, order.labels) or (job.webhook and job.webhook.url) != order.webhook:
         raise IdempotencyConflict(
             f"The Idempotency-Key {order.idempotency_key!r} made job {job.id}, which has other files, spec, labels or "
             "webhook. Give each new request a key of its own."

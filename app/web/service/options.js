@@ -7,7 +7,7 @@ import { refusal } from "./upload.js";
 const USUAL_TARGET = "x86-64-v3";
 const EXAMPLE = '{"on_device": [{"scope": "encoder.layer.3", "device": "cpu"}], "require": {"verified": "any"}}';
 const SIZES = ["dims", "shapes", "bounds"];
-const DEFAULTS = { name: "model", precision: "float32", plan_only: false };
+const DEFAULTS = { name: "model", precision: "float32", generate: false, plan_only: false };
 
 /** Gives the `element`, the chosen `target`, and `spec`, which adds the choices to sizes. A `job` fills them in. */
 export function optionsForm({ targets, backends, devices }, job) {
