@@ -3,8 +3,9 @@
     python -m benchmarks.cliffs [NAME ...] [--target T] [--rounds 3]
 
 `chains.py` has the models. Each is verified, and timed on one thread beside onnxruntime. A kernel's roofline is the
-longer of its FLOPs at the measured peak and its bytes at the measured bandwidth, so one that works in a cache can pass
-it. Each chain is listed with the kernel that loses the most time, and those farthest from their roofline come first.
+longer of its FLOPs at the measured peak and its bytes at the measured bandwidth. One that works in a cache can pass it,
+and then counts as being on it. Each chain is listed with the kernel that loses the most time, and those farthest from
+their roofline come first.
 """
 
 import argparse
@@ -28,7 +29,8 @@ from tests.support.graphs import Graph
 
 def least_seconds(kernel: Timed, roof: Roofline) -> float:
     report = kernel.report
-    return kernel.launches * max(report.flops / roof.flops_per_second, report.bytes / roof.bytes_per_second)
+    each = max(report.flops / roof.flops_per_second, report.bytes / roof.bytes_per_second)
+    return min(kernel.launches * each, kernel.seconds)
 
 
 def measure(chain: Chain, roof: Roofline, args: argparse.Namespace) -> tuple[float, str]:
