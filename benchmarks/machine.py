@@ -15,7 +15,9 @@ from tests.support.kernels import compile_library
 
 _SUMS, _STEPS, _STREAM_BYTES = 12, 1 << 22, 1 << 28
 
+# The compiler's own flags forbid fusing a multiplication with an addition, which would halve the peak.
 _SOURCE = """
+#pragma clang fp contract(fast)
 typedef float vector __attribute__((vector_size(BYTES), aligned(4)));
 
 __attribute__((visibility("default"))) float multiply(long steps, float factor) {
