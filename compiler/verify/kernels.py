@@ -14,6 +14,7 @@ other way, or a size that came out differently, is followed by the oracle too.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -30,8 +31,12 @@ KERNEL_LIMITS = Limits(rtol=1e-4, atol=5e-5)
 
 _ROUNDS = (2, 8, 32)  # After so many disturbed runs, the group is judged again.
 _MOST_SHAPE_ELEMENTS = 1 << 12  # A shape or an index of at most this many elements is computed once, and then kept.
+_MOST_KEPT_BYTES = 1 << 29
 _FEWEST_JUDGED = 0.1  # If a smaller share of a tensor's elements has a narrow slack, that may be chance.
 _VAGUE = 0.01  # A slack above this share of the largest value says little.
+
+_Kind = Literal["precise", "plain"] | int
+"""A kind of run. A number stands for the run with that noise."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,32 @@ class Findings:
     divergence: Divergence | None = None
 
 
+class _Runs:
+    """Runs groups on the oracle. A node such as an If gives many tensors at once, and each is judged by the same runs.
+    So the values of those that are still to be judged are kept, as far as there is room."""
+
+    def __init__(self, oracle: Nodewise, names: Sequence[str]) -> None:
+        self._oracle, self._waiting = oracle, set(names)
+        self._kept: dict[str, dict[_Kind, Array]] = {}
+
+    def compute(self, nodes: Sequence[Node], known: Tensors, name: str, others: Sequence[str], kind: _Kind) -> Tensors:
+        """Returns the tensor `name`. If that takes a run, it returns the `others` too."""
+        if kind in self._kept.get(name, ()):
+            return {name: self._kept[name][kind]}
+        siblings = [y for node in nodes[-1:] for y in node.origin.outputs if y in self._waiting and y != name]
+        noise = Noise(kind, self._oracle.facts.roundings) if isinstance(kind, int) else None
+        values = self._oracle.compute(nodes, known, [name, *others, *siblings], Run(kind != "plain", noise))
+        room = _MOST_KEPT_BYTES - sum(x.nbytes for own in self._kept.values() for x in own.values())
+        for y in siblings:
+            if (room := room - values[y].nbytes) >= 0:
+                self._kept.setdefault(y, {})[kind] = values[y]
+        return {y: values[y] for y in (name, *others)}
+
+    def forget(self, name: str) -> None:
+        self._waiting.discard(name)
+        self._kept.pop(name, None)
+
+
 class KernelCheck:
     def __init__(self, oracle: Nodewise, limits: Limits) -> None:
         self._oracle, self._facts, self._limits = oracle, oracle.facts, limits
@@ -79,12 +110,12 @@ class KernelCheck:
         oracle, cuts, judged, vague = self._oracle, set(names), dict[str, int](), 0
         reads = [{x for node in oracle.needed([name], cuts) for x in node.reads} for name in names]
         last_readers = {x: position for position, own in enumerate(reads) for x in own}
-        known = {name: widened(x) for name, x in feeds.items()}
+        known, runs = {name: widened(x) for name, x in feeds.items()}, _Runs(oracle, names)
         for position, (name, got) in enumerate(zip(names, values, strict=True)):
             if name not in self._facts.random_tensors:
                 nodes = oracle.needed([name], known)
                 try:
-                    fault, count = self._judge(nodes, known, name, got)
+                    fault, count = self._judge(runs, nodes, known, name, got)
                 except Unrunnable:
                     raise
                 except Refused as refusal:
@@ -95,34 +126,37 @@ class KernelCheck:
                     return Findings(judged, vague, Divergence(origin, name, fault, inner))
                 judged[name] = count if count >= _FEWEST_JUDGED * _count_finite(got) else 0
                 vague += 2 * count < _count_finite(got)
+            runs.forget(name)
             if last_readers.get(name, -1) > position:
                 known[name] = widened(got, halves.get(name))
             for done in [x for x in reads[position] & cuts if last_readers[x] == position]:
                 known.pop(done, None)
         return Findings(judged, vague)
 
-    def _judge(self, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array) -> tuple[str | None, int]:
+    def _judge(
+        self, runs: _Runs, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array
+    ) -> tuple[str | None, int]:
         """Returns what is wrong with the tensor, if anything, and how many of its values were judged.
 
         The shapes that the nodes compute are added to `known`, so that later groups need not compute them again."""
 
-        def computed(run: Run, others: Sequence[str] = ()) -> Mapping[str, Array]:
-            values = self._oracle.compute(nodes, known, [name, *others], run)
+        def computed(kind: _Kind, others: Sequence[str] = ()) -> Mapping[str, Array]:
+            values = runs.compute(nodes, known, name, others, kind)
             is_twin = got.dtype == np.float32  # The library holds float16 wide too, unless it is an output.
             return {**values, name: np.asarray(values[name]) if is_twin else declared(values[name])}
 
         shapes = [y for node in nodes for y in node.origin.outputs if y in self._shape_tensors and y != name]
-        values = computed(Run(), shapes)
+        values = computed("precise", shapes)
         want = values[name]
         fault = match(got, Expected.within(want, self._limits)).fault
-        if not fault or not match(got, Expected.within(computed(Run(is_precise=False))[name], self._limits)).fault:
+        if not fault or not match(got, Expected.within(computed("plain")[name], self._limits)).fault:
             known.update((y, x) for y, x in values.items() if y != name and _is_shape(x))
             return None, _count_finite(got)
 
         spread, is_shape_open = np.zeros(want.shape), False
         for number in range(_ROUNDS[-1]):
             try:
-                other = computed(Run(noise=Noise(number, self._facts.roundings)))[name]
+                other = computed(number)[name]
             except Refused:
                 continue  # The noise has pushed an index out of its range.
             if other.shape == want.shape:
