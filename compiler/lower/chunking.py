@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer, Load, below, guard
 from compiler.ir.loops import Compute, LoopFunction
-from compiler.ir.offsets import point
+from compiler.ir.offsets import flatten, point
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axes, Axis, ceil_divide, extents, product, typical
 from compiler.ir.traverse import find, replace, substitute
@@ -42,7 +42,8 @@ def _chunked(stage: LoopFunction) -> Iterator[LoopFunction]:
     count = product(extents(across))
     chunk, line = Axis("chunk", ceil_divide(count, _CHUNK_ROWS)), Axis("line", _CHUNK_ROWS)
     axes = (*(axis for axis in compute.axes if axis not in row), chunk, *row)
-    place = Buffer(f"{compute.output.name}~chunks", total.dtype, extents(axes))[axes]
+    chunks = Buffer(f"{compute.output.name}~chunks", total.dtype, (product(extents(axes)),))
+    place = chunks[flatten(axes, extents(axes))]
     number = chunk.index * _CHUNK_ROWS + line.index
     term = guard(below(number, count), substitute(total.body, point(across, number)), total.identity[0])
     yield stage.computing(normalised(Compute(place, axes, Reduce(total.op, (line,), term))))

@@ -53,6 +53,13 @@ def test_a_group_norm_between_convolutions():
     assert_right(graph.model(), graph.feeds)
 
 
+def test_chunks_may_join_the_group_of_a_later_reduction():
+    graph = Graph()
+    x = graph.node("ReduceMean", graph.input(normal(4, 600, 64)), np.int64([1]), keep=False)
+    graph.node("Softmax", x)
+    assert len(assert_right(graph.model(), graph.feeds).kernels) <= 2
+
+
 def test_a_large_transposition_goes_in_squares():
     graph, spec = Graph(), {"dims": {"rows": {"typical": 2048}}}
     x, fixed = graph.input(normal(1, 300), ["rows", 300]), graph.input(normal(3, 301, 2, 333))
