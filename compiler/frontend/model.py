@@ -83,10 +83,10 @@ def _import_graph(
     model, graph, origins = importer.model, importer.graph, tuple(importer.model.origins.values())
     importer.values.update({name: Unsupported(reason) for name, reason in inputs.refused.items()})
     params = [Buffer(importer.name(port.name), port.type.dtype, port.type.shape) for port in inputs.ports]
-    importer.values.update({port.name: param for port, param in zip(inputs.ports, params)})
+    given = {port.name: param for port, param in zip(inputs.ports, params)}
+    importer.values.update(given)
     importer.values.update({name: graph.constant(importer.name(name), data) for name, data in inputs.constants.items()})
     if generator:
-        given = {port.name: param for port, param in zip(inputs.ports, params)}
         checks, ids = generator.checks({name: x.shape for name, x in given.items()}), given[generator.ids]
         importer.values[generator.ids] = importer.checked(ids, checks, f"{ids.name}~fitting", ())
     try:

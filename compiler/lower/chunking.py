@@ -4,8 +4,8 @@ Summed down its whole length, each column would take a little from every row, an
 
     y[c] = sum(x[r, c])      becomes      chunks[n, c] = sum(x[n * 16 + r, c]);   y[c] = sum(chunks[n, c])
 
-A row is all that lies inside the outermost result axis of the operand. It may hold axes of the reduction too, as the
-channels of a group do, and the second stage then sums over those.
+A row is the run of the operand that lies between one summed line and the next, such as a pixel's channels. Its
+innermost axes may be summed too, as the channels of a group are, and the second stage then sums over those.
 """
 
 from collections.abc import Iterator

@@ -21,7 +21,7 @@ from compiler.lower.axes import normalised
 from compiler.lower.contraction import analyse
 from compiler.lower.op_patterns import OpPattern
 
-_LONG_CACHE = 128  # Over fewer positions, the further launches cost more than the idle threads do.
+_LONG_CACHE = 128  # A shorter cache is too little work to share out.
 
 
 def unchained_for_one_token(stage: LoopFunction) -> Step:

@@ -48,10 +48,13 @@ def _require_block_size(block_size: int) -> None:
     require(is_valid, f"block_size is {block_size}; it must be a power of 2, and at least 16")
 
 
-def _require_depth(x: Buffer, depth: int) -> None:
-    require_dtype("the operand", _FLOATS, x)
-    require(x.rank > 0, "the operand cannot be a scalar")
-    require_equal(x.shape[-1], depth, "the inner sizes of a matrix product")
+def _require_product(a: Buffer, b: Buffer, K: int, N: int, block_size: int, *, depth: int) -> None:
+    require(K > 0 and N > 0, f"K and N must be positive, but are {K} and {N}")
+    _require_block_size(block_size)
+    require_dtype("the operand", _FLOATS, a)
+    require(a.rank > 0, "the operand cannot be a scalar")
+    require_equal(a.shape[-1], depth, "the inner sizes of a matrix product")
+    require_dtype("the weights", [DType.UINT8], b)
 
 
 def _viewed(x: Buffer, shape: Sequence[Size], what: str) -> Callable[[Shape], Expr]:
@@ -86,10 +89,7 @@ def matmul_n_bits(
     the block whose scale it has. As in onnxruntime, that or zero points of floats keep `a` from being rounded."""
     if weight_prepacked:
         raise Unsupported("its weights are laid out for one kind of GPU; export the model without weight_prepacked")
-    require(K > 0 and N > 0, f"K and N must be positive, but are {K} and {N}")
-    _require_block_size(block_size)
-    _require_depth(a, K)
-    require_dtype("the weights", [DType.UINT8], b)
+    _require_product(a, b, K, N, block_size, depth=K)
     require_dtype("the scales", [a.dtype], scales)
     require_dtype("the zero points", [DType.UINT8, a.dtype], zero_points)
     if b.size == 0:  # This stands for a projection that has been left out.
@@ -159,10 +159,7 @@ def matmul_bnb4(
     transB: int = 1,
 ) -> Buffer:
     """The blocks run through the flat [N, K] matrix, across the ends of its rows. A byte's high half comes first."""
-    require(K > 0 and N > 0, f"K and N must be positive, but are {K} and {N}")
-    _require_block_size(block_size)
-    _require_depth(a, K if transB else N)
-    require_dtype("the weights", [DType.UINT8], b)
+    _require_product(a, b, K, N, block_size, depth=K if transB else N)
     require_dtype("absmax", [a.dtype], absmax)
     byte_at = _viewed(b, [ceil_divide(N * K, 2)], "the weights")
     scale_at = _viewed(absmax, [ceil_divide(N * K, block_size)], "absmax")
