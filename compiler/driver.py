@@ -21,6 +21,7 @@ from compiler.ir.verify import verify
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked
 from compiler.link.linker import link, number_kernels
+from compiler.lower.choices import Choices
 from compiler.placement import Backend, Decision, Library, LibraryBackend, Options, annotate, decide, report_placement
 from compiler.placement.device import Device, compile_region
 from compiler.spec import Placement, Spec
@@ -51,6 +52,7 @@ class Driver:
     libraries: Mapping[str, Library]
     devices: Sequence[Device]
     allows_winograd: bool
+    choices: Choices
 
     @classmethod
     def of(cls, model: Path, spec: Spec) -> Self:
@@ -58,14 +60,17 @@ class Driver:
         (on_host, libraries), devices = in_priority_order(spec.backends, spec.host), devices_of(spec)
         backends = sorted([*on_host, *map(GpuBackend, devices)], key=lambda each: each.device != spec.default_device)
         register_installed_intrinsics()
-        return cls(model, spec, backends, libraries, devices, allows_winograd=not spec.has_tight_tolerance)
+        choices = Choices(spec.tuning.options if spec.tuning else None)
+        return cls(model, spec, backends, libraries, devices, not spec.has_tight_tolerance, choices)
 
     def for_target(self, target: Target) -> Self:
         return replace(self, spec=self.spec.model_copy(update={"target": target.describe()}))
 
     def place(self, module: Module) -> Decisions:
-        levels, policy = levels_of(self.spec.host), self.spec.policy
-        decisions = {level: decide(annotate(module.main, self.backends, level.target), policy) for level in levels}
+        decisions = {}
+        for level in levels_of(self.spec.host):
+            choices = self.choices.on(level.target, self.spec.precision)
+            decisions[level] = decide(annotate(module.main, self.backends, level.target), self.spec.policy, choices)
         for plan in (decision.plan for decision in decisions.values()):
             verify(plan.function, after="insert_copies")
             for region in plan.regions:
@@ -81,7 +86,7 @@ class Driver:
                 backend = decision.plan.backend_of(region)
                 # A library backend's own C is built only once, for the lowest level.
                 target = self.spec.host.levels[0] if isinstance(backend, LibraryBackend) else level.target
-                options = Options(target, self.spec.precision, self.allows_winograd, runs_in_steps)
+                options = Options(target, self.spec.precision, self.allows_winograd, runs_in_steps, self.choices)
                 compiled.append(compile_region(region, backend, options))
             programs[level] = number_kernels(compiled, first=len({each.kernel for each in _launches(programs)}))
         return programs

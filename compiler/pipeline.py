@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from compiler.bundle.disks import reporting_a_full_disk
@@ -9,6 +10,7 @@ from compiler.bundle.manifest import memory_bytes
 from compiler.bundle.toolchain import working_folders
 from compiler.driver import Driver, load, write_placements
 from compiler.spec import Spec
+from compiler.tune import require_hardware, tune, write_tuning
 from compiler.verify import gates
 from compiler.verify.inputs import inputs_for
 from compiler.verify.verdict import verify_library
@@ -25,6 +27,8 @@ def compile_model(
     with reporting_a_full_disk({"The output folder": out, **working_folders()}):
         progress("import", 0.0)
         driver = Driver.of(model, spec)  # An unavailable backend is refused before the model is read.
+        if spec.tune and not spec.plan_only:
+            require_hardware(spec)
         module = load(model, spec)
         inputs = inputs_for(module, spec, samples)  # So are bad samples, before any code is generated.
         log.info("Imported %d nodes as %d calls.", len(module.nodes), len(module.main.calls))
@@ -36,16 +40,29 @@ def compile_model(
         if spec.plan_only:
             return
 
-        progress("lower", 0.25)
+        tuning = spec.tuning and spec.tuning.model_copy(update={"search": None})
+        if spec.tune:
+            progress("tune", 0.2)
+            driver, tuning = tune(driver, module, inputs, partial(_within, progress, "tune", 0.2, 0.7))
+            decisions = driver.place(module)
+
+        progress("lower", 0.7 if spec.tune else 0.25)
         compiled, linked = driver.lower_and_link(module, decisions)
         placement, *_ = write_placements(compiled.module, decisions, compiled.programs, out)
         log.info("Lowered %d regions to %d kernels.", len(placement.regions), len(placement.kernels))
         gates.check_memory(spec.require, memory_bytes(linked))
+        if tuning:
+            write_tuning(tuning, driver.choices, out)
 
-        progress("build", 0.5)
+        progress("build", 0.75 if spec.tune else 0.5)
         driver.build(linked, out)
 
         progress("verify", 0.8)
         report = verify_library(out, compiled, inputs)
         log.info("Verification: %s. %s", report["status"], " ".join(report["summary"]))
         gates.check_verification(spec.require, report)
+
+
+def _within(progress: Progress, stage: str, start: float, end: float, done: float) -> None:
+    """Reports how much of one long stage is `done`, as a part of the whole compile."""
+    progress(stage, start + (end - start) * done)

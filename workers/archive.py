@@ -9,10 +9,11 @@ from typing import IO
 ARCHIVE = "bundle.tar"
 MANIFEST = "manifest.json"
 PLACEMENT = "placement.json"
+TUNING = "tuning.json"
 VERIFICATION = "verification.json"
 
 # A compile leaves these files for the user to read, even when it fails. Each lower x86 level has a placement too.
-_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|verification\.json")
+_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|(tuning|verification)\.json")
 
 
 def is_report(name: str) -> bool:

@@ -22,9 +22,9 @@ from app.cli.sizes import hints, memory_row, size_rows
 from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
-from compiler.spec import Placement, Spec, parse_spec, read_json
+from compiler.spec import Placement, Spec, Tuning, parse_spec, read_json
 from compiler.target import probe_host
-from workers.archive import MANIFEST, PLACEMENT, VERIFICATION
+from workers.archive import MANIFEST, PLACEMENT, TUNING, VERIFICATION
 from workers.errors import InvalidRequest, as_kiln_error
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,8 @@ def compile(
     ] = None,
     spec: Annotated[Path | None, typer.Option(metavar="FILE", help="A compile spec. Flags override it.")] = None,
     generate: Annotated[bool, typer.Option("--generate", help="Build a decoder for `kiln generate`.")] = False,
+    tune: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time schedules, and keep the fastest.")] = None,
+    tuning: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the choices of a tuning.json.")] = None,
     samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz of inputs to verify on.")] = None,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Compile on this service instead of here.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the job on the service.")] = None,
@@ -64,8 +66,9 @@ def compile(
         _check_model(model)
         _check_readable("samples file", samples)
         labels = _labels(label or (), server, model)
+        fields = _with_tuning(_read_object("spec", spec), tune, tuning)
         resolved = _resolve_spec(
-            spec, target, dim or (), shape or (), generate, default_target="host" if server is None else None
+            fields, target, dim or (), shape or (), generate, default_target="host" if server is None else None
         )
         with (
             delivering(out) as delivery,
@@ -79,6 +82,7 @@ def compile(
             else:
                 job = compile_remotely(server, model, resolved, folder, samples, labels, progress)
             reports = {name: _read_report(folder / name) for name in (MANIFEST, PLACEMENT, VERIFICATION)}
+            reports |= {TUNING: found} if (found := _read_report(folder / TUNING)) else {}
 
     if as_json:
         origin = {
@@ -122,20 +126,32 @@ def _check_readable(what: str, path: Path | None) -> None:
         raise InvalidRequest(f"The {what} {str(path)!r} cannot be read: {error.strerror}.") from None
 
 
+def _read_object(what: str, file: Path | None) -> dict[str, Any]:
+    """Returns the JSON object in the file that the flag `--what` names."""
+    try:
+        return read_json(file.read_bytes(), what) if file else {}
+    except OSError as error:
+        hint = f" --{what} takes a file's name, with no `@`, and not JSON." if str(file).startswith(("{", "@")) else ""
+        raise InvalidRequest(f"The {what} {str(file)!r} cannot be read: {error.strerror}.{hint}") from None
+
+
+def _with_tuning(fields: dict[str, Any], seconds: float | None, file: Path | None) -> dict[str, Any]:
+    if seconds is not None:
+        given = fields.get("tune")
+        fields = fields | {"tune": (given if isinstance(given, dict) else {}) | {"seconds": seconds}}
+    return fields | {"tuning": _read_object("tuning", file)} if file else fields
+
+
 def _resolve_spec(
-    file: Path | None,
+    given_fields: dict[str, Any],
     target: str | None,
     dims: Sequence[str],
     shapes: Sequence[str],
     generate: bool,
     default_target: str | None,
 ) -> Spec:
-    """Lays the flags over the spec in `file`, and replaces the target `host` by this machine's."""
-    try:
-        fields = merge_spec(read_json(file.read_bytes()) if file else {}, target=target, dims=dims, shapes=shapes)
-    except OSError as error:
-        hint = " --spec takes a file's name, with no `@`, and not JSON." if str(file).startswith(("{", "@")) else ""
-        raise InvalidRequest(f"The spec {str(file)!r} cannot be read: {error.strerror}.{hint}") from None
+    """Lays the flags over the spec's fields, and replaces the target `host` by this machine's."""
+    fields = merge_spec(given_fields, target=target, dims=dims, shapes=shapes)
     if generate and not fields.get("generate"):
         fields["generate"] = True
     given = fields.get("target", default_target)
@@ -166,6 +182,17 @@ def _read_report(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.exists() else None
 
 
+def _tuning_rows(tuning: Tuning) -> list[tuple[str, str]]:
+    summary = f"{len(tuning.choices)} choices taken"
+    if search := tuning.search:
+        summary += f", of {search.options} options timed in {search.seconds:.0f} s; {search.speedup:.2f} times as fast"
+    notes = [f"Ignored as stale: {each.reason}" for each in tuning.stale[:5]]
+    notes += [f"{len(tuning.stale) - 5} more are listed in {TUNING}."] if tuning.stale[5:] else []
+    if search and not search.options and search.untried:
+        notes.append("The budget allowed no trial. Give it at least five times as long as a compile takes.")
+    return [("tuning", summary), *(("", note) for note in notes)]
+
+
 def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str]]:
     """Returns the rows of the table that is printed after a compile."""
     manifest, placement, verification = reports[MANIFEST], reports[PLACEMENT], reports[VERIFICATION]
@@ -186,6 +213,8 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
         rows.append(("FLOPs", ", ".join(f"{percent(it.share)} on {place(it.device, it.backend)}" for it in backends)))
     if copies := placement["copies"]:
         rows.append(("copies", f"{len(copies)}, with {sum(not it['boundary'] for it in copies)} inside the model"))
+    if TUNING in reports:
+        rows += _tuning_rows(Tuning.model_validate(reports[TUNING]))
     if verification and verification["status"] == "passed":
         worst = max(output.get("max_scaled_error", 0) for output in verification["outputs"])
         oracle = "{name} {version}".format_map(verification["oracle"])

@@ -53,20 +53,20 @@ def problem_of(error: KilnError | ClientError) -> dict[str, Any]:
 
 @contextmanager
 def showing_progress() -> Iterator[OnProgress]:
-    """Yields a callback that shows progress: as a bar on a terminal, and as one line for each stage anywhere else."""
+    """Yields a callback that shows progress: as a bar on a terminal, or else as a line for each stage and tenth."""
     if sys.stderr.isatty():
         columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("", total=1)
             yield lambda stage, done: bar.update(task, description=stage, completed=done)
         return
-    last = None
+    last: tuple[str, int] | None = None
 
     def print_stage(stage: str, done: float) -> None:
         nonlocal last
-        if stage != last:
+        if (step := (stage, int(done * 10))) != last:
             note(f"[{done:4.0%}] {stage}")
-        last = stage
+        last = step
 
     yield print_stage
 

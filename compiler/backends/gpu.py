@@ -52,7 +52,7 @@ class GpuBackend(Backend):
         return self.hardware.copy_seconds(tensor)
 
     def compile(self, region: Function, options: Options) -> Program:
-        return lower_region(region, self.hardware.target, options.precision, self.device)
+        return lower_region(region, self.hardware.target, options.precision, self.device, choices=options.choices)
 
 
 def _grows_within_a_run(size: Size) -> bool:

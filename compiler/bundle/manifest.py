@@ -16,8 +16,8 @@ from compiler.spec import Range, Spec, TensorReport
 FORMAT = 1
 ABI_VERSION = 1
 
-# The manifest cannot hold its own digest, and the verification may differ between two builds of one request.
-_UNLISTED = {"manifest.json", "verification.json", "selftest.bin"}
+# The manifest cannot hold its own digest, and the evidence may differ between two builds of one request.
+_UNLISTED = {"manifest.json", "verification.json", "selftest.bin", "tuning.json"}
 
 
 def memory_bytes(linked: Linked) -> int:

@@ -22,6 +22,7 @@ from compiler.ir.loops import Compute, Group, LoopFunction
 from compiler.ir.sizes import Axis, Size, typical
 from compiler.ir.traverse import find, on_loads, renaming, walk
 from compiler.lower.axes import normalised, value_at_offset
+from compiler.lower.choices import Choices
 from compiler.lower.contraction import Contraction, contraction_of
 from compiler.lower.op_patterns import OpPattern, hardest, pattern_of
 from compiler.lower.segments import Segment, with_provenance
@@ -29,6 +30,7 @@ from compiler.lower.segments import Segment, with_provenance
 _MOST_ROW_STAGES, _MOST_ROW_BYTES = 12, 1 << 20
 _MOST_CHAINED_STAGES, _MOST_CHAINED_ROW_BYTES = 4, 1 << 17
 _MANY_ROWS = 64
+_CHAINING = ("stored whole", "chained")  # These are the options for the result that passes to a product with weights.
 
 
 class _Members(NamedTuple):
@@ -58,7 +60,9 @@ def group_reductions(segment: Segment) -> Segment:
     return _gather(segment, rows_with, _MOST_ROW_BYTES)
 
 
-def group_contractions(segment: Segment, is_tiled: Callable[[Contraction], bool], cache_bytes: int) -> Segment:
+def group_contractions(
+    segment: Segment, is_tiled: Callable[[Contraction], bool], cache_bytes: int, choices: Choices
+) -> Segment:
     """The stages form a chain, which ends in a contraction. Only those that `is_tiled` accepts take part."""
 
     def tiled(stage: LoopFunction) -> Contraction | None:
@@ -82,6 +86,8 @@ def group_contractions(segment: Segment, is_tiled: Callable[[Contraction], bool]
             weights = [x for x in (*stage.inputs, *(x.buffer for x in find(last.b, Load))) if x in segment.constants]
             fit = sum(x.type.max_bytes for x in weights) <= cache_bytes // 2
             pays = fit and typical(result.size) * result.dtype.bytes > cache_bytes
+            both = replace(with_provenance(group.stages[-1], stage), body=stage.body + group.stages[-1].body)
+            pays = choices.pick("algorithm", both, _CHAINING[pays], lambda: _CHAINING) == _CHAINING[True]
         else:
             pays = not has_weights(first)
         return last.batches * last.m if pays else None

@@ -11,6 +11,7 @@ from compiler.lower.algorithms.dots import DotFormat, store_for_dots
 from compiler.lower.algorithms.roundings import skip_conversions
 from compiler.lower.algorithms.winograd import winograd
 from compiler.lower.axes import normalise_axes
+from compiler.lower.choices import Choices
 from compiler.lower.chunking import chunk_reductions
 from compiler.lower.contraction import Contraction
 from compiler.lower.groups import group_contractions, group_reductions
@@ -36,6 +37,7 @@ class CpuPreferences:
     """The rates by which Winograd's convolution is chosen, or None if it must not be used."""
     dots: Mapping[DType, DotFormat] = field(default_factory=dict)
     """The operands of the best dot-product instruction, by the type of its accumulators."""
+    choices: Choices = field(default_factory=Choices)
 
 
 def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
@@ -64,7 +66,7 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     if cpu:
         yield "sum_integers", (s := sum_integers(s))
     if cpu and cpu.winograd_rates:
-        yield "winograd", (s := winograd(s, cpu.winograd_rates))
+        yield "winograd", (s := winograd(s, cpu.winograd_rates, cpu.choices))
     # A contraction that reads only constants in one factor gets the layout that suits packed weights.
     yield "inline weights", (s := inline(s, factors.narrow_weights(s)))
     # Only now is it known which axis of a weight of 4 bits is summed over.
@@ -86,4 +88,4 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     # Groups come last, since the inliner does not look inside them.
     yield "group_reductions", (s := group_reductions(s))
     if cpu:
-        yield "group_contractions", group_contractions(s, cpu.is_tiled, cpu.cache_bytes)
+        yield "group_contractions", group_contractions(s, cpu.is_tiled, cpu.cache_bytes, cpu.choices)

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import field
 
 from pydantic import InstanceOf
 from pydantic.dataclasses import dataclass  # Plug-ins fill in the fields, and pydantic checks them.
@@ -13,6 +14,7 @@ from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Function
 from compiler.ir.pattern import Pattern
 from compiler.ir.steps import Program
+from compiler.lower.choices import Choices
 from compiler.placement.work import work_of
 from compiler.spec import Precision
 from compiler.target import Rates, Target
@@ -43,6 +45,8 @@ class Options:
     allows_winograd: bool = True
     runs_in_steps: bool = False
     """Whether the library keeps state. Its runs then mostly have few rows, and wait for their weights."""
+    choices: InstanceOf[Choices] = field(default_factory=Choices)
+    """The stored measurements that overrule the cost models of our own backends."""
 
 
 Predicate = Callable[[Call], Refusal | None]

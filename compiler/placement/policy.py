@@ -5,20 +5,27 @@ from dataclasses import dataclass
 from functools import partial
 
 from compiler.ir.expr import HOST
+from compiler.ir.graph import Call
+from compiler.lower.choices import Choices
 from compiler.placement.annotate import Annotation, Candidate
 from compiler.placement.backend import Backend
 from compiler.placement.cost import least_cost
 from compiler.placement.plan import Plan, first_to_accept
 from compiler.spec import Declined, Policy, duration
 
+_ESTIMATED = "least estimated time"
+
 
 @dataclass(frozen=True)
 class Decision:
-    """`others` are the plans that `plan` is compared with: `native` wherever the pins allow, and `priority`."""
+    """`others` are the plans that `plan` is compared with: `native` wherever the pins allow, and `priority`.
+
+    If the plan `is_tuned`, it is one of those, which timing found faster than the plan of least estimated time."""
 
     policy: Policy
     plan: Plan
     others: Mapping[str, Plan]
+    is_tuned: bool = False
 
     def declined(self, position: int) -> list[Declined]:
         """Returns the reason why each of the other backends did not get the call."""
@@ -49,7 +56,9 @@ class Decision:
             return "No other backend was asked for."
         if winner.backend is annotation.fallback and all(each.code != "cost" for each in self.declined(position)):
             return "No other backend takes it."
-        if self.policy == "cost":
+        if self.is_tuned:
+            verdict = f"The plan that tuning found fastest has it on {name}"
+        elif self.policy == "cost":
             verdict = f"The plan of least estimated time has it on {name}"
         else:
             verdict = f"{name} is the first of the backends to take it"
@@ -90,7 +99,7 @@ class Decision:
         return f"{subject} is estimated at {duration(theirs)} there and {duration(ours)} {place}{catch}"
 
 
-def decide(annotation: Annotation, policy: Policy) -> Decision:
+def decide(annotation: Annotation, policy: Policy, choices: Choices | None = None) -> Decision:
     """Chooses a plan by the policy. Under `cost`, it is never estimated to be slower than `native` or `priority`."""
     priority = first_to_accept(annotation, annotation.backends)
     if len(annotation.backends) == 1:
@@ -101,4 +110,14 @@ def decide(annotation: Annotation, policy: Policy) -> Decision:
     others["priority"] = priority
     devices = (each for each in annotation.backends[1:] if each.device != HOST)
     known = [*others.values(), *(first_to_accept(annotation, [each, *annotation.backends]) for each in devices)]
-    return Decision(policy, least_cost(annotation, known), others)
+    plans = {_ESTIMATED: least_cost(annotation, known)}
+    plans |= {name: plan for name, plan in others.items() if plan.choices != plans[_ESTIMATED].choices}
+    calls = annotation.function.calls
+    structure = " ".join([*(each.label for each in annotation.backends), *map(_structure, calls)])
+    nodes = (node for call in calls for node in call.origins)
+    name = (choices or Choices()).pick_for("plan", structure, nodes, _ESTIMATED, plans.keys)
+    return Decision(policy, plans[name], others, is_tuned=name != _ESTIMATED)
+
+
+def _structure(call: Call) -> str:
+    return f"{call.op}{[str(y.type) for y in call.results]}"

@@ -41,3 +41,8 @@ def choose(offered: Iterable[Candidate]) -> Config[Any]:
     """The cheapest config of the first schedule that has any. Those of later schedules are never worked out."""
     _, first = next(groupby(offered, key=lambda candidate: candidate.rank))
     return min(first, key=lambda candidate: candidate.cost).config
+
+
+def in_order_of_promise(offered: Iterable[Candidate]) -> list[Config[Any]]:
+    """Every config, in the order in which a tuner should try them."""
+    return [candidate.config for candidate in sorted(offered, key=lambda candidate: (candidate.rank, candidate.cost))]

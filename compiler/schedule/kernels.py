@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from typing import Any, cast
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import HOST, Buffer, Scope
@@ -14,6 +15,7 @@ from compiler.ir.steps import KernelFacts, Launch, Layout, Program, Step, Steps,
 from compiler.ir.traverse import renaming
 from compiler.ir.verify import verify, verify_device_kernel
 from compiler.lower.axes import normalised
+from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants, fold_constants
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.passes import fuse
@@ -23,6 +25,7 @@ from compiler.lower.unchain import unchained_for_one_token
 from compiler.lower.weights import merge_views, narrow_exact_weights, read_packed_copies
 from compiler.lower.work import bytes_of, flops, tasks_of
 from compiler.schedule import choice
+from compiler.schedule.common.config import Config
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.preferences import preferences
 from compiler.schedule.gpu.builder import GpuBuilder
@@ -44,8 +47,14 @@ class Scheduled:
 
 
 def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precision = "float32") -> Scheduled:
+    """The stage's kernel under the config that the cost model prefers."""
     declined: list[str] = []
     config = choice.choose(choice.candidates(stage, target, precision, declined))
+    return emit(stage, target, config, [f"Not tensorized: {why}." for why in dict.fromkeys(declined)])
+
+
+def emit(stage: LoopFunction, target: Target | GpuTarget, config: Config[Any], remarks: Sequence[str]) -> Scheduled:
+    """`remarks` are sentences for the report."""
     s = CpuBuilder(target) if isinstance(target, Target) else GpuBuilder(target)
     config.emit(s, stage)
 
@@ -57,7 +66,7 @@ def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precisi
     if isinstance(target, GpuTarget) and kernel.body:
         verify_device_kernel(kernel, target.attrs.max_threads, target.attrs.shared_bytes)
 
-    sentences = [config.describe(stage), *s.notes, *(f"Not tensorized: {why}." for why in dict.fromkeys(declined))]
+    sentences = [config.describe(stage), *s.notes, *remarks]
     sentences += [f"It is a step of {stage.algorithm}."] if stage.algorithm else []
     counted = kernel if s.after else stage
     work = flops(counted.body), bytes_of(counted.params)
@@ -73,14 +82,16 @@ def lower_region(
     device: str = HOST,
     winograd: bool = False,
     halves: Sequence[DType] = (),
+    choices: Choices | None = None,
 ) -> Program:
     """`halves` are the types in which a float32 weight is stored if that loses nothing."""
     definition = region.expand()
     verify(definition, after="expand")
     definition, growths = grow_in_place(without_dead_stages(definition), region.state if device == HOST else ())
     constants, layouts = Constants(definition.constants), dict[str, Layout | None].fromkeys(growths)
-    launcher = _Launcher(target, precision, device, constants)
-    cpu = preferences(target, precision, winograd) if isinstance(target, Target) else None
+    choices = (choices or Choices()).on(target, precision)
+    launcher = _Launcher(target, precision, device, constants, choices)
+    cpu = preferences(target, precision, winograd, choices) if isinstance(target, Target) else None
 
     def fused(segment: Segment) -> Steps:
         segment = fuse(segment, cpu)
@@ -95,10 +106,13 @@ def lower_region(
 
 
 class _Launcher:
-    def __init__(self, target: Target | GpuTarget, precision: Precision, device: str, constants: Constants) -> None:
-        self._schedule = partial(schedule, target=target, precision=precision)
-        self._device, self._constants = device, constants
-        self._scheduled: dict[tuple[tuple[Buffer, ...], Block], Scheduled] = {}
+    def __init__(
+        self, target: Target | GpuTarget, precision: Precision, device: str, constants: Constants, choices: Choices
+    ) -> None:
+        self._target, self._precision, self._device = target, precision, device
+        self._constants, self._choices = constants, choices
+        self._scheduled: dict[tuple[tuple[Buffer, ...], Block], dict[object, Scheduled]] = {}
+        """The kernels of each stage by their config, the default first."""
 
     def launched(self, steps: Steps) -> Steps:
         """The steps, with launches in the place of each stage."""
@@ -119,9 +133,16 @@ class _Launcher:
         """Also returns the stage's buffer for each of the kernel's parameters."""
         params = _parameters(stage, self._constants)
         plain = replace(stage.rewritten(renaming(params)), name=name)
-        if (key := (plain.outputs, plain.body)) not in self._scheduled:
-            self._scheduled[key] = self._schedule(plain)
-        return self._scheduled[key], {param: buffer for buffer, param in params.items()}
+        if not (known := self._scheduled.setdefault((plain.outputs, plain.body), {})):
+            default = schedule(plain, self._target, self._precision)
+            known[default.facts.config] = default
+
+        def configs() -> list[Any]:
+            return choice.in_order_of_promise(choice.candidates(plain, self._target, self._precision))
+
+        if (config := self._choices.pick("schedule", plain, next(iter(known)), configs)) not in known:
+            known[config] = emit(plain, self._target, cast(Config[Any], config), ["Tuning chose this."])
+        return known[config], {param: buffer for buffer, param in params.items()}
 
     def _packed(self, compute: Compute, args: dict[Buffer, Buffer]) -> Compute:
         """Adds a packed weight to the constants and to `args`. It is named after its contents, so kernels that want the

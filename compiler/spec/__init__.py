@@ -15,3 +15,4 @@ from compiler.spec.report import (
 )
 from compiler.spec.request import OnDevice, Policy, Precision, Range, Require, Spec, parse_spec
 from compiler.spec.text import read_json
+from compiler.spec.tuning import Search, StaleChoice, TunedChoice, Tuning

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Discriminator, Field, JsonValue, Tag, Validation
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.ir.expr import HOST
 from compiler.ir.sizes import Dim, is_unbounded
+from compiler.spec.tuning import Tuning
 from compiler.target import GpuTarget, Target, resolve_device, resolve_target
 
 Policy = Literal["priority", "cost"]
@@ -104,6 +105,13 @@ class Generate(_Strict):
     context: Count | None = Field(default=None, description="The most tokens, if the model's tables do not show it.")
 
 
+class Tune(_Strict):
+    """A search for faster schedules, by timing them on this machine."""
+
+    seconds: float = Field(gt=0, le=86_400, description="The budget, which includes building the libraries.")
+    threads: int | None = Field(default=None, ge=1, le=1024, description="By default, one for each CPU.")
+
+
 def _explicit_device(given: dict[str, JsonValue]) -> dict[str, Any]:
     try:
         return resolve_device(given).describe()
@@ -160,6 +168,8 @@ class Spec(_Strict):
     on_device: list[OnDevice] = Field([], max_length=1000, description="Pins of nodes to devices.")
     policy: Policy = Field("priority", description="The first backend that takes a node, or the least estimated time.")
     precision: Precision = Field("float32", description="What the operands of a contraction may be rounded to.")
+    tune: Tune | None = Field(None, description="Search for faster schedules by timing them, and write tuning.json.")
+    tuning: Tuning | None = Field(None, description="The content of an earlier tuning.json, whose choices to take.")
     verify: Verify = Tolerance()
     require: Require = Require()
     plan_only: bool = Field(False, description="Stop after placement.")

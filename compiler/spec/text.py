@@ -17,10 +17,11 @@ _SLIPS = {
 }
 
 
-def read_json(text: str | bytes) -> dict[str, Any]:
-    """Parses a spec's text into its fields, without validating them."""
-    if not isinstance(fields := read_value(text, "spec"), dict):
-        raise InvalidSpec('The spec must be a JSON object, as in {"target": "x86-64-v3"}.')
+def read_json(text: str | bytes, what: str = "spec") -> dict[str, Any]:
+    """Parses the text of a spec, or of a part of one, into its fields, without validating them."""
+    if not isinstance(fields := read_value(text, what), dict):
+        example = ', as in {"target": "x86-64-v3"}' if what == "spec" else ""
+        raise InvalidSpec(f"The {what} must be a JSON object{example}.")
     return fields
 
 

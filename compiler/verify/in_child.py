@@ -33,10 +33,16 @@ class ModelInChild:
         return self._device_types
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        return list(self._call("run", output_names, dict(feeds)))
+
+    def profile(self, feeds: Mapping[str, Any], runs: int) -> dict[str, Any]:
+        return dict(self._call("profile", dict(feeds), runs))
+
+    def _call(self, method: str, *arguments: object) -> Any:
         assert self._process.stdin
         with suppress(BrokenPipeError):
-            send((output_names, dict(feeds)), self._process.stdin)
-        return list(self._reply())
+            send((method, *arguments), self._process.stdin)
+        return self._reply()
 
     def _reply(self) -> Any:
         assert self._process.stdout
@@ -95,9 +101,9 @@ def _serve(model_py: str) -> None:
     send(model.get_devices(), replies)
     send(model.get_device_types(), replies)
     while True:  # The loop ends when the process is killed or the pipe closes.
-        request = pickle.load(sys.stdin.buffer)
+        method, *arguments = pickle.load(sys.stdin.buffer)
         try:
-            send(model.run(*request), replies)
+            send(getattr(model, method)(*arguments), replies)
         except Exception as error:
             send(error, replies)
 

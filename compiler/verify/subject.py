@@ -86,7 +86,9 @@ def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, s
         return absent  # A device is lacking too.
 
 
-def load_for_trial(bundle: Path, level: Target | None = None) -> AbstractContextManager[Library]:
+def load_for_trial(
+    bundle: Path, level: Target | None = None, threads: int | None = None
+) -> AbstractContextManager[Library]:
     """Loads the level here, or in a child if it needs a driver, an emulator or another libc. Raises `CannotRun`."""
     manifest = _manifest(bundle)
     name = level_name(level) if level and "levels" in manifest else None
@@ -94,7 +96,7 @@ def load_for_trial(bundle: Path, level: Target | None = None) -> AbstractContext
     runner = runner_for(level, manifest)
     if runner.emulator or level.attrs.libc != host_libc():
         return load_served(bundle, manifest, level, runner, name)
-    return load_in_child(bundle) if devices_of(bundle) else load_model(bundle, level=name)
+    return load_in_child(bundle) if devices_of(bundle) else load_model(bundle, threads, name)
 
 
 def devices_of(bundle: Path) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from compiler.lower.choices import Choices
 from compiler.lower.passes import fuse
 from compiler.schedule.cpu.preferences import preferences
 from compiler.target import probe_host
@@ -12,7 +13,7 @@ from tests.support.running import assert_right
 
 
 def chunked(model, **spec):
-    found = stages(model, lambda segment: fuse(segment, preferences(probe_host(), "float32", False)), **spec)
+    found = stages(model, lambda segment: fuse(segment, preferences(probe_host(), "float32", False, Choices())), **spec)
     return sum(stage.outputs[0].name.endswith("~chunks") for stage in found)
 
 

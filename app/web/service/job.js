@@ -11,7 +11,7 @@ import { isScratch } from "./scratch.js";
 import { offerToDelete, statusOf, submittedAt, timeTaken } from "./status.js";
 import { live, loading } from "./trouble.js";
 
-const STAGES = ["import", "place", "lower", "build", "verify"];
+const STAGES = ["import", "place", "tune", "lower", "build", "verify"];
 const NO_COMPILE = { title: "This job is no compile", detail: "The page made it to read a model, and will delete it." };
 
 export async function showJob(main, id, signal) {
@@ -88,7 +88,7 @@ function actionsOf(job, attempt, signal) {
 
 /** The names of stages may change, so one that is not known is shown too. */
 function stagesOf({ status, stage, progress, waiting_for, spec }) {
-  const names = spec.plan_only ? STAGES.slice(0, 2) : STAGES;
+  const names = spec.plan_only ? STAGES.slice(0, 2) : STAGES.filter((it) => it !== "tune" || spec.tune);
   const current = names.indexOf(stage);
   const step = (name, n) => h("li", { class: n < current && "done", "aria-current": n === current && "step" }, name);
   const now = status === "queued" ? (waiting_for ?? "Waiting for a worker.") : `Stage: ${stage}`;

@@ -6,7 +6,7 @@ they are charged for their instructions and not their tensors. `crossing` charge
 from functools import lru_cache
 
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, Load
+from compiler.ir.expr import HOST, Buffer, Load
 from compiler.ir.graph import Call, Function
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import product, typical
@@ -46,7 +46,9 @@ class Native(Backend):
 
     def compile(self, region: Function, options: Options) -> Program:
         halves = _widened_quickly(options.target) if options.runs_in_steps else ()
-        return lower_region(region, options.target, options.precision, winograd=options.allows_winograd, halves=halves)
+        return lower_region(
+            region, options.target, options.precision, HOST, options.allows_winograd, halves, options.choices
+        )
 
 
 NATIVE = Native("native")

@@ -17,6 +17,7 @@ from dataclasses import replace as changed
 from functools import cache, reduce
 from itertools import product as every
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Size, Var, ceil_divide, typical
 from compiler.ir.traverse import children, replace, substitute
 from compiler.lower.algorithms.transforms import Entry, Matrix, Shortcut
+from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import Contraction, contraction_of
 from compiler.lower.factors import is_pad
@@ -43,6 +45,15 @@ _FEWEST_CHANNELS = 16
 _TRANSFORM_FLOPS = 40  # Transforming one element takes as long as this many FLOPs of a product.
 _LEAST_NORM = 2.0**-40  # This floor on a squared norm keeps its reciprocal finite for a filter of zeros.
 _MOST_TIME = 0.8  # The larger weights are worth it only below this share of the plain convolution's time.
+
+
+class _Tile(NamedTuple):
+    """The results along each axis of a tile, as an option for tuning."""
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"Winograd's F({self.size}, {_TAPS})" if self.size > 1 else "the plain convolution"
 
 
 @dataclass(frozen=True)
@@ -74,12 +85,16 @@ class Convolution:
         return m if self.seconds(m, rates) < _MOST_TIME * self.seconds(1, rates) else 1
 
 
-def winograd(segment: Segment, rates: Rates) -> Segment:
+def winograd(segment: Segment, rates: Rates, choices: Choices) -> Segment:
     pads = {stage.outputs[0]: stage.compute for stage in segment.stages if segment.is_private(stage) and is_pad(stage)}
+
+    def tile_for(stage: LoopFunction, conv: Convolution) -> int:
+        tiles = sorted([1, *_POINTS], key=lambda m: conv.seconds(m, rates))
+        return choices.pick("algorithm", stage, _Tile(conv.best_tile(rates)), lambda: map(_Tile, tiles)).size
 
     def rewritten(stage: LoopFunction) -> Iterator[LoopFunction]:
         found = (contraction := contraction_of(stage)) and convolution_of(contraction)
-        if found and found.w.buffer in segment.constants and (m := found.best_tile(rates)) > 1:
+        if found and found.w.buffer in segment.constants and (m := tile_for(stage, found)) > 1:
             yield from _stages(stage, found, m, segment.constants, pads.get(found.x.buffer))
         else:
             yield stage

@@ -57,6 +57,9 @@ class Tile(NamedTuple):
     group: int
     intrinsics: tuple[str | None, ...]
 
+    def __repr__(self) -> str:
+        return self.intrinsics[-1] or f"{self.rows}x{self.columns}"
+
 
 @dataclass(frozen=True)
 class Blocks:

@@ -5,6 +5,7 @@ from compiler.ir.sizes import largest
 from compiler.ir.traverse import find
 from compiler.lower.algorithms.dots import DotFormat
 from compiler.lower.algorithms.transforms import Entry
+from compiler.lower.choices import Choices
 from compiler.lower.contraction import Contraction
 from compiler.lower.passes import CpuPreferences
 from compiler.schedule.cpu.contraction import FEWEST_ROWS_TO_PACK
@@ -16,7 +17,7 @@ from compiler.target import Rates, Target
 _LONG_SEQUENCE = 512
 
 
-def preferences(target: Target, precision: Precision, allows_winograd: bool) -> CpuPreferences:
+def preferences(target: Target, precision: Precision, allows_winograd: bool, choices: Choices) -> CpuPreferences:
     def is_tiled(c: Contraction) -> bool:
         is_transform = find(c.compute.value, Entry)  # It has the form of a contraction, but a schedule of its own.
         # However few rows are typical, attention must be able to go without storing scores that can be large.
@@ -27,7 +28,7 @@ def preferences(target: Target, precision: Precision, allows_winograd: bool) -> 
     dots = {total: found for total in totals if (found := _fastest_dot(target, total))}
     # Winograd's transforms would magnify the rounding to bfloat16.
     rates = Rates.of(target) if allows_winograd and DType.FLOAT32 not in dots else None
-    return CpuPreferences(target.attrs.l2_bytes, is_tiled, rates, dots)
+    return CpuPreferences(target.attrs.l2_bytes, is_tiled, rates, dots, choices)
 
 
 def _fastest_dot(target: Target, total: DType) -> DotFormat | None:

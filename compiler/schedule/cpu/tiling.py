@@ -27,6 +27,7 @@ _MOST_UNEVEN_ROWS = 8  # Each such row takes a general register, and ranged rows
 _LEAST_SPLIT_DEPTH = 64
 _SLOWEST_TILE = 1.5  # A tile that is estimated this much slower than the best is not worth trying.
 _COPYING_STATE = 2  # A tile that cannot read a cache in place copies it for every token, which takes this much longer.
+_LIKE_ANOTHER = 1.1  # Each better tile of the same width makes a tile this much less worth a tuner's time.
 _OFF_MODEL = 1.05  # Blocks other than those which the cache sizes suggest are taken to be this much slower.
 
 
@@ -59,7 +60,9 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
         raise Declined("no factor is shared between neighbouring results, so a register tile would save no loads")
     if largest(c.m) < FEWEST_ROWS_TO_PACK and not (_is_weight(c) or _is_contiguous(c) or c.reads_state):
         raise Declined("there are too few rows to pay for packing the other factor in each run")
-    for cycles, tile in tiles(c, target):
+    found = sorted(tiles(c, target), key=lambda offer: offer[0])
+    for number, (cycles, tile) in enumerate(found):
+        cycles *= _LIKE_ANOTHER ** sum(other.columns == tile.columns for _, other in found[:number])
         best = _blocks(c, tile, target)
         yield cycles, Tiling(tile, best)
         yield from ((cycles * _OFF_MODEL, Tiling(tile, other)) for other in _variations(c, tile, best))

@@ -1,0 +1,7 @@
+"""Tuning: replaces the cost model's choices by those that are measured to be faster on this machine."""
+
+from compiler.tune.report import write_tuning
+from compiler.tune.search import tune
+from compiler.tune.trials import require_hardware
+
+__all__ = ["require_hardware", "tune", "write_tuning"]
