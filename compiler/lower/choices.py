@@ -24,7 +24,7 @@ Kind = Literal["plan", "algorithm", "schedule"]
 
 @dataclass
 class Choice:
-    """A choice that a compile has met. An option is known by its text, and `options` lists the likeliest first."""
+    """A choice that a compile has met. An option is known by its name, and `options` lists the likeliest first."""
 
     kind: Kind
     taken: str
@@ -60,8 +60,10 @@ class Choices:
             return default
         key, taken = digest(f"{kind} {self.hardware} {structure}"), default
         if key in self.stored:
-            taken = next((option for option in options() if str(option) == self.stored[key]), default)
-        choice = self.met.setdefault(key, Choice(kind, str(taken), lambda: list(dict.fromkeys(map(str, options())))))
+            taken = next((option for option in options() if _name(option) == self.stored[key]), default)
+        choice = self.met.setdefault(
+            key, Choice(kind, _name(taken), lambda: list(dict.fromkeys(map(_name, options()))))
+        )
         choice.nodes |= dict.fromkeys(nodes)
         return taken
 
@@ -76,3 +78,8 @@ def _structure(stage: LoopFunction) -> str:
         return Load(numbered.get(node.buffer, node.buffer), node.indices) if isinstance(node, Load) else node
 
     return show(LoopFunction("stage", stage.outputs, stage.body).rewritten(Rewriter(anonymous)))
+
+
+def _name(option: object) -> str:
+    """The name must tell the option from every other, as the `repr` of a frozen dataclass does."""
+    return option if isinstance(option, str) else repr(option)

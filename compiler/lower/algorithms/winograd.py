@@ -52,7 +52,7 @@ class _Tile(NamedTuple):
 
     size: int
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"Winograd's F({self.size}, {_TAPS})" if self.size > 1 else "the plain convolution"
 
 
