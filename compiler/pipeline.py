@@ -13,6 +13,7 @@ from compiler.spec import Spec
 from compiler.tune import require_hardware, tune, write_tuning
 from compiler.verify import gates
 from compiler.verify.inputs import inputs_for
+from compiler.verify.timing.benchmark import check_measurable, measure
 from compiler.verify.verdict import verify_library
 
 Progress = Callable[[str, float], None]
@@ -26,6 +27,7 @@ def compile_model(
     """Writes the bundle into the empty folder `out`. A failure leaves the reports that were reached."""
     with reporting_a_full_disk({"The output folder": out, **working_folders()}):
         progress("import", 0.0)
+        check_measurable(spec)
         driver = Driver.of(model, spec)  # An unavailable backend is refused before the model is read.
         if spec.tune and not spec.plan_only:
             require_hardware(spec)
@@ -61,6 +63,12 @@ def compile_model(
         report = verify_library(out, compiled, inputs)
         log.info("Verification: %s. %s", report["status"], " ".join(report["summary"]))
         gates.check_verification(spec.require, report)
+
+        if spec.measure:
+            progress("measure", 0.9)
+            benchmark = measure(out, model, compiled, inputs)
+            log.info("Latency: %g ms on %s.", benchmark.latency_ms, benchmark.hardware)
+            gates.check_latency(spec.require, benchmark)
 
 
 def _within(progress: Progress, stage: str, start: float, end: float, done: float) -> None:

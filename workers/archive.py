@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import IO
 
 ARCHIVE = "bundle.tar"
+BENCHMARK = "benchmark.json"
 MANIFEST = "manifest.json"
 PLACEMENT = "placement.json"
 TUNING = "tuning.json"
 VERIFICATION = "verification.json"
 
 # A compile leaves these files for the user to read, even when it fails. Each lower x86 level has a placement too.
-_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|(tuning|verification)\.json")
+_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|(benchmark|tuning|verification)\.json")
 
 
 def is_report(name: str) -> bool:

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, Validatio
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from sqlalchemy import URL
 
+from compiler.target import usable_memory
 from workers.errors import InvalidSettings
-from workers.memory import usable_memory
 
 _CENTURY_DAYS = 36500
 

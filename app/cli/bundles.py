@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from pydantic import BaseModel
@@ -39,6 +39,10 @@ class Manifest(BaseModel):
     generate: dict[str, Any] | None = None
     dims: dict[str, Range]
     memory: dict[str, Any]
+
+    def with_state(self, side: Literal["input", "output"]) -> list[TensorReport]:
+        """Returns the inputs or the outputs of a run that is given its state."""
+        return [*(self.inputs if side == "input" else self.outputs), *(pair[side] for pair in self.state)]
 
 
 def checked_manifest(folder: Path) -> Manifest:

@@ -4,7 +4,7 @@ import json
 import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ import typer
 from app.cli.destination import Delivery, delivering
 from app.cli.explain.explanation import backends_of
 from app.cli.figures import percent, place
+from app.cli.measured import benchmark_rows
 from app.cli.outcome import model_label, recording_outcome
 from app.cli.output import AsJson, OnProgress, print_json, print_table, reporting_errors, showing_progress
 from app.cli.remote import compile_remotely
@@ -22,9 +23,9 @@ from app.cli.sizes import hints, memory_row, size_rows
 from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
-from compiler.spec import Placement, Spec, Tuning, parse_spec, read_json
+from compiler.spec import Benchmark, Placement, Spec, Tuning, parse_spec, read_json
 from compiler.target import probe_host
-from workers.archive import MANIFEST, PLACEMENT, TUNING, VERIFICATION
+from workers.archive import BENCHMARK, MANIFEST, PLACEMENT, TUNING, VERIFICATION
 from workers.errors import InvalidRequest, as_kiln_error
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ def compile(
     tune: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time schedules, and keep the fastest.")] = None,
     tuning: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the choices of a tuning.json.")] = None,
     samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz of inputs to verify on.")] = None,
+    measure: Annotated[bool, typer.Option("--measure", help="Time the bundle, and write benchmark.json.")] = False,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Compile on this service instead of here.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the job on the service.")] = None,
     as_json: AsJson = False,
@@ -67,8 +69,9 @@ def compile(
         _check_readable("samples file", samples)
         labels = _labels(label or (), server, model)
         fields = _with_tuning(_read_object("spec", spec), tune, tuning)
+        switches = {"generate": generate, "measure": measure}
         resolved = _resolve_spec(
-            fields, target, dim or (), shape or (), generate, default_target="host" if server is None else None
+            fields, target, dim or (), shape or (), switches, default_target="host" if server is None else None
         )
         with (
             delivering(out) as delivery,
@@ -81,7 +84,7 @@ def compile(
                 _compile_here(model, resolved, folder, samples, progress)
             else:
                 job = compile_remotely(server, model, resolved, folder, samples, labels, progress)
-            reports = {name: _read_report(folder / name) for name in (MANIFEST, PLACEMENT, VERIFICATION)}
+            reports = {name: _read_report(folder / name) for name in (MANIFEST, PLACEMENT, VERIFICATION, BENCHMARK)}
             reports |= {TUNING: found} if (found := _read_report(folder / TUNING)) else {}
 
     if as_json:
@@ -147,13 +150,12 @@ def _resolve_spec(
     target: str | None,
     dims: Sequence[str],
     shapes: Sequence[str],
-    generate: bool,
+    switches: Mapping[str, bool],
     default_target: str | None,
 ) -> Spec:
     """Lays the flags over the spec's fields, and replaces the target `host` by this machine's."""
     fields = merge_spec(given_fields, target=target, dims=dims, shapes=shapes)
-    if generate and not fields.get("generate"):
-        fields["generate"] = True
+    fields |= {name: True for name, is_on in switches.items() if is_on and not fields.get(name)}
     given = fields.get("target", default_target)
     if given is None:
         raise InvalidSpec("Name the machine that will run the model, as in `--target x86-64-v3` or `--target host`.")
@@ -225,4 +227,6 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
         rows.append(("verification", f"not run. {verification['reason']}"))
     if verification:
         rows += [("", line) for line in verification.get("summary", ())]
+    if reports[BENCHMARK]:
+        rows += benchmark_rows(Benchmark.model_validate(reports[BENCHMARK]))
     return rows + [("hint", hint) for hint in hints(parsed)]

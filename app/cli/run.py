@@ -3,7 +3,6 @@
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -104,16 +103,16 @@ def _open_library_rows(manifest: Manifest, case: "Case") -> Iterator[tuple[str, 
 
 def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
     from compiler.verify.cases import Case
-    from compiler.verify.samples import read_samples
+    from compiler.verify.samples import holds_any, read_samples
 
     signature = _signature(manifest, manifest.inputs)
     if file is None and signature.inputs:
         wanted = "; ".join(f"{port.name!r}, {port.type}" for port in signature.inputs)
         raise InvalidRequest(f"Give --inputs an .npz, as numpy.savez writes it, with these arrays: {wanted}.")
-    if file and manifest.state:  # The samples that verified the bundle hold its state too.
-        with suppress(InvalidSamples):
-            return read_samples(file, _signature(manifest, [*manifest.inputs, *(x["input"] for x in manifest.state)]))
     try:
+        # The samples that verified the bundle hold its state too.
+        if file and holds_any(file, [pair["input"].name for pair in manifest.state]):
+            signature = _signature(manifest, manifest.with_state("input"))
         return read_samples(file, signature) if file else [Case("sample 0", {}, {})]
     except InvalidSamples as error:
         raise InvalidRequest(f"{str(file)!r} does not serve as the inputs. {error.detail}") from None
@@ -146,7 +145,7 @@ def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None)
 
     With state, each run begins a new sequence, unless the case holds the state. The new state is then an output too."""
     times: list[float] = []
-    ports = [*manifest.outputs, *(pair["output"] for pair in manifest.state)]
+    ports = manifest.with_state("output")
     try:
         if manifest.state:
             model.reset()

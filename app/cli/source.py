@@ -1,4 +1,4 @@
-"""Loads the placement that a command's argument names, from a folder, a file or a job."""
+"""Loads the placement and any benchmark that a command's argument names, from a folder, a file or a job."""
 
 import os
 import re
@@ -9,15 +9,16 @@ from typing import Annotated, TypeVar
 import typer
 from pydantic import BaseModel, ValidationError
 
-from compiler.spec import Placement
+from compiler.spec import Benchmark, Placement
 from tensorkiln_client import Client, ClientError
-from workers.archive import PLACEMENT
+from workers.archive import BENCHMARK, PLACEMENT
 from workers.errors import InvalidRequest, NoResult, NotFound
 
 Server = Annotated[str, typer.Option(metavar="URL", help="The service to ask about a job.")]
 Report = TypeVar("Report", bound=BaseModel)
 
 _JOB_ID = re.compile("[0-9a-f]{16}")
+_PLACEMENT_FILE = re.compile(r"(?P<prefix>(.+\.)?)placement(\.x86-64[\w+.-]*)?\.json")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Source:
     content: bytes
     placement: Placement
     folder: Path | None
+    benchmark: Benchmark | None
 
 
 class _Format(BaseModel):
@@ -45,18 +47,17 @@ def open_source(argument: str, server: str) -> Source:
     if argument and os.path.lexists(path):
         file = path / PLACEMENT if os.path.isdir(path) else path  # noqa: PTH112  (Path.is_dir can raise.)
         name, content = repr(str(file)), read_file(file)
+        measured = _read_benchmark(file)
     elif _JOB_ID.fullmatch(argument):
-        name, content, file = f"job {argument}", _fetch(argument, server), None
+        name, file, (content, measured) = f"job {argument}", None, _fetch(argument, server)
     else:
         raise InvalidRequest(
             f"There is no folder or file {argument!r}, and it is not a job's id, which is 16 hexadecimal digits."
         )
-    what = f"The placement in {name}"
-    if (version := parse(_Format, content, what).format) > 1:
-        raise InvalidRequest(f"{what} has format {version}; this release reads format 1. Upgrade Tensorkiln.")
-    placement = parse(Placement, content, what)
+    placement = _parse_report(Placement, content, f"The placement in {name}")
+    benchmark = None if measured is None else _parse_report(Benchmark, measured, f"The benchmark that goes with {name}")
     folder = file.parent if file and file.name in (PLACEMENT, f"placement.{placement.level}.json") else None
-    return Source(name, content, placement, folder)
+    return Source(name, content, placement, folder, benchmark)
 
 
 def read_file(path: Path) -> bytes:
@@ -76,10 +77,25 @@ def parse(report: type[Report], content: bytes, what: str) -> Report:
         raise InvalidRequest(f"{what} is damaged, or is another kind of file. {fault}.") from None
 
 
-def _fetch(job: str, server: str) -> bytes:
+def _parse_report(report: type[Report], content: bytes, what: str) -> Report:
+    if (version := parse(_Format, content, what).format) > 1:
+        raise InvalidRequest(f"{what} has format {version}; this release reads format 1. Upgrade Tensorkiln.")
+    return parse(report, content, what)
+
+
+def _read_benchmark(placement: Path) -> bytes | None:
+    """Reads the benchmark beside a placement, if there is one. `NAME.placement.json` has `NAME.benchmark.json`."""
+    named = _PLACEMENT_FILE.fullmatch(placement.name)
+    path = placement.with_name(named["prefix"] + BENCHMARK) if named else None
+    return read_file(path) if path and os.path.lexists(path) else None
+
+
+def _fetch(id: str, server: str) -> tuple[bytes, bytes | None]:
+    """Returns the job's placement, and its benchmark if it has one."""
     with Client(server) as client:
         try:
-            return client.placement(job)
+            placement, job = client.placement(id), client.job(id)
+            return placement, client.read(job, BENCHMARK) if BENCHMARK in (it.name for it in job.artifacts) else None
         except ClientError as error:
             if error.code in (NotFound.code, NoResult.code):
                 raise InvalidRequest(str(error)) from None

@@ -21,7 +21,7 @@ import ziglang  # type: ignore[import-untyped]
 
 from compiler.bundle.disks import is_full
 from compiler.errors import NO_ROOM, CompilerBug, KilnError
-from compiler.target import Target
+from compiler.target import Target, usable_cpus
 from compiler.target.kinds import x86_level
 
 GLIBC = "2.28"
@@ -72,7 +72,7 @@ def compile_objects(folder: Path, sources: Sequence[str], target: Target, into: 
         objects[name].parent.mkdir(parents=True, exist_ok=True)
         _zig(objects[name], *flags, "-I", includes, *_TO_OBJECT, folder / name)
 
-    with ThreadPoolExecutor(_usable_cpus()) as pool:
+    with ThreadPoolExecutor(usable_cpus()) as pool:
         list(pool.map(build, sorted(sources, key=lambda name: -(folder / name).stat().st_size)))
     return list(objects.values())
 
@@ -207,10 +207,6 @@ def _cache_folder(part: str) -> Path:
 
 def _no_cache(error: Exception) -> KilnError:
     return KilnError(f"The C compiler's cache cannot be created: {error}. Set KILN_CACHE_DIR to a writable folder.")
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}) -> None:

@@ -1,5 +1,6 @@
 """What users write and read, as pydantic models that the API, the CLI and the compiler share."""
 
+from compiler.spec.benchmark import AttachedDevice, Benchmark, Hardware
 from compiler.spec.catalogue import BackendReport, DeviceReport, Extensions, IntrinsicsReport, OperatorReport
 from compiler.spec.report import (
     Copy,

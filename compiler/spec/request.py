@@ -69,8 +69,15 @@ class Require(_Strict):
 
     min_offload: float | None = Field(default=None, ge=0, le=1)
     max_copies: int | None = Field(default=None, ge=0)
+    max_latency_ms: float | None = Field(default=None, gt=0, description="It implies `measure`.")
     max_memory_bytes: int | None = Field(default=None, ge=0)
     verified: Literal["any", "native"] | None = None
+
+
+class Measure(_Strict):
+    """How to time the bundle, on the target's own hardware."""
+
+    threads: int | None = Field(default=None, ge=1, le=1024, strict=True, description="By default, one for each CPU.")
 
 
 class OnDevice(_Strict):
@@ -144,6 +151,8 @@ _Off = Annotated[Literal[False], Tag("<plain>")]
 Verify = Annotated[Annotated[Tolerance, Tag("<object>")] | _Off, _one_of("an object or false")]
 Generating = Annotated[Annotated[Generate, Tag("<object>")] | _Off, _one_of("an object, true or false")]
 
+Measuring = Annotated[Annotated[Measure, Tag("<object>")] | _Off, _one_of("an object, true or false")]
+
 
 class Spec(_Strict):
     """How to compile a model. Only `target` is required."""
@@ -172,6 +181,7 @@ class Spec(_Strict):
     tuning: Tuning | None = Field(None, description="The content of an earlier tuning.json, whose choices to take.")
     verify: Verify = Tolerance()
     require: Require = Require()
+    measure: Measuring = Field(False, validate_default=True, description="Time the bundle, and write benchmark.json.")
     plan_only: bool = Field(False, description="Stop after placement.")
 
     @field_validator("target", mode="before")
@@ -220,10 +230,16 @@ class Spec(_Strict):
                 raise ValueError(f"Pin {number}: this spec gives {pin.device!r} no backend {pin.backend!r}. {hint}")
         return pins
 
-    @field_validator("verify", "generate", mode="before")
+    @field_validator("verify", "generate", "measure", mode="before")
     @classmethod
     def _true_means_defaults(cls, given: Any) -> Any:
         return {} if given is True else given
+
+    @field_validator("measure")
+    @classmethod
+    def _a_latency_gate_measures(cls, given: Measuring, info: ValidationInfo) -> Measuring:
+        has_gate = "require" in info.data and info.data["require"].max_latency_ms is not None
+        return given or (has_gate and Measure())
 
     @property
     def stated_tolerance(self) -> dict[str, float]:

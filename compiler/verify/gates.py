@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from compiler.errors import GateFailed
-from compiler.spec import Placement, Require
+from compiler.spec import Benchmark, Placement, Require
 
 
 def check_placement(require: Require, placement: Placement) -> None:
@@ -29,6 +29,13 @@ def check_verification(require: Require, report: Mapping[str, Any]) -> None:
     if require.verified == "native" and report["how"] != "native":
         fact = f"the library was verified under {report['emulator']}. Require `any`, or compile on such a machine"
         raise _missed("verified", require.verified, report["how"], fact)
+
+
+def check_latency(require: Require, benchmark: Benchmark) -> None:
+    if require.max_latency_ms is not None and benchmark.latency_ms > require.max_latency_ms:
+        threads = "one thread" if benchmark.threads == 1 else f"{benchmark.threads} threads"
+        fact = f"the median run takes {benchmark.latency_ms:g} ms with {threads} on {benchmark.hardware}"
+        raise _missed("max_latency_ms", require.max_latency_ms, benchmark.latency_ms, fact)
 
 
 def _missed(gate: str, required: object, found: object, fact: str) -> GateFailed:

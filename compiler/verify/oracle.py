@@ -151,17 +151,19 @@ def open_node(proto: onnx.ModelProto, folder: Path, *, is_heavy: bool) -> Sessio
     return _reference(proto)
 
 
-def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
-    def start(relabel: bool) -> Session:
-        proto = onnx.load(model, format="protobuf", load_external_data=False)
-        edits = [_adapt(proto.graph, feeds, names), relabel and _relabel(proto)]
-        source = proto.SerializeToString() if any(edits) else str(model)
-        del proto
-        return _session(source, model.parent)
+def adapted_model(model: Path, feeds: Sequence[Tensors], names: Sequence[str], *, relabel: bool) -> bytes | str:
+    """Returns what onnxruntime must load to take the feeds and give the tensors `names`: a path, or a changed model.
 
+    `relabel` is for a second attempt, in case the model is too new for onnxruntime."""
+    proto = onnx.load(model, format="protobuf", load_external_data=False)
+    edits = [_adapt(proto.graph, feeds, names), relabel and _relabel(proto)]
+    return proto.SerializeToString() if any(edits) else str(model)
+
+
+def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
     with suppress(Refused), raising(Refused):
-        return start(relabel=False)
-    return start(relabel=True)
+        return _session(adapted_model(model, feeds, names, relabel=False), model.parent)
+    return _session(adapted_model(model, feeds, names, relabel=True), model.parent)
 
 
 def _session(source: bytes | str, folder: Path, threads: int = 0) -> Session:

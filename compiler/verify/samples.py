@@ -2,9 +2,11 @@
 
 import io
 import math
+import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -36,13 +38,26 @@ class _Archive(io.BufferedReader):
 def read_samples(path: Path, signature: Signature) -> list[Case]:
     """Returns the cases in an `.npz` whose keys are `INPUT` or `N/INPUT`, checked against the signature."""
     dtypes = {port.name: port.type.dtype for port in signature.inputs}
+    with _opened(path) as archive:
+        cases = []
+        for name, dims, members in _checked_listing(archive, signature):
+            arrays = {key: _read_array(archive, each, dtypes[key]) for key, each in members.items()}
+            cases.append(Case(name, dims, arrays))
+        return cases
+
+
+def holds_any(path: Path, inputs: Collection[str]) -> bool:
+    """Whether an `.npz` has an array for any of these inputs."""
+    with _opened(path) as archive:
+        keys = list(map(_key, archive.infolist()))
+    return any(key in inputs or re.sub(r"^\d+/", "", key) in inputs for key in keys)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with _Archive(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
-            cases = []
-            for name, dims, members in _checked_listing(archive, signature):
-                arrays = {key: _read_array(archive, each, dtypes[key]) for key, each in members.items()}
-                cases.append(Case(name, dims, arrays))
-            return cases
+            yield archive
     except OSError as error:
         raise InvalidSamples(f"The samples cannot be read: {error.strerror or error}.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:

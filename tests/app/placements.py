@@ -1,6 +1,7 @@
 """Real placements for tests of `kiln explain` and `kiln diff`, with backends that exist only in this process."""
 
 import json
+from contextlib import contextmanager
 
 import onnx
 import pytest
@@ -10,6 +11,7 @@ from app.cli import kiln
 from compiler.bundle.manifest import describe_file
 from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
+from compiler.verify.timing import benchmark, peer
 from tests.app.models import HOST
 from tests.support.backends import Priced, install
 
@@ -31,6 +33,15 @@ def compiled(out, model, plan_only=True, spec=(), **backends):
         fields = {"target": HOST, "backends": list(backends), "plan_only": plan_only, **dict(spec)}
         compile_model(out.with_suffix(".onnx"), parse_spec(fields), out)
     return out
+
+
+@contextmanager
+def brief_timing():
+    """Compiles in this process then measure for only a few milliseconds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(benchmark, "TURN_SECONDS", 0.002)
+        patch.setattr(peer, "PAUSE_SECONDS", 0)
+        yield
 
 
 def report_in(folder):

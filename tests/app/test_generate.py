@@ -12,6 +12,7 @@ import pytest
 from compiler.pipeline import compile_model
 from examples.transcribe import RATE
 from tests.app.harness import ROOT, kiln, lacking
+from tests.app.placements import run
 from tests.support import decoders, speech
 from tests.support.decoders import CONTEXT, VOCABULARY, Reference
 from tests.support.running import spec_of
@@ -67,6 +68,13 @@ def test_kiln_run_takes_inputs_with_or_without_the_state(chat, tmp_path):
         with np.load(tmp_path / "out.npz") as saved:
             assert len(saved) == len(feeds)
             np.testing.assert_allclose(saved["logits"], reference.step(reference.feeds(ids))[:, -1:], 1e-3, 1e-3)
+
+
+def test_kiln_run_names_the_fault_of_a_malformed_state(chat, tmp_path):
+    (name, array), *rest = Reference(decoders.spelled_out()).cache.items()
+    np.savez(tmp_path / "in.npz", input_ids=np.array([[5, 6]]), **{name: array.astype(np.float64)}, **dict(rest))
+    detail = json.loads(run("run", chat, "--inputs", tmp_path / "in.npz", "--json", status=2))["detail"]
+    assert f"The sample {name!r} is float64" in detail
 
 
 def test_it_applies_the_folders_template_and_prints_its_speed(chat, words):

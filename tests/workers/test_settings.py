@@ -1,12 +1,13 @@
 """The default limits follow the memory of the machine and of the control group."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 
+from compiler.target import usable_cpus, usable_memory
 from workers import settings
-from workers.memory import usable_memory
 
 GIB = 1 << 30
 MACHINE = int(re.search(r"MemTotal: *(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
@@ -52,3 +53,19 @@ def test_the_tightest_control_group_counts(tmp_path, membership, files, expected
     if membership:
         (tmp_path / "cgroup").write_text(f"{membership}\n")
     assert usable_memory(tmp_path / "cgroup", tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("3:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": 50000, "cpu/a/cpu.cfs_period_us": 100000}, 1),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 8),
+    ],
+)
+def test_a_quota_of_cpu_time_limits_the_threads(tmp_path, monkeypatch, membership, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    for name, text in {**files, "cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert usable_cpus(tmp_path / "cgroup", tmp_path) == expected

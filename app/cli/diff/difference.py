@@ -1,6 +1,7 @@
-"""What differs between two placements, and which of it is a regression. These records are also what `--json` prints.
+"""What differs between two compiles, and which of it is a regression. These records are also what `--json` prints.
 
-Kernels and the wording of reasons are not compared, so a plan does not differ from its compile.
+Kernels and the wording of reasons are not compared, so a plan does not differ from its compile. Speed is compared only
+if both sides were measured.
 """
 
 from collections import defaultdict
@@ -9,7 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from app.cli.diff.matching import pair_nodes
+from app.cli.diff.speed import Speed, speed_of
 from app.cli.figures import HOST, NATIVE, counted, descending, label, percent, place, share_of
+from app.cli.measured import milliseconds
+from app.cli.source import Source
 from compiler.spec import NodeReport, Placement
 
 # Any edit to a model or to its sizes moves the offload a little.
@@ -25,13 +29,17 @@ class Totals:
     estimate_seconds: float
     dims: dict[str, Any]
     open_sizes: dict[str, Any] | None
+    latency_ms: float | None
+    peak_memory_bytes: int | None
 
     @classmethod
-    def of(cls, placement: Placement) -> Self:
+    def of(cls, source: Source) -> Self:
+        placement, benchmark = source.placement, source.benchmark
+        measured = (benchmark.latency_ms, benchmark.peak_memory_bytes) if benchmark else (None, None)
         summary, regions = placement.summary, len(placement.regions)
         totals = summary.policy, summary.offload, regions, placement.inner_copies, summary.estimate_seconds
         sizes = placement.model_dump(include={"dims", "open_sizes"})
-        return cls(*totals, sizes["dims"], sizes.get("open_sizes"))
+        return cls(*totals, sizes["dims"], sizes.get("open_sizes"), *measured)
 
 
 @dataclass(frozen=True)
@@ -55,18 +63,22 @@ class Difference:
     moved: list[Change]
     added: list[Change]
     removed: list[Change]
+    speed: Speed | None
     regressions: list[str]
 
 
-def difference_of(old: Placement, new: Placement) -> Difference:
+def difference_of(old_source: Source, new_source: Source) -> Difference:
+    old, new = old_source.placement, new_source.placement
     pairs = pair_nodes(old.nodes, new.nodes)
     kept, known = {id(before) for before, _ in pairs}, {id(after) for _, after in pairs}
 
     moved = _grouped(_move(before, after, old, new) for before, after in pairs if _where(before) != _where(after))
     added = _grouped(_arrival(node, new) for node in new.nodes if id(node) not in known)
     removed = _grouped(_departure(node, old) for node in old.nodes if id(node) not in kept)
-    totals = Totals.of(old), Totals.of(new)
-    return Difference(*totals, moved, added, removed, list(_regressions(*totals, moved)))
+    totals = Totals.of(old_source), Totals.of(new_source)
+    before, after = old_source.benchmark, new_source.benchmark
+    speed = speed_of(before, after) if before and after else None
+    return Difference(*totals, moved, added, removed, speed, list(_regressions(*totals, moved, speed)))
 
 
 def _arrival(node: NodeReport, new: Placement, left: str | None = None) -> Change:
@@ -119,10 +131,12 @@ def _grouped(changes: Iterable[Change]) -> list[Change]:
     return sorted(merged, key=lambda it: descending(it.share, len(it.names)))
 
 
-def _regressions(old: Totals, new: Totals, moved: Sequence[Change]) -> Iterator[str]:
+def _regressions(old: Totals, new: Totals, moved: Sequence[Change], speed: Speed | None) -> Iterator[str]:
     if count := sum(len(change.names) for change in moved if change.fell_back):
         yield f"{counted(count, 'node')} fell back."
     if new.offload < old.offload - _OFFLOAD_TOLERANCE:
         yield f"The offload fell from {percent(old.offload)} to {percent(new.offload)}."
     if new.copies > old.copies:
         yield f"The copies between devices rose from {old.copies} to {new.copies}."
+    if speed and speed.is_slower and old.latency_ms and new.latency_ms:
+        yield f"The latency rose from {milliseconds(old.latency_ms)} to {milliseconds(new.latency_ms)}."

@@ -10,7 +10,7 @@ import typer
 from app.cli.explain.explanation import explanation_of
 from app.cli.explain.html import write_html
 from app.cli.explain.nodes import nodes_matching, print_nodes
-from app.cli.explain.profile import read_profile, take_profile
+from app.cli.explain.profile import Profile, read_profile, recorded_profile, take_profile
 from app.cli.explain.text import print_explanation
 from app.cli.output import AsJson, print_json, reporting_errors
 from app.cli.secrets import shed_secrets
@@ -52,18 +52,20 @@ def explain(
         if node is not None:
             _show_nodes(source.placement, node, as_json)
             return
-        measured = take_profile(source, threads or 1) if time else read_profile(profile, source) if profile else None
+        if time:
+            measured: Profile | None = take_profile(source, threads or 1)
+        else:
+            measured = read_profile(profile, source) if profile else recorded_profile(source)
         if html is not None:
             write_html(what, source, server, measured, html)
             return
 
     explanation = explanation_of(source.placement, measured)
     if as_json:
-        print_json(
-            source.placement.model_dump(include={"summary", "copies", "dims", "open_sizes"}) | asdict(explanation)
-        )
+        totals = source.placement.model_dump(include={"summary", "copies", "dims", "open_sizes"})
+        print_json(totals | asdict(explanation) | {"benchmark": source.benchmark and source.benchmark.model_dump()})
     else:
-        print_explanation(source.placement, explanation, everything)
+        print_explanation(source.placement, explanation, source.benchmark, everything)
 
 
 def _show_nodes(placement: Placement, glob: str, as_json: bool) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from string import Template
@@ -93,15 +92,12 @@ def _as_job(folder: Path) -> dict[str, Any]:
 
 def _reports(source: Source, files: Mapping[str, bytes], profile: Profile | None) -> dict[str, Any]:
     verification = parse(_Verification, files.get(VERIFICATION, b"null"), f"The verification beside {source.name}")
-    measured: dict[str, float] = defaultdict(float)
-    for timing in profile.kernels if profile else ():
-        measured[timing.name] += timing.seconds
     return {
         "placement": source.placement.model_dump(mode="json"),
         "verification": verification.model_dump(mode="json"),
+        "benchmark": source.benchmark and source.benchmark.model_dump(mode="json"),
         "sources": {name: content.decode(errors="replace") for name, content in files.items() if name != VERIFICATION},
-        "measured": measured or None,
-        "isMeasuredOnCpu": profile is not None and "cpu" in profile.device_types,
+        "profile": profile and profile.model_dump(mode="json"),
     }
 
 

@@ -1,38 +1,30 @@
-"""Measured times: a profile that a bundle's selftest takes now, or one that was taken elsewhere."""
+"""Measured times: those of the compile's benchmark, a profile that a selftest takes now, or one from elsewhere."""
 
 import platform
 import subprocess
 import zlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from app.cli.bundles import checked_manifest
+from app.cli.measured import case_name
 from app.cli.selftest import PROGRAM, check_selftest
 from app.cli.source import Source, parse, read_file
 from compiler.errors import VerificationFailed
+from compiler.spec.benchmark import KernelTime
 from workers.archive import MANIFEST
 from workers.errors import InvalidRequest
 
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
 _ELSEWHERE = "Run `selftest --profile FILE` where the bundle runs, and give that file to --profile."
-
-
-class Timing(BaseModel):
-    name: str
-    region: int
-    launches: Amount
-    seconds: Amount
 
 
 class Profile(BaseModel):
     """The kernels' times in an average run. `Model.profile` gives only the first four fields."""
 
     runs: int
-    kernels: list[Timing]
+    kernels: list[KernelTime]
     devices: list[str] = []
     device_types: list[str] = []
     case: str | None = None
@@ -46,6 +38,20 @@ class _Requires(BaseModel):
 
 class _Manifest(BaseModel):
     requires: _Requires
+
+
+def recorded_profile(source: Source) -> Profile | None:
+    """Returns the kernels' times from the compile's benchmark, if that ran the level which the placement describes."""
+    if not (benchmark := source.benchmark) or benchmark.level != source.placement.level:
+        return None
+    return Profile(
+        runs=benchmark.profile_runs,
+        kernels=benchmark.kernels,
+        devices=[device.name for device in benchmark.hardware.devices],
+        device_types=[device.type for device in benchmark.hardware.devices],
+        case=case_name(benchmark.cases[0]),
+        threads=benchmark.threads,
+    )
 
 
 def read_profile(path: Path, source: Source) -> Profile:

@@ -5,14 +5,17 @@ from itertools import zip_longest
 
 from app.cli.explain.explanation import Cost, Explanation, Fallback, Measurement, Region
 from app.cli.figures import counted, percent, place, time
+from app.cli.measured import benchmark_rows
 from app.cli.screen import Row, Table, print_all, print_screen
 from app.cli.sizes import hints, size_sentences
-from compiler.spec import Copy, Placement
+from compiler.spec import Benchmark, Copy, Placement
 
 _CONTENTS_WIDTH = 36
 
 
-def print_explanation(placement: Placement, explanation: Explanation, everything: bool) -> None:
+def print_explanation(
+    placement: Placement, explanation: Explanation, benchmark: Benchmark | None, everything: bool
+) -> None:
     measured = explanation.measured
     costs = ["FLOPS", "ESTIMATED", "MEASURED"] if measured else ["FLOPS", "ESTIMATED"]
     measures = "the measured time" if measured else "the FLOPs"
@@ -37,7 +40,8 @@ def print_explanation(placement: Placement, explanation: Explanation, everything
         _copies(placement.copies),
         _fallbacks(explanation.fallbacks),
     ]
-    (print_all if everything else print_screen)(list(_overview(placement, explanation)), tables)
+    sentences = [*_overview(placement, explanation), *(_benchmark(benchmark) if benchmark else ())]
+    (print_all if everything else print_screen)(list(dict.fromkeys(sentences)), tables)
 
 
 def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
@@ -64,6 +68,13 @@ def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
             if kind == "cpu":
                 yield "A device was a CPU, so its times say nothing of a GPU's."
             yield f"A device's times are those of {name}."
+
+
+def _benchmark(benchmark: Benchmark) -> Iterator[str]:
+    rows = {heading: text.removesuffix(".") for heading, text in benchmark_rows(benchmark)}
+    yield f"Latency: {rows['latency']}. Peak memory: {rows['peak memory']}."
+    yield f"That was on {rows['measured on']}. onnxruntime: {rows['onnxruntime']}."
+    yield from benchmark.notes
 
 
 def _measurement(measured: Measurement) -> str:

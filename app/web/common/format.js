@@ -6,6 +6,15 @@ export function duration(seconds) {
   return scaled(seconds, [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]]);
 }
 
+export function milliseconds(value) {
+  return duration(value == null ? null : value / 1000);
+}
+
+/** Formats a cosine. It is rounded down, so that one which misses a gate never looks as if it met it. */
+export function similarity(cosine) {
+  return cosine == null ? UNKNOWN : (Math.floor(cosine * 1e4 + 1e-9) / 1e4).toFixed(4);
+}
+
 export function size(bytes) {
   return scaled(bytes, [[1e9, "GB"], [1e6, "MB"], [1e3, "KB"], [1, "B"]]);
 }

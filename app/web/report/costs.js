@@ -1,15 +1,18 @@
 // The tables of kernels and of copies. Figures are for a whole run at typical sizes.
 
 import { card, h, linkButton } from "../common/dom.js";
-import { duration, percent, size } from "../common/format.js";
+import { duration, percent, size, sum } from "../common/format.js";
 import { table } from "../common/table.js";
 import { chip } from "./places.js";
 
-export function kernelsCard({ placement: { kernels, summary }, places, measured, isMeasuredOnCpu }, showKernel) {
+export function kernelsCard({ placement: { kernels, summary }, places, profile }, showKernel) {
+  const timings = Map.groupBy(profile?.kernels ?? [], ({ name }) => name);
+  const measured = ({ name }) => (timings.has(name) ? sum(timings.get(name), ({ seconds }) => seconds) : null);
+  const isMeasuredOnCpu = profile?.device_types.includes("cpu");
   const perRun = (figure) => (kernel) => (kernel[figure] == null ? null : kernel[figure] * kernel.launches);
   const share = (kernel) => perRun("flops")(kernel) / Math.max(summary.flops, 1);
   const estimated = timeColumn("Estimated time", kernels, perRun("estimate_seconds"));
-  const timed = measured && timeColumn("Measured time", kernels, (kernel) => measured[kernel.name]);
+  const timed = profile && timeColumn("Measured time", kernels, measured);
   const columns = [
     { title: "Kernel", rank: (it) => it.name, cell: (it) => linkButton(it.name, () => showKernel(it)) },
     { title: "Backend", rank: (it) => places.of(it).name, cell: (it) => chip(places.of(it)) },

@@ -87,6 +87,11 @@ export async function json(method, path, options) {
   return JSON.parse(await (await request(method, path, options)).text());
 }
 
+/** Gives the job's artifact of this name, parsed, or null if the job has none. */
+export async function reportOf(job, name, signal) {
+  return job.artifacts.some((it) => it.name === name) ? json("GET", artifactPath(job.id, name), { signal }) : null;
+}
+
 export function hasEnded(job) {
   return job.status !== "queued" && job.status !== "running";
 }

@@ -4,14 +4,15 @@ import { card, fill, h } from "../common/dom.js";
 import { problemView } from "../common/problem.js";
 import { hardwareName, modelName } from "../report/names.js";
 import { reportView } from "../report/report.js";
-import { artifactPath, hasEnded, jobPath, json, Problem, text, watch } from "./api.js";
+import { artifactPath, hasEnded, jobPath, json, Problem, reportOf, text, watch } from "./api.js";
 import { downloadLink } from "./download.js";
 import { errorView, logView } from "./problem.js";
 import { isScratch } from "./scratch.js";
 import { offerToDelete, statusOf, submittedAt, timeTaken } from "./status.js";
 import { live, loading } from "./trouble.js";
 
-const STAGES = ["import", "place", "tune", "lower", "build", "verify"];
+const STAGES = ["import", "place", "tune", "lower", "build", "verify", "measure"];
+const ON_REQUEST = ["tune", "measure"];
 const NO_COMPILE = { title: "This job is no compile", detail: "The page made it to read a model, and will delete it." };
 
 export async function showJob(main, id, signal) {
@@ -45,13 +46,13 @@ export async function showJob(main, id, signal) {
 
   const files = job.artifacts.map(({ name }) => name);
   const read = (name) => text(artifactPath(id, name), { signal });
-  const [log, placement] = await Promise.all([
+  const [log, placement, benchmark, accuracy] = await Promise.all([
     text(`${jobPath(id)}/logs`, { signal }),
-    files.includes("placement.json") && read("placement.json").then(JSON.parse),
+    ...["placement.json", "benchmark.json", "accuracy.json"].map((name) => reportOf(job, name, signal)),
   ]);
   const rest = [
     job.error && problemView(job.error, logView(log)),
-    placement && reportView({ placement, verification: job.verification, files, read }),
+    placement && reportView({ placement, verification: job.verification, benchmark, accuracy, files, read }),
     card(
       "Job",
       !job.error && h("details", { open: !placement }, h("summary", "Log"), logView(log)),
@@ -88,7 +89,7 @@ function actionsOf(job, attempt, signal) {
 
 /** The names of stages may change, so one that is not known is shown too. */
 function stagesOf({ status, stage, progress, waiting_for, spec }) {
-  const names = spec.plan_only ? STAGES.slice(0, 2) : STAGES.filter((it) => it !== "tune" || spec.tune);
+  const names = spec.plan_only ? STAGES.slice(0, 2) : STAGES.filter((it) => !ON_REQUEST.includes(it) || spec[it]);
   const current = names.indexOf(stage);
   const step = (name, n) => h("li", { class: n < current && "done", "aria-current": n === current && "step" }, name);
   const now = status === "queued" ? (waiting_for ?? "Waiting for a worker.") : `Stage: ${stage}`;

@@ -1,9 +1,11 @@
 // Where the page starts. The address's fragment picks the screen:
 //
 //   #/  compiles     #/jobs  lists     #/jobs/ID  is one job     #/jobs/ID/edit  compiles it again
+//   #/compare/ID,ID  puts jobs side by side
 
 import { fill, h, linkButton } from "../common/dom.js";
 import { account, showAccount } from "./account.js";
+import { showComparison } from "./compare.js";
 import { showCompile, showEdit } from "./compile.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
@@ -33,7 +35,8 @@ async function route() {
   document.title = "Tensorkiln";
   fill(main, loading()).focus({ preventScroll: true });
   try {
-    if (page !== "jobs") await showCompile(main, signal);
+    if (page === "compare") await showComparison(main, id ?? "", signal);
+    else if (page !== "jobs") await showCompile(main, signal);
     else if (!id) await showJobs(main, signal);
     else await (action === "edit" ? showEdit : showJob)(main, id, signal);
   } catch (error) {

@@ -14,6 +14,7 @@ export function optionsForm({ targets, backends, devices }, job) {
   const target = targetMenu(targets, job);
   const device = deviceMenu(devices, job);
   const policy = menu(["priority", "cost"].map((name) => [name, name]), job?.spec.policy);
+  const measure = h("input", { type: "checkbox", checked: Boolean(job?.spec.measure) });
   const further = h("textarea", { rows: 3, spellcheck: "false", placeholder: EXAMPLE });
   const external = backends
     .filter(({ name }) => name !== "native")
@@ -23,6 +24,7 @@ export function optionsForm({ targets, backends, devices }, job) {
     policy: policy.chosen(),
     backends: external.filter(({ box }) => box.checked && !box.disabled).map(({ name }) => name),
     devices: device.chosen(),
+    measure: measure.checked && (job?.spec.measure || true),
   });
 
   function offer() {
@@ -42,6 +44,7 @@ export function optionsForm({ targets, backends, devices }, job) {
         field("Target", target.element),
         field("Device", device.element),
         field("Policy", policy.element),
+        h("fieldset.field", h("legend", "Speed"), h("div", h("label", measure, "Measure"))),
         external.length > 0 && h("fieldset.field", h("legend", "Backends"), h("div", external.map(choice))),
       ),
       field(
@@ -97,7 +100,7 @@ function deviceMenu(kinds, job) {
 }
 
 /** The fields of a job's spec that have no control, and that do not have their default. */
-function furtherText({ target, policy, devices = {}, backends = [], ...rest }, checkedBackends) {
+function furtherText({ target, policy, measure, devices = {}, backends = [], ...rest }, checkedBackends) {
   const names = Object.keys(devices);
   const defaults = { ...DEFAULTS, default_device: names.length > 1 ? null : (names[0] ?? "cpu") };
   const fields = { ...rest, backends: String(backends) === String(checkedBackends) ? [] : backends };

@@ -1,0 +1,1 @@
+"""Measures a bundle's speed and memory. `benchmark.py` is the place to start reading."""
