@@ -155,6 +155,8 @@ class ExpressionPrinter:
                 return self._call_on("splat", node, value)
             case vector.VectorLoad(first):
                 return self.call("load", node.dtype, node.lanes, f"&{self.element(first)}")
+            case vector.Quantised(registers, zero, dtype):
+                return self._call_on(f"quantised{len(registers)}_{type_name(dtype)}", registers[0], *registers, zero)
             case vector.Repeated(group):
                 return self.call("repeated", node.dtype, node.lanes, f"&{self.element(group.first)}")
             case vector.Dot(sums, a, b):

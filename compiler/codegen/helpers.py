@@ -28,7 +28,7 @@ _CALL = re.compile(rf"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)?)_{_TYPE}\(")  # It finds 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "quotient": "/", "modulo": "%"}
 _OPERATORS |= {"less": "<", "atmost": "<=", "equal": "==", "least": "<", "greatest": ">"}
 
-_FILES = ("dots.c.in", "storage.c.in", "helpers.c.in")
+_FILES = ("dots.c.in", "quantising.c.in", "storage.c.in", "helpers.c.in")
 _DEVICE_FILES = ("instructions.c.in", "device.c.in", *_FILES)
 
 _PROLOGUE = """\

@@ -71,6 +71,23 @@ class Fold(Derived):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Quantised(Expr):
+    """One vector of bytes from two or four `registers` of float32. Each lane is rounded to even, added to the scalar
+    `zero` point, and clamped to the type. NaN becomes the lowest value."""
+
+    registers: tuple[Expr, ...]
+    zero: Expr
+    dtype: DType
+
+    @cached_property
+    def lanes(self) -> int:
+        return sum(register.lanes for register in self.registers)
+
+    def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
+        return Quantised(tuple(map(expr, self.registers)), expr(self.zero), self.dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Repeated(Derived):
     """A vector that repeats a `group` of consecutive elements `times` times."""
 

@@ -43,6 +43,10 @@ class Constants:
         """The stage that computes a derived constant."""
         return self._derived.get(buffer.name)
 
+    def computed(self, stage: LoopFunction) -> Array:
+        """The result of a stage that reads only constants. It does not become one."""
+        return evaluate_stage(stage, {x: self.value(x) for x in stage.inputs})[0]
+
     def value(self, buffer: Buffer) -> Array:
         """Computes the constant, and on the way those that it derives from. Nothing is kept afterwards."""
         known: dict[str, Array] = {}

@@ -1,6 +1,7 @@
 """The inliner's policies for every target: views, epilogues, and then other producers by their op patterns."""
 
 from compiler.ir import sizes
+from compiler.ir.dtypes import DType
 from compiler.ir.expr import Const, Guard, Load
 from compiler.ir.traverse import children, cost, find, walk
 from compiler.lower.inlining import Use
@@ -29,6 +30,12 @@ def is_aligned_producer(use: Use) -> bool:
     if not (reader and use.is_only and _may_fuse(use)) or None not in (use.compute.reduction, reader.reduction):
         return False
     return len(use.loads) == 1 and is_aligned(use.loads[0], reader) and not use.is_summed
+
+
+def is_quantised_producer(use: Use) -> bool:
+    """The producer is aligned, and the reader turns its floats into bytes."""
+    is_narrowed = use.compute.output.dtype.is_float and use.reader.outputs[0].dtype in (DType.UINT8, DType.INT8)
+    return is_narrowed and is_aligned_producer(use)
 
 
 def is_cheap_producer(use: Use) -> bool:

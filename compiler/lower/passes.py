@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from compiler.ir.dtypes import DType
 from compiler.ir.verify import verify
 from compiler.lower import factors, fusion
-from compiler.lower.algorithms.dequantised import sum_integers
+from compiler.lower.algorithms.dequantised import is_pooled, sum_integers
 from compiler.lower.algorithms.dots import DotFormat, store_for_dots
 from compiler.lower.algorithms.roundings import skip_conversions
+from compiler.lower.algorithms.scales import fold_scales
 from compiler.lower.algorithms.winograd import winograd
 from compiler.lower.axes import normalise_axes
 from compiler.lower.choices import Choices
@@ -22,6 +23,7 @@ from compiler.lower.nibbles import store_nibbles
 from compiler.lower.op_patterns import annotate_op_patterns
 from compiler.lower.segments import Segment
 from compiler.lower.sharing import share_stages
+from compiler.lower.tables import tabulate_epilogues
 from compiler.lower.wide import split_wide_stages, write_in_place
 from compiler.target import Rates
 
@@ -74,16 +76,22 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     if not cpu:  # Without a padded copy in between, a convolution reads its operand in the order it was written in.
         yield "inline factors", (s := inline(s, factors.is_fetched_factor))
     yield "choose_layouts", (s := choose_layouts(s))
-    if cpu:  # These two depend on which axis is innermost.
+    if cpu:  # These depend on which axis is innermost.
         yield "inline borders", (s := inline(s, factors.is_border))
+        yield "inline dequantisations", (s := inline(s, is_pooled))
         yield "store_for_dots", (s := store_for_dots(s, cpu.dots))
     # From here on buffers are flat, and a reshape no longer hides that two stages are aligned.
     yield "normalise_axes", (s := normalise_axes(s))
-    # Epilogues are fused first, or an activation would leave its contraction for the next pad.
+    # A quantisation joins its producer before its reader can take it, so that what is stored is bytes.
+    yield "inline quantisations", (s := inline(s, fusion.is_quantised_producer, is_flat=True))
+    # Epilogues are fused next, or an activation would leave its contraction for the next pad.
     yield "inline epilogues", (s := inline(s, fusion.is_aligned_producer, is_flat=True))
     yield "inline producers", (s := inline(s, fusion.is_cheap_producer, is_flat=True))
     if cpu:
+        # Scales are folded while each quantisation still ends in its cast.
+        yield "fold_scales", (s := fold_scales(s))
         yield "skip_conversions", (s := skip_conversions(s))
+        yield "tabulate_epilogues", (s := tabulate_epilogues(s))
         yield "chunk_reductions", (s := chunk_reductions(s))
     # Groups come last, since the inliner does not look inside them.
     yield "group_reductions", (s := group_reductions(s))

@@ -16,7 +16,8 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.traverse import children, replace
 from compiler.lower.contraction import contraction_of
-from compiler.lower.op_patterns import factors
+from compiler.lower.inlining import Use
+from compiler.lower.op_patterns import factors, has_window
 from compiler.lower.segments import Segment, with_provenance
 
 _MOST_TERMS = (1 << 31) // 255**2  # A sum of this many products of bytes cannot overflow.
@@ -58,6 +59,14 @@ def sum_integers(segment: Segment) -> Segment:
         *pads, last = _rewritten(stage, producers, segment)
         stages |= {pad.outputs[0]: pad for pad in pads} | {last: last}
     return segment.of(list(stages.values())).pruned()
+
+
+def is_pooled(use: Use) -> bool:
+    """This is a policy of the inliner. A pool dequantises each byte that it loads, so the floats are never stored."""
+    match use.compute.value, use.reader.compute:
+        case Apply("mul", (Cast(whole, DType.FLOAT32), Const())), Compute() as reader if Centred.of(whole):
+            return not use.is_folded and use.is_summed and has_window(reader) and factors(reader) is None
+    return False
 
 
 def _rewritten(stage: LoopFunction, producers: dict[Buffer, LoopFunction], segment: Segment) -> Iterator[LoopFunction]:

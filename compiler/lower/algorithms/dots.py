@@ -17,7 +17,7 @@ import numpy as np
 
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Bfloat, Buffer, Const, Expr, Load, below, cast, guard
+from compiler.ir.expr import TRUE, Bfloat, Buffer, Const, Expr, Load, below, cast, guard
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.printer import digest
 from compiler.ir.reductions import Reduce
@@ -47,7 +47,7 @@ def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segm
     for stage in segment.stages:
         found = contraction_of(stage)
         if found and found.columns and typical(found.n) >= _FEWEST_COLUMNS and found.reduction.dtype in formats:
-            rewriting = _Rewriting(stage, found.compute, formats[found.reduction.dtype], segment)
+            rewriting = _Rewriting(stage, found, formats[found.reduction.dtype], segment)
             stage = rewriting.rewritten(found)
             stages += [each for each in rewriting.before if each.compute not in added]
             added.update(each.compute for each in rewriting.before if each.compute)
@@ -59,13 +59,29 @@ def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segm
 class _Rewriting:
     """Rewrites one contraction. `before` gathers the stages that it needs, and `layouts` describes their results."""
 
-    def __init__(self, stage: LoopFunction, compute: Compute, dot: DotFormat, segment: Segment) -> None:
-        self.stage, self.compute, self.dot, self.constants = stage, compute, dot, segment.constants
+    def __init__(self, stage: LoopFunction, contraction: Contraction, dot: DotFormat, segment: Segment) -> None:
+        self.stage, self.compute, self.dot, self.constants = stage, contraction.compute, dot, segment.constants
         self.segment = segment
         self.before: list[LoopFunction] = []
         self.layouts: dict[str, Layout | None] = {}
-        *self.outer, self.term = compute.summed
-        self.padded = Axis(self.term.name, sizes.ceil_divide(self.term.extent, dot.group) * dot.group)
+        self.term = self._innermost_term(contraction)
+        self.outer = [axis for axis in self.compute.summed if axis is not self.term]
+        self.padded = Axis(self.term.name, self._in_groups(self.term.extent))
+
+    def _in_groups(self, terms: Size) -> Size:
+        return sizes.ceil_divide(terms, self.dot.group) * self.dot.group
+
+    def _innermost_term(self, c: Contraction) -> Axis:
+        """The axis along which terms are grouped. It is the last, unless integers lie in order along another one that
+        needs no more padding. So an image of three planes is grouped along its rows, and need not be interleaved."""
+        *others, last = self.compute.summed
+
+        def growth(axis: Axis) -> float:
+            return typical(self._in_groups(axis.extent)) / max(typical(axis.extent), 1)
+
+        a = Centred.of(c.a)
+        in_order = (axis for axis in others if a and axis.extent != 1 and sizes.stride(a.element.offset, axis) == 1)
+        return next((axis for axis in in_order if growth(axis) <= growth(last)), last)
 
     def rewritten(self, contraction: Contraction) -> LoopFunction:
         """The stage stays as it was if its factors cannot be stored for the instruction."""
@@ -86,10 +102,13 @@ class _Rewriting:
     def _integers(self, left: Expr, right: Expr) -> Expr | None:
         a, b, (a_type, b_type) = Centred.of(left), Centred.of(right), self.dot.operands
         summed = set(self.compute.summed)
-        if not (a and b and self._can_store(a.element)) or summed & (a.zero.variables | b.zero.variables):
+        if not (a and b) or summed & (a.zero.variables | b.zero.variables):
+            return None
+        if not (self._can_store(a.element) or self._run_dimension(a.element) is not None):
             return None
         a_shift, b_shift = _shift(a.element.dtype, a_type), _shift(b.element.dtype, b_type)
-        narrow_a = self._stored(a.element, lambda x: _shifted(x, a_shift, a_type))
+        store = self._stored if self._can_store(a.element) else self._stored_in_runs
+        narrow_a = store(a.element, lambda x: _shifted(x, a_shift, a_type))
         self._note_layout(a.element, narrow_a.buffer, a_shift)
         narrow_b = self._filled(_shifted(b.element, b_shift, b_type))
         total: Expr = Reduce("add", (*self.outer, self.padded), cast(narrow_a, left.dtype) * cast(narrow_b, left.dtype))
@@ -139,6 +158,26 @@ class _Rewriting:
         last, value = Axis("term", self.padded.extent), self._filled(convert(element))
         copy = self._define(x.buffer.name, (*others.values(), last), substitute(value, {self.padded: last}))
         return copy[[*(x.indices[n] for n in others), self.padded]]
+
+    def _run_dimension(self, x: Load) -> int | None:
+        """The one dimension along which the innermost term reads a run of neighbours, as in a window or a group."""
+        moved = [n for n, index in enumerate(x.indices) if self.term in sizes.variables(index)]
+        is_run = len(moved) == 1 and sizes.stride(x.indices[moved[0]], self.term) == 1
+        return moved[0] if is_run and not children(x) else None
+
+    def _stored_in_runs(self, x: Load, convert: Callable[[Expr], Expr]) -> Load:
+        """The same element in a converted copy whose last dimension is that of the runs. A padded run reads on into
+        the next one. That suits only integers, which the zeros of the other factor cancel."""
+        n = self._run_dimension(x)
+        assert n is not None
+        at, length = sizes.substitute(x.indices[n], {self.term: self.padded}), x.buffer.shape[n]
+        if convert(x) is x and below(at, length) is TRUE and sizes.stride(x.offset, self.term) == 1:
+            return x.buffer[(*x.indices[:n], at, *x.indices[n + 1 :])]
+        axes = [Axis(f"i{m}", extent) for m, extent in enumerate(x.buffer.shape)]
+        axes[n] = last = Axis("term", length + self.padded.extent - self.term.extent)
+        value = guard(below(last, length), convert(x.buffer[[axis.index for axis in axes]]), 0)
+        copy = self._define(x.buffer.name, (*axes[:n], *axes[n + 1 :], last), value)
+        return copy[(*x.indices[:n], *x.indices[n + 1 :], at)]
 
     def _summed(self, name: str, factor: Expr) -> Load:
         axes = tuple(axis for axis in self.compute.axes if axis in factor.variables)

@@ -19,6 +19,7 @@ from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Offers, cheapest
 from compiler.schedule.common.vectorize import first_lane, vectorize
 from compiler.schedule.cpu.builder import CpuBuilder, lanes_for
+from compiler.schedule.cpu.quantising import MOST_REGISTERS, can_pack, packed
 from compiler.schedule.cpu.reductions import reduce_across, reduce_along
 from compiler.spec import Precision
 from compiler.target import Target
@@ -33,7 +34,8 @@ class Sweep(Config[CpuBuilder]):
     """Vectors run `along_reduction`, or else along the innermost axis of the result.
 
     In the second case a reduction may take up to `most_registers` vectors at once. Their sums are independent, which
-    hides the latency of adding, and they share the tests of any guard."""
+    hides the latency of adding, and they share the tests of any guard. A quantisation packs as many into one
+    vector of bytes."""
 
     along_reduction: bool
     most_registers: int = 1
@@ -101,7 +103,8 @@ def work_per_result(compute: Compute) -> int:
 def _sweeps(compute: Compute, target: Target) -> Offers[Sweep]:
     """A direction costs one for each load that is scattered along it, and less the more lanes it fills."""
     if compute.reduction is None:
-        yield 0, Sweep(along_reduction=False)
+        packs = any(can_pack(compute.value, axis, target) for axis in compute.axes[-1:])
+        yield 0, Sweep(along_reduction=False, most_registers=MOST_REGISTERS if packs else 1)
         return
     loads = [load for load in find(compute.reduction, Load) if not is_constant(load)]
 
@@ -175,6 +178,11 @@ def _point(s: CpuBuilder, compute: Compute, lane: Axis) -> None:
 def finish(s: CpuBuilder, compute: Compute, lane: Axis) -> None:
     """Stores every lane at every point of the axes. It goes a register at a time, however many lanes there are."""
     narrow = Axis("lane", s.lanes(lane.extent))
+    if lane.extent // narrow.extent in (2, MOST_REGISTERS) and can_pack(compute.value, lane, s.target):
+        with s.over(compute.axes, "i") as values:
+            line = compute.over((), values)
+            s.add(Store(first_lane(line.target, lane), packed(line.value, lane, narrow)))
+        return
     with s.over(compute.axes, "i") as values, s.loop("register", lane.extent // narrow.extent) as register:
         part = compute.over((), {**values, lane: register * narrow.extent + narrow.index})
         assert narrow.extent == 1 or sizes.stride(part.target.offset, narrow) == 1, "a vector is stored in one piece"
