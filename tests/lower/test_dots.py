@@ -72,10 +72,13 @@ def test_convolutions_pad_with_the_zero_point(preset, monkeypatch):
     x = graph.input(codes(np.uint8, 1, 6, 9, 8), [1, 6, "height", 8])
     graph.node("ConvInteger", x, codes(np.uint8, 20, 6, 3, 3), np.uint8(77), np.uint8(130), pads=[1, 2, 0, 1])
     graph.node("ConvInteger", x, codes(np.uint8, 16, 3, 2, 1), np.uint8(200), group=2, strides=[2, 1])
+    graph.node("ConvInteger", x, codes(np.uint8, 24, 1, 2, 3), np.uint8(3), np.uint8(99), group=6)
+    planes = graph.input(codes(np.int8, 2, 3, 9, 14), [2, 3, "height", 14])
+    graph.node("ConvInteger", planes, weights(9, 3, 2, 7), np.int8(-9), strides=[1, 2], pads=[0, 3, 0, 0])
     cases, dims = cases_at(graph, {"height": [2, 9, 5]})
     target = scheduled_as(preset, monkeypatch).describe()
     placement = assert_right(graph.model(), *cases, dims=dims, limits=EXACT, target=target)
-    assert families(placement, "ConvInteger")[0] == {FAMILY_OF_PRESET[preset]}
+    assert families(placement, "ConvInteger") == [{FAMILY_OF_PRESET[preset]}] * 4
 
 
 @each_family

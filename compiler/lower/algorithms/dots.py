@@ -25,6 +25,7 @@ from compiler.ir.sizes import Axis, Size, typical
 from compiler.ir.steps import Layout
 from compiler.ir.traverse import children, find, replace, substitute
 from compiler.lower.algorithms.dequantised import Centred
+from compiler.lower.axes import normalised
 from compiler.lower.contraction import Contraction, contraction_of, stored
 from compiler.lower.op_patterns import OpPattern
 from compiler.lower.segments import Segment
@@ -45,7 +46,7 @@ def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segm
     stages: list[LoopFunction] = []
     layouts: dict[str, Layout | None] = {}
     for stage in segment.stages:
-        found = contraction_of(stage)
+        found = _with_columns(stage)
         if found and found.columns and typical(found.n) >= _FEWEST_COLUMNS and found.reduction.dtype in formats:
             rewriting = _Rewriting(stage, found, formats[found.reduction.dtype], segment)
             stage = rewriting.rewritten(found)
@@ -54,6 +55,13 @@ def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segm
             layouts |= rewriting.layouts
         stages.append(stage)
     return segment.of(stages, layouts)
+
+
+def _with_columns(stage: LoopFunction) -> Contraction | None:
+    """A grouped convolution of integers has columns once its filters are split into the groups."""
+    found = contraction_of(stage)
+    is_split = found and not found.columns and found.reduction.dtype == DType.INT32
+    return contraction_of(stage.computing(normalised(found.compute))) if found and is_split else found
 
 
 class _Rewriting:

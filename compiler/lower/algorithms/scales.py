@@ -70,9 +70,8 @@ def _of_sum(real: Expr, step: Expr, constants: Constants) -> Expr | None:
     match real:
         case Apply("mul", (Cast(total), scale)) if _is_scaled_sum(total, scale, constants):
             return cast(total, DType.FLOAT32) * (scale / step)
-        case (
-            Apply("add", (Apply("mul", (Cast(total), scale)), bias))
-            | Apply("add", (bias, Apply("mul", (Cast(total), scale))))
+        case Apply("add", (Apply("mul", (Cast(total), scale)), bias)) | Apply(
+            "add", (bias, Apply("mul", (Cast(total), scale)))
         ) if _is_scaled_sum(total, scale, constants) and is_tabulable(bias / scale, constants):
             whole = apply("rint", bias / scale)
             is_whole = (abs(whole) < _MOST_BIAS) & apply("equal", whole * scale, bias)
@@ -144,5 +143,5 @@ def _levels(grid: Sequence[Array], ratios: Sequence[float], offset: float, dtype
     for product_type in np.float64, np.float32:
         steps = np.array(offset, np.float32)
         for x, ratio in zip(grid, ratios):
-            steps = ((x * ratio).astype(product_type) + steps).astype(np.float32)
+            steps = np.add((x * ratio).astype(product_type), steps).astype(np.float32)
         yield np.clip(np.rint(steps), dtype.lowest, dtype.highest)
