@@ -7,7 +7,7 @@ TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
 .PHONY: bench-faults bench-service bench-functions bench-planted bench-published bench-corpus bench-open bench-trees
-.PHONY: bench-chat bench-decoders bench-speech bench-cliffs
+.PHONY: bench-chat bench-decoders bench-speech bench-cliffs bench-int8 bench-int4
 
 install: $(VENV)/.installed
 
@@ -35,7 +35,7 @@ QUICK = ir spec transform frontend \
 	lower/test_chains.py lower/test_fusion.py lower/test_mechanisms.py lower/test_memory.py lower/test_op_patterns.py \
 	lower/test_schedules.py codegen/test_math.py backends/test_dnnl_fusion.py \
 	bundle/test_model.py bundle/test_weights.py verify/test_compare.py verify/test_verdict.py verify/test_wrong_libraries.py \
-	devices/test_schedules.py cross/test_cpus.py \
+	quantise/test_accuracy.py devices/test_schedules.py cross/test_cpus.py \
 	app/test_diff.py client/test_answers.py examples/test_workflow.py release/test_data_folder.py \
 	service/test_jobs.py service/test_submit.py workers/test_cache.py workers/test_leases.py \
 	web/test_page.py::test_a_dropped_model_is_compiled_explained_and_downloaded \
@@ -115,6 +115,12 @@ bench-chat: install | build/chat
 bench-decoders: install | build/chat
 	$(VENV)/bin/python -m benchmarks.decoders build/chat $(NAMES)
 
+bench-int8: $(VENV)/.openvino | build/quantised
+	$(VENV)/bin/python -m benchmarks.quantise $(ZOO) $(NAMES) --quantised build/quantised $(ARGS)
+
+bench-int4: install | build/chat
+	$(VENV)/bin/python -m benchmarks.quantise_chat build/chat $(ARGS)
+
 bench-speech: install
 	$(VENV)/bin/python -m benchmarks.speech $(ARGS)
 
@@ -162,6 +168,15 @@ build/corpus: | build/published
 build/chat: | $(ZOO) build/published
 	$(TORCH_PYTHON) -m pip install --quiet gguf onnx-ir onnxruntime-genai
 	$(TORCH_PYTHON) benchmarks/export_chat.py $@.partial build/published
+	mv $@.partial $@
+
+# NNCF and OpenVINO are installed without the package through which they send usage statistics.
+build/quantised: | $(ZOO)
+	$(PYTHON) -m venv build/quantised-env
+	build/quantised-env/bin/pip install --quiet huggingface-hub natsort onnx onnxruntime psutil pydot rich safetensors \
+		scikit-image scikit-learn tabulate 'tokenizers>=1,<2'
+	build/quantised-env/bin/pip install --quiet --no-deps nncf openvino
+	build/quantised-env/bin/python -m benchmarks.export_quantised $(ZOO) $@.partial
 	mv $@.partial $@
 
 build/trees:

@@ -3,7 +3,7 @@
 A target of several x86 levels is placed and lowered once for each level, and linked into one library."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from compiler.backends.installed import register_installed_intrinsics
 from compiler.bundle.build import build_bundle
 from compiler.bundle.manifest import memory_bytes
 from compiler.frontend import import_model
+from compiler.frontend.pins import PinsByPlace
 from compiler.ir.graph import Fate, Module
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import Launch, Program, launches
@@ -32,9 +33,9 @@ Decisions = Mapping[Level, Decision]
 Programs = Mapping[Level, Sequence[Program]]
 
 
-def load(model: Path, spec: Spec) -> Module:
+def load(model: Path, spec: Spec, pins: PinsByPlace | None = None) -> Module:
     """Imports and simplifies the model. Constants are folded, and repeated calls shared, while its nodes are read."""
-    module = import_model(model, spec)
+    module = import_model(model, spec, pins)
     verify(module.main, after="import")
     fates = dict(module.fates)
     main = simplify(module.main, fates)
@@ -53,6 +54,8 @@ class Driver:
     devices: Sequence[Device]
     allows_winograd: bool
     choices: Choices
+    submitted: Path | None = None
+    """The user's file, if `model` was made from it."""
 
     @classmethod
     def of(cls, model: Path, spec: Spec) -> Self:
@@ -107,8 +110,8 @@ class Driver:
         return plain.lower_and_link(replace(module, fates={**module.fates, **fates}), decisions)
 
     def build(self, linked: Linked, out: Path, digest: str | None = None) -> None:
-        """`digest` is for the manifest, and is by default that of the model's file."""
-        with self.model.open("rb") as file:
+        """`digest` is for the manifest, and is by default that of the user's file."""
+        with (self.submitted or self.model).open("rb") as file:
             build_bundle(linked, self.spec, digest or hashlib.file_digest(file, "sha256").hexdigest(), out)
 
 
@@ -130,10 +133,18 @@ class Compiled:
         driver.build(driver.link(module, {Level(target): programs}), out, digest="0" * 64)
 
 
-def write_placements(module: Module, decisions: Decisions, programs: Programs, out: Path) -> list[Placement]:
+def write_placements(
+    module: Module,
+    decisions: Decisions,
+    programs: Programs,
+    out: Path,
+    retell: Callable[[Placement], Placement] | None = None,
+) -> list[Placement]:
+    """If the module is not the submitted model itself, `retell` turns its report into that of the submitted one."""
     placements = []
     for level, decision in decisions.items():
         placement = report_placement(module, decision, programs.get(level, ()))
+        placement = retell(placement) if retell else placement
         placements.append(placement.model_copy(update={"level": level.name} if len(decisions) > 1 else {}))
         (out / level.placement).write_text(placements[-1].model_dump_json(indent=2) + "\n", encoding="utf-8")
     return placements

@@ -9,6 +9,7 @@ from compiler.bundle.disks import reporting_a_full_disk
 from compiler.bundle.manifest import memory_bytes
 from compiler.bundle.toolchain import working_folders
 from compiler.driver import Driver, load, write_placements
+from compiler.quantise import Reference, quantise
 from compiler.spec import Spec
 from compiler.tune import require_hardware, tune, write_tuning
 from compiler.verify import gates
@@ -35,10 +36,16 @@ def compile_model(
         inputs = inputs_for(module, spec, samples)  # So are bad samples, before any code is generated.
         log.info("Imported %d nodes as %d calls.", len(module.nodes), len(module.main.calls))
 
+        reference, retell = Reference(model, module, spec, inputs), None
+        if spec.quantises:
+            progress("quantise", 0.1)
+            driver, module, inputs, retell = quantise(driver, reference, out)
+
         progress("place", 0.2)
         decisions = driver.place(module)
-        for placement in write_placements(module, decisions, {}, out):
+        for placement in write_placements(module, decisions, {}, out, retell):
             gates.check_placement(spec.require, placement)
+        reference.check()
         if spec.plan_only:
             return
 
@@ -50,7 +57,7 @@ def compile_model(
 
         progress("lower", 0.7 if spec.tune else 0.25)
         compiled, linked = driver.lower_and_link(module, decisions)
-        placement, *_ = write_placements(compiled.module, decisions, compiled.programs, out)
+        placement, *_ = write_placements(compiled.module, decisions, compiled.programs, out, retell)
         log.info("Lowered %d regions to %d kernels.", len(placement.regions), len(placement.kernels))
         gates.check_memory(spec.require, memory_bytes(linked))
         if tuning:
@@ -63,6 +70,9 @@ def compile_model(
         report = verify_library(out, compiled, inputs)
         log.info("Verification: %s. %s", report["status"], " ".join(report["summary"]))
         gates.check_verification(spec.require, report)
+        if spec.quantises or spec.require.min_similarity is not None:
+            reference.measure_library(out, report)
+            reference.check()
 
         if spec.measure:
             progress("measure", 0.9)

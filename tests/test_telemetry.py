@@ -22,7 +22,7 @@ class Spy:
             os._exit(0)
 
 sys.meta_path.insert(0, Spy())
-sys.modules.update(gguf=MagicMock(), torch=MagicMock(), transformers=MagicMock())
+sys.modules.update({name: MagicMock() for name in ("gguf", "nncf", "openvino", "torch", "transformers")})
 if sys.argv[1].endswith(".py"):
     sys.path[0] = os.path.dirname(sys.argv[1])
     runpy.run_path(sys.argv[1])

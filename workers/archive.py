@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
+ACCURACY = "accuracy.json"
 ARCHIVE = "bundle.tar"
 BENCHMARK = "benchmark.json"
 MANIFEST = "manifest.json"
@@ -14,7 +15,7 @@ TUNING = "tuning.json"
 VERIFICATION = "verification.json"
 
 # A compile leaves these files for the user to read, even when it fails. Each lower x86 level has a placement too.
-_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|(benchmark|tuning|verification)\.json")
+_REPORT = re.compile(r"placement(\.x86-64[\w+.-]*)?\.json|(accuracy|benchmark|tuning|verification)\.json")
 
 
 def is_report(name: str) -> bool:

@@ -13,6 +13,7 @@ import typer
 
 from app.cli.destination import Delivery, delivering
 from app.cli.explain.explanation import backends_of
+from app.cli.explain.precisions import precision_sentence, precisions_of
 from app.cli.figures import percent, place
 from app.cli.measured import benchmark_rows
 from app.cli.outcome import model_label, recording_outcome
@@ -25,7 +26,7 @@ from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
 from compiler.spec import Benchmark, Placement, Spec, Tuning, parse_spec, read_json
 from compiler.target import probe_host
-from workers.archive import BENCHMARK, MANIFEST, PLACEMENT, TUNING, VERIFICATION
+from workers.archive import ACCURACY, BENCHMARK, MANIFEST, PLACEMENT, TUNING, VERIFICATION
 from workers.errors import InvalidRequest, as_kiln_error
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,8 @@ def compile(
     generate: Annotated[bool, typer.Option("--generate", help="Build a decoder for `kiln generate`.")] = False,
     tune: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time schedules, and keep the fastest.")] = None,
     tuning: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the choices of a tuning.json.")] = None,
-    samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz of inputs to verify on.")] = None,
+    precision: Annotated[str | None, typer.Option(metavar="P", help="Such as int8 or int4, which quantise.")] = None,
+    samples: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz to verify and calibrate on.")] = None,
     measure: Annotated[bool, typer.Option("--measure", help="Time the bundle, and write benchmark.json.")] = False,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Compile on this service instead of here.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the job on the service.")] = None,
@@ -69,6 +71,7 @@ def compile(
         _check_readable("samples file", samples)
         labels = _labels(label or (), server, model)
         fields = _with_tuning(_read_object("spec", spec), tune, tuning)
+        fields |= {} if precision is None else {"precision": precision}
         switches = {"generate": generate, "measure": measure}
         resolved = _resolve_spec(
             fields, target, dim or (), shape or (), switches, default_target="host" if server is None else None
@@ -85,7 +88,7 @@ def compile(
             else:
                 job = compile_remotely(server, model, resolved, folder, samples, labels, progress)
             reports = {name: _read_report(folder / name) for name in (MANIFEST, PLACEMENT, VERIFICATION, BENCHMARK)}
-            reports |= {TUNING: found} if (found := _read_report(folder / TUNING)) else {}
+            reports |= {name: found for name in (ACCURACY, TUNING) if (found := _read_report(folder / name))}
 
     if as_json:
         origin = {
@@ -213,6 +216,8 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
     rows.append(("nodes", "{placed} placed, {folded} folded, {removed} removed".format_map(placement["summary"])))
     if len(backends := backends_of(parsed)) > 1:
         rows.append(("FLOPs", ", ".join(f"{percent(it.share)} on {place(it.device, it.backend)}" for it in backends)))
+    if precisions := precisions_of(parsed):
+        rows.append(("precision", precision_sentence(precisions)))
     if copies := placement["copies"]:
         rows.append(("copies", f"{len(copies)}, with {sum(not it['boundary'] for it in copies)} inside the model"))
     if TUNING in reports:
@@ -227,6 +232,8 @@ def _summary(delivery: Delivery, reports: dict[str, Any]) -> list[tuple[str, str
         rows.append(("verification", f"not run. {verification['reason']}"))
     if verification:
         rows += [("", line) for line in verification.get("summary", ())]
+    if ACCURACY in reports:
+        rows += [("" if n else "accuracy", line) for n, line in enumerate(reports[ACCURACY]["summary"])]
     if reports[BENCHMARK]:
         rows += benchmark_rows(Benchmark.model_validate(reports[BENCHMARK]))
     return rows + [("hint", hint) for hint in hints(parsed)]

@@ -17,7 +17,7 @@ FORMAT = 1
 ABI_VERSION = 1
 
 # The manifest cannot hold its own digest, and the evidence may differ between two builds of one request.
-_UNLISTED = {"manifest.json", "verification.json", "selftest.bin", "tuning.json"}
+_UNLISTED = {"manifest.json", "verification.json", "selftest.bin", "tuning.json", "accuracy.json"}
 
 
 def memory_bytes(linked: Linked) -> int:

@@ -133,6 +133,8 @@ def _table_lengths(graph: onnx.GraphProto, positions: Set[str], outer: Mapping[s
     for node in graph.node:
         if node.op_type in _VIEWS and not positions.isdisjoint(node.input[:1]):
             positions = {*positions, *node.output}
+        if node.op_type in ("Cast", "DequantizeLinear") and node.input and node.input[0] in rows:
+            rows |= dict.fromkeys(node.output, rows[node.input[0]])
         is_embedding = node.op_type == "Gather" and not positions.isdisjoint(node.input[1:])
         table = 0 if is_embedding else _ROTARY_TABLES.get(node.op_type, len(node.input))
         yield from (rows[name] for name in node.input[table : table + 1] if name in rows)

@@ -36,7 +36,7 @@ class DataFiles:
 
     def locations(self, model: onnx.ModelProto) -> list[str]:
         """The files that the model names, relative to its folder."""
-        found = {_entries(each).get("location", ""): None for each in _all_tensors(model) if uses_external_data(each)}
+        found = {_entries(each).get("location", ""): None for each in all_tensors(model) if uses_external_data(each)}
         for location in found:
             self._checked_path(location)
         return list(found)
@@ -140,7 +140,7 @@ def _byte_count(tensor: onnx.TensorProto, key: str, default: int) -> int:
     return int(text)
 
 
-def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
     while pending:
         body = pending.pop()

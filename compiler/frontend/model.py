@@ -17,7 +17,7 @@ from compiler.frontend.inputs import Inputs, bind_inputs
 from compiler.frontend.kept import move_state_last, pair_state, with_state
 from compiler.frontend.labels import number_labels
 from compiler.frontend.nodes import all_origins, qualified
-from compiler.frontend.pins import resolve_pins, with_pins
+from compiler.frontend.pins import PinsByPlace, resolve_pins, with_pins
 from compiler.frontend.refusals import refusal_error, refuse_unknown_operators
 from compiler.frontend.relations import ImportAgain, Relations
 from compiler.frontend.schemas import opset_versions
@@ -33,7 +33,8 @@ from compiler.transform import GraphBuilder
 from compiler.transform.dead_code import UNUSED
 
 
-def import_model(path: Path, spec: Spec) -> Module:
+def import_model(path: Path, spec: Spec, given_pins: PinsByPlace | None = None) -> Module:
+    """`given_pins` replace the spec's, for a graph that was made from the one whose nodes the spec names."""
     proto, files = read_model(path), DataFiles(path)
     generator = make_generator(proto, spec) if spec.generate else None
     spec = generator.spec if generator else spec
@@ -51,8 +52,11 @@ def import_model(path: Path, spec: Spec) -> Module:
         raise InvalidSpec(f"bounds: no node gives {unknown[0]!r}. {did_you_mean(unknown[0], tensors)}")
     for name, bound in spec.bounds.items():
         VARYING_SIZE.require(bound, f"By `bounds`, a size of {name!r} can be")
-    pins = resolve_pins(origins, spec.on_device)
     places = {(origin.path, origin.index): origin for origin in origins}
+    if given_pins is None:
+        pins = resolve_pins(origins, spec.on_device)
+    else:
+        pins = {places[place]: pin for place, pin in given_pins.items()}
 
     inputs = bind_inputs(proto.graph, spec)
     while True:  # Each round replaces a dimension of the inputs or narrows its range, as `relations` describes.

@@ -12,6 +12,9 @@ from compiler.ir.pins import Pin
 from compiler.ir.steps import all_steps
 from compiler.spec import OnDevice
 
+PinsByPlace = Mapping[tuple[str | None, int], Pin]
+"""Pins by the path of a node's graph, and its index there."""
+
 
 def _enclosing(scope: str) -> list[str]:
     """The scopes that contain `scope`: for `a.b`, the whole model (an empty path), `a` and `a.b`."""

@@ -12,6 +12,12 @@ _ESTIMATED = Field(description="Estimated for one thread at typical sizes, and n
 Estimate = Annotated[float, _ESTIMATED]
 OptionalEstimate = Annotated[float | None, _ESTIMATED]
 
+PrecisionCode = Literal["quantised", "accuracy", "speed", "operands", "op"]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
 
 def duration(seconds: float) -> str:
     """Formats a time to three digits, in s, ms or us."""
@@ -81,6 +87,9 @@ class NodeReport(BaseModel):
     estimate_seconds: OptionalEstimate = None
     reason: str
     declined: list[Declined] = []
+    precision: str | None = Field(default=None, exclude_if=_is_none, description="Only if the compile quantised.")
+    precision_code: PrecisionCode | None = Field(default=None, exclude_if=_is_none)
+    precision_reason: str | None = Field(default=None, exclude_if=_is_none)
 
 
 class RegionReport(BaseModel):

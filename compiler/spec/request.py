@@ -15,7 +15,7 @@ from compiler.spec.tuning import Tuning
 from compiler.target import GpuTarget, Target, resolve_device, resolve_target
 
 Policy = Literal["priority", "cost"]
-Precision = Literal["float32", "tf32", "bfloat16"]
+Precision = Literal["float32", "tf32", "bfloat16", "int8", "int4"]
 Count = Annotated[int, Field(ge=0, lt=1 << 31, strict=True)]
 
 
@@ -55,6 +55,7 @@ class Range(_Strict):
 
 
 DEFAULT_TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
+DEFAULT_SIMILARITY = 0.99
 
 
 class Tolerance(_Strict):
@@ -71,6 +72,9 @@ class Require(_Strict):
     max_copies: int | None = Field(default=None, ge=0)
     max_latency_ms: float | None = Field(default=None, gt=0, description="It implies `measure`.")
     max_memory_bytes: int | None = Field(default=None, ge=0)
+    min_similarity: float | None = Field(
+        default=None, ge=0, le=1, description="Each output's cosine with the float model's. Quantising implies 0.99."
+    )
     verified: Literal["any", "native"] | None = None
 
 
@@ -176,7 +180,7 @@ class Spec(_Strict):
     default_device: str | None = Field(None, validate_default=True, description="The first listed, or else `cpu`.")
     on_device: list[OnDevice] = Field([], max_length=1000, description="Pins of nodes to devices.")
     policy: Policy = Field("priority", description="The first backend that takes a node, or the least estimated time.")
-    precision: Precision = Field("float32", description="What the operands of a contraction may be rounded to.")
+    precision: Precision = Field("float32", description="What products may round to. int8 and int4 quantise the model.")
     tune: Tune | None = Field(None, description="Search for faster schedules by timing them, and write tuning.json.")
     tuning: Tuning | None = Field(None, description="The content of an earlier tuning.json, whose choices to take.")
     verify: Verify = Tolerance()
@@ -250,6 +254,14 @@ class Spec(_Strict):
     def has_tight_tolerance(self) -> bool:
         """Whether `verify` asks for more than the default does."""
         return any(limit < DEFAULT_TOLERANCE[name] for name, limit in self.stated_tolerance.items())
+
+    @property
+    def quantises(self) -> bool:
+        return self.precision in ("int8", "int4")
+
+    @property
+    def min_similarity(self) -> float:
+        return DEFAULT_SIMILARITY if self.require.min_similarity is None else self.require.min_similarity
 
     @property
     def host(self) -> Target:

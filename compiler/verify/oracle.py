@@ -85,7 +85,7 @@ def consult(
     An output that has `labels` is given as a tensor of numbers."""
     names, answers = list(dict.fromkeys(names)), [] if into is None else into
     problem = model.absolute(), feeds, names
-    oracles = {"onnxruntime": (onnxruntime.__version__, by_nodes or partial(_open_onnxruntime, *problem))}
+    oracles = {"onnxruntime": (onnxruntime.__version__, by_nodes or partial(open_onnxruntime, *problem))}
     if not by_nodes:
         oracles["onnx.reference"] = onnx.__version__, partial(_open_reference, *problem)
     reasons: list[str] = []
@@ -106,7 +106,7 @@ def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: _Want
         with raising(NoOracle):
             session = start()
         yield None  # This tells the parent that the model has loaded.
-        yield from (_ask(session, tensors, names) for tensors in feeds[len(answers) :])
+        yield from (ask(session, tensors, names) for tensors in feeds[len(answers) :])
 
     while len(answers) < len(feeds):
         is_open = False
@@ -121,7 +121,7 @@ def _gather(start: Callable[[], Session], feeds: Sequence[Tensors], names: _Want
             answers.append(Refusal(str(crash)))
 
 
-def _ask(session: Session, feeds: Tensors, names: _Wanted) -> Tensors | Refusal:
+def ask(session: Session, feeds: Tensors, names: _Wanted) -> Tensors | Refusal:
     try:
         with raising(Refused), np.errstate(all="ignore"):
             values = zip(names, session(list(names), dict(feeds)), strict=True)
@@ -160,7 +160,7 @@ def adapted_model(model: Path, feeds: Sequence[Tensors], names: Sequence[str], *
     return proto.SerializeToString() if any(edits) else str(model)
 
 
-def _open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
+def open_onnxruntime(model: Path, feeds: Sequence[Tensors], names: Sequence[str]) -> Session:
     with suppress(Refused), raising(Refused):
         return _session(adapted_model(model, feeds, names, relabel=False), model.parent)
     return _session(adapted_model(model, feeds, names, relabel=True), model.parent)

@@ -15,7 +15,7 @@ import numpy.lib.format as npy
 from compiler import limits
 from compiler.errors import InvalidSamples, did_you_mean
 from compiler.ir.dtypes import Array, DType, convert
-from compiler.ir.sizes import Dim, Var
+from compiler.ir.sizes import Dim, Var, value_at
 from compiler.ir.types import Port, Signature
 from compiler.verify.cases import Case
 from compiler.verify.sizes import shape_at
@@ -42,6 +42,9 @@ def read_samples(path: Path, signature: Signature) -> list[Case]:
         cases = []
         for name, dims, members in _checked_listing(archive, signature):
             arrays = {key: _read_array(archive, each, dtypes[key]) for key, each in members.items()}
+            sizes: dict[Var, int] = {dim: dims[dim.name] for dim in signature.dims}
+            for port in (port for port, _ in signature.state if port.name not in members):
+                arrays[port.name] = np.zeros(shape_at(port, sizes), port.type.dtype.numpy)
             cases.append(Case(name, dims, arrays))
         return cases
 
@@ -139,16 +142,21 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, dtype: DType)
 
 
 def _dims_of(name: str, shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> dict[str, int]:
-    """Returns the size of each dimension in the case `name`, whose inputs' shapes must fit the signature."""
-    if missing := [port.name for port in signature.inputs if port.name not in shapes]:
+    """Returns the size of each dimension in the case `name`, whose inputs' shapes must fit the signature.
+
+    A case that gives none of the state begins a sequence."""
+    begins = all(port.name not in shapes for port, _ in signature.state)
+    ports = signature.visible[0] if begins else signature.inputs
+    if missing := [port.name for port in ports if port.name not in shapes]:
         raise InvalidSamples(f"In {name}, these inputs are missing: {missing}.")
     sizes: dict[Var, int] = {}
-    for port in signature.inputs:
+    for port in ports:
         for extent, size in zip(port.type.shape, shapes[port.name]):
             if isinstance(extent, Dim) and sizes.setdefault(extent, size) not in range(extent.low, extent.high + 1):
                 allowed = f"its range is {extent.low}..{extent.high}"
                 raise InvalidSamples(f"In {name}, input {port.name!r} makes {extent.name!r} {size}; {allowed}.")
-    for port in signature.inputs:
+    sizes |= {dim: value_at(size, sizes) for dim, size in signature.initial if begins}
+    for port in ports:
         if (given := shapes[port.name]) != (expected := shape_at(port, sizes)):
             required = f"it must have shape {list(expected)}"
             raise InvalidSamples(f"In {name}, input {port.name!r} has shape {list(given)}; {required}.")

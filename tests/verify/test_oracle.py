@@ -93,13 +93,13 @@ def test_a_crash_refuses_only_its_own_feeds(tmp_path, monkeypatch):
             os.kill(os.getpid(), signal.SIGSEGV)
         return [-feeds["x"]]
 
-    monkeypatch.setattr(oracle, "_open_onnxruntime", lambda *_: session)
+    monkeypatch.setattr(oracle, "open_onnxruntime", lambda *_: session)
     answers = consult(tmp_path, [{"x": np.array(n)} for n in (1, 2, 3)], ["y"]).answers
     assert answers == [{"y": -1}, Refusal("It crashed with SIGSEGV."), {"y": -3}]
 
 
 def test_a_crash_on_loading_leaves_the_model_to_the_reference(tmp_path, monkeypatch):
-    monkeypatch.setattr(oracle, "_open_onnxruntime", lambda *_: os.abort())
+    monkeypatch.setattr(oracle, "open_onnxruntime", lambda *_: os.abort())
     testimony = consult(save(tmp_path, "(float[1, 3] x) => (float[1, 3] y) { y = Neg(x) }"), [{"x": X}], ["y"])
     assert testimony.note == "onnxruntime cannot load the model: It crashed with SIGABRT."
     np.testing.assert_equal(testimony.answers, [{"y": -X}])
@@ -107,6 +107,6 @@ def test_a_crash_on_loading_leaves_the_model_to_the_reference(tmp_path, monkeypa
 
 @pytest.mark.parametrize("start", [lambda *_: np.empty(1 << 60, bool), lambda *_: os.kill(os.getpid(), signal.SIGKILL)])
 def test_running_out_of_memory_is_no_refusal(tmp_path, monkeypatch, start):
-    monkeypatch.setattr(oracle, "_open_onnxruntime", start)
+    monkeypatch.setattr(oracle, "open_onnxruntime", start)
     with pytest.raises(MemoryError):
         consult(tmp_path, [{"x": X}], ["y"])

@@ -107,6 +107,15 @@ def test_a_device_that_was_a_cpu_is_called_one(page, show, bundle, tmp_path):
     expect(card(page, "Kernels")).to_contain_text("A device was a CPU when it was measured")
 
 
+def test_a_quantised_node_shows_its_precision_and_the_reason(page, show, bundle, tmp_path):
+    report = report_in(bundle)
+    fields = {"precision": "float32", "precision_code": "accuracy", "precision_reason": "It is kept <wider>."}
+    report["nodes"] = [it | fields for it in report["nodes"]]
+    show(written(tmp_path / "quantised.json", report))
+    box(page, "/a/first").click()
+    expect(details(page)).to_contain_text("Precision: float32It is kept <wider>.")
+
+
 def test_every_refusal_can_be_shown_and_brought_back(page, show, bundle, tmp_path):
     report = report_in(bundle)
     node = report["nodes"][-1]

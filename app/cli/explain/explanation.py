@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from app.cli.explain.precisions import PrecisionGroup, precisions_of
 from app.cli.explain.profile import Profile
 from app.cli.explain.scaling import SpeedUp, speed_ups
 from app.cli.figures import NATIVE, descending, label, share_of
@@ -76,6 +77,7 @@ class Explanation:
     kernels: list[Kernel]
     fallbacks: list[Fallback]
     speed_ups: list[SpeedUp]
+    precisions: list[PrecisionGroup]
 
 
 def explanation_of(placement: Placement, profile: Profile | None) -> Explanation:
@@ -88,6 +90,7 @@ def explanation_of(placement: Placement, profile: Profile | None) -> Explanation
         ),
         fallbacks=sorted(_fallbacks(placement), key=lambda it: descending(it.share, len(it.names))),
         speed_ups=speed_ups(placement.kernels),
+        precisions=precisions_of(placement),
     )
 
 

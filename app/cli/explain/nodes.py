@@ -43,5 +43,7 @@ def _facts(node: NodeReport, placement: Placement) -> Iterator[tuple[str, str]]:
         share = percent(share_of(node.flops, placement))
         yield "work", f"{share} of the FLOPs, estimated at {time(node.estimate_seconds)}"
     yield "reason", node.reason
+    if node.precision:
+        yield "precision", f"{node.precision} ({node.precision_code}): {node.precision_reason}"
     for declined in node.declined:
         yield "declined", f"{place(declined.device, declined.by)} ({declined.code}): {declined.reason}"

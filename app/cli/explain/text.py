@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from app.cli.explain.explanation import Cost, Explanation, Fallback, Measurement, Region
+from app.cli.explain.precisions import precision_sentence, precision_table
 from app.cli.figures import counted, percent, place, time
 from app.cli.measured import benchmark_rows
 from app.cli.screen import Row, Table, print_all, print_screen
@@ -37,6 +38,7 @@ def print_explanation(
         Table(["BACKEND", "NODES", "REGIONS", *costs], backends, measures),
         Table(["REGION", "BACKEND", *costs, "NODES", "EXAMPLE"], regions, measures),
         Table(["KERNEL", "BACKEND", "LAUNCHES", *costs], kernels, measures),
+        precision_table(explanation.precisions),
         _copies(placement.copies),
         _fallbacks(explanation.fallbacks),
     ]
@@ -54,6 +56,8 @@ def _overview(placement: Placement, explanation: Explanation) -> Iterator[str]:
         yield "No other backend was asked for."
     if placement.copies:
         yield f"Copies between devices: {len(placement.copies)}, with {placement.inner_copies} inside the model."
+    if explanation.precisions:
+        yield f"Precision: {precision_sentence(explanation.precisions)}."
     estimate = f"Estimated for one thread at typical sizes: {time(summary.estimate_seconds)}."
     others = ", ".join(f"{name} {time(it)}" for name, it in summary.other_plans_estimate_seconds.items())
     yield f"{estimate} For other plans: {others}." if others else estimate

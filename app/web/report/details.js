@@ -68,6 +68,7 @@ const VIEWS = {
       h("h3", node.op, place ? chip(place) : h("span.chip", node.fate)),
       h("p.name", label(node)),
       h("p.reason", node.reason),
+      node.precision && [h("h4", `Precision: ${node.precision}`), h("p", node.precision_reason)],
       node.declined.length > 0 && [h("h4", "Refusals"), h("ul.plain", node.declined.map((it) => refusal(it, places)))],
       facts(
         ["Scope", node.scope],

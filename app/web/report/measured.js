@@ -47,5 +47,6 @@ export function accuracyCard(accuracy) {
   return card(
     "Accuracy",
     h("p.verdict", h("b.headline", similarity(accuracy.similarity)), "least cosine of an output with the float model's"),
+    accuracy.summary?.map((line) => h("p.note", line)),
   );
 }

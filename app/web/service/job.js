@@ -11,8 +11,8 @@ import { isScratch } from "./scratch.js";
 import { offerToDelete, statusOf, submittedAt, timeTaken } from "./status.js";
 import { live, loading } from "./trouble.js";
 
-const STAGES = ["import", "place", "tune", "lower", "build", "verify", "measure"];
-const ON_REQUEST = ["tune", "measure"];
+const STAGES = ["import", "quantise", "place", "tune", "lower", "build", "verify", "measure"];
+const ON_REQUEST = ["quantise", "tune", "measure"];
 const NO_COMPILE = { title: "This job is no compile", detail: "The page made it to read a model, and will delete it." };
 
 export async function showJob(main, id, signal) {
@@ -89,7 +89,9 @@ function actionsOf(job, attempt, signal) {
 
 /** The names of stages may change, so one that is not known is shown too. */
 function stagesOf({ status, stage, progress, waiting_for, spec }) {
-  const names = spec.plan_only ? STAGES.slice(0, 2) : STAGES.filter((it) => !ON_REQUEST.includes(it) || spec[it]);
+  const asked = { ...spec, quantise: ["int8", "int4"].includes(spec.precision) };
+  const reached = spec.plan_only ? STAGES.slice(0, STAGES.indexOf("place") + 1) : STAGES;
+  const names = reached.filter((it) => !ON_REQUEST.includes(it) || asked[it]);
   const current = names.indexOf(stage);
   const step = (name, n) => h("li", { class: n < current && "done", "aria-current": n === current && "step" }, name);
   const now = status === "queued" ? (waiting_for ?? "Waiting for a worker.") : `Stage: ${stage}`;

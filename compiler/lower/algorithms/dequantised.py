@@ -86,8 +86,11 @@ def _rewritten(stage: LoopFunction, producers: dict[Buffer, LoopFunction], segme
 def _factor(value: Expr, producers: dict[Buffer, LoopFunction], segment: Segment) -> _Factor | None:
     """Follows a float back through its producers to the integers that it was dequantised from, if there are any."""
     match value:
-        case Apply("mul", (Cast(whole, DType.FLOAT32), scale)) if (steps := Centred.of(whole)) is not None:
-            return None if children(steps.element) else _Factor(steps, scale)
+        case Cast(whole, DType.FLOAT32) if (steps := Centred.of(whole)) is not None:
+            return None if children(steps.element) else _Factor(steps, const(1, DType.FLOAT32))
+        case Apply("mul", (x, scale)):  # A scale for each row comes in a Mul of its own, after the dequantisation.
+            found = _factor(x, producers, segment)
+            return found and found._replace(scale=found.scale * scale)
         case Load() if (derived := segment.constants.derivation(value.buffer)) and derived.compute:
             return _factor(derived.compute.at(value.indices), producers, segment)
         case Load() if (stage := producers.get(value.buffer)) and (compute := stage.compute):

@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 from compiler.driver import Compiled
 from compiler.errors import InvalidSpec, LimitExceeded
 from compiler.frontend.decoder import make_generator
-from compiler.frontend.files import for_oracles
+from compiler.frontend.files import external_locations, for_oracles
 from compiler.link.levels import levels_of
 from compiler.spec import AttachedDevice, Benchmark, Hardware, Spec
 from compiler.spec.benchmark import CaseTime, PeerTime
@@ -63,7 +63,7 @@ def measure(out: Path, model: Path, compiled: Compiled, inputs: Inputs) -> Bench
         loaded_level = level.name if len(levels) > 1 and subject.folder == out else None
         library = _open(stack, subject.folder, threads, loaded_level, bool(module.signature.state))
         first, memory, others = _accepted(library, workloads_for(module, facts, inputs, subject))
-        original = stack.enter_context(for_oracles(model.absolute(), module.data_files, change))
+        original = stack.enter_context(for_oracles(model.absolute(), external_locations(model.absolute()), change))
         peer = stack.enter_context(Peer(original, threads, facts.constants, [first, *others]))
 
         rounds, peer_times = [], []
