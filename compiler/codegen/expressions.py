@@ -17,7 +17,7 @@ from compiler.ir.primitives import PRIMITIVES
 from compiler.ir.sizes import Atom, Size, Var
 from compiler.ir.traverse import children, walk
 
-Named = Var | Buffer | Expr
+Named = Atom | Buffer | Expr
 
 _RESERVED = """
     auto break case char const continue default do double else enum extern float for goto if inline int long register
@@ -37,7 +37,7 @@ _SIZE_FUNCTIONS = {
 
 
 class ExpressionPrinter:
-    """`names` has the C name of each variable, buffer and shared value. `fail` gives the C that reports a fault."""
+    """`names` has the C name of each variable, buffer and shared part. `fail` gives the C that reports a fault."""
 
     size_type = "kiln_size"
     long_suffix = "LL"
@@ -214,7 +214,7 @@ class ExpressionPrinter:
         return name
 
     def _atom(self, atom: Atom, named: dict[Atom, str]) -> str:
-        if isinstance(atom, Var):
+        if isinstance(atom, Var) or atom in self.names:
             return self.names[atom]
         if isinstance(atom, e.Lookup):
             return self._lookup(atom)

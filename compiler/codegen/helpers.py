@@ -54,9 +54,12 @@ static inline kiln_size or_else(kiln_size a, kiln_size b) { return a == 0 ? b : 
 static inline kiln_size quotient(kiln_size a, kiln_size b) { return (kiln_unsigned_size)a / (kiln_unsigned_size)b; }
 static inline kiln_size modulo(kiln_size a, kiln_size b) { return (kiln_unsigned_size)a % (kiln_unsigned_size)b; }
 
-/* These take any `a`. Only the unused indices of an empty tensor are divided by zero. */
-static inline kiln_size floor_quotient(kiln_size a, kiln_size b) { return b > 0 ? a / b - (a % b < 0) : 0; }
-static inline kiln_size floor_modulo(kiln_size a, kiln_size b) { return b > 0 ? a - floor_quotient(a, b) * b : 0; }
+/* These take any `a`, and give 0 for a `b` of 0, by which only the unused indices of an empty tensor are divided. They
+   have no branch, so that the C compiler can share one division between them. */
+static inline kiln_size floor_quotient(kiln_size a, kiln_size b) {
+    return (a / greatest(b, 1) - (a % greatest(b, 1) < 0)) * (b > 0);
+}
+static inline kiln_size floor_modulo(kiln_size a, kiln_size b) { return (a - floor_quotient(a, b) * b) * (b > 0); }
 """
 
 _INTRINSIC_HEADERS = """\

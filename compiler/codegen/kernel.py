@@ -1,6 +1,6 @@
 """Prints a scheduled kernel as a C function of the type `kiln_kernel`."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -9,9 +9,9 @@ from compiler.codegen.statements import StatementPrinter
 from compiler.codegen.text import Lines, c_identifier
 from compiler.errors import CompilerBug
 from compiler.ir import loops
-from compiler.ir.expr import Buffer, Check, Load
+from compiler.ir.expr import Buffer, Check, Load, Lookup
 from compiler.ir.loops import Block, LoopFunction, Stmt
-from compiler.ir.sizes import Dim, Size, ceil_divide, is_open, variables
+from compiler.ir.sizes import Dim, Div, Mod, Size, atoms, ceil_divide, is_open, variables
 from compiler.ir.traverse import walk
 
 ALIGNMENT = 64
@@ -36,7 +36,7 @@ def task_count(kernel: LoopFunction) -> Size:
 def print_kernel(kernel: LoopFunction, name: str, slots: Mapping[Dim, int]) -> KernelSource:
     """`slots` gives each dimension's index in the array `sizes`. The kernel's body is printed as a function of its own,
     since C compilers heed `restrict` only on parameters."""
-    printer = _KernelPrinter(name)
+    printer = _KernelPrinter(name, has_dims=bool(kernel.dims))
     lines, loop = printer.lines, kernel.task_loop
     body = loop.body if loop else kernel.body
     params = [_pointer(x, printer.declare(x, x.name), x in kernel.outputs) for x in kernel.params]
@@ -67,8 +67,9 @@ def _pointer(buffer: Buffer, name: str, is_written: bool) -> str:
 
 
 class _KernelPrinter(StatementPrinter):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, has_dims: bool) -> None:
         super().__init__()
+        self.has_dims = has_dims
         self.functions = Lines()
         self._prefix = name.split("_")[0]
         self._function_count: Counter[str] = Counter()
@@ -90,8 +91,21 @@ class _KernelPrinter(StatementPrinter):
                 offset = self._size_text(target.offset * target.dtype.bytes)
                 address = f"(uintptr_t){self.names[target.buffer]} + ({offset})"
                 self.lines.add(f"__builtin_prefetch((const void *)({address}), 0, 2);")
+            case loops.For(_, body):
+                self._hoist_divisions(body)
+                super()._statement(stmt)
             case _:
                 super()._statement(stmt)
+
+    def _hoist_divisions(self, body: Block) -> None:
+        """Names each division by a run-time size that stays the same throughout a loop, before that loop.
+
+        The C compiler will not move a division that might trap out of a loop. Ours never do."""
+        for atom in _divisions_by_sizes(body) if self.has_dims else ():
+            if atom not in self.names and all(var in self.names for var in atom.variables):
+                text = self._size_text(atom)
+                name = self.declare(atom, "quot" if isinstance(atom, Div) else "rem")
+                self.lines.add(f"const kiln_size {name} = {text};")
 
     def _pragma(self, loop: loops.For) -> str | None:
         """Forbids unrolling a tile's reduction, which would keep shared loads live and spill the accumulators."""
@@ -113,11 +127,12 @@ class _KernelPrinter(StatementPrinter):
         self._function_count[name] += 1
         name += f"_{self._function_count[name]}" if self._function_count[name] > 1 else ""
         outer.add(f"{name}({', '.join([*(self.names[x] for x in buffers), *numbers])});")
-        self.lines = self.functions
+        self.lines, names = self.functions, self.names
+        self.names = ChainMap({item: name for item, name in names.items() if not isinstance(item, Div | Mod)})
         with self.lines.block(f"__attribute__((noinline)) static void {name}({', '.join(params)})"):
             self.block(body)
         self.lines.add()
-        self.lines = outer
+        self.lines, self.names = outer, names
 
     def _allocate(self, buffer: Buffer) -> None:
         kind, name, size = type_name(buffer.dtype), self.declare(buffer, buffer.name), buffer.type.max_bytes
@@ -128,6 +143,14 @@ class _KernelPrinter(StatementPrinter):
             needed = _for_any_task(buffer.size) * buffer.dtype.bytes if buffer.type.is_open else size
             self._scratch_in_use += ceil_divide(needed, ALIGNMENT) * ALIGNMENT
             self.scratch_ends[self._scratch_in_use] = None
+
+
+def _divisions_by_sizes(body: Block) -> list[Div | Mod]:
+    """The divisions in the body whose divisor is not a constant and that read no data, each after those inside it."""
+    nodes = walk(*loops.expressions(body))
+    used = (size for node in nodes for size in ([node.offset] if isinstance(node, Load) else node.parts[1]))
+    found = dict.fromkeys(atom for size in used for atom in reversed(list(atoms(size))) if isinstance(atom, Div | Mod))
+    return [x for x in found if not isinstance(x.right, int) and not any(isinstance(y, Lookup) for y in atoms(x))]
 
 
 def _for_any_task(size: Size) -> Size:

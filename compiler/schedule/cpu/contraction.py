@@ -26,7 +26,7 @@ from math import gcd
 from typing import NamedTuple
 
 from compiler.ir import sizes
-from compiler.ir.expr import FALSE, TRUE, Buffer, Check, Expr, Load, below, const, non_negative, same
+from compiler.ir.expr import FALSE, TRUE, Buffer, Check, Expr, Load, Scope, below, const, non_negative, same
 from compiler.ir.loops import Compute, Outlined, Prefetch
 from compiler.ir.offsets import flatten, point
 from compiler.ir.sizes import Axis, Shape, Size, Var, ceil_divide, extents, product, typical
@@ -38,6 +38,7 @@ from compiler.lower.contraction import Contraction, stored
 from compiler.schedule.common.builder import is_constant, is_packable
 from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
 from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.row_starts import RowStarts
 from compiler.schedule.cpu.sweep import sweep
 from compiler.schedule.intrinsics import Mismatch, get, tensorize
 
@@ -87,6 +88,7 @@ class _Position(NamedTuple):
     split: Size
     b: Panel
     turn: Size
+    starts: RowStarts | None
 
 
 def is_widened(c: Contraction, tile: Tile) -> bool:
@@ -156,6 +158,7 @@ class ContractionWriter:
         sums = s.allocate("sums", c.reduction.dtype, [blocks.rows if is_split else tile.rows, tile.columns])
         has_many_runs = self.runs and blocks.splits * most_steps(self.runs.counts) > LONGEST_CHAIN
         carries = s.allocate("carries", sums.dtype, sums.shape) if has_many_runs else None
+        starts = RowStarts.write(s, c, first_row, part(c.m, first_row, blocks.rows))
         with s.loop("split", blocks.splits) as split:
             b = self._staged(batch, panel, split) if blocks.is_staged else partial(self._element, batch, panel)
             with s.loop("tile", ceil_divide(part(c.m, first_row, blocks.rows), tile.rows)) as number:
@@ -163,7 +166,7 @@ class ContractionWriter:
                 held = number * tile.rows if is_split else 0
                 in_band = block % self._band if self._band else block
                 turn = in_band * (blocks.rows // tile.rows) * self._shares_panel + number
-                step = partial(self._accumulate, _Position(batch, row, split, b, turn), sums, carries, held)
+                step = partial(self._accumulate, _Position(batch, row, split, b, turn, starts), sums, carries, held)
                 is_last = same(split, blocks.splits - 1)
                 s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
                 for_rows_left(s, c, tile, row, step)
@@ -255,7 +258,8 @@ class ContractionWriter:
             self._prefetch_state(at.b(k, 0, 0))
             with s.loop("i", rows) as i, s.loop("j", tile.columns) as j, s.loop("member", tile.group) as member:
                 term: Batch = dict(zip(c.reduction.axes, [*k[:-1], k[-1] * tile.group + member]))
-                a = substitute(c.a, {**at.batch, **point(c.rows, at.row + i), **term})
+                a = at.starts.applied(c.a, at.row + i) if at.starts else c.a
+                a = substitute(a, {**at.batch, **point(c.rows, at.row + i), **term})
                 s.store(sums[held + i, j], sums[held + i, j] + a * replace(c.b, self.b, at.b(k, j, member)))
         try:
             if not (name := tile.intrinsics[rows]):
@@ -299,7 +303,12 @@ class ContractionWriter:
         operands = find(replace(c.compute.value, c.reduction, const(0, c.reduction.dtype)), Load)
         for place in dict.fromkeys([c.compute.target, *operands]):
             is_far = typical(place.buffer.size) * place.dtype.bytes > s.target.attrs.l2_bytes // 2
-            if is_far and not children(place) and sizes.stride(place.offset, c.column) == 1:
+            if (
+                is_far
+                and place.buffer.scope != Scope.LOCAL
+                and not children(place)
+                and sizes.stride(place.offset, c.column) == 1
+            ):
                 with s.loop("i", self.tile.rows) as i:
                     for j in range(0, columns, s.target.cache_line_bytes // place.dtype.bytes):
                         ahead = substitute(place, {**batch, **point(c.rows, row + i), c.column: panel * columns + j})

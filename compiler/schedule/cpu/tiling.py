@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from compiler.ir import sizes
 from compiler.ir.expr import Check, Guard, Load
 from compiler.ir.loops import LoopFunction
-from compiler.ir.offsets import point
-from compiler.ir.sizes import Axis, largest, typical
+from compiler.ir.sizes import largest, typical
 from compiler.ir.state import BLOCK
-from compiler.ir.traverse import find, substitute
+from compiler.ir.traverse import find
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.blocking import Split
 from compiler.lower.contraction import Contraction, contraction_of, stored
@@ -17,6 +16,7 @@ from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.contraction import FEWEST_ROWS_TO_PACK, Blocks, ContractionWriter, Tile, is_widened
+from compiler.schedule.cpu.row_starts import is_uneven
 from compiler.schedule.intrinsics import TensorIntrin, available
 from compiler.spec import Precision
 from compiler.target import Target
@@ -114,8 +114,7 @@ def tiles(c: Contraction, target: Target) -> Offers[Tile]:
 
 
 def _most_tile_rows(c: Contraction) -> int:
-    row = Axis("row", c.m)
-    is_even = all(sizes.stride(x.offset, row) is not None for x in find(substitute(c.a, point(c.rows, row)), Load))
+    is_even = not any(is_uneven(c, load) for load in find(c.a, Load))
     return c.m if is_even and isinstance(c.m, int) else min(_MOST_UNEVEN_ROWS, largest(c.m))
 
 
