@@ -56,7 +56,7 @@ def max_pool(x: Buffer, *, options: _PoolOptions, outputs: int = 1, storage_orde
     window = options.window(x)
 
     def largest(outer: Shape, at: Shape) -> Expr:
-        return reduce("max", window.kernel, lambda k: window.read(x, outer, at, k, x.dtype.lowest))
+        return reduce("max", window.taps_within(x), lambda k: window.read(x, outer, at, k, x.dtype.lowest))
 
     top = _pooled(x, window, largest)
     if outputs == 1:
@@ -69,7 +69,7 @@ def max_pool(x: Buffer, *, options: _PoolOptions, outputs: int = 1, storage_orde
             found = select(wins, index(flatten(place, x.shape)), DType.INT64.highest)
             return guard(inside(place[2:], x.shape[2:]), found, DType.INT64.highest)
 
-        return reduce("min", window.kernel, offset)
+        return reduce("min", window.taps_within(x), offset)
 
     def column_major(offset: Expr) -> Expr:
         rest, transposed = offset, index(0)
@@ -136,7 +136,7 @@ def averaged(x: Buffer, window: Window, count_include_pad: int) -> Buffer:
         return sizes.least(sizes.ceil_divide(end - start, dilation), window.kernel[axis]) - first
 
     def average(outer: Shape, at: Shape) -> Expr:
-        total = reduce("add", window.kernel, lambda k: window.read(x, outer, at, k))
+        total = reduce("add", window.taps_within(x), lambda k: window.read(x, outer, at, k))
         starts = window.position(at, [0] * len(at))
         return total / sizes.greatest(product(map(taps_inside, range(len(at)), starts)), 1)
 
@@ -149,7 +149,7 @@ def lp_pool(x: Buffer, *, options: _PoolOptions, p: int = 2) -> Buffer:
     window = options.window(x)
 
     def norm(outer: Shape, at: Shape) -> Expr:
-        total = reduce("add", window.kernel, lambda k: apply("pow", abs(window.read(x, outer, at, k)), p))
+        total = reduce("add", window.taps_within(x), lambda k: apply("pow", abs(window.read(x, outer, at, k)), p))
         return apply("pow", total, 1 / p)
 
     return _pooled(x, window, norm)

@@ -13,6 +13,8 @@ from compiler.ops.shaping import transpose
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
+_MANY_TAPS = 32  # A shorter window keeps its fixed length over an image of varying size, and so can be unrolled.
+
 PerAxis = Sequence[int] | None
 
 
@@ -37,6 +39,16 @@ class Window:
     def read(self, x: Buffer, outer: Shape, at: Shape, tap: Shape, fill: Operand = 0) -> Expr:
         """Reads `tap` of the window for output `at`, in the batch and channel `outer`. The padding holds `fill`."""
         return _read(x, outer, self.position(at, tap), fill)
+
+    def taps_within(self, x: Buffer) -> Shape:
+        """The window without the last taps of each axis, as far as those lie beyond `x` for every output.
+
+        PyTorch's exporters write some global pools as a window that is far larger than the image."""
+        reaches = (sizes.ceil_divide(n + pad, step) for n, pad, step in zip(x.shape[2:], self.before, self.dilations))
+        return tuple(
+            sizes.least(taps, reach) if isinstance(reach, int) or sizes.largest(taps) > _MANY_TAPS else taps
+            for taps, reach in zip(self.kernel, reaches)
+        )
 
     def padded(self, x: Buffer, fill: Operand = 0) -> Buffer:
         if all(pad == 0 for pad in self.before + self.after):

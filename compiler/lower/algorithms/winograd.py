@@ -58,7 +58,8 @@ class _Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Convolution:
-    """`x` is read at `output + tap` for each pair of `windows`, and at `channel`. Only `w` has the `filters`."""
+    """`x` is read at `output + tap` for each pair of `windows`, and at `channel`. Only `w` has the `filters`,
+    unless there are groups, and then they select which of the channels of `x` are read."""
 
     compute: Compute
     x: Load
@@ -71,12 +72,23 @@ class Convolution:
     def batch(self) -> list[Axis]:
         return [axis for axis in self.compute.axes if axis not in self.windows and axis is not self.filters]
 
+    @property
+    def grouped_dimension(self) -> int | None:
+        """The dimension of `x` that the groups share out."""
+        return next((n for n, index in enumerate(self.x.indices) if self.filters in sizes.variables(index)), None)
+
+    @property
+    def all_channels(self) -> Axis:
+        n = self.grouped_dimension
+        return self.channel if n is None else Axis(self.channel.name, self.x.buffer.shape[n])
+
     def seconds(self, m: int, rates: Rates) -> float:
         """The estimated time with tiles of `m` by `m` results, where 1 stands for the plain convolution."""
         tiles = prod(typical(x.extent) for x in self.batch) * prod(-(-typical(x.extent) // m) for x in self.windows)
         points = prod(m + _TAPS - 1 for _ in self.windows)
         c, f = typical(self.channel.extent), typical(self.filters.extent)
-        computing = tiles * points * (2 * c * f + (m > 1) * _TRANSFORM_FLOPS * (c + f)) / rates.flops_per_second
+        transformed = typical(self.all_channels.extent) + f
+        computing = tiles * points * (2 * c * f + (m > 1) * _TRANSFORM_FLOPS * transformed) / rates.flops_per_second
         reading = points * c * f * DType.FLOAT32.bytes / rates.bytes_per_second
         return max(computing, reading) + min(computing, reading) / 4
 
@@ -110,7 +122,10 @@ def convolution_of(contraction: Contraction) -> Convolution | None:
         case _:
             return None
     windows = {axis: tap for tap in taps for axis in compute.axes if tap.extent == _TAPS and axis + tap in x.indices}
-    if len(windows) != len(taps) or len(filters) != 1 or filters[0] in x.variables or children(x) or children(w):
+    if len(windows) != len(taps) or len(filters) != 1 or children(x) or children(w):
+        return None
+    selecting = [index for index in x.indices if not sizes.variables(index).isdisjoint({*filters, channel})]
+    if filters[0] in x.variables and [sizes.variables(index) for index in selecting] != [{*filters, channel}]:
         return None
     moved = [index for index in x.indices if not sizes.variables(index).isdisjoint({*windows, *taps})]
     is_wide = all(isinstance(axis.extent, int) and axis.extent >= _FEWEST_CHANNELS for axis in (channel, *filters))
@@ -151,14 +166,17 @@ def _stages(
         return Reduce("add", tuple(steps), x)
 
     corner: dict[Var, Size] = {axis: tile.index * m for axis, tile in zip(conv.windows, tiles)}
-    element = substitute(conv.x, corner | dict(zip(conv.windows.values(), steps)))
+    channels, x, n = conv.all_channels, conv.x, conv.grouped_dimension
+    whole = x if n is None else x.buffer[(*x.indices[:n], channels, *x.indices[n + 1 :])]
+    element = substitute(whole, corner | dict(zip(conv.windows.values(), steps)))
     # The last tile stops where the last window does, even if `x` is a slice of something longer.
     is_read = all_of(below(corner[axis] + step, axis.extent + _TAPS - 1) for axis, step in zip(conv.windows, steps))
     element = guard(is_read, element, 0)
-    first, v = defined("v", [*points, *conv.batch, *tiles, c], transformed(b, points, element))
+    first, v = defined("v", [*points, *conv.batch, *tiles, channels], transformed(b, points, element))
+    term = v if n is None else substitute(v, {channels: x.indices[n]})
     weights, u = defined("u", [*points, c, f], _transformed_weights(conv, g, points, constants))
     constants.derive(weights)
-    second, p = defined("p", [*points, *conv.batch, *tiles, f], Reduce("add", (c,), v * u))
+    second, p = defined("p", [*points, *conv.batch, *tiles, f], Reduce("add", (c,), term * u))
 
     holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
     total = transformed(a, [axis.index % m for axis in conv.windows], substitute(p, holding | dict(zip(points, steps))))
