@@ -11,7 +11,9 @@ from compiler.ops.registry import operator
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + apply("exp", -x))
+    """In this form the exponential cannot overflow, and so takes fewer instructions."""
+    small = apply("exp_flushed", -abs(x))
+    return select(x < 0, small, 1) / (1 + small)
 
 
 def _softplus(x: Expr) -> Expr:
