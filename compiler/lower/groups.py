@@ -16,11 +16,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from compiler.ir import sizes
-from compiler.ir.expr import TRUE, Buffer, Expr, Load, Scope
+from compiler.ir.dtypes import DType
+from compiler.ir.expr import TRUE, Apply, Buffer, Const, Expr, Load, Scope
 from compiler.ir.guards import inside
-from compiler.ir.loops import Compute, Group, LoopFunction
+from compiler.ir.loops import Compute, Group, LoopFunction, expressions
+from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Size, typical
-from compiler.ir.traverse import find, on_loads, renaming, walk
+from compiler.ir.traverse import Rewriter, find, on_loads, renaming, walk
 from compiler.lower.axes import normalised, value_at_offset
 from compiler.lower.choices import Choices
 from compiler.lower.contraction import Contraction, contraction_of
@@ -92,7 +94,30 @@ def group_contractions(
             pays = not has_weights(first)
         return last.batches * last.m if pays else None
 
-    return _gather(segment, rows_with, _MOST_CHAINED_ROW_BYTES)
+    return _gather(
+        segment.of([_without_dividing(x, segment) for x in segment.stages]), rows_with, _MOST_CHAINED_ROW_BYTES
+    )
+
+
+def _without_dividing(stage: LoopFunction, segment: Segment) -> LoopFunction:
+    """Multiplies a product by the reciprocal of a constant divisor, if its only reader is a softmax.
+
+    With short heads the division takes a fifth of attention's time. The result may differ in its last place, which a
+    softmax never magnifies beyond the product's own rounding."""
+    if not contraction_of(stage) or not segment.is_private(stage):
+        return stage
+    readers = [segment.stages[n] for n in segment.readers[stage.outputs[0]]]
+    nodes = walk(*expressions(readers[0].body)) if len(readers) == 1 and readers[0].group else ()
+    if not any(isinstance(node, Apply) and node.op == "exp_flushed" for node in nodes):
+        return stage
+
+    def multiplied(node: Expr) -> Expr:
+        match node:
+            case Apply("div", (Reduce() as total, Const(divisor, DType.FLOAT32))) if 2**-64 < abs(divisor) < 2**64:
+                return total * (1 / divisor)
+        return node
+
+    return stage.rewritten(Rewriter(multiplied))
 
 
 def one_row(group: Group, row: Axis) -> list[Compute]:

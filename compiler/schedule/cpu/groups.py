@@ -1,20 +1,22 @@
-"""The schedules of a `Group` on a CPU. A task takes its rows through all the stages, one row or one block at a time."""
+"""The schedules of a `Group` on a CPU. A task takes its rows through all the stages, a few or a block at a time."""
 
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from math import lcm
 
 from compiler.ir import sizes
+from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, Load
-from compiler.ir.loops import Allocate, Compute, Group, LoopFunction, rewrite, statements
+from compiler.ir.loops import Compute, Group, LoopFunction, Stmt, rewrite, statements
 from compiler.ir.offsets import point
 from compiler.ir.sizes import Axis, Size, ceil_divide, typical
-from compiler.ir.traverse import on_loads
+from compiler.ir.traverse import find, on_loads
 from compiler.lower.contraction import Contraction, analyse
 from compiler.lower.groups import one_row
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.schedule.common.config import Config, Offers, cheapest
 from compiler.schedule.common.summation import part
-from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.builder import CpuBuilder, lanes_for
 from compiler.schedule.cpu.contraction import Blocks, ContractionWriter, Tile, is_widened
 from compiler.schedule.cpu.sweep import sweep, tasks, work_per_result
 from compiler.schedule.cpu.tiling import Tiling, reads_state_in_place, tiles
@@ -22,20 +24,27 @@ from compiler.spec import Precision
 from compiler.target import Target
 
 _MOST_ROWS = 48
+_MOST_TOGETHER = 8
+_BUSY_VECTORS = 64  # The work on this many vectors hides the latency of combining the lanes of a row's sums.
 
 
 @dataclass(frozen=True)
 class RowByRow(Config[CpuBuilder]):
+    """Each stage takes up to `together` rows before the next stage begins."""
+
+    together: int
+
     def emit(self, s: CpuBuilder, stage: LoopFunction) -> None:
         assert stage.group
         row = Axis("row", stage.group.rows)
         work = sum(work_per_result(x) * typical(sizes.product(x.shape)) for x in one_row(stage.group, row))
-        with tasks(s, [row], work) as (axes, values), s.over(axes, "row") as inner:
-            _write_row(s, stage.group, sizes.substitute(values.get(row, row), inner))
+        with tasks(s, [row], work) as ((own,), values):
+            _write_rows(s, stage.group, sizes.substitute(values[row], {own: 0}), own.extent, self.together)
 
     def describe(self, stage: LoopFunction) -> str:
         assert stage.group
-        return f"{len(stage.group.body)} stages, one row at a time, each in vectors along the row."
+        rows = f"{self.together} rows" if self.together > 1 else "one row"
+        return f"{len(stage.group.body)} stages, {rows} at a time, each in vectors along the row."
 
 
 @dataclass(frozen=True)
@@ -46,24 +55,37 @@ class RowBlocks(Config[CpuBuilder]):
 
     def emit(self, s: CpuBuilder, stage: LoopFunction) -> None:
         assert stage.group
-        group, contractions, rows = stage.group, _contractions(stage.group), self.tilings[0].blocks.rows
-        writers = {c.compute: ContractionWriter(s, c, x.tile, x.blocks) for c, x in zip(contractions, self.tilings)}
-        last, lengths = contractions[-1], _row_lengths(group)
+        group, rows, last = stage.group, self.tilings[0].blocks.rows, _contractions(stage.group)[-1]
+        lengths = _row_lengths(group)
+        pitches = {whole: _pitch(length, whole.dtype, s.target) for whole, length in lengths.items()}
+
+        def padded(compute: Compute, row: Size) -> Compute:
+            """The stage, with the results that pass between members in rows of their pitch."""
+            gaps = {whole: row * (pitches[whole] - length) for whole, length in lengths.items()}
+            return compute.rewritten(on_loads(lambda x: x.buffer[x.offset + gaps[x.buffer]] if x.buffer in gaps else x))
+
+        writers = {}
+        for c, tiling in zip(_contractions(group), self.tilings):
+            moved = analyse(padded(c.compute, c.global_row))
+            assert moved
+            writers[c.compute] = ContractionWriter(s, moved, tiling.tile, tiling.blocks)
         with s.tasks("at", [last.batches, ceil_divide(last.m, rows)]) as (batch, block):
-            first_row = batch * last.m + block * rows
-            own = {whole: s.allocate("block", whole.dtype, [rows * length]) for whole, length in lengths.items()}
+            first_row, own = batch * last.m + block * rows, dict[Buffer, Buffer]()
+            for whole, member in zip(lengths, group.body):
+                spent = (own[x] for x in _spent_by(member, lengths) if x.type == whole.type)
+                own[whole] = next(spent, None) or s.allocate("block", whole.dtype, [rows * pitches[whole]])
             with s.capture() as stages:
                 for member in group.body:
                     if isinstance(member, Compute):
                         writers[member].whole_rows(point(writers[member].c.batch, batch), block)
                     elif isinstance(member, Group):
-                        with s.loop("line", part(last.m, block * rows, rows)) as row:
-                            _write_row(s, member, first_row + row)
+                        count = part(last.m, block * rows, rows)
+                        _write_rows(s, member, first_row, count, _together(member, s.target), padded)
 
             def within_block(load: Load) -> Expr:
                 if load.buffer not in own:
                     return load
-                return own[load.buffer][sizes.recombine(load.offset - first_row * lengths[load.buffer])]
+                return own[load.buffer][sizes.recombine(load.offset - first_row * pitches[load.buffer])]
 
             s.add(*rewrite(tuple(stages), on_loads(within_block)))
 
@@ -78,7 +100,8 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
     if not stage.group:
         return
     if pattern_of(stage) != OpPattern.OUT_FUSABLE:
-        yield 0, RowByRow()
+        best = _together(stage.group, target)
+        yield from enumerate(map(RowByRow, dict.fromkeys([best, -(-best // 2), 1])))
         return
     contractions = _contractions(stage.group)
     chosen = [cheapest(tiles(c, target)) for c in contractions]
@@ -107,9 +130,45 @@ def _row_lengths(group: Group) -> dict[Buffer, Size]:
     return {stage.output: stage.output.size // group.rows for stage in last_stages}
 
 
-def _write_row(s: CpuBuilder, group: Group, number: Size) -> None:
+def _spent_by(member: Stmt, results: Container[Buffer]) -> list[Buffer]:
+    """The results whose rows a subgroup has finished with when its last stage begins, so that it may overwrite them."""
+    stages = [x for x in member.body if isinstance(x, Compute)] if isinstance(member, Group) else []
+    read = [[load.buffer for load in find(stage.value, Load) if load.buffer in results] for stage in stages]
+    return [x for earlier in read[:-1] for x in earlier if x not in read[-1]]
+
+
+def _pitch(length: Size, dtype: DType, target: Target) -> Size:
+    """The distance between rows in a task's own memory. A vector that straddles two cache lines costs double."""
+    line = target.cache_line_bytes // dtype.bytes
+    return ceil_divide(length, line) * line if sizes.largest(length) > line else length
+
+
+def _together(group: Group, target: Target) -> int:
+    """How many rows it takes to keep a core busy. A long row does that by itself."""
+    length = max(typical(sizes.product(x.shape)) for x in one_row(group, Axis("row", group.rows)))
+    wanted = _BUSY_VECTORS * lanes_for(target, length) // max(length, 1)
+    return max(min(wanted, _MOST_TOGETHER, sizes.largest(group.rows)), 1)
+
+
+def _write_rows(
+    s: CpuBuilder,
+    group: Group,
+    first: Size,
+    count: Size,
+    together: int,
+    placed: Callable[[Compute, Size], Compute] = lambda stage, row: stage,
+) -> None:
+    """Writes `count` rows of a group without contractions. `placed` may move a stage's operands, given its row.
+
+    One row's stages form a single chain of dependent instructions, which a core cannot overlap. Several rows can."""
     row = Axis("row", group.rows)
-    stages = one_row(group, row)
-    s.add(*(Allocate(stage.output) for stage in stages[:-1]))
-    for stage in stages:
-        sweep(s, stage.over(stage.axes, {row: number}))
+    stages = [placed(stage, row.index) for stage in one_row(group, row)]
+    own = {
+        y: s.allocate(y.name, y.dtype, [together, _pitch(y.size, y.dtype, s.target)])
+        for y in (stage.output for stage in stages[:-1])
+    }
+    with s.loop("lines", ceil_divide(count, together)) as lines:
+        for stage in stages:
+            with s.loop("line", part(count, lines * together, together)) as line:
+                moved = stage.rewritten(on_loads(lambda x: own[x.buffer][line, x.offset] if x.buffer in own else x))
+                sweep(s, moved.over(stage.axes, {row: first + lines * together + line}))
