@@ -21,7 +21,7 @@ from compiler.ir.dtypes import Array
 from compiler.ir.expr import HOST, Buffer, Expr, Load, index
 from compiler.ir.loops import LoopFunction
 from compiler.ir.origins import Traced
-from compiler.ir.sizes import Dim, DrawCount, Shape
+from compiler.ir.sizes import Axes, Dim, DrawCount, Shape, Size
 from compiler.ir.state import Growth
 from compiler.ir.traverse import Rewriter, find
 
@@ -170,6 +170,15 @@ class Layout:
     shift: int = 0
 
 
+@dataclass(frozen=True)
+class Embedding:
+    """Where a buffer lies inside the buffer named `host`: its elements are those at `offset`, as the `axes` run."""
+
+    host: str
+    offset: Size
+    axes: Axes
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A region as its backend compiled it: steps without stages, and how to compute the constants that they read.
@@ -183,6 +192,8 @@ class Program:
     """The layout of each buffer that is not simply the row-major tensor of its name, or None if it holds a part."""
     growths: Mapping[str, Growth] = field(default_factory=dict)
     """The states that grow in place, by the name of their output."""
+    embeddings: Mapping[str, Embedding] = field(default_factory=dict)
+    """The buffers that have no memory of their own, by name."""
 
 
 def blocks(step: Step) -> tuple[Steps, ...]:

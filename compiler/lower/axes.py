@@ -74,17 +74,18 @@ def _numbered(compute: Compute) -> Compute:
 
 
 def _divisions(compute: Compute) -> Iterator[Div | Mod]:
-    for node in walk(compute.value):
+    for node in walk(compute.value, compute.target):
         for size in [node.offset] if isinstance(node, Load) else node.parts[1]:
             yield from (atom for atom in sizes.atoms(size) if isinstance(atom, Div | Mod))
 
 
+def divisions_of(compute: Compute) -> set[Div | Mod]:
+    """The divisions in the stage's indices that its own axes take part in."""
+    return {atom for atom in _divisions(compute) if not atom.variables.isdisjoint(compute.all_axes)}
+
+
 def _split(compute: Compute) -> Compute | None:
     """Cuts one axis in two so that a division disappears from the indices, or gives None if no cut does that."""
-
-    def count(candidate: Compute) -> int:
-        return len({atom for atom in _divisions(candidate) if not atom.variables.isdisjoint(candidate.all_axes)})
-
     # A transform is unrolled until its rows repeat, so its axes must keep their fixed strides.
     unrolled = {axis for entry in find(compute.value, Entry) for axis in entry.variables}
     for division in dict.fromkeys(_divisions(compute)):
@@ -99,7 +100,7 @@ def _split(compute: Compute) -> Compute | None:
                 continue
             high, low = Axis("high", axis.extent // period), Axis("low", period)
             candidate = _regrouped(compute, (axis,), (high, low), {axis: high * period + low})
-            if count(candidate) < count(compute):
+            if len(divisions_of(candidate)) < len(divisions_of(compute)):
                 return candidate
     return None
 

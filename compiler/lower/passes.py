@@ -15,6 +15,8 @@ from compiler.lower.axes import normalise_axes
 from compiler.lower.choices import Choices
 from compiler.lower.chunking import chunk_reductions
 from compiler.lower.contraction import Contraction
+from compiler.lower.copies import forward_copies
+from compiler.lower.embedding import embed_operands
 from compiler.lower.groups import group_contractions, group_reductions
 from compiler.lower.inlining import inline
 from compiler.lower.layout import choose_layouts
@@ -50,8 +52,9 @@ def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
             if stage not in checked:
                 verify(stage, after=name)
         checked = set(fused.stages)
-    # This comes last, since every pass before it expects a stage to fill its whole result.
-    return write_in_place(fused)
+    # These come last, since every pass before them expects a stage to fill its whole result.
+    fused = write_in_place(fused)
+    return embed_operands(fused, cpu.choices) if cpu else fused
 
 
 def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segment]]:
@@ -87,6 +90,7 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     # Epilogues are fused next, or an activation would leave its contraction for the next pad.
     yield "inline epilogues", (s := inline(s, fusion.is_aligned_producer, is_flat=True))
     yield "inline producers", (s := inline(s, fusion.is_cheap_producer, is_flat=True))
+    yield "forward_copies", (s := forward_copies(s))
     if cpu:
         # Scales are folded while each quantisation still ends in its cast.
         yield "fold_scales", (s := fold_scales(s))

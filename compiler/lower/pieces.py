@@ -40,6 +40,12 @@ def pieces_between(compute: Compute, axis: Axis, cuts: list[Size]) -> list[Compu
     return pieces
 
 
+def with_unit_stride(piece: Compute) -> Compute:
+    """A piece that is one element wide has lost that axis. It gets it back, since vectors are stored along the last."""
+    is_in_order = not piece.axes or sizes.stride(piece.target.offset, piece.axes[-1]) == 1
+    return piece if is_in_order else Compute(piece.target, (*piece.axes, Axis("column", 1)), piece.value)
+
+
 def follows_from_sizes(size: Size) -> bool:
     """Whether the size follows from the run's sizes alone, and from no loop or data."""
     has_data = any(isinstance(atom, Lookup) for atom in sizes.atoms(size))

@@ -9,6 +9,7 @@ from compiler.ir.expr import Buffer
 from compiler.ir.loops import LoopFunction
 from compiler.ir.steps import (
     Definition,
+    Embedding,
     Layout,
     Step,
     Steps,
@@ -33,6 +34,7 @@ class Segment:
     constants: Constants
     layouts: Mapping[str, Layout | None] = field(default_factory=dict)
     """How each buffer that a pass has rearranged holds its tensor, as in `Program`."""
+    embeddings: Mapping[str, Embedding] = field(default_factory=dict)
 
     @cached_property
     def readers(self) -> dict[Buffer, list[int]]:

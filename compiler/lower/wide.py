@@ -25,11 +25,10 @@ import numpy as np
 from compiler.ir import sizes
 from compiler.ir.expr import Apply, Buffer, Cast, Expr, Guard, Load, trusted_index
 from compiler.ir.loops import Compute, LoopFunction
-from compiler.ir.sizes import Axis
 from compiler.ir.traverse import find
 from compiler.lower.axes import normalised, value_at_offset
 from compiler.lower.constants import Constants
-from compiler.lower.pieces import cuts_along, pieces_between
+from compiler.lower.pieces import cuts_along, pieces_between, with_unit_stride
 from compiler.lower.segments import Segment, with_provenance
 
 _WIDE = 32  # A stage with more operands than this is split.
@@ -130,7 +129,4 @@ def _with_starts_in_tables(parts: Sequence[LoopFunction], constants: Constants) 
         if factor:
             table = constants.given(f"start~{factor}", np.array([factor], np.int64))
             offset += trusted_index(table[0], limit) * (start // factor) - start
-        # A part that is one element wide has lost that axis, and schedules store vectors along the innermost one.
-        if axes and sizes.stride(offset, axes[-1]) != 1:
-            axes += (Axis("column", 1),)
-        yield part.computing(Compute(compute.output[offset], axes, compute.value))
+        yield part.computing(with_unit_stride(Compute(compute.output[offset], axes, compute.value)))

@@ -11,7 +11,18 @@ from compiler.ir.expr import HOST, Buffer, Scope
 from compiler.ir.graph import Function
 from compiler.ir.loops import Block, Compute, LoopFunction, Store, statements
 from compiler.ir.printer import digest
-from compiler.ir.steps import KernelFacts, Launch, Layout, Program, Step, Steps, all_steps, reads, with_blocks
+from compiler.ir.steps import (
+    Embedding,
+    KernelFacts,
+    Launch,
+    Layout,
+    Program,
+    Step,
+    Steps,
+    all_steps,
+    reads,
+    with_blocks,
+)
 from compiler.ir.traverse import renaming
 from compiler.ir.verify import verify, verify_device_kernel
 from compiler.lower.axes import normalised
@@ -93,16 +104,20 @@ def lower_region(
     launcher = _Launcher(target, precision, device, constants, choices)
     cpu = preferences(target, precision, winograd, choices) if isinstance(target, Target) else None
 
+    embeddings: dict[str, Embedding] = {}
+
     def fused(segment: Segment) -> Steps:
         segment = fuse(segment, cpu)
         layouts.update(segment.layouts)
+        embeddings.update(segment.embeddings)
         return tuple(map(unchained_for_one_token, segment.stages))
 
     steps = map_segments(fold_constants(definition, constants), constants, fused)
     steps = narrow_exact_weights(merge_views(steps, constants), constants, halves)
     steps = launcher.launched(read_packed_copies(steps, constants, launcher.packings))
     weights = (buffer for step in all_steps(steps) for buffer in reads(step) if buffer in constants)
-    return Program(steps, {x: partial(constants.value, x) for x in weights}, layouts=layouts, growths=growths)
+    values = {x: partial(constants.value, x) for x in weights}
+    return Program(steps, values, layouts=layouts, growths=growths, embeddings=embeddings)
 
 
 class _Launcher:

@@ -6,6 +6,7 @@ and where to, and they come back side by side in one **window** for each element
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,8 +18,9 @@ from compiler.ir.expr import HOST, Buffer, index, maximum, select
 from compiler.ir.graph import Module
 from compiler.ir.loops import LoopFunction
 from compiler.ir.origins import Origin
-from compiler.ir.sizes import Dim, Var, largest, value_at
+from compiler.ir.sizes import Dim, Var, largest, stride, value_at
 from compiler.ir.steps import (
+    Embedding,
     Launch,
     Layout,
     Program,
@@ -49,9 +51,11 @@ class Tap:
     step: Step
     buffer: Buffer
     layout: Layout
+    embedding: Embedding | None = None
 
     def decoded(self, stored: Array, sizes: Mapping[Var, int]) -> Array:
         """Turns the stored elements into the model's tensor, by undoing the layout's padding, order and shift."""
+        stored = _embedded_part(stored, self.embedding, sizes) if self.embedding else stored
         shape = [value_at(extent, sizes) for extent in self.type.shape]
         laid = [shape[axis] for axis in self.layout.order]
         whole = stored.reshape(*laid[:-1], -1)[..., : laid[-1]] if laid and stored.size else stored.reshape(laid)
@@ -60,17 +64,31 @@ class Tap:
         return np.array(unshifted, self.type.dtype.numpy, order="C")
 
 
+def _embedded_part(host: Array, embedding: Embedding, sizes: Mapping[Var, int]) -> Array:
+    start = value_at(embedding.offset, {**sizes, **dict.fromkeys(embedding.axes, 0)})
+    shape = [value_at(axis.extent, sizes) for axis in embedding.axes]
+    strides = [value_at(stride(embedding.offset, axis) or 0, sizes) * host.itemsize for axis in embedding.axes]
+    return np.lib.stride_tricks.as_strided(host[start:], shape, strides).reshape(-1)
+
+
 def taps_of(module: Module, programs: Sequence[Program]) -> list[Tap]:
     """Returns a tap for each tensor of the main graph that is stored whole. A float16's float32 twin is preferred."""
     outer = [node for node in module.nodes if node.path is None]
     nodes = {name.replace("~", "~~"): (name, node) for node in outer for name in node.outputs}
     layouts = {name: layout for program in programs for name, layout in program.layouts.items()}
     values = {y.name: y for y in module.main.producers}
+    guests: defaultdict[str, list[tuple[str, Embedding | None]]] = defaultdict(list)
+    for guest, place in (each for program in programs for each in program.embeddings.items()):
+        guests[place.host].append((guest, place))
+
+    def held_by(host: str) -> list[tuple[str, Embedding | None]]:
+        return [(host, None), *guests[host]]
+
     found: dict[str, Tap] = {}
     for step in (step for program in programs for step in program.steps):
         for inner in (each for each in all_steps((step,)) if not is_transfer(each)):
-            for buffer in writes(inner):
-                if not (layout := layouts.get(buffer.name, Layout(buffer.name, ()))):
+            for buffer, own, embedding in ((y, *each) for y in writes(inner) for each in held_by(y.name)):
+                if not (layout := layouts.get(own, Layout(own, ()))):
                     continue
                 held = layout.tensor
                 key = held if held in values else held.removesuffix(TWIN)
@@ -78,7 +96,8 @@ def taps_of(module: Module, programs: Sequence[Program]) -> list[Tap]:
                     continue
                 (name, node), value = nodes[key], values[key]
                 kind = TensorType(DType.FLOAT32, value.shape) if key != held else value.type
-                tap = Tap(name, kind, step, buffer, replace(layout, order=layout.order or tuple(range(value.rank))))
+                layout = replace(layout, order=layout.order or tuple(range(value.rank)))
+                tap = Tap(name, kind, step, buffer, layout, embedding)
                 if _supersedes(tap, found.get(name), node):
                     found[name] = tap
     return list(found.values())
