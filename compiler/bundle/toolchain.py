@@ -22,7 +22,7 @@ import ziglang  # type: ignore[import-untyped]
 from compiler.bundle.disks import is_full
 from compiler.errors import NO_ROOM, CompilerBug, KilnError
 from compiler.target import Target, usable_cpus
-from compiler.target.kinds import x86_level
+from compiler.target.kinds import ARM_DOTS, x86_level
 
 GLIBC = "2.28"
 RUNTIME = Path(__file__).parents[1] / "runtime"
@@ -133,7 +133,8 @@ def runtime_library(name: str, soname: str, target: Target) -> Path:
 def portable_target_flags(target: Target) -> list[str]:
     """The target, as gcc and clang spell it."""
     if target.attrs.arch == "aarch64":
-        return ["-march=armv8.2-a+dotprod" if "dotprod" in target.keys else "-march=armv8-a"]
+        extensions = [name for name in target.attrs.features if name in ARM_DOTS]
+        return ["+".join(["-march=armv8.2-a", *extensions]) if extensions else "-march=armv8-a"]
     if target.attrs.arch == "riscv64":
         return ["-march=rv64gc"]
     if target.is_wasm:

@@ -119,10 +119,6 @@ class _DevicePrinter(StatementPrinter):
             case Allocate(buffer):
                 self._private.add(buffer)
                 self.lines.add(f"{_array(buffer, self.declare(buffer, buffer.name))};")
-            case Instruction(name, dtype, writes, reads, values):
-                with self.statement(*values, *writes, *reads):
-                    args = [*(f"&{self.element(place)}" for place in writes + reads), *map(self.bare, values)]
-                self.lines.add(f"{self.call(name, dtype, 1, *args)};")
             case loops.Outlined(_, body):
                 self.block(body)
             case _:

@@ -161,6 +161,12 @@ class ExpressionPrinter:
                 return self.call("repeated", node.dtype, node.lanes, f"&{self.element(group.first)}")
             case vector.Dot(sums, a, b):
                 return self._call_on(f"dot{type_name(a.dtype)}", node, sums, a, b)
+            case vector.MatrixDot(sums, a, b):
+                return self._call_on(f"mmla{type_name(a.dtype)}", node, sums, a, b)
+            case vector.Joined(low, high):
+                return self._call_on("joined", node, low, high)
+            case vector.Half(whole, number):
+                return self._call_on(f"half_{number}", whole, whole)
             case vector.Fold(op, lanes):
                 return self.call(f"fold_{op}", lanes.dtype, lanes.lanes, self.bare(lanes))
             case vector.PerLane():

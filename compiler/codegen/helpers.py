@@ -28,7 +28,7 @@ _CALL = re.compile(rf"\b([a-z][a-z0-9]*(?:_[a-z0-9]+)?)_{_TYPE}\(")  # It finds 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "quotient": "/", "modulo": "%"}
 _OPERATORS |= {"less": "<", "atmost": "<=", "equal": "==", "least": "<", "greatest": ">"}
 
-_FILES = ("dots.c.in", "quantising.c.in", "storage.c.in", "helpers.c.in")
+_FILES = ("amx.c.in", "mmla.c.in", "dots.c.in", "quantising.c.in", "storage.c.in", "helpers.c.in")
 _DEVICE_FILES = ("instructions.c.in", "device.c.in", *_FILES)
 
 _PROLOGUE = """\
@@ -97,6 +97,10 @@ class Uses:
 
     helpers: dict[Helper, None] = field(default_factory=dict)
     types: set[tuple[DType, int]] = field(default_factory=set)
+
+    @property
+    def has_amx_tiles(self) -> bool:
+        return any(helper.operation == "ldtilecfg" for helper in self.helpers)
 
 
 def helper_header(uses: Sequence[Uses]) -> str:

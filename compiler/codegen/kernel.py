@@ -120,6 +120,7 @@ class _KernelPrinter(StatementPrinter):
             self.block(body)  # Only the task's own function can return a fault or reach the scratch memory.
             return
         written = {stmt.target.buffer for stmt in stmts if isinstance(stmt, loops.Store)}
+        written |= {x.buffer for stmt in stmts if isinstance(stmt, loops.Instruction) for x in stmt.writes}
         buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load) and node.buffer not in own)
         numbers = sorted(self.names[var] for var in loops.variables_in(body) if var in self.names)
         params = [_pointer(x, self.names[x], x in written) for x in buffers] + [f"kiln_size {n}" for n in numbers]

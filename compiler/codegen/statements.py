@@ -59,6 +59,10 @@ class StatementPrinter(ExpressionPrinter):
                     lines.add(f"{self.call('store', value.dtype, value.lanes, f'&{place}', text)};")
                 else:
                     lines.add(f"{place} = {text};")
+            case loops.Instruction(name, dtype, writes, reads, values):
+                with self.statement(*values, *writes, *reads):
+                    args = [*(f"&{self.element(place)}" for place in writes + reads), *map(self.bare, values)]
+                lines.add(f"{self.call(name, dtype, 1, *args)};")
             case _:
                 raise TypeError(f"a {type(stmt).__name__} has not been scheduled")
 

@@ -4,8 +4,8 @@
          | Group                          several of those, a few rows at a time
          | For | While | If | Outlined
          | Let | Declare | Allocate       names that last to the end of their block
-         | Assign | Store | Prefetch
-         | Threads | Barrier | Instruction  on a device, where a task is a block of threads
+         | Assign | Store | Prefetch | Instruction
+         | Threads | Barrier              on a device, where a task is a block of threads
 
 A **stage** is a loop function as an operator defines it: one `Compute`, or plain loops. A **kernel** is what fusion
 makes of stages, and a schedule rewrites until no `Compute` is left.
@@ -190,6 +190,8 @@ class Instruction:
     writes: tuple[Load, ...]
     reads: tuple[Load, ...] = ()
     values: tuple[Expr, ...] = ()
+    width: int = 1
+    """Above 1, the instruction works on a matrix in memory, whose rows are evenly spaced and have so many elements."""
 
 
 WithBody: TypeAlias = Group | For | While | Outlined | Threads
@@ -326,9 +328,9 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
                 return Threads(axis, rewrite(body, rewriter))
             case Barrier():
                 return stmt
-            case Instruction(name, dtype, writes, reads, values):
+            case Instruction(name, dtype, writes, reads, values, width):
                 written, read = (tuple(_rewritten_target(x, rewriter) for x in places) for places in (writes, reads))
-                return Instruction(name, dtype, written, read, tuple(map(rewriter.expr, values)))
+                return Instruction(name, dtype, written, read, tuple(map(rewriter.expr, values)), width)
 
     return tuple(map(one, block))
 

@@ -118,3 +118,40 @@ class Dot(Derived):
 
     def _dtype(self) -> DType:
         return self.sums.dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatrixDot(Derived):
+    """Adds to the lane `2 i + j` of four `sums` the dot product of the half `i` of `a` and the half `j` of `b`."""
+
+    sums: Expr
+    a: Expr
+    b: Expr
+    lanes = 4
+
+    def _dtype(self) -> DType:
+        return self.sums.dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Joined(Derived):
+    """Two vectors of the same type, one after the other."""
+
+    low: Expr
+    high: Expr
+
+    @cached_property
+    def lanes(self) -> int:
+        return 2 * self.low.lanes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Half(Derived):
+    """The first half of a vector's lanes if `number` is 0, and the second if it is 1."""
+
+    whole: Expr
+    number: int
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.whole.lanes // 2

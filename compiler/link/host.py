@@ -97,7 +97,7 @@ class HostPrinter(ExpressionPrinter):
         self._kernel_numbers = {kernel: n for device in devices for n, kernel in enumerate(device.kernels)}
         self.names.update({dim: f"sizes[{slot}]" for dim, slot in slots.items()})
 
-    def program(self, symbol: str, signature: Signature) -> str:
+    def program(self, symbol: str, signature: Signature, has_amx_tiles: bool) -> str:
         """Returns the C that defines the program as `symbol`."""
         lines, plan = self.lines, self._memory.blocks
         arena, scratch = (0, 0) if plan else (self._memory.arena_bytes, self._memory.scratch_bytes)
@@ -123,7 +123,7 @@ class HostPrinter(ExpressionPrinter):
             lines.add()
         lines.add(f'_Static_assert({max(arena, scratch)} <= PTRDIFF_MAX, "the model needs wider pointers");')
         lines.add()
-        self._program_struct(symbol, signature, arena, scratch)
+        self._program_struct(symbol, signature, arena, scratch, has_amx_tiles)
         if self._devices:
             lines.add()
             self._devices_struct()
@@ -138,7 +138,7 @@ class HostPrinter(ExpressionPrinter):
                     extent = self.size(size) if is_known else f"after_run ? {self.size(size)} : {before}"
                     self.lines.add(f"*dimensions++ = {extent};")
 
-    def _program_struct(self, symbol: str, signature: Signature, arena: int, scratch: int) -> None:
+    def _program_struct(self, symbol: str, signature: Signature, arena: int, scratch: int, has_amx_tiles: bool) -> None:
         def first_input_axis(dim: Dim) -> tuple[int, int]:
             return next((n, x.type.shape.index(dim)) for n, x in enumerate(signature.inputs) if dim in x.type.shape)
 
@@ -160,6 +160,8 @@ class HostPrinter(ExpressionPrinter):
                 lines.fields(least_blocks=self._state.least_blocks, blocks_slot=self._slots.get(BLOCKS, -1))
             if plan:
                 lines.fields(block_count=len(plan.typical_bytes) + 1)
+            if has_amx_tiles:  # The macro is 0 where the tiles are built as plain C.
+                lines.fields(uses_amx="KILN_USES_AMX")
             lines.fields(arena_bytes=arena, scratch_bytes=scratch, shapes="shapes", run="run")
 
     def _devices_struct(self) -> None:

@@ -98,7 +98,7 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     on_devices = [_link_device(each, programs, first[each.name], signature) for each in devices if each.name in first]
     slots |= {dim: slot for slot, dim in enumerate((x for each in on_devices for x in each.starts), len(slots))}
     host = HostPrinter(steps, slots, memory, on_devices, waits.before, state)
-    program = host.program(symbol, signature)
+    program = host.program(symbol, signature, any(source.uses.has_amx_tiles for source in kernels.values()))
 
     declarations = "".join(f"{SIGNATURE.format(kernel.name)};\n" for kernel in kernels)
     declarations += "".join(f"kiln_routine {kernel.name};\n" for kernel in own if isinstance(kernel, Foreign))

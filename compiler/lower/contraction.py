@@ -16,9 +16,9 @@ from compiler.ir.expr import Bfloat, Cast, Expr, Load
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten
 from compiler.ir.reductions import Reduce
-from compiler.ir.sizes import Axes, Axis, Size, extents, is_open, product, typical
+from compiler.ir.sizes import Axes, Axis, Size, Var, extents, is_open, product, typical
 from compiler.ir.state import is_growing
-from compiler.ir.traverse import find
+from compiler.ir.traverse import find, replace_all, substitute
 from compiler.lower.op_patterns import OpPattern, factors, pattern_of
 
 _MANY_ROWS = 128
@@ -79,6 +79,18 @@ class Contraction:
         """Counts every axis that only `b` has among the columns, for a schedule whose columns need not be adjacent."""
         batch = tuple(axis for axis in self.batch if axis in self.a.variables)
         return replace(self, batch=batch, columns=(*(axis for axis in self.batch if axis not in batch), *self.columns))
+
+    def in_steps_of(self, terms: int) -> Contraction:
+        """The same contraction, with its innermost reduction axis split so that the inner part has so many terms."""
+        *outer, last = self.reduction.axes
+        if last.extent == terms:
+            return self
+        step, term = Axis(f"{last.name}_step", last.extent // terms), Axis(last.name, terms)
+        at: dict[Var, Size] = {last: step * terms + term}
+        a, b = substitute(self.a, at), substitute(self.b, at)
+        reduction = Reduce("add", (*outer, step, term), a * b)
+        compute = replace(self.compute, value=replace_all(self.compute.value, {self.reduction: reduction}))
+        return replace(self, compute=compute, reduction=reduction, a=a, b=b)
 
     def __str__(self) -> str:
         return f"[{self.m}, {self.k}] by [{self.k}, {self.n}] product"

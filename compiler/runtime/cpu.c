@@ -1,4 +1,6 @@
 /* Finds out which level this CPU can run. Like all of the runtime, this file is built for the baseline CPU. */
+#define _GNU_SOURCE
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,7 +10,8 @@
 #include <cpuid.h>
 
 enum { EAX, EBX, ECX, EDX };
-enum { YMM = 0x06, ZMM = 0xe6 }; /* These bits of XCR0 say that the operating system saves those registers. */
+/* These bits of XCR0 say that the operating system saves those registers. */
+enum { YMM = 0x06, ZMM = 0xe6, TMM = 0x60000 };
 
 static const struct feature {
     const char *name;
@@ -22,6 +25,7 @@ static const struct feature {
     {"avx512dq", 7, 0, EBX, 17, ZMM},    {"avx512cd", 7, 0, EBX, 28, ZMM},    {"avx512bw", 7, 0, EBX, 30, ZMM},
     {"avx512vl", 7, 0, EBX, 31, ZMM},    {"sahf", 0x80000001, 0, ECX, 0, 0},  {"lzcnt", 0x80000001, 0, ECX, 5, 0},
     {"avx512vnni", 7, 0, ECX, 11, ZMM},  {"avxvnni", 7, 1, EAX, 4, YMM},      {"avx512bf16", 7, 1, EAX, 5, ZMM},
+    {"amx-bf16", 7, 0, EDX, 22, TMM},    {"amx-tile", 7, 0, EDX, 24, TMM},    {"amx-int8", 7, 0, EDX, 25, TMM},
 };
 
 static bool cpuid_bit(unsigned leaf, unsigned subleaf, unsigned word, unsigned bit) {
@@ -47,9 +51,16 @@ static bool has_feature(const char *name) {
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 
+/* The bits are those of Linux's asm/hwcap.h, of which an older libc's headers lack some. */
+static const struct feature {
+    const char *name;
+    unsigned word, bit;
+} FEATURES[] = {{"neon", AT_HWCAP, 1}, {"dotprod", AT_HWCAP, 20}, {"i8mm", AT_HWCAP2, 13}, {"bf16", AT_HWCAP2, 14}};
+
 static bool has_feature(const char *name) {
-    unsigned long bit = strcmp(name, "neon") == 0 ? HWCAP_ASIMD : strcmp(name, "dotprod") == 0 ? HWCAP_ASIMDDP : 0;
-    return getauxval(AT_HWCAP) & bit;
+    for (const struct feature *f = FEATURES; f < FEATURES + sizeof FEATURES / sizeof *FEATURES; f++)
+        if (strcmp(f->name, name) == 0) return getauxval(f->word) >> f->bit & 1;
+    return false;
 }
 
 #elif defined(__wasm__)
@@ -66,6 +77,19 @@ static bool has_feature(const char *name) {
 
 #endif
 
+#if defined(__x86_64__)
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* These are ARCH_REQ_XCOMP_PERM and AMX's number in XCR0. */
+
+/* Linux kills a process that uses AMX without having asked. Its permission covers every thread and survives a fork.
+   From then on it refuses small signal stacks, so only a program that does use AMX asks. Returns 0 or an errno. */
+static int ask_for_amx(void) { return syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) ? errno : 0; }
+#else
+static int ask_for_amx(void) { return ENOSYS; }
+#endif
+
 #define LIST_BYTES 512
 
 /* Returns whether this CPU has all the features, and lists those that it lacks in `missing`. */
@@ -77,14 +101,27 @@ static bool has_all(const char *const *features, char missing[LIST_BYTES]) {
     return !*missing;
 }
 
-kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level) {
+static bool can_run(const kiln_level *level) {
     char missing[LIST_BYTES];
+    return has_all(level->cpu_features, missing) && !(level->program->uses_amx && ask_for_amx());
+}
+
+kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level) {
     const kiln_level *at = kiln_this_build.levels;
-    while (at[1].program && (name ? strcmp(at->name, name) != 0 : !has_all(at->cpu_features, missing))) at++;
+    while (at[1].program && (name ? strcmp(at->name, name) != 0 : !can_run(at))) at++;
     if (name && strcmp(at->name, name) != 0)
         return kiln_refuse(KILN_BAD_ARGUMENT, "The library has no level '%s'. manifest.json lists its levels.", name);
     *level = at;
-    if (has_all(at->cpu_features, missing)) return KILN_OK;
-    return kiln_refuse(KILN_BAD_CPU, "This CPU lacks %s, which the library needs. Compile the model for the target "
-                                     "that `kiln probe` prints on this machine.", missing);
+    char missing[LIST_BYTES];
+    if (!has_all(at->cpu_features, missing))
+        return kiln_refuse(KILN_BAD_CPU, "This CPU lacks %s, which the library needs. Compile the model for the target "
+                                         "that `kiln probe` prints on this machine.", missing);
+    int error = at->program->uses_amx ? ask_for_amx() : 0;
+    if (!error) return KILN_OK;
+    return kiln_refuse(KILN_BAD_CPU, "Linux does not let this process use AMX, which the library needs: %s. Or compile "
+                                     "the model for x86-64-v4-bf16, which does not use AMX.",
+                       error == ENOSPC ? "a thread's signal stack is too small. Give sigaltstack at least "
+                                         "getauxval(AT_MINSIGSTKSZ) bytes"
+                                       : "arch_prctl has refused. Use Linux 5.16 or later, and let any sandbox pass "
+                                         "ARCH_REQ_XCOMP_PERM");
 }

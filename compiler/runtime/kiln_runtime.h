@@ -112,7 +112,8 @@ const char *kiln_message(void);
 
 /* cpu.c */
 
-/* Finds the level of this name, or for NULL the best that this CPU can run. It fails if the CPU lacks a feature. */
+/* Finds the level of this name, or for NULL the best that this CPU can run. It fails if the CPU lacks a feature,
+   or if the level uses AMX and Linux refuses that. */
 kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level);
 
 /* quotas.c */

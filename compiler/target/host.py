@@ -1,17 +1,22 @@
 """The target that describes this machine."""
 
+import ctypes
 import platform
 from pathlib import Path
 
 from compiler.errors import InvalidSpec
-from compiler.target.kinds import FEATURES, Target
+from compiler.target.kinds import AMX, FEATURES, Target
 from compiler.target.presets import resolve_target
 
 _ARCHS = ("x86_64", "aarch64", "riscv64")
 _CPUINFO, _CACHES = Path("/proc/cpuinfo"), Path("/sys/devices/system/cpu/cpu0/cache")
+_ARCH_PRCTL, _GET_XCOMP_SUPP, _TILE_DATA = 158, 0x1021, 18  # These are x86-64's system call, its request and AMX's bit.
 
 # These features have another name in Linux than in the C compilers.
 _LINUX_NAMES = {
+    "amx-bf16": "amx_bf16",
+    "amx-int8": "amx_int8",
+    "amx-tile": "amx_tile",
     "avx512bf16": "avx512_bf16",
     "avx512vnni": "avx512_vnni",
     "avxvnni": "avx_vnni",
@@ -32,7 +37,15 @@ def host_features() -> tuple[str, ...]:
         return ()
     lines = _CPUINFO.read_text().splitlines()
     flags = next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
-    return tuple(name for name in FEATURES.get(platform.machine(), ()) if _LINUX_NAMES.get(name, name) in flags)
+    listed = tuple(name for name in FEATURES.get(platform.machine(), ()) if _LINUX_NAMES.get(name, name) in flags)
+    return tuple(name for name in listed if name not in AMX or _linux_offers_amx())
+
+
+def _linux_offers_amx() -> bool:
+    """A sandbox may list the CPU's AMX and yet let no process use it. Asking this changes nothing in the process."""
+    offered = ctypes.c_uint64()
+    ctypes.CDLL(None).syscall(ctypes.c_long(_ARCH_PRCTL), ctypes.c_long(_GET_XCOMP_SUPP), ctypes.byref(offered))
+    return bool(offered.value >> _TILE_DATA & 1)
 
 
 def host_libc() -> str:

@@ -17,9 +17,11 @@ X86_LEVELS = {
     "x86-64-v4": ("avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
 }
 _X86_DOTS = ("avx512bf16", "avx512vnni", "avxvnni")
+AMX = ("amx-bf16", "amx-int8", "amx-tile")
+ARM_DOTS = ("i8mm", "bf16", "dotprod")
 FEATURES = {
-    "x86_64": tuple(feature for added in X86_LEVELS.values() for feature in added) + _X86_DOTS,
-    "aarch64": ("neon", "dotprod"),
+    "x86_64": tuple(feature for added in X86_LEVELS.values() for feature in added) + _X86_DOTS + AMX,
+    "aarch64": ("neon", *ARM_DOTS),
     "riscv64": (),
     "wasm32": ("simd128",),
 }
@@ -80,7 +82,7 @@ class Target:
         """The keys that select schedules and intrinsics, most specific first."""
         has = set(self.attrs.features)
         if self.attrs.arch == "aarch64":
-            return (*has & {"dotprod"}, "neon", "arm", "cpu")
+            return (*(name for name in ARM_DOTS if name in has), "neon", "arm", "cpu")
         if self.attrs.arch == "riscv64":
             return ("riscv", "cpu")
         if self.is_wasm:
@@ -88,7 +90,9 @@ class Target:
         avx512 = ("avx512",) if has >= {"avx512f", "avx512dq", "avx512vl"} else ()
         avx2 = ("avx2",) if has >= {"avx2", "fma"} else ()
         dots = (name for name in _X86_DOTS if name in has and (avx512 if "512" in name else avx2))
-        return (*dots, *avx512, *avx2, "x86", "cpu")
+        # AMX takes only large products. The others, in the same types, need AVX-512's dot products.
+        amx = ("amx",) if avx512 and has >= {*AMX, "avx512bf16", "avx512vnni"} else ()
+        return (*amx, *dots, *avx512, *avx2, "x86", "cpu")
 
     @property
     def vector_bytes(self) -> int:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from compiler.errors import InvalidSpec
-from compiler.target.kinds import X86_LEVELS, CpuAttrs, Target, checked_attrs, x86_level
+from compiler.target.kinds import AMX, ARM_DOTS, X86_LEVELS, CpuAttrs, Target, checked_attrs, x86_level
 
 MOST_LEVELS = 6
 
@@ -18,9 +18,11 @@ def _x86(level: str, l2_bytes: int, *more: str) -> Target:
 
 
 def _arm(l1_bytes: int, l2_bytes: int, *more: str) -> Target:
-    return Target("cpu", CpuAttrs(arch="aarch64", features=(*more, "neon"), l1_bytes=l1_bytes, l2_bytes=l2_bytes))
+    features = tuple(sorted([*more, "neon"]))
+    return Target("cpu", CpuAttrs(arch="aarch64", features=features, l1_bytes=l1_bytes, l2_bytes=l2_bytes))
 
 
+# A preset that is named after instructions never gains a feature. One that is named after a CPU may gain that CPU's.
 _LINUX = {
     "x86-64-v2": _x86("x86-64-v2", 256 << 10),
     "x86-64-v3": _x86("x86-64-v3", 512 << 10),
@@ -28,11 +30,13 @@ _LINUX = {
     "x86-64-v4": _x86("x86-64-v4", 1 << 20),
     "x86-64-v4-vnni": _x86("x86-64-v4", 1 << 20, "avx512vnni"),
     "x86-64-v4-bf16": _x86("x86-64-v4", 1 << 20, "avx512vnni", "avx512bf16"),
+    "x86-64-v4-amx": _x86("x86-64-v4", 2 << 20, "avx512vnni", "avx512bf16", *AMX),
     "aarch64": _arm(32 << 10, 512 << 10),
     "aarch64-dotprod": _arm(32 << 10, 512 << 10, "dotprod"),
+    "aarch64-i8mm": _arm(64 << 10, 1 << 20, *ARM_DOTS),
     "graviton2": _arm(64 << 10, 1 << 20, "dotprod"),
-    "graviton3": _arm(64 << 10, 1 << 20, "dotprod"),
-    "graviton4": _arm(64 << 10, 2 << 20, "dotprod"),
+    "graviton3": _arm(64 << 10, 1 << 20, *ARM_DOTS),
+    "graviton4": _arm(64 << 10, 2 << 20, *ARM_DOTS),
     "raspberry-pi-4": _arm(32 << 10, 256 << 10),  # Its four cores share 1 MiB.
     "raspberry-pi-5": _arm(64 << 10, 512 << 10, "dotprod"),
     "riscv64": Target("cpu", CpuAttrs(arch="riscv64")),

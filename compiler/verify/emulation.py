@@ -90,4 +90,4 @@ def _qemu_cpu(target: Target) -> str:
     """Returns a CPU model no richer than the target where every qemu has one, so that stray instructions are caught."""
     if target.attrs.arch == "riscv64":
         return "rv64"
-    return "cortex-a53" if target.attrs.arch == "aarch64" and "dotprod" not in target.keys else "max"
+    return "cortex-a53" if target.keys[0] == "neon" else "max"

@@ -26,7 +26,7 @@ from compiler.verify.through_selftest import ModelServed, load_served
 
 Library = Model | ModelInChild | ModelServed
 
-_NO_RESOURCES, _NO_DEVICE = 6, 9  # These are statuses of kiln_types.h.
+_BAD_CPU, _NO_RESOURCES, _NO_DEVICE = 5, 6, 9  # These are statuses of kiln_types.h.
 
 
 @dataclass(frozen=True)
@@ -139,6 +139,8 @@ def _opened(subject: Subject, spec: Spec) -> Subject:
 def _load_error(error: Exception, out: Path, spec: Spec) -> Exception:
     """Returns the exception to raise for a bundle that failed to load with `error`."""
     kinds = list(dict.fromkeys(device["kind"] for device in devices_of(out)))
+    if getattr(error, "status", None) == _BAD_CPU:  # The CPU has the features, but Linux has refused the use of one.
+        return CannotRun(str(error))
     if kinds and getattr(error, "status", None) in (_NO_DEVICE, _NO_RESOURCES):
         return CannotRun(str(error))
     if getattr(error, "status", None) == _NO_RESOURCES:

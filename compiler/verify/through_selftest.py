@@ -39,7 +39,7 @@ class ModelServed:
         if status == _BAD_CPU and emulator:
             raise unemulated(emulator, message)
         if status:
-            raise (CannotRun if status == _NO_RESOURCES else RuntimeError)(message)
+            raise (CannotRun if status in (_BAD_CPU, _NO_RESOURCES) else RuntimeError)(message)
 
     def get_devices(self) -> dict[str, str]:
         return {}

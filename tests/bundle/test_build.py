@@ -102,6 +102,7 @@ def test_c_that_does_not_compile_or_link_is_a_compiler_bug(tmp_path, source, wor
         ("x86-64-v2", "__SSE4_2__ && !__AVX__"),
         ("x86-64-v3", "__AVX2__ && __FMA__ && !__AVX512F__"),
         ("x86-64-v4", "__AVX512VL__"),
+        ("x86-64-v4-amx", "__AMX_TILE__ && __AMX_INT8__ && __AMX_BF16__"),
         ("aarch64", "__ARM_NEON"),
         ({"kind": "cpu", "arch": "x86_64"}, "__SSE2__ && !__SSE3__"),
         ({"kind": "cpu", "arch": "x86_64", "features": FEATURES["x86_64"][1:]}, "__AVX512VL__ && __SSE4_1__"),
@@ -116,7 +117,7 @@ def test_code_is_built_for_its_target_and_no_more(tmp_path, target, condition):
 
 
 def test_the_runtime_can_ask_for_every_feature_of_a_target():
-    known = set(re.findall(r'"([a-z0-9.]+)"', (RUNTIME / "cpu.c").read_text()))
+    known = set(re.findall(r'"([a-z0-9.-]+)"', (RUNTIME / "cpu.c").read_text()))
     assert {feature for features in FEATURES.values() for feature in features} <= known
 
 

@@ -22,6 +22,7 @@ from tests.support.needs import emulator_for
 
 PI_4 = "processor\t: 0\nBogoMIPS\t: 108.00\nFeatures\t: fp asimd evtstrm crc32 cpuid\n"
 GRAVITON = "processor\t: 0\nFeatures\t: fp asimd evtstrm aes atomics fphp asimdhp asimdrdm lrcpc asimddp ssbs\n"
+GRAVITON_4 = f"{GRAVITON.rstrip()} sve sve2 svei8mm svebf16 i8mm bf16\n"
 RISCV = "processor\t: 0\nhart\t\t: 1\nisa\t\t: rv64imafdc_zicntr_zicsr\nmmu\t\t: sv39\n"
 NEHALEM = "processor\t: 0\nflags\t\t: fpu sse sse2 pni ssse3 cx16 sse4_1 sse4_2 popcnt lahf_lm\n"
 
@@ -30,7 +31,8 @@ NEHALEM = "processor\t: 0\nflags\t\t: fpu sse sse2 pni ssse3 cx16 sse4_1 sse4_2 
     ("arch", "libc", "cpuinfo", "caches", "preset"),
     [
         ("aarch64", "glibc", PI_4, [], "aarch64"),
-        ("aarch64", "", GRAVITON, [(1, "Data", 64), (1, "Instruction", 32), (2, "Unified", 2048)], "graviton4-musl"),
+        ("aarch64", "", GRAVITON, [(1, "Data", 64), (1, "Instruction", 32), (2, "Unified", 1024)], "graviton2-musl"),
+        ("aarch64", "glibc", GRAVITON_4, [(1, "Data", 64), (2, "Unified", 2048)], "graviton4"),
         ("riscv64", "glibc", RISCV, [(2, "Unified", 0)], "riscv64"),
         ("x86_64", "glibc", NEHALEM, [(2, "Unified", 256), (3, "Unified", 8192)], "x86-64-v2"),
     ],
@@ -46,6 +48,18 @@ def test_the_probe_reads_each_architecture(monkeypatch, tmp_path, arch, libc, cp
     monkeypatch.setattr(platform, "machine", lambda: arch)
     monkeypatch.setattr(platform, "libc_ver", lambda: (libc, ""))
     assert probe_host() == PRESETS[preset]
+
+
+@pytest.mark.parametrize(("is_offered", "preset"), [(True, "x86-64-v4-amx"), (False, "x86-64-v4-bf16")])
+def test_the_probe_names_amx_only_where_linux_offers_it(monkeypatch, tmp_path, is_offered, preset):
+    vectors = "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave avx512f avx512bw avx512cd avx512dq avx512vl"
+    (tmp_path / "cpuinfo").write_text(
+        f"{NEHALEM.rstrip()} {vectors} avx512_vnni avx512_bf16 amx_bf16 amx_tile amx_int8"
+    )
+    monkeypatch.setattr(host, "_CPUINFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(host, "_linux_offers_amx", lambda: is_offered)
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    assert probe_host().attrs.features == PRESETS[preset].attrs.features
 
 
 def test_the_probe_refuses_a_machine_that_no_target_describes(monkeypatch):
@@ -89,7 +103,7 @@ def test_an_arm_cpu_that_lacks_a_feature_is_told_which(tmp_path):
 
 def test_arms_tiles_keep_their_sums_in_registers(tmp_path):
     """In the tallest tile of each width, the loop does not touch the stack."""
-    target = PRESETS["aarch64-dotprod"]
+    target = PRESETS["aarch64-i8mm"]
     own = {name: each for name, each in available(target).items() if each.key != "cpu"}
     tallest = {re.sub(r"\d+x", "", name): (name, each) for name, each in own.items()}.values()
     printed = [print_kernel(each.implementation, f"k{n}", {DEPTH: 0}) for n, (_, each) in enumerate(tallest)]
@@ -101,5 +115,6 @@ def test_arms_tiles_keep_their_sums_in_registers(tmp_path):
         (loop,) = (
             found[2] for found in re.finditer(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\tb\.\w+\t\1\b", text, re.S | re.M)
         )
-        assert len(re.findall(r"\t(?:fmla|sdot|addp)\t", loop)) == each.result.size // 4 * (1 + each.unpacks), name
+        products = re.findall(r"\t(?:fmla|sdot|addp|bfdot|smmla|bfmmla)\t", loop)
+        assert len(products) == each.result.size // 4 * (1 + each.unpacks), name
         assert "[sp" not in loop, name

@@ -20,7 +20,7 @@ from tests.support.kernels import callables, runnable
 from tests.support.networks import classifier
 from tests.support.running import assert_right
 
-PRESET_OF_KEY = {"cpu": "x86-64-v2"} | {target.keys[0]: name for name, target in reversed(PRESETS.items())}
+PRESET_OF_KEY = {key: name for name, target in reversed(PRESETS.items()) for key in target.keys}
 DEVICE_KEYS = {"gpu", "sm_80"}
 TILE = "cpu.f32.2x8"
 

@@ -45,6 +45,8 @@ def callables(functions, target, dims):
         code, header = "\n".join(each.text for each in printed), helper_header([each.uses for each in printed])
         compile_library({"kernels.c": _VISIBLE + code, "helpers.h": header}, target, Path(folder, "kernels.so"))
         library = ctypes.CDLL(Path(folder, "kernels.so"))
+    if "amx-tile" in target.attrs.features:  # A bundle's runtime would ask Linux for this permission.
+        assert ctypes.CDLL(None).syscall(*map(ctypes.c_long, (158, 0x1023, 18))) == 0
 
     def bound(function, symbol):
         def call(arrays):

@@ -93,7 +93,7 @@ def test_targets_have_their_presets_names(page, stuck):
     names = {
         "x86-64-v2": "x86-64-v2",
         "x86-64-v4-musl": "x86-64-v4-musl",
-        "graviton2 or graviton3": "graviton3",
+        "aarch64-i8mm or graviton3": "graviton3",
         "x86-64-v2, x86-64-v3": ["x86-64-v3", "x86-64-v2"],
         "custom x86-64-v3": {"preset": "x86-64-v3", "l2_bytes": 1 << 21},
     }

@@ -51,12 +51,24 @@ Panel = Callable[[Shape, Size, Size], Expr]
 
 
 class Tile(NamedTuple):
-    """A register tile, each step of which sums `group` terms. `intrinsics` has a name or None for each row count."""
+    """A register tile, each step of which sums `group` terms. `intrinsics` has a name or None for each row count.
+
+    A count may have a taller intrinsic, which then computes the last row several times over."""
 
     rows: int
     columns: int
     group: int
     intrinsics: tuple[str | None, ...]
+
+    @property
+    def terms(self) -> int:
+        """How many terms must stay together when K is cut up. A matrix instruction takes several groups at once."""
+        return max((get(name).terms for name in self.intrinsics if name), default=self.group)
+
+    def height(self, rows: int) -> int:
+        """How many rows are computed when so many are wanted."""
+        name = self.intrinsics[rows]
+        return min(sizes.largest(get(name).result.shape[0]), self.rows) if name else rows
 
     def __repr__(self) -> str:
         return self.intrinsics[-1] or f"{self.rows}x{self.columns}"
@@ -81,7 +93,9 @@ class Blocks:
 
 
 class _Position(NamedTuple):
-    """Where a register tile is. `turn` counts the tiles that have used this split of `b` before it."""
+    """Where a register tile is. `turn` counts the tiles that have used this split of `b` before it.
+
+    At least so many `rows` are left. A tile that is taller may reach beyond the last one."""
 
     batch: Batch
     row: Size
@@ -89,6 +103,7 @@ class _Position(NamedTuple):
     b: Panel
     turn: Size
     starts: RowStarts | None
+    rows: int = 0
 
 
 def is_widened(c: Contraction, tile: Tile) -> bool:
@@ -99,6 +114,7 @@ def is_widened(c: Contraction, tile: Tile) -> bool:
 
 class ContractionWriter:
     def __init__(self, s: CpuBuilder, c: Contraction, tile: Tile, blocks: Blocks) -> None:
+        c = c.in_steps_of(tile.terms) if tile.terms > tile.group else c
         self.s, self.c, self.tile, self.blocks = s, c, tile, blocks
         *outer, innermost = c.reduction.axes
         self.panels = Split.of(c.columns, tile.columns, "panel", "lane")
@@ -211,6 +227,7 @@ class ContractionWriter:
     def _accumulate(self, at: _Position, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
         """Adds one split of the reduction to the tile's accumulators, which begin at the row `held` of `sums`."""
         s, runs, columns = self.s, self.runs, self.tile.columns
+        at, rows = at._replace(rows=rows), self.tile.height(rows)
         if runs:  # A sum of no terms has no first run to set it.
             s.choose((below(product(runs.counts), 1), partial(self._clear, sums, held * columns, rows * columns)))
         with s.loops("run", runs.counts if runs else ()) as run:
@@ -226,7 +243,7 @@ class ContractionWriter:
                 else:
                     s.choose((is_first, partial(self._clear, sums, held * columns, rows * columns)))
                     self._multiply(at, s.loops("k", self.split_shape), sums, held, rows)
-            is_tensorized = self.tile.intrinsics[rows] in s.intrinsics
+            is_tensorized = self.tile.intrinsics[at.rows] in s.intrinsics
             s.add(*([Outlined(f"tile_{rows}x{columns}", tuple(body))] if is_tensorized else body))
 
     def _vectors(self, buffer: Buffer, first_row: Size, rows: int) -> list[tuple[Load, int]]:
@@ -258,11 +275,12 @@ class ContractionWriter:
             self._prefetch_state(at.b(k, 0, 0))
             with s.loop("i", rows) as i, s.loop("j", tile.columns) as j, s.loop("member", tile.group) as member:
                 term: Batch = dict(zip(c.reduction.axes, [*k[:-1], k[-1] * tile.group + member]))
-                a = at.starts.applied(c.a, at.row + i) if at.starts else c.a
-                a = substitute(a, {**at.batch, **point(c.rows, at.row + i), **term})
+                row = sizes.least(at.row + i, c.m - 1) if rows > at.rows else at.row + i
+                a = at.starts.applied(c.a, row) if at.starts else c.a
+                a = substitute(a, {**at.batch, **point(c.rows, row), **term})
                 s.store(sums[held + i, j], sums[held + i, j] + a * replace(c.b, self.b, at.b(k, j, member)))
         try:
-            if not (name := tile.intrinsics[rows]):
+            if not (name := tile.intrinsics[at.rows]):
                 raise Mismatch("no intrinsic has that shape")
             s.add(*tensorize(tuple(nest), get(name)))
             s.intrinsics[name] = None
@@ -337,9 +355,11 @@ def write_epilogue(s: CpuBuilder, c: Contraction, tile: Tile, batch: Batch, row:
 
 
 def for_rows_left(s: CpuBuilder, c: Contraction, tile: Tile, row: Size, write: Callable[[int], None]) -> None:
-    """Calls `write` for each number of rows that a tile can have, under a test that the tile at `row` has that many."""
-    rest = c.m % tile.rows
-    *taller, least = filter(None, [tile.rows, rest]) if isinstance(rest, int) else range(tile.rows, 0, -1)
+    """Calls `write` for each number of rows that a tile can have, under a test that the tile at `row` has that many.
+    Of the numbers that share an intrinsic, the least stands for them all."""
+    rest, names = c.m % tile.rows, tile.intrinsics
+    counts = [rows for rows in range(tile.rows, 0, -1) if not names[rows] or names[rows] != names[rows - 1]]
+    *taller, least = filter(None, [tile.rows, rest]) if isinstance(rest, int) else counts
     s.choose(
         *((non_negative(c.m - row - rows), partial(write, rows)) for rows in taller), (TRUE, partial(write, least))
     )

@@ -34,5 +34,8 @@ def preferences(target: Target, precision: Precision, allows_winograd: bool, cho
 def _fastest_dot(target: Target, total: DType) -> DotFormat | None:
     dots = [each for each in available(target).values() if each.result.dtype == total and each.group > 1]
     dots = [each for each in dots if not each.unpacks]
-    best = min(dots, key=lambda dot: dot.cycles / (largest(dot.result.size) * dot.group), default=None)
-    return DotFormat(best.operands, best.group) if best else None
+    best = min(dots, key=lambda dot: dot.cycles / (largest(dot.result.size) * dot.terms), default=None)
+    if not best:
+        return None
+    # Terms are padded only to the smallest group. An instruction with a larger one takes the products that it divides.
+    return DotFormat(best.operands, min(dot.group for dot in dots if dot.operands == best.operands))

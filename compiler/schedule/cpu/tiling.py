@@ -77,7 +77,8 @@ def intrinsics_for(c: Contraction, target: Target) -> dict[str, TensorIntrin]:
             if (each.result.dtype, each.operands) == (c.reduction.dtype, operands)
             and each.result.rank == 2
             and each.result.shape[0] in range(largest(c.m) + 1)
-            and c.reduction.axes[-1].extent % each.group == 0
+            and c.reduction.axes[-1].extent % each.terms == 0
+            and (not each.needs_even_rows or _has_even_rows(c))
             and (each.group > 1) == (operands[1] != c.b.dtype)
             and not each.unpacks
         }:
@@ -92,30 +93,42 @@ def tiles(c: Contraction, target: Target) -> Offers[Tile]:
     if not (family := intrinsics_for(c, target)):
         raise Declined(f"no intrinsic for {c.reduction.dtype} is registered for this target")
     shapes = {name: tuple(map(largest, each.result.shape)) for name, each in family.items()}
+    cost = {name: each.cycles_per_term(typical(c.k)) for name, each in family.items()}
     most_rows = max(_most_tile_rows(c), min(rows for rows, _ in shapes.values()))
     by_width: dict[tuple[int, int], dict[int, str]] = {}
-    for name in sorted(family, key=lambda name: -family[name].cycles):
-        if (rows := shapes[name][0]) <= most_rows:
+    for name in sorted(family, key=lambda name: -cost[name]):
+        if (rows := shapes[name][0]) <= most_rows or family[name].matrices:
             names = by_width.setdefault((shapes[name][1], family[name].group), {})
-            names[rows] = min(names.get(rows, name), name, key=lambda each: family[each].cycles)
+            names[rows] = min(names.get(rows, name), name, key=cost.__getitem__)
+
+    def taller(rows: int, tallest: str) -> str | None:
+        """The intrinsic for a number of rows that has none of its own. It must be able to read one row repeatedly."""
+        (most, columns), group = shapes[tallest], family[tallest].group
+        fitting = (name for name, (height, width) in shapes.items() if 0 < rows < height <= most and width == columns)
+        able = (name for name in fitting if family[name].group == group and not family[name].needs_even_rows)
+        return min(able, key=cost.__getitem__, default=None)
 
     found = []
     for (columns, group), names in by_width.items():
         for rows in sorted(names, reverse=True):
             whole, rest = divmod(max(c.planned_m, 1), rows)
+            tile = Tile(rows, columns, group, tuple(names.get(n) or taller(n, names[rows]) for n in range(rows + 1)))
             # Rows that have no intrinsic stay plain loops, at about an element a cycle.
-            last = family[names[rest]].cycles if rest in names else rest * columns
-            cycles = -(-max(typical(c.n), 1) // columns) * (whole * family[names[rows]].cycles + last) / group
-            tile = Tile(rows, columns, group, tuple(map(names.get, range(rows + 1))))
+            last = cost[for_rest] if (for_rest := tile.intrinsics[rest]) else rest * columns / group
+            cycles = -(-max(typical(c.n), 1) // columns) * (whole * cost[names[rows]] + last)
             is_copied = c.reads_state and not reads_state_in_place(c, tile)
             found.append((cycles * _COPYING_STATE if is_copied else cycles, tile))
     least = min(cycles for cycles, _ in found)
     return (offer for offer in found if offer[0] <= least * _SLOWEST_TILE)
 
 
+def _has_even_rows(c: Contraction) -> bool:
+    return not any(is_uneven(c, load) for load in find(c.a, Load))
+
+
 def _most_tile_rows(c: Contraction) -> int:
-    is_even = not any(is_uneven(c, load) for load in find(c.a, Load))
-    return c.m if is_even and isinstance(c.m, int) else min(_MOST_UNEVEN_ROWS, largest(c.m))
+    """The limit for tiles in vector registers."""
+    return c.m if _has_even_rows(c) and isinstance(c.m, int) else min(_MOST_UNEVEN_ROWS, largest(c.m))
 
 
 def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
@@ -164,7 +177,7 @@ def _variations(c: Contraction, tile: Tile, best: Blocks) -> Iterator[Blocks]:
 def _possible_splits(c: Contraction, tile: Tile) -> list[int]:
     """K is split along its outermost loop, into equal parts."""
     first, *inner = c.reduction.shape
-    steps = first if inner else first // tile.group
+    steps = first if inner else first // tile.terms
     small = [n for n in range(1, int(steps**0.5) + 1) if steps % n == 0] if isinstance(steps, int) else []
     return sorted({1, *small, *(largest(steps) // n for n in small)})
 

@@ -1,7 +1,9 @@
 """Tensor intrinsics: the registry, our own tiles, and `tensorize`, which puts one in place of loops."""
 
+from compiler.schedule.intrinsics.amx import register_amx_tiles
 from compiler.schedule.intrinsics.dots import register_dots
 from compiler.schedule.intrinsics.mma import register_warp_tiles
+from compiler.schedule.intrinsics.mmla import register_mmla_tiles
 from compiler.schedule.intrinsics.nibbles import register_nibble_tiles
 from compiler.schedule.intrinsics.registry import TensorIntrin, available, get, register
 from compiler.schedule.intrinsics.tensorize import Mismatch, tensorize
@@ -11,5 +13,7 @@ __all__ = ["Mismatch", "TensorIntrin", "available", "get", "register", "tensoriz
 
 register_tiles()
 register_dots()
+register_mmla_tiles()
+register_amx_tiles()
 register_nibble_tiles()
 register_warp_tiles()

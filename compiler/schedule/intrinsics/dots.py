@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Bfloat, Buffer, Expr, cast
+from compiler.ir.expr import Buffer, cast
 from compiler.ir.loops import LoopFunction
 from compiler.ir.vector import Dot, Repeated, VectorLoad
 from compiler.schedule.intrinsics.registry import TensorIntrin, register
-from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles
+from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles, widened
 
 
 class Family(NamedTuple):
@@ -46,6 +46,7 @@ FAMILIES = (
     Family("avx512vnni", "u8i8", 16, DType.UINT8, DType.INT8, _WITH_32_REGISTERS),
     Family("avxvnni", "u8i8", 8, DType.UINT8, DType.INT8, {2: 6, 1: 8}),
     Family("dotprod", "i8i8", 4, DType.INT8, DType.INT8, _WITH_32_REGISTERS),
+    Family("bf16", "bf16", 4, DType.UINT16, DType.UINT16, _WITH_32_REGISTERS),
     Family("avx512", "i16i8", 16, DType.INT16, DType.INT8, _WITH_32_REGISTERS, 1.5),
     Family("avx2", "i16i8", 8, DType.INT16, DType.INT8, {2: 6, 1: 8}, 1.5),
     Family("cpu", "i16i8", 4, DType.INT16, DType.INT8, {2: 5, 1: 8}, 1.5),
@@ -65,12 +66,9 @@ def dot_tile(family: Family, rows: int, vectors: int) -> TensorIntrin:
     a, b = Buffer("a", family.a, (rows, DEPTH, group)), Buffer("b", family.b, (DEPTH, columns, group))
     c = Buffer("c", family.total, (rows, columns))
 
-    def widened(x: Expr) -> Expr:
-        return Bfloat(x, c.dtype) if c.dtype.is_float else cast(x, c.dtype)
-
     plain = Builder()
     with plain.loop("k", DEPTH) as k, plain.loops("i", [rows, columns, group]) as (i, j, g):
-        plain.store(c[i, j], c[i, j] + widened(a[i, k, g]) * widened(b[k, j, g]))
+        plain.store(c[i, j], c[i, j] + widened(a[i, k, g], c.dtype) * widened(b[k, j, g], c.dtype))
 
     fast, starts = Builder(), range(0, columns, lanes)
     taken = family.a if family.a.bytes > family.b.bytes else family.b

@@ -1,13 +1,13 @@
 """Tensor intrinsics by name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compiler.errors import did_you_mean
 from compiler.ir.cached import cached_property
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply, Buffer
 from compiler.ir.fields import Field
-from compiler.ir.loops import For, LoopFunction, expressions, statements
+from compiler.ir.loops import For, Instruction, LoopFunction, Store, expressions, statements
 from compiler.ir.sizes import largest, product
 from compiler.ir.traverse import walk
 from compiler.target import GpuTarget, Target
@@ -19,7 +19,8 @@ class TensorIntrin:
 
     The description is a nest of loops around one store, whose indices are the loops' own variables. Its outermost
     reduction loop may have a `Dim` for its extent, and then stands for any nest of them. Nothing is said of strides,
-    except that what the implementation reads or writes as a vector must be contiguous.
+    except that what the implementation reads or writes as a vector must be contiguous, and that the rows of what an
+    instruction takes as a matrix must be evenly spaced.
     """
 
     description: LoopFunction
@@ -28,6 +29,8 @@ class TensorIntrin:
     """The target key that selects it."""
     cycles: float
     """An estimate for one step of the symbolic reduction, by which schedules choose among intrinsics."""
+    setup_cycles: float = field(default=0, kw_only=True)
+    """An estimate for what it does once, however many steps there are."""
 
     def __post_init__(self) -> None:
         if {*self.description.params} != {*self.implementation.params}:
@@ -48,10 +51,33 @@ class TensorIntrin:
         return any(isinstance(x, Apply) and Field.of(x) for x in walk(*expressions(self.description.body)))
 
     @cached_property
-    def group(self) -> int:
+    def terms(self) -> int:
         """How many terms it sums in one step of the symbolic reduction."""
         fixed = [stmt.axis.extent for stmt in statements(self.description.body) if isinstance(stmt, For)]
         return largest(product(extent for extent in fixed if isinstance(extent, int)) // self.result.size)
+
+    @cached_property
+    def group(self) -> int:
+        """How many of those terms lie together in each column of `b`: those of its innermost reduction loop."""
+        stmts = list(statements(self.description.body))
+        (kept,) = (stmt.target.variables for stmt in stmts if isinstance(stmt, Store))
+        summed = [stmt.axis.extent for stmt in stmts if isinstance(stmt, For) and stmt.axis not in kept]
+        return summed[-1] if summed and isinstance(summed[-1], int) else 1
+
+    @cached_property
+    def matrices(self) -> dict[Buffer, int]:
+        """The buffers that an instruction takes as evenly spaced rows in memory, with the elements in such a row."""
+        wide = (x for x in statements(self.implementation.body) if isinstance(x, Instruction) and x.width > 1)
+        return {place.buffer: each.width for each in wide for place in each.writes + each.reads}
+
+    @property
+    def needs_even_rows(self) -> bool:
+        """Whether the rows of `a` must be evenly spaced in memory."""
+        return self.description.inputs[0] in self.matrices
+
+    def cycles_per_term(self, terms: int) -> float:
+        """The estimate for a reduction of so many terms, divided by that number."""
+        return self.cycles / self.terms + self.setup_cycles / max(terms, 1)
 
 
 REGISTRY: dict[str, TensorIntrin] = {}

@@ -11,13 +11,25 @@ an operand may be computed.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import permutations
 
 from compiler.ir import sizes
 from compiler.ir.expr import Apply, Bfloat, Buffer, Cast, Expr, Index, Load
-from compiler.ir.loops import Block, For, LoopFunction, Prefetch, Stmt, Store, Threads, expressions, rewrite, statements
+from compiler.ir.loops import (
+    Block,
+    For,
+    LoopFunction,
+    Prefetch,
+    Stmt,
+    Store,
+    Threads,
+    expressions,
+    rewrite,
+    statements,
+    variables_in,
+)
 from compiler.ir.sizes import Axis, Dim, Size, Var
 from compiler.ir.traverse import Rewriter, Substitution, substitute, walk
 from compiler.ir.vector import VectorLoad
@@ -51,11 +63,15 @@ def tensorize(loops: Block, intrin: TensorIntrin) -> Block:
     found = list(_unify(described.store.value, nest.store.value, {described.store.target: nest.store.target}, pairing))
     if not found:
         raise Mismatch(f"the loops compute {nest.store.value}, and the intrinsic {described.store.value}")
-    vectors = _vector_buffers(intrin.implementation)
-    faults = [next(_faults(bindings, pairing, vectors), None) for bindings in found]
+    vectors = _vector_buffers(intrin.implementation) | intrin.matrices
+    faults = [next(_faults(bindings, pairing, vectors, intrin.matrices), None) for bindings in found]
     if all(faults):
         raise Mismatch(faults[0])
-    return _instantiate(intrin.implementation, found[faults.index(None)], pairing, nest.hints)
+    hints = nest.hints
+    for own in reversed(described.summed):  # One step of the implementation does the work of these loops at once.
+        if not _is_open(own) and pairing[own][0] in variables_in(hints):
+            hints = (For(pairing[own][0], hints),)
+    return _instantiate(intrin.implementation, found[faults.index(None)], pairing, hints)
 
 
 def _nest(block: Block) -> _Nest:
@@ -119,7 +135,9 @@ def _vector_buffers(implementation: LoopFunction) -> dict[Buffer, int]:
     return dict(sorted([*loaded, *stored], key=lambda pair: pair[1]))
 
 
-def _faults(bindings: Bindings, pairing: Pairing, vectors: Mapping[Buffer, int]) -> Iterator[str]:
+def _faults(
+    bindings: Bindings, pairing: Pairing, vectors: Mapping[Buffer, int], matrices: Container[Buffer]
+) -> Iterator[str]:
     """The reasons why the intrinsic cannot take the operands as they are bound."""
     (target, accumulator), *operands = bindings.items()
     assert isinstance(accumulator, Load)
@@ -127,6 +145,10 @@ def _faults(bindings: Bindings, pairing: Pairing, vectors: Mapping[Buffer, int])
         allowed = {axis for index in operand.indices for axis in pairing.get(index, ())}
         if extra := [axis for axes in pairing.values() for axis in axes if axis in value.variables - allowed]:
             yield f"{value} moves with the loop over {extra[0]}, and the intrinsic's {operand} does not"
+        fixed = [pairing[index][0] for index in operand.indices if isinstance(index, Axis) and not _is_open(index)]
+        for along in fixed if operand.buffer in matrices else ():
+            if not isinstance(value, Load) or sizes.stride(value.offset, along) is None:
+                yield f"{value} is not evenly spaced along {along}, and the intrinsic takes {operand} as a matrix"
         spanned: Size = 1
         for index in reversed(operand.indices):
             if sizes.largest(spanned) < vectors.get(operand.buffer, 1):

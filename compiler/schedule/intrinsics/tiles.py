@@ -15,7 +15,7 @@ On a device a tile belongs to one thread, and its registers are scalars. It may 
 
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer
+from compiler.ir.expr import Bfloat, Buffer, Expr, cast
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Dim
 from compiler.ir.vector import Splat, VectorLoad
@@ -64,6 +64,11 @@ def register_tile(dtype: DType, rows: int, vectors: int, lanes: int, key: str) -
 def step_cycles(rows: int, vectors: int) -> float:
     """Two multiply-adds a cycle, each with a latency of four; `b` comes from L2, at a vector in two cycles."""
     return max(rows * vectors / 2, 4, 2 * vectors) + (rows + vectors) / 10
+
+
+def widened(x: Expr, total: DType) -> Expr:
+    """A narrow factor in the type of the accumulators. That of a float product holds the bits of a bfloat16."""
+    return Bfloat(x, total) if total.is_float else cast(x, total)
 
 
 def thread_tile(dtype: DType, rows: int, columns: int) -> TensorIntrin:
