@@ -8,8 +8,9 @@ from compiler.ir import sizes
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
 from compiler.ir.evaluate import evaluate
-from compiler.ir.expr import Buffer
-from compiler.ir.loops import LoopFunction
+from compiler.ir.expr import Apply, Buffer
+from compiler.ir.loops import Compute, LoopFunction, statements
+from compiler.ir.reductions import Reduce
 from compiler.ir.steps import Definition
 from compiler.schedule.cpu import contraction
 from compiler.schedule.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
@@ -41,6 +42,18 @@ def interpreted(function, arrays, dims):
     return evaluate(definition, arrays, dims)[0]
 
 
+def as_one_stage(description):
+    """The nest as a single `Compute`, which the evaluator gives to numpy whole. Its loops would take it minutes."""
+    *loops, store = statements(description.body)
+    match store.value:
+        case Apply("add", (store.target, term) | (term, store.target)):
+            kept = tuple(axis for axis in store.target.indices if isinstance(axis, sizes.Axis))
+            total = Reduce("add", tuple(loop.axis for loop in loops if loop.axis not in kept), term)
+            result = replace(store.target.buffer, name="result")
+            return description.computing(Compute(result[store.target.indices], kept, store.target + total))
+    raise AssertionError(f"{store.value} does not add to {store.target}")
+
+
 @pytest.mark.parametrize("key", sorted({intrin.key for intrin in REGISTRY.values()} - DEVICE_KEYS))
 def test_each_implementation_computes_its_description(key):
     """Those of devices are run in tests/devices/test_products.py."""
@@ -48,7 +61,8 @@ def test_each_implementation_computes_its_description(key):
     calls = callables([intrin.implementation for intrin in intrins.values()], runnable(PRESET_OF_KEY[key]), dims)
     for (name, intrin), call in zip(intrins.items(), calls, strict=True):
         arrays = small_numbers(intrin.description, dims)
-        want = interpreted(intrin.description, arrays, dims)
+        stage = as_one_stage(intrin.description)
+        (want,) = evaluate(Definition(stage.inputs, stage.outputs, (stage,)), arrays, dims)
         call(arrays)
         np.testing.assert_array_equal(arrays[intrin.description.outputs[0]], want, name)
 
