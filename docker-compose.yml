@@ -60,6 +60,7 @@ services:
     command: [worker]
     stop_grace_period: 30m # Running jobs finish first, and this is their time limit.
     volumes: ["toolchain:/cache"] # Some targets' libc takes a minute to build.
+    mem_limit: ${WORKER_MEMORY:-8g} # A worker fits its compiles into this. Without it, each would plan on the whole machine.
     deploy: { replicas: 2 }
     depends_on: *servers
     healthcheck:

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from compiler.spec import Hardware
 from compiler.target import PRESETS
 from tensorkiln_client.models import Artifact as Artifact
 from tensorkiln_client.models import Job as Job
@@ -50,6 +51,20 @@ class Targets(BaseModel):
         return cls(
             targets=[Preset(name=name, target=it.describe(), keys=list(it.keys)) for name, it in PRESETS.items()]
         )
+
+
+class Worker(BaseModel):
+    name: str
+    hardware: Hardware
+
+
+class ServedPreset(Preset):
+    runs_on: list[str] = Field(description="The workers whose own CPU runs it, so that they can measure and tune it.")
+
+
+class ServedTargets(BaseModel):
+    targets: list[ServedPreset]
+    workers: list[Worker] = Field(description="Those that take jobs now.")
 
 
 class Health(BaseModel):

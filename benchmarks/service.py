@@ -1,6 +1,6 @@
 """What the service itself costs, on both set-ups. Exits with 1 if a bar is missed.
 
-python -m benchmarks.service [upload] [waiting] [burst] [listing] [overhead]
+python -m benchmarks.service [upload] [waiting] [burst] [listing] [overhead] [plan] [latency]
 """
 
 import hashlib
@@ -22,6 +22,7 @@ from pathlib import Path
 from statistics import median
 
 import httpx
+import numpy as np
 from sqlalchemy import insert, text
 
 from compiler.spec import parse_spec
@@ -29,6 +30,7 @@ from tests.app import models
 from tests.app.harness import Server, kiln, until
 from tests.service.servers import S3, Postgres
 from tests.service.setups import KINDS, Setup
+from tests.support.graphs import Graph, normal
 from workers.records import Database
 from workers.records.tables import Job, JobFile, Label, now
 
@@ -151,7 +153,9 @@ def _with_jobs(setup: Setup, count: int) -> Server:
         for number in numbers:
             id = hashlib.sha256(b"%d" % number).hexdigest()[:16]
             made = {"tenant": "default", "created_at": start + timedelta(seconds=number)}
-            jobs.append({"id": id, "status": "failed" if number < 60 else "succeeded", "spec": spec, **made})
+            jobs.append(
+                {"id": id, "status": "failed" if number < 60 else "succeeded", "spec": spec, "request": id, **made}
+            )
             own = {"team": "search", "run": str(number)} | ({"first": "yes"} if number < 60 else {})
             labels += [{"job_id": id, "key": key, "value": value, **made} for key, value in own.items()]
             roles = enumerate(["model", *["artifact"] * 9])
@@ -192,8 +196,40 @@ def overhead(new: NewSetup) -> Iterator[Row]:
     yield "upload to download, from the cache", f"{cached:.2f} s", cached < 1
 
 
+def plan(new: NewSetup) -> Iterator[Row]:
+    setup = new()
+    api, _ = setup.api(), setup.worker()
+
+    def planned(model: Path) -> None:
+        assert api.wait(api.submit(model, spec={"target": "x86-64-v3", "plan_only": True}))["status"] == "succeeded"
+
+    taken = median([seconds(planned, models.dense(setup.folder / f"{rows}.onnx", rows)) for rows in range(1, 13)][1:])
+    yield "a `plan_only` job, from its upload until its client hears", f"{taken:.2f} s", taken < 0.5
+
+
+def latency(new: NewSetup) -> Iterator[Row]:
+    """A job measures a stack of layers, and `kiln run` then times its bundle."""
+    setup, graph = new(), Graph()
+    api, _ = setup.api(), setup.worker()
+    x = graph.input(normal(128, 512))
+    for layer in range(8):
+        product = graph.node("MatMul", x, normal(512, 512, seed=layer) / 16, keep=False)
+        x = graph.node("Relu", product, keep=layer == 7)
+    np.savez(inputs := setup.folder / "inputs.npz", **graph.feeds)
+
+    def ratio(bundle: Path) -> float:
+        job = api.wait(api.submit(graph.model().SerializeToString(), spec={"target": models.HOST, "measure": True}))
+        measured = json.loads((api.download(job, bundle) / "benchmark.json").read_bytes())["latency_ms"]
+        (case,) = json.loads(kiln("run", bundle, "--inputs", inputs, "--json").stdout)["cases"]
+        return measured / (1e3 * case["median_seconds"])
+
+    ratios = [ratio(setup.folder / f"bundle{number}") for number in range(5)]
+    figure = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    yield "a job's measured latency, against `kiln run`", figure, abs(median(ratios) - 1) < 0.1
+
+
 def main() -> None:
-    known = {each.__name__: each for each in (upload, waiting, burst, listing, overhead)}
+    known = {each.__name__: each for each in (upload, waiting, burst, listing, overhead, plan, latency)}
     missed = False
     with Postgres() as postgres, S3() as s3:
         for kind, name in itertools.product(KINDS, sys.argv[1:] or known):

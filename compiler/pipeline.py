@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from compiler.bundle import cache
 from compiler.bundle.disks import reporting_a_full_disk
 from compiler.bundle.manifest import memory_bytes
 from compiler.bundle.toolchain import working_folders
@@ -26,7 +27,7 @@ def compile_model(
     model: Path, spec: Spec, out: Path, *, samples: Path | None = None, progress: Progress = lambda stage, done: None
 ) -> None:
     """Writes the bundle into the empty folder `out`. A failure leaves the reports that were reached."""
-    with reporting_a_full_disk({"The output folder": out, **working_folders()}):
+    with reporting_a_full_disk({"The output folder": out, **working_folders()}), cache.in_use():
         progress("import", 0.0)
         check_measurable(spec)
         driver = Driver.of(model, spec)  # An unavailable backend is refused before the model is read.

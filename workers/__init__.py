@@ -1,4 +1,5 @@
 """Jobs: their records, files, queue and guarded child process.
 
-The job's row is the truth, and a message only wakes a worker. `attempt.py` follows one job from claim to result.
+The job's row is the truth, and its Celery task holds only its id.
+`attempt.py` follows one job from claim to result.
 """

@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -22,8 +21,8 @@ from compiler.errors import CompilerBug, DiskFull, LimitExceeded
 from workers.archive import ARCHIVE, MANIFEST, VERIFICATION, names_in, pack, reports_in
 from workers.errors import WorkerLost
 from workers.events import Events
-from workers.guard import guarded
-from workers.isolation import child_environment
+from workers.forkserver import ForkServer
+from workers.guard import Command
 from workers.policy import policy_for
 from workers.records import OUTAGES, Lease, Outcome, Role
 from workers.service import Service
@@ -49,8 +48,9 @@ class _LeaseLost(Exception):
 
 
 class Attempt:
-    def __init__(self, service: Service, lease: Lease, workspace: Workspace) -> None:
+    def __init__(self, service: Service, forks: ForkServer, lease: Lease, workspace: Workspace) -> None:
         self._service = service
+        self._forks = forks
         self._files = service.files(lease.job.tenant)
         self._lease = lease
         self._workspace = workspace
@@ -72,7 +72,8 @@ class Attempt:
             return "was cancelled, deleted or taken over"
         except _Crashed as crash:
             self._with_retries(self._report)
-            self._with_retries(self._lease.release, f"The compiler's process {crash.data['ending']}.", crash)
+            cause = f"The compiler's process {crash.data['ending']}."
+            self._service.dispatch(self._with_retries(self._lease.release, cause, crash))
             return "crashed"
         except Exception as error:
             self._release(error)
@@ -126,16 +127,10 @@ class Attempt:
         """Compiles in a guarded child and relays its progress. Returns the problem document if the compile fails."""
         settings, workspace = self._service.settings, self._workspace
         policy = json.dumps(asdict(policy_for(self._lease.job.tenant, settings)))
-        child = guarded(
-            # -P: a folder named `workers` or `compiler` where the service was started must not be imported.
-            [sys.executable, "-P", "-m", "workers.child", str(workspace.root), str(model), policy],
-            seconds=settings.time_limit_seconds,
-            memory_bytes=settings.memory_limit_bytes,
-            output=workspace.output,
-            env=child_environment(settings.pass_env),
-        )
+        arguments = str(workspace.root), str(model), policy
+        command = Command("workers.child", arguments, settings.time_limit_seconds, settings.memory_limit_bytes)
         try:
-            with child as process:
+            with self._forks.guarded(command, workspace.output) as process:
                 while (code := process.wait(_RELAY_SECONDS)) is None:
                     if self._lost.is_set():
                         raise _LeaseLost
@@ -217,7 +212,7 @@ class Attempt:
             cause = f"The worker failed with {type(error).__name__}; its own log has the details."
         lost = WorkerLost(f"{cause} That was the last of {self._lease.job.attempts} attempts. Submit the job again.")
         with suppress(*OUTAGES):  # Then the lease runs out instead.
-            self._lease.release(cause, lost)
+            self._service.dispatch(self._lease.release(cause, lost))
 
     def _with_retries(self, action: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Calls `action`, and repeats it while the database is down, so that a finished compile is not lost."""

@@ -3,22 +3,19 @@
 import hashlib
 import platform
 import shutil
-from ctypes.util import find_library
 from importlib.metadata import distributions
 from pathlib import Path
 
 import compiler
-from compiler.spec import Extensions
-from compiler.target import host_features
+from compiler.spec import Extensions, Hardware
 
 # These packages read, fold, build or check a model.
 _PACKAGES = ("ml-dtypes", "numpy", "nvidia-cuda-nvrtc", "onednn", "onnx", "ziglang")
-# These decide whether a bundle for another machine, or for a device, is verified.
+# These decide whether a bundle for another machine is verified.
 _EMULATORS = ("node", "qemu-aarch64", "qemu-riscv64", "qemu-x86_64")
-_DRIVERS = ("OpenCL", "cuda")
 
 
-def build_digest(extensions: Extensions) -> str:
+def build_digest(extensions: Extensions, hardware: Hardware) -> str:
     """Returns a digest of the compiler's source, its dependencies and the machine.
 
     The version alone would not do, since it is the same for many commits.
@@ -31,8 +28,8 @@ def build_digest(extensions: Extensions) -> str:
         [(path.relative_to(root).as_posix(), hashlib.sha256(path.read_bytes()).hexdigest()) for path in sources],
         sorted(package for package in installed if package[0].startswith(_PACKAGES)),
         [(it.name, it.package, it.version, it.available) for it in plugged_in],
-        (platform.python_version_tuple()[:2], platform.machine(), host_features()),
+        (platform.python_version_tuple()[:2], hardware.arch, hardware.features),
         [bool(shutil.which(name) or shutil.which(f"{name}-static")) for name in _EMULATORS],
-        [find_library(name) for name in _DRIVERS],
+        [device.model_dump() for device in hardware.devices],
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()

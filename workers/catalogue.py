@@ -84,12 +84,14 @@ def _run(question: str, pass_env: tuple[str, ...], installed_at: tuple[int, ...]
 def _answer(question: str) -> BaseModel:
     from compiler import ops
     from compiler.backends.catalogue import catalogue
+    from compiler.verify.hardware import attached_devices, this_machine
     from workers.build import build_digest
 
     if question == "operators":
         return Operators(ops=ops.catalogue())
-    extensions = catalogue()
-    return Offer(build=build_digest(extensions), extensions=extensions, sandbox_shortfall=sandbox.shortfall())
+    hardware, extensions = this_machine(attached_devices()), catalogue()
+    build = build_digest(extensions, hardware)
+    return Offer(build=build, extensions=extensions, hardware=hardware, sandbox_shortfall=sandbox.shortfall())
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def main(workspace: Workspace, model: Path, policy: Policy) -> None:
     log.setLevel(logging.INFO)
     try:
         confine(workspace, policy)
-        # These imports start threads, so they follow the confinement. They can run out of memory too.
+        # The fork server has imported these already. If it could not, the job is told why.
         from compiler.pipeline import compile_model
         from compiler.spec import parse_spec, read_json
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from workers.records import Leases
 from workers.records.jobs import outdated
 from workers.records.retention import FILES, JOBS, agree
+from workers.records.tables import now
 from workers.service import Service
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ _DAY_SECONDS = 86400
 
 
 def apply_retention(service: Service) -> None:
-    seconds = _retention_of_jobs(service)
+    seconds = agree_on_retention(service)[JOBS]
     while seconds < math.inf and (batch := outdated(service.database, timedelta(seconds=seconds))):
         for tenant, ids in batch.items():
             service.jobs(tenant).delete_all(ids)
@@ -28,8 +29,14 @@ def apply_retention(service: Service) -> None:
     service.collect(is_short=service.store.is_nearly_full(0))
 
 
-def _retention_of_jobs(service: Service) -> float:
-    """Tells the other workers this one's settings, and returns the seconds for which all of them would keep a job."""
+def abort_abandoned_uploads(service: Service) -> None:
+    """No write is still going on after the time for which an unused file is kept, since the ledger then gives it up."""
+    for key in service.store.abort_uploads(now() - timedelta(seconds=agree_on_retention(service)[FILES])):
+        log.info("The unfinished upload of %s is aborted.", key)
+
+
+def agree_on_retention(service: Service) -> dict[str, float]:
+    """Tells the other workers this one's settings, and returns the seconds for which all would keep jobs and files."""
     settings = service.settings
     own = {JOBS: (settings.retention_days or math.inf) * _DAY_SECONDS, FILES: settings.keep_files_seconds}
     agreed = agree(service.database, own, timedelta(seconds=settings.lease_seconds))
@@ -37,7 +44,7 @@ def _retention_of_jobs(service: Service) -> float:
         _warn_once("KILN_RETENTION_DAYS", agreed[JOBS] / _DAY_SECONDS)
     if agreed[FILES] > own[FILES]:
         _warn_once("KILN_KEEP_FILES_SECONDS", agreed[FILES])
-    return agreed[JOBS]
+    return agreed
 
 
 @cache

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import make_url
 
-from compiler.bundle.toolchain import cache_root
+from compiler.bundle.cache import TENANTS, cache_root
 from workers.sandbox import Policy
 from workers.settings import Settings
 
@@ -16,7 +16,7 @@ def policy_for(tenant: str, settings: Settings) -> Policy:
 
     Each tenant has a cache of its own, since what a compile leaves there is linked into later libraries.
     """
-    caches = cache_root().absolute() / "tenants"
+    caches = cache_root().absolute() / TENANTS
     own = caches / hashlib.sha256(tenant.encode()).hexdigest()[:16]
     return Policy(str(own), [str(path) for path in (caches, *_local_stores(settings))], settings.pass_network)
 

@@ -1,27 +1,25 @@
-"""The Celery queue. Its one message says "there is work" and names no job, so it may be lost or repeated."""
+"""Celery, which carries each job to a worker as a task that holds the job's id. A task may be lost or repeated."""
 
-import logging
 import ssl
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from celery import Celery
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 from redis import SSLConnection
 from sqlalchemy import NullPool, delete
 
-from workers.errors import InvalidSettings
+from workers.consumer import Consumer, Events, Taker, queue_named
+from workers.errors import InvalidSettings, Unavailable
 
-log = logging.getLogger(__name__)
-
-_WAKE = "tensorkiln.wake"
-
-# The default is a second. It is set on the class because a transport option would be handed on to `create_engine`,
-# which refuses it.
-SqlTransport.polling_interval = 0.1
+_TASK = "tensorkiln.compile"
 
 
 class Queue:
+    """A worker goes on listening to an empty queue for `memory_seconds`, and looks for new ones every `_patience`."""
+
     def __init__(self, url: str) -> None:
         self._celery = Celery("tensorkiln", set_as_current=False)
         self._celery.conf.update(
@@ -30,21 +28,28 @@ class Queue:
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             broker_channel_error_retry=True,  # Redis answers with errors while it is full, or a replica.
-            task_default_queue="tensorkiln",
-            task_acks_late=False,
+            task_default_queue="tensorkiln.any",
+            task_acks_late=False,  # The broker would repeat a task that outlasts its timeout. The lease covers it.
             task_ignore_result=True,
             task_publish_retry=False,
             worker_enable_remote_control=False,
+            worker_prefetch_multiplier=0,  # The consumer's loop limits what is fetched.
+            worker_enable_prefetch_count_reduction=False,
         )
-        if url.startswith(("redis://", "rediss://")):
-            # A busy worker leaves the message to an idle one.
-            self._celery.conf.worker_disable_prefetch = True
-            self._celery.conf.broker_transport_options = {"socket_connect_timeout": 2, "socket_timeout": 5}
+        # Events need a broker that can broadcast.
+        self._has_events = url.startswith(("redis://", "rediss://"))
+        if self._has_events:
+            # One blocking read waits on any number of queues, so listening to more of them costs nothing.
+            self.memory_seconds, self._patience = 3600.0, 0.5
+            options = {"socket_connect_timeout": 2, "socket_timeout": 5, "queue_order_strategy": "priority"}
+            self._celery.conf.update(
+                broker_transport_options=options, task_send_sent_event=True, worker_send_task_events=True
+            )
             if url.startswith("rediss://"):
                 self._verify_certificates()
         elif url.startswith("sqla+sqlite://"):
-            # Celery acknowledges here only between two-second polls, so any limit would hold messages back.
-            self._celery.conf.worker_prefetch_multiplier = 0
+            # Each queue would be polled with a write lock, so only those that have jobs are listened to.
+            self.memory_seconds, self._patience = 0.0, 0.05
             # A closed channel keeps its session until it is collected, which would drain a pool.
             self._celery.conf.broker_transport_options = {"poolclass": NullPool}
         else:
@@ -67,22 +72,43 @@ class Queue:
                 "`?ssl_ca_certs=/path/to/ca.pem`."
             ) from None
 
-    def wake(self) -> None:
-        """Wakes a worker. If the broker is down, the job is still safe in its row, where a sweep finds it."""
-        try:
-            with self._celery.connection_for_write() as connection:
-                connection.ensure_connection(max_retries=0)
-                self._celery.send_task(_WAKE, connection=connection, ignore_result=True)
-        except Exception as error:  # Each transport raises its own kinds.
-            log.warning("The broker cannot be reached, so jobs start a little later: %s", error)
+    def publish(self, queue: str, ids: Sequence[str]) -> None:
+        """Appends a task for each of the jobs. This and the next two raise `Unavailable` if the broker is down."""
+        with self._connection() as connection:
+            for id in ids:
+                self._celery.send_task(_TASK, [id], queue=queue_named(queue), connection=connection, ignore_result=True)
 
-    def consume(self, on_wake: Callable[[], None], threads: int) -> int:
-        """Calls `on_wake` for each message, until `SystemExit`. Then waits for those calls and gives an exit code."""
-        self._celery.task(on_wake, name=_WAKE, shared=False)
+    def lengths(self, queues: Sequence[str]) -> list[int]:
+        if not queues:
+            return []
+        with self._connection() as connection:
+            return [connection.default_channel.queue_declare(name).message_count for name in queues]
+
+    def purge(self, queue: str) -> None:
+        with self._connection() as connection:
+            connection.default_channel.queue_purge(queue)
+
+    def consume(self, taker: Taker, name: str, threads: int) -> int:
+        """Runs tasks on a pool of `threads` until `SystemExit`. Then waits for those tasks, and gives an exit code."""
+
+        def take(id: str) -> str:  # Celery takes a function, and no bound method.
+            return taker.take(id)
+
+        self._celery.task(take, name=_TASK, shared=False)
         self._celery.set_default()  # The pool's threads look the task up in the default app.
+        self._celery.events.dispatcher_cls = Events
         # Unlike `celery worker`, a bare controller leaves signals, logging and `sys.path` alone.
         controller = self._celery.WorkController(
-            pool_cls="threads", concurrency=threads, without_heartbeat=True, without_mingle=True, without_gossip=True
+            hostname=f"tensorkiln@{name}",
+            pool_cls="threads",
+            concurrency=threads,
+            consumer_cls=Consumer,
+            use_eventloop=False,
+            taker=taker,
+            patience=self._patience,
+            without_heartbeat=not self._has_events,
+            without_mingle=True,
+            without_gossip=True,
         )
         controller.start()
         return int(controller.exitcode or 0)
@@ -97,6 +123,13 @@ class Queue:
 
     def check(self) -> None:
         """Raises unless the broker answers."""
-        with self._celery.connection_for_write() as connection:
-            connection.ensure_connection(max_retries=0)
-            self._celery.amqp.queues["tensorkiln"](connection.default_channel).declare()
+        self.lengths([self._celery.conf.task_default_queue])
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        try:
+            with self._celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+                yield connection
+        except Exception as error:  # Each transport raises its own kinds.
+            raise Unavailable(f"The broker cannot be used: {error}") from error

@@ -5,6 +5,7 @@ import logging
 import os
 import random
 import shutil
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from typing import IO
 from sqlalchemy.exc import SQLAlchemyError
 
 from compiler.spec import Spec
+from workers.chores import repeat
+from workers.dispatch import SWEEP_SECONDS, Dispatcher
 from workers.errors import InvalidSettings, StorageFull, UnknownFile
 from workers.files import Files
 from workers.queue import Queue
@@ -40,6 +43,8 @@ class Submission:
     samples: Content | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     webhook: str | None = None
+    prefix: str = ""
+    """The path under which the submitter reached the service."""
 
     @property
     def parts(self) -> list[tuple[Role, str, Content]]:
@@ -61,6 +66,7 @@ class Service:
         with _opening("KILN_FILES_URL"):
             self.store = Store(settings.files_url)
         self.queue = Queue(settings.broker_url)
+        self.dispatcher = Dispatcher(self.database, self.queue)
         self.tokens = Tokens(self.database)
         self.fleet = Fleet(self.database)
         self.deliveries = Deliveries(self.database)
@@ -90,7 +96,7 @@ class Service:
             self.files(tenant).collect(is_short=is_short)
 
     def submit(self, tenant: str, submission: Submission, idempotency_key: str | None = None) -> Job:
-        """Stores the files, creates the job and wakes a worker, in that order, so a worker sees only whole jobs."""
+        """Stores the files, creates the job and sends its task, in that order, so a worker sees only whole jobs."""
         check_locations([location for location, _ in submission.data])
         if submission.webhook is not None:
             check_address(submission.webhook, self.settings.webhook_hosts)
@@ -101,10 +107,26 @@ class Service:
         # A compile copies the files once, and holds its bundle, which is about as large, four times.
         self._free_disk(5 * sum(blob.size for blob in blobs.values()))
         inputs = [Input(role, name, blobs[content]) for role, name, content in parts]
-        order = Order(submission.spec, inputs, submission.labels, submission.webhook, idempotency_key)
-        if (job := self.jobs(tenant).create(order)).status is Status.QUEUED:
-            self.queue.wake()
+        order = Order(
+            submission.spec, inputs, submission.labels, submission.webhook, idempotency_key, submission.prefix
+        )
+        self.dispatch(job := self.jobs(tenant).create(order))
         return job
+
+    def dispatch(self, job: Job | None) -> None:
+        """Sends a task for the job if it is queued."""
+        if job and job.status is Status.QUEUED:
+            self.dispatcher.send(job)
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Keeps the broker's queues right during the block. An API does so too, since there may be no worker yet."""
+        done = threading.Event()
+        repeat("sweep", SWEEP_SECONDS, self.dispatcher.sweep, until=done)
+        try:
+            yield
+        finally:
+            done.set()
 
     def check_disk(self) -> None:
         if shutil.disk_usage(self.settings.data).free < _LEAST_FREE_BYTES:

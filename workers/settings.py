@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     pass_env: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
     pass_network: bool = False
 
+    cache_bytes: ByteSize | None = None  # The compiler reads this variable itself, and it is only checked here.
     time_limit_seconds: Seconds = Field(default=1800, gt=0)
     memory_limit_bytes: ByteSize = Field(default=ByteSize(16 << 30), gt=0)
     max_upload_bytes: ByteSize = Field(default=ByteSize(16 << 30), gt=0)

@@ -7,12 +7,12 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import IO
 
 from obstore.exceptions import BaseError, GenericError, PermissionDeniedError
-from obstore.store import LocalStore, ObjectStore, from_url
+from obstore.store import LocalStore, ObjectStore, S3Store, from_url
 
 from workers.records import Blob
 
@@ -86,6 +86,14 @@ class Store:
         if self._folder:
             for unfinished in self._folder.glob(f"{key}#*"):  # A killed writer leaves these.
                 unfinished.unlink(missing_ok=True)
+
+    def abort_uploads(self, before: datetime) -> list[str]:
+        """Removes the parts of the uploads that began `before` that time and never ended, and returns their keys."""
+        if not isinstance(self._objects, S3Store):
+            return []  # A folder's unfinished files go with their key.
+        from workers.multipart import abort_uploads  # botocore is slow to import, and only S3 needs it.
+
+        return list(abort_uploads(self._objects, before))
 
     def check(self) -> None:
         """Raises unless the store can be written and read."""

@@ -96,10 +96,10 @@ def _seconds_until(retry_after: str) -> float:
 
 
 def event(job: Job) -> dict[str, object]:
-    assert job.finished_at
+    assert job.finished_at and job.webhook
     data = {
         "id": job.id,
-        "url": f"/v1/jobs/{job.id}",
+        "url": f"{job.webhook.prefix}/v1/jobs/{job.id}",
         "status": job.status,
         "cached": job.cached,
         "error": job.error["code"] if job.error else None,

@@ -5,15 +5,23 @@ from fastapi import APIRouter
 from app import schemas
 from app.api.dependencies import TheService
 from compiler.spec import Extensions
+from compiler.target import PRESETS
 from workers.catalogue import Operators, operators, own_offer, pooled
+from workers.needs import Machine
 
 router = APIRouter(tags=["catalogue"])
 
 
 @router.get("/targets")
-def list_targets() -> schemas.Targets:
-    """The presets that a spec can name."""
-    return schemas.Targets.presets()
+def list_targets(service: TheService) -> schemas.ServedTargets:
+    """The presets that a spec can name, and the workers on whose own hardware each can be run and timed."""
+    workers = [schemas.Worker(name=name, hardware=it.hardware) for name, it in service.fleet.workers().items()]
+
+    def served(preset: schemas.Preset) -> schemas.ServedPreset:
+        machine = Machine.of([PRESETS[preset.name]])
+        return schemas.ServedPreset(**vars(preset), runs_on=[it.name for it in workers if machine.is_in(it.hardware)])
+
+    return schemas.ServedTargets(targets=list(map(served, schemas.Targets.presets().targets)), workers=workers)
 
 
 @router.get("/backends")

@@ -43,6 +43,8 @@ _QUEUED: dict[str, Any] = {
     "verification": None,
     "artifacts": [],
 }
+_FEATURES = _RESOLVED["target"]["features"]
+_HARDWARE = {"cpu": "AMD EPYC 7763", "cpus": 8, "arch": "x86_64", "features": _FEATURES, "libc": "glibc", "devices": []}
 _ARTIFACTS = [{"name": "bundle.tar", "size": 512000, "sha256": _ARCHIVE, "url": f"/v1/jobs/{_ID}/artifacts/bundle.tar"}]
 _SUCCEEDED = _QUEUED | {
     "status": "succeeded",
@@ -113,7 +115,17 @@ OPERATIONS = {
     "replace_webhook_secret": Example("-X POST $URL/v1/webhook-secret", _SECRET),
     "list_targets": Example(
         "$URL/v1/targets",
-        {"targets": [{"name": "x86-64-v3", "target": _RESOLVED["target"], "keys": ["avx2", "x86", "cpu"]}]},
+        {
+            "targets": [
+                {
+                    "name": "x86-64-v3",
+                    "target": _RESOLVED["target"],
+                    "keys": ["avx2", "x86", "cpu"],
+                    "runs_on": ["w1:7"],
+                }
+            ],
+            "workers": [{"name": "w1:7", "hardware": _HARDWARE}],
+        },
     ),
     "list_backends": Example("$URL/v1/backends", {"backends": [_NATIVE], "devices": [], "intrinsics": []}),
     "list_ops": Example(

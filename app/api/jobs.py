@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -46,7 +47,7 @@ async def submit_job(
 ) -> schemas.Job:
     """Queues a compile. A fault in the model itself is not refused here: it fails the job."""
     async with _submission(request, service, jobs.tenant, idempotency_key) as submission:
-        job = await run_in_threadpool(service.submit, jobs.tenant, submission, idempotency_key)
+        job = await run_in_threadpool(service.submit, jobs.tenant, replace(submission, prefix=prefix), idempotency_key)
     request.state.job = job.id
     response.headers["Location"] = job_url(job, prefix)
     return await run_in_threadpool(describe, jobs, job, prefix)

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from workers.records import OUTAGES, Database
 from workers.records.jobs import unended
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 
 
 class Waiting:

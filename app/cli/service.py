@@ -34,7 +34,7 @@ def serve(
 
     with reporting_errors():
         service = _open_service(data)
-        with serving(service, host, port, root_path) as url:
+        with serving(service, host, port, root_path) as url, service.sweeping():
             print(f"Tensorkiln is serving at {url}", flush=True)
             while no_worker:
                 signal.pause()
@@ -51,7 +51,8 @@ def worker(
     with reporting_errors():
         service = _open_service(data)
         if not check:
-            raise typer.Exit(Worker(service, expects_others=True).run())
+            with service.sweeping():
+                raise typer.Exit(Worker(service, expects_others=True).run())
         if not service.fleet.is_alive_on(socket.gethostname()):
             raise Unavailable("No worker on this host has said lately that it takes jobs.")
 

@@ -1,8 +1,10 @@
 """What a pipeline does with the service: submit, wait, and download."""
 
 import hashlib
+import json
 import math
 import os
+import re
 import tarfile
 import time
 import uuid
@@ -109,7 +111,7 @@ class Client:
     def download(self, job: Job, folder: StrPath) -> Path:
         """Makes `folder`, which must be absent or empty, the job's bundle: whole and checked, or not at all.
 
-        For a job that failed, this raises the job's error. A plan gives only placement.json.
+        For a job that failed, this raises the job's error. A plan gives only its reports.
         """
         _check_succeeded(job)
         final = Path(folder).resolve()
@@ -120,7 +122,9 @@ class Client:
             staged = Path(temporary, "bundle")
             staged.mkdir()
             if job.spec.get("plan_only"):
-                (staged / "placement.json").write_bytes(self.read(job, "placement.json"))
+                reports = {it.name for it in job.artifacts if re.fullmatch(r"\w[\w+.-]*\.json", it.name)}
+                for name in {"placement.json", *reports}:
+                    (staged / name).write_bytes(self.read(job, name))
             else:
                 self._unpack(job, staged)
             staged.replace(final)
@@ -131,6 +135,14 @@ class Client:
         with TemporaryFile() as file:
             self._fetch(job, name, file)
             return file.read()
+
+    def benchmark(self, job: Job) -> dict[str, Any] | None:
+        """The job's benchmark.json, or None if it measured nothing. A job that missed its latency gate has one."""
+        return self._report(job, "benchmark.json")
+
+    def accuracy(self, job: Job) -> dict[str, Any] | None:
+        """The job's accuracy.json, or None unless it quantised or had a similarity gate, which it may have missed."""
+        return self._report(job, "accuracy.json")
 
     def job(self, id: str) -> Job:
         return self._ask(Job, "GET", _path(id))
@@ -170,6 +182,9 @@ class Client:
 
     def logs(self, id: str) -> str:
         return self._send("GET", _path(id, "logs")).text
+
+    def _report(self, job: Job, name: str) -> dict[str, Any] | None:
+        return json.loads(self.read(job, name)) if any(it.name == name for it in job.artifacts) else None
 
     def _upload(self, digest: str, path: StrPath) -> None:
         """Sends the file, unless the service has it already."""

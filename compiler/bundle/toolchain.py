@@ -19,8 +19,9 @@ from tempfile import TemporaryDirectory
 
 import ziglang  # type: ignore[import-untyped]
 
+from compiler.bundle.cache import cache_folder, cache_root
 from compiler.bundle.disks import is_full
-from compiler.errors import NO_ROOM, CompilerBug, KilnError
+from compiler.errors import CompilerBug
 from compiler.target import Target, usable_cpus
 from compiler.target.kinds import ARM_DOTS, x86_level
 
@@ -167,7 +168,7 @@ def _cached(name: str, target: Target, arguments: Sequence[str | Path]) -> Path:
     command = [*_machine_flags(target, tuned=False), *arguments]
     flags = [word for word in command if isinstance(word, str)]
     key = hashlib.sha256(repr((_runtime_digest(), flags)).encode()).hexdigest()[:24]
-    path = _cache_folder(f"runtime/{key}") / name
+    path = cache_folder(f"runtime/{key}") / name
     if not path.exists():
         with TemporaryDirectory(dir=path.parent) as temporary:  # Other processes see the whole file, or none.
             _zig(Path(temporary, name), *command)
@@ -186,30 +187,6 @@ def working_folders() -> dict[str, Path]:
     return {"TMPDIR": Path(os.environ.get("TMPDIR") or "/tmp"), "KILN_CACHE_DIR": cache_root()}
 
 
-def cache_root() -> Path:
-    if chosen := os.environ.get("KILN_CACHE_DIR"):
-        return Path(chosen)
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensorkiln")
-    except RuntimeError as error:
-        raise _no_cache(error) from None
-
-
-def _cache_folder(part: str) -> Path:
-    folder = cache_root() / part
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        if error.errno in NO_ROOM:
-            raise
-        raise _no_cache(error) from None
-    return folder.absolute()
-
-
-def _no_cache(error: Exception) -> KilnError:
-    return KilnError(f"The C compiler's cache cannot be created: {error}. Set KILN_CACHE_DIR to a writable folder.")
-
-
 def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}) -> None:
     """Runs `zig cc` in a bare environment, so that variables such as CPATH cannot change what it builds.
 
@@ -217,7 +194,7 @@ def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}) -
     `links` appear at such paths too, so that no path of this machine gets into the output."""
     words = [word if isinstance(word, str) else str(word.absolute()) for word in arguments]
     with TemporaryDirectory(prefix="kiln-zig-") as local:
-        Path(local, "shared").symlink_to(_cache_folder("zig"))
+        Path(local, "shared").symlink_to(cache_folder("zig"))
         for name, path in links.items():
             Path(local, name).parent.mkdir(parents=True, exist_ok=True)
             Path(local, name).symlink_to(path.absolute())

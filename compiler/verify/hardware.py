@@ -2,10 +2,13 @@
 
 import platform
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from compiler.spec import AttachedDevice, Hardware
 from compiler.target import host_features, host_libc, usable_cpus
+from compiler.verify import attached
+from compiler.verify.forked import Crashed, in_fork
 
 
 def this_machine(devices: Iterable[AttachedDevice]) -> Hardware:
@@ -17,6 +20,15 @@ def this_machine(devices: Iterable[AttachedDevice]) -> Hardware:
         libc=host_libc(),
         devices=list(devices),
     )
+
+
+def attached_devices() -> list[AttachedDevice]:
+    """A driver that crashes when it is asked has no device that a bundle could use."""
+    devices = []
+    for ask in (attached.cuda_cards, attached.opencl_devices):
+        with suppress(Crashed, MemoryError, AttributeError):  # The last means that the driver lacks a function.
+            devices += in_fork(ask)
+    return devices
 
 
 def _cpu_name() -> str:

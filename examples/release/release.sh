@@ -1,8 +1,10 @@
 #!/bin/sh
 # Compiles a model for each target and publishes the bundles in the new folder OUT, or publishes nothing.
-# It stops with kiln's exit code: 3 if a gate of SPEC is missed, or if work has fallen back since the release in LAST.
+# It stops with kiln's exit code: 3 if a gate of SPEC is missed, or if work has fallen back or become slower since the
+# release in LAST. Latency differs by target, so for spec.json, a file spec.TARGET.json beside it is used if there is one.
 #
 #   SERVER    the service; without it, the model is compiled here
+#   SAMPLES   an .npz of inputs to calibrate on, to measure similarity on, and to verify on
 #   TARGETS   presets, separated by spaces
 set -eu
 
@@ -25,16 +27,21 @@ mkdir "$work/release"
 
 for target in ${TARGETS:-x86-64-v3 aarch64}; do
     echo "== $target"
-    kiln compile "$model" --spec "$spec" --target "$target" --out "$work/$target" ${SERVER:+--server "$SERVER"}
+    own=${spec%.json}.$target.json
+    [ -f "$own" ] || own=$spec
+    kiln compile "$model" --spec "$own" --target "$target" --out "$work/$target" \
+        ${SAMPLES:+--samples "$SAMPLES"} ${SERVER:+--server "$SERVER"}
     if [ -n "$last" ] && grep -qF " $target.placement.json" "$last/SHA256SUMS"; then
         kiln diff "$last/$target.placement.json" "$work/$target" --fail-on-regression
     else
         echo "No earlier release has $target, so nothing is compared."
     fi
     tar -czf - -C "$work/$target" . >"$work/release/$target.tar.gz"
-    cp "$work/$target/placement.json" "$work/release/$target.placement.json"
+    for report in placement benchmark accuracy; do
+        [ ! -f "$work/$target/$report.json" ] || cp "$work/$target/$report.json" "$work/release/$target.$report.json"
+    done
 done
 
-(cd "$work/release" && sha256sum -- *.tar.gz *.placement.json >SHA256SUMS)
+(cd "$work/release" && sha256sum -- *.tar.gz *.json >SHA256SUMS)
 mv "$work/release" "$out"
 echo "Published $out."

@@ -34,7 +34,7 @@ jobs:
           PACKAGE: ${{ vars.KILN_PACKAGE }}
         run: pip install "$PACKAGE"
 
-      - name: Fetch the last release's placements
+      - name: Fetch the last release's reports
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
@@ -43,7 +43,7 @@ jobs:
             .[] | select((.draft or .prerelease or .tag_name == env.GITHUB_REF_NAME) | not)
                 | select(any(.assets[]; .name | endswith(".placement.json"))) | .tag_name')
           if [ -n "$tags" ]; then
-            gh release download "$(head -n 1 <<< "$tags")" --dir last --pattern '*.placement.json' --pattern SHA256SUMS
+            gh release download "$(head -n 1 <<< "$tags")" --dir last --pattern '*.json' --pattern SHA256SUMS
             echo "LAST=last" >> "$GITHUB_ENV"
           fi
 
@@ -52,6 +52,7 @@ jobs:
           SERVER: ${{ vars.KILN_SERVER }}
           KILN_TOKEN: ${{ secrets.KILN_TOKEN }}
           TARGETS: x86-64-v3 aarch64
+          # SAMPLES: release/samples.npz
         run: sh release/release.sh model.onnx release/spec.json out "${LAST-}"
 
       - name: Publish

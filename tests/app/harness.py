@@ -26,6 +26,8 @@ PATIENCE = 300
 def environment(**settings):
     """The developer's own settings stay out, but the C compiler's cache is shared."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("KILN_") or "CACHE" in name}
+    if "PYTHONPATH" in settings and "PYTHONPATH" in kept:  # It may be what leads to this checkout.
+        settings["PYTHONPATH"] = f"{settings['PYTHONPATH']}{os.pathsep}{kept['PYTHONPATH']}"
     return kept | {"no_proxy": "127.0.0.1"} | {name: str(value) for name, value in settings.items()}
 
 
@@ -156,12 +158,18 @@ class Gate:
 
     _HOOK = """
 import os, pathlib, sys, time
-if "workers.child" in sys.orig_argv:
-    gate = pathlib.Path(__file__).parent
-    (gate / "environment").write_text(repr(dict(os.environ)))
-    (gate / f"{os.getpid()}.held").touch()
-    while not (gate / "open").exists():
-        time.sleep(0.02)
+
+def hold(frame, event, argument):
+    if sys.argv[0] == "workers.child":
+        sys.setprofile(None)
+        gate = pathlib.Path(__file__).parent
+        (gate / "environment").write_text(repr(dict(os.environ)))
+        (gate / f"{os.getpid()}.held").touch()
+        while not (gate / "open").exists():
+            time.sleep(0.02)
+
+if "workers.forkserver" in sys.orig_argv:
+    os.register_at_fork(after_in_child=lambda: sys.argv[0] != "workers.child" and sys.setprofile(hold))
 """
 
     def __init__(self, folder):

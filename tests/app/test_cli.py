@@ -170,7 +170,8 @@ def test_jobs_lists_by_filter(api):
 
 
 def test_targets_are_the_services(api):
-    assert json.loads(kiln("targets", "--json").stdout) == api.get("/v1/targets")
+    listed = json.loads(kiln("targets", "--json").stdout)["targets"]
+    assert {"targets": [preset | {"runs_on": []} for preset in listed], "workers": []} == api.get("/v1/targets")
     assert [line.split()[0] for line in kiln("targets").stdout.splitlines()[1:]] == list(PRESETS)
 
 

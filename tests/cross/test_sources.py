@@ -110,7 +110,7 @@ def test_cmake_builds_a_library_with_a_backend_and_a_device(tmp_path):
 def test_the_makefile_builds_webassembly_with_a_compiler_for_wasi(tmp_path):
     need("make", "node")
     out = copied(tmp_path / "bundle", SMALL, target="wasm32", verify={})
-    cache = {"ZIG_GLOBAL_CACHE_DIR": str(toolchain._cache_folder("zig")), "ZIG_LOCAL_CACHE_DIR": str(tmp_path)}
+    cache = {"ZIG_GLOBAL_CACHE_DIR": str(toolchain.cache_folder("zig")), "ZIG_LOCAL_CACHE_DIR": str(tmp_path)}
     compiler = f"CC={sys.executable} -m ziglang cc -target wasm32-wasi"
     run("make", "-C", out / "src", compiler, "CFLAGS=-O2 -g0", "LDFLAGS=-s", env=os.environ | cache)
     shutil.move(out / "src/model.wasm", out)

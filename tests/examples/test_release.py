@@ -5,15 +5,18 @@ import os
 import shutil
 import subprocess
 import tarfile
+from functools import partial
 
+import numpy as np
 import pytest
 
-from tensorkiln_client import check_bundle
+from tensorkiln_client import Client, check_bundle
 from tests.app import models
 from tests.app.harness import KILN, PATIENCE, ROOT, Server, environment, kiln
 from tests.support.needs import emulator_for
 
 EXAMPLE = ROOT / "examples/release"
+REPORTS = "benchmark", "accuracy"
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +31,11 @@ def release(service, tmp_path):
     models.dense(tmp_path / "my model.onnx", "batch")
     settings = environment(SERVER=service.url, PATH=f"{KILN.parent}:{os.environ['PATH']}")
 
-    def run(*folders, spec=EXAMPLE / "spec.json"):
+    def run(*folders, spec=EXAMPLE / "spec.json", **more):
         command = [EXAMPLE / "release.sh", "my model.onnx", spec, *folders]
-        return subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True, timeout=PATIENCE)
+        return subprocess.run(
+            command, cwd=tmp_path, env=settings | more, capture_output=True, text=True, timeout=PATIENCE
+        )
 
     return run
 
@@ -67,3 +72,29 @@ def test_a_missed_gate_publishes_nothing(release, tmp_path):
     done = release("releases/1", spec="spec.json")
     assert (done.returncode, "require.min_offload" in done.stderr) == (3, True), done.stderr
     assert not any((tmp_path / "releases").iterdir())
+
+
+def test_the_gates_on_latency_and_similarity_hold_and_a_slower_release_is_refused(release, service, tmp_path):
+    spec = {
+        "dims": {"batch": 4},
+        "measure": {"threads": 1},
+        "require": {"max_latency_ms": 1e6, "min_similarity": 0.999},
+    }
+    (tmp_path / "spec.x86-64-v2.json").write_text(json.dumps(spec))
+    (tmp_path / "spec.json").write_text("Each target has a spec of its own, so this one is not read.")
+    np.savez(tmp_path / "my samples.npz", **models.rows_of(4))
+    again = partial(release, spec="spec.json", TARGETS="x86-64-v2", SAMPLES="my samples.npz")
+    first = again("1")
+    assert first.returncode == 0, first.stderr
+    benchmark, accuracy = (json.loads((tmp_path / f"1/x86-64-v2.{it}.json").read_text()) for it in REPORTS)
+    assert accuracy["inputs"] == "samples" and "x86-64-v2.benchmark.json" in (tmp_path / "1/SHA256SUMS").read_text()
+    with Client(service.url) as client:
+        job, *_ = client.jobs().jobs
+        assert (client.benchmark(job), client.accuracy(job)) == (benchmark, accuracy)
+        assert client.benchmark(job.model_copy(update={"artifacts": []})) is None
+
+    benchmark |= {"latency_ms": 1e-6, "work_sha256": "another model"}
+    (tmp_path / "1/x86-64-v2.benchmark.json").write_text(json.dumps(benchmark))
+    second = again("2", "1")
+    assert (second.returncode, "The latency rose" in second.stderr) == (3, True), second.stderr
+    assert not (tmp_path / "2").exists()

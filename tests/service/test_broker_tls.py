@@ -3,11 +3,10 @@
 import subprocess
 
 import pytest
-from kombu.exceptions import OperationalError
 
 from tests.app.harness import PATIENCE, Server, problem, until
 from tests.service.servers import free_port, program
-from workers.errors import InvalidSettings
+from workers.errors import InvalidSettings, Unavailable
 from workers.queue import Queue
 
 
@@ -53,14 +52,14 @@ def port(certificates):
     ids=["by default", "another CA", "another host"],
 )
 def test_a_certificate_that_does_not_fit_is_refused(certificates, port, url, cause):
-    with pytest.raises(OperationalError, match=cause):
+    with pytest.raises(Unavailable, match=cause):
         Queue(url.format(port=port, folder=certificates)).check()
 
 
 def test_the_systems_authorities_are_trusted_for_the_right_host(certificates, port, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.pem"))
     Queue(f"rediss://127.0.0.1:{port}/0").check()
-    with pytest.raises(OperationalError, match="mismatch"):
+    with pytest.raises(Unavailable, match="mismatch"):
         Queue(f"rediss://127.0.0.2:{port}/0").check()
 
 

@@ -57,6 +57,11 @@ def test_every_setting_in_the_env_file_arrives(tmp_path):
         assert given["AWS_SECRET_ACCESS_KEY"] == "secret3"
 
 
+@pytest.mark.parametrize(("settings", "gibibytes"), [({}, 8), ({"WORKER_MEMORY": "20g"}, 20)])
+def test_each_worker_has_a_memory_limit(tmp_path, settings, gibibytes):
+    assert int(services_of(tmp_path, PASSWORDS | settings)["worker"]["mem_limit"]) == gibibytes << 30
+
+
 def test_no_log_gets_the_first_token(tmp_path):
     assert "first-token" not in services_of(tmp_path, PASSWORDS), "`up` would print it to nobody."
     assert services_of(tmp_path, PASSWORDS, "--profile", "*")["first-token"]["logging"] == {"driver": "none"}

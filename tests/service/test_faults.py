@@ -18,6 +18,8 @@ from tests.app.harness import KILN, is_alive, lacking, problem, until
 from tests.app.models import HOST, assert_computes
 from workers.queue import Queue
 
+QUEUE = "tensorkiln.prefer.x86-64-v2"
+
 
 def ends_once(api, path, status, attempts):
     job, log = api.wait(path), api.http.get(f"{path}/logs").text
@@ -94,39 +96,42 @@ def test_a_frozen_worker_wakes_to_find_its_job_gone(setup, gate, dense):
 def test_jobs_outlast_whatever_happens_to_redis(setup):
     api = setup.api()
     flushed = api.submit(b"flushed")
-    assert setup.redis.ask("LLEN", "tensorkiln") == 1
+    assert setup.redis.ask("LLEN", QUEUE) == 1
     setup.redis.ask("FLUSHALL")
+    until(lambda: setup.redis.ask("LLEN", QUEUE) == 1)  # An autoscaler sees the job again, although no worker runs.
     worker = setup.worker()
     ends_once(api, flushed, "failed", 1)
 
     setup.redis.ask("CONFIG", "SET", "min-replicas-to-write", 1)  # Now it answers each write with an error.
+    refused = api.submit(b"read-only")
     until(lambda: "NOREPLICAS" in worker.log)
-    ends_once(api, api.submit(b"read-only"), "failed", 1)
 
     setup.redis.stop()
     assert "broker" in problem(api.http.get("/readyz"), 503, "unavailable")
-    ends_once(api, api.submit(b"down"), "failed", 1)
+    waiting = api.submit(b"down")
 
     setup.redis.start()
-    ends_once(api, api.submit(b"back"), "failed", 1)
-    until(lambda: setup.redis.ask("LLEN", "tensorkiln") == 0)
+    for path in refused, waiting, api.submit(b"back"):
+        ends_once(api, path, "failed", 1)
+    until(lambda: setup.redis.ask("LLEN", QUEUE) == 0)
     assert (api.get("/readyz"), worker.stop()) == ({"status": "ok"}, 0)
 
 
 def test_duplicate_messages_compile_once(setup, gate):
-    server = setup.serve(**gate.settings)
+    server = setup.serve(KILN_CONCURRENCY=2, **gate.settings)
     path, _ = server.submit(), gate.next_held()
     broker = setup.folder / "kiln-data/queue.db"
     queue = Queue(setup.settings.get("KILN_BROKER_URL", f"sqla+sqlite:///{broker}"))
-    for _ in range(20):
-        queue.wake()
+    queue.publish(QUEUE, [path.rpartition("/")[2]] * 20)
+    other, _ = server.submit(b"behind the duplicates"), gate.next_held()
     if setup.redis:
-        until(lambda: setup.redis.ask("LLEN", "tensorkiln") == 0)
+        until(lambda: setup.redis.ask("LLEN", QUEUE) == 0)
     else:
         with closing(sqlite3.connect(broker, timeout=60)) as messages:
             until(lambda: messages.execute("SELECT count(*) FROM kombu_message").fetchall() == [(0,)])
     gate.open()
-    ends_once(server, path, "failed", 1)
+    for each in path, other:
+        ends_once(server, each, "failed", 1)
 
 
 @pytest.mark.parametrize("setup", ["scaled"], indirect=True)

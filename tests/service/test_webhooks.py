@@ -9,8 +9,9 @@ from tests.service.receiver import receiving
 
 def test_a_signed_webhook_comes_again_until_it_is_taken_and_follows_no_redirect(setup):
     with receiving(lambda number: 307 if number == 1 else 204) as (host, requests):
-        server = setup.serve(KILN_WEBHOOK_HOSTS=f"hooks.invalid, {host}")
+        server = setup.serve("--root-path", "/kiln", KILN_WEBHOOK_HOSTS=f"hooks.invalid, {host}")
         path = server.submit(webhook=f"http://{host}/hook?a=b", labels={"team": "søk"})
+        assert path.startswith("/kiln/v1/jobs/")
         until(lambda: server.get(path)["webhook"]["status"] == "delivered")
     job, verifier = server.get(path), Webhook(server.get("/v1/webhook-secret")["secret"])
     assert [(url, headers["webhook-id"]) for url, headers, _ in requests] == [("/hook?a=b", f"msg_{job['id']}")] * 2

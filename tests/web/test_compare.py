@@ -41,7 +41,7 @@ def test_ticked_jobs_are_compared_in_a_table_and_in_plots(page, jobs):
     for path, name, report in (
         (measured, "benchmark", benchmark | {"latency_ms": 30}),
         (plain, "benchmark", benchmark | {"latency_ms": 12, "threads": 2}),
-        (plain, "accuracy", {"similarity": 0.9934}),
+        (plain, "accuracy", {"similarity": 0.9934, "inputs": "seeded"}),
     ):
         page.route(f"**{path}/artifacts/{name}.json", lambda route, _, it=report: route.fulfill(body=json.dumps(it)))
 
@@ -52,7 +52,7 @@ def test_ticked_jobs_are_compared_in_a_table_and_in_plots(page, jobs):
     table = card(page, "Jobs")
     expect(table).to_contain_text("different hardware, or numbers of threads")
     assert column(table, 5) == ["30 ms\n2.50×", "12 ms\nleast"]  # noqa: RUF001
-    assert column(table, 9) == ["verified", "0.9934\nverified"]
+    assert column(table, 9) == ["verified", "0.9934\non seeded inputs, verified"]
     assert all("KB" in cell for cell in column(table, 7))
     points = page.get_by_role("img", name="Similarity against latency").locator("circle")
     slow, quick = (point.bounding_box() for point in points.all())

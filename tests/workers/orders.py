@@ -4,9 +4,10 @@ import io
 import itertools
 from datetime import timedelta
 
-from compiler.spec import Extensions, parse_spec
+from compiler.spec import Extensions, Hardware, parse_spec
+from compiler.target import resolve_target
 from workers.needs import Offer
-from workers.records import Leases, Outcome
+from workers.records import Leases, Outcome, backlog
 from workers.service import Submission
 from workers.store import measure
 
@@ -15,17 +16,29 @@ HOUR = timedelta(hours=1)
 _numbers = itertools.count()
 
 
-def offer(*backends, build="build"):
-    reports = [{"name": name, "package": name, "version": "1", "available": True} for name in backends]
-    return Offer(build=build, extensions=Extensions(backends=reports, devices=[], intrinsics=[]))
+def offer(*backends, build="build", cpu="x86-64-v3", devices=()):
+    def reports(*names):
+        return [{"name": name, "package": name, "version": "1", "available": True, "attrs": {}} for name in names]
+
+    attrs = resolve_target(cpu).attrs
+    return Offer(
+        build=build,
+        extensions=Extensions(backends=reports(*backends), devices=reports("cuda", "opencl"), intrinsics=[]),
+        hardware=Hardware(cpu=cpu, cpus=1, arch=attrs.arch, features=attrs.features, libc="glibc", devices=devices),
+    )
 
 
 def leases_of(service, term=HOUR, wait=HOUR):
     return Leases(service.database, term, max_attempts=2, wait=wait)
 
 
-def claim(service, *backends, build="build", **options):
-    return leases_of(service, **options).claim("worker", offer(*backends, build=build))
+def claim(service, *backends, build="build", cpu="x86-64-v3", **options):
+    """Claims what a worker would, if the queues had a task for each job."""
+    leases, own = leases_of(service, **options), offer(*backends, build=build, cpu=cpu)
+    waiting, _ = leases.lanes_for(own)
+    with service.database.transaction() as session:
+        ids = [id for lane in waiting for id in backlog.jobs_in(session, lane)]
+    return next(filter(None, (leases.claim(id, "worker", own) for id in ids)), None)
 
 
 def submit(service, model=None, *, tenant="tenant", spec=None, key=None, **fields):

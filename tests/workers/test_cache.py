@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -84,3 +85,19 @@ def test_racing_requests_do_not_pass_the_quota(open_service):
     with ThreadPoolExecutor(8) as pool:
         errors = [type(it.exception()) for it in [pool.submit(submit, service) for _ in range(12)]]
     assert (errors.count(type(None)), errors.count(TooManyJobs)) == (3, 9)
+
+
+def test_a_measurement_is_taken_again(service, first):
+    for _ in range(2):
+        job, lease = submit(service, b"model", spec={"measure": True}), claim(service)
+        assert lease.job.id == job.id and finish(service, lease)
+
+
+def test_an_emulated_result_is_not_reused_once_a_worker_has_the_hardware(service):
+    service.fleet.announce("x86", offer(), HOUR)
+    again = partial(submit, service, b"model", spec={"target": "aarch64"})
+    again()
+    finish(service, claim(service))
+    assert again().cached
+    service.fleet.announce("arm", offer(build="arm", cpu="graviton3"), HOUR)
+    assert again().status == "queued"

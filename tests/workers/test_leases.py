@@ -8,7 +8,7 @@ import pytest
 from compiler.errors import InvalidModel
 from tests.workers.orders import HOUR, claim, finish, leases_of, offer, submit
 from workers.errors import JobEnded, WorkerLost
-from workers.records import Role
+from workers.records import Role, leases
 from workers.status import Status
 
 LAPSED = timedelta(seconds=-1)
@@ -51,7 +51,7 @@ def test_a_live_lease_is_not_swept(service):
 
 def test_a_worker_that_lost_its_lease_can_change_nothing(service, jobs):
     job, frozen = submit(service), claim(service, term=LAPSED)
-    assert leases_of(service).expire() == [job.id]
+    assert [each.id for each in leases_of(service).expire()] == [job.id]
     successor = claim(service)
 
     tries = [frozen.renew(), frozen.report("stale", 0.5, [("INFO", "stale")]), frozen.release("stale", WorkerLost(""))]
@@ -109,7 +109,7 @@ def test_a_free_worker_goes_to_the_tenant_with_the_fewest_running(service):
 
 def test_a_job_waits_for_a_worker_with_its_backend_and_says_so(service, jobs):
     special, plain = submit(service, spec={"backends": ["acme", "native"]}), submit(service)
-    assert set(jobs.obstacles([special, plain]).values()) == {"No worker is ready."}
+    assert jobs.obstacles([plain]) == {plain.id: "No worker is ready."}
     service.fleet.announce("plain", offer(), HOUR)
     assert jobs.obstacles([special, plain]) == {special.id: "No worker has the backend 'acme'.", plain.id: None}
     assert (claim(service).job.id, claim(service)) == (plain.id, None)
@@ -122,3 +122,18 @@ def test_the_wait_ends_only_if_no_worker_has_the_backend(service):
     assert claim(service, wait=timedelta()) is None
     service.fleet.announce("busy", offer("acme"), timedelta())
     assert claim(service, wait=timedelta()).job.id == job.id
+
+
+def test_a_task_for_a_job_that_the_worker_cannot_do_claims_nothing(service):
+    job = submit(service, spec={"target": "aarch64", "measure": True})
+    assert leases_of(service).claim(job.id, "worker", offer()) is None
+    assert leases_of(service).claim(job.id, "worker", offer(cpu="graviton3")).job.id == job.id
+
+
+def test_a_job_prefers_a_worker_that_can_run_it_but_only_for_a_while(service, monkeypatch):
+    first, second, third = (submit(service, spec={"target": "aarch64"}) for _ in range(3))
+    assert claim(service).job.id == first.id
+    service.fleet.announce("arm", offer(cpu="graviton3"), HOUR)
+    assert (claim(service), claim(service, cpu="graviton3").job.id) == (None, second.id)
+    monkeypatch.setattr(leases, "PREFERENCE", timedelta())
+    assert claim(service).job.id == third.id

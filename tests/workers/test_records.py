@@ -18,6 +18,7 @@ from tests.workers.orders import claim, finish, submit
 from workers.archive import names_in
 from workers.errors import InvalidSettings
 from workers.housekeeping import apply_retention
+from workers.needs import Needs
 from workers.records import Database
 from workers.records.tables import Base
 
@@ -87,6 +88,13 @@ def test_revision_0002_keeps_each_tenants_files_and_its_removals_are_finished(da
     files = service.files("search")
     assert (files.read(kept), list(files.find([kept, doomed])), files.ledger.stored_bytes()) == (b"kept", [kept], 4)
     assert names_in(folder) == [f"sha256/{kept[:2]}/{kept}"]
+
+
+def test_a_queued_job_keeps_its_needs(database_url, tmp_path, open_service):
+    write_at("0002", database_url, tmp_path / "files")
+    with create_engine(database_url, poolclass=NullPool).begin() as connection:
+        connection.exec_driver_sql("""UPDATE jobs SET needs = '[["backend", "acme"], ["kind of device", "cuda"]]'""")
+    assert claim(open_service(), "acme").job.needs == Needs(backends=["acme"], device_kinds=["cuda"]).text
 
 
 def test_jobs_without_a_digest_do_not_share_a_result(database_url, tmp_path, open_service):

@@ -11,7 +11,9 @@ from unittest.mock import patch
 import pytest
 
 from tests.service.relay import relaying
-from workers import store
+from workers import multipart, store
+from workers.housekeeping import abort_abandoned_uploads
+from workers.records.tables import now
 from workers.store import FAULTS, measure
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -91,3 +93,27 @@ def test_the_parts_of_an_upload_grow_so_that_there_are_never_too_many(open_files
     files, parts = open_files(counting), []
     assert files.read(upload(files, LARGE)) == LARGE
     assert set(parts) == {b"2"}
+
+
+def test_the_parts_that_a_killed_writer_left_are_removed_once_no_write_can_be_going_on(s3, open_service, monkeypatch):
+    for name, value in (s3.settings() | {"no_proxy": "127.0.0.1"}).items():
+        monkeypatch.setenv(name, value)
+    service = open_service(files_url=os.environ["KILN_FILES_URL"], keep_files_seconds=60)
+    objects = service.store._objects
+    client, ours = multipart._client(objects), service.files("tenant").ledger._new_key("a" * 64)
+    assert client.meta.endpoint_url == f"http://127.0.0.1:{s3.port}"
+    for key in ours, "foreign":
+        names = {"Bucket": "kiln", "Key": f"{objects.prefix}/{key}"}
+        client.upload_part(
+            **names, UploadId=client.create_multipart_upload(**names)["UploadId"], PartNumber=1, Body=b"x"
+        )
+
+    def unfinished():
+        uploads = client.list_multipart_uploads(Bucket="kiln", Prefix=f"{objects.prefix}/")["Uploads"]
+        return {upload["Key"].removeprefix(f"{objects.prefix}/") for upload in uploads}
+
+    abort_abandoned_uploads(service)
+    assert unfinished() == {ours, "foreign"}
+    monkeypatch.setattr("workers.housekeeping.now", lambda: now() + timedelta(seconds=70))
+    abort_abandoned_uploads(service)
+    assert unfinished() == {"foreign"}

@@ -11,7 +11,7 @@ from ctypes.util import find_library
 
 import pytest
 
-from compiler.bundle.toolchain import cache_root
+from compiler.bundle.cache import cache_root
 from tests.app import models
 from tests.app.harness import ROOT, Server, lacking
 from workers import sandbox
@@ -34,7 +34,9 @@ def attempt(action):
     return "done"
 
 def probe(job, data, here, port):
-    worker = int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])
+    worker = os.getppid()
+    for _ in "the guard", "the fork server":
+        worker = int(Path(f"/proc/{worker}/stat").read_text().rpartition(")")[2].split()[1])
     cache = Path(os.environ["KILN_CACHE_DIR"])
     (job / "tmp/folder").mkdir()
     return {name: attempt(action) for name, action in {
@@ -58,7 +60,7 @@ def probe(job, data, here, port):
         "connect to a local server": lambda: socket.socket(socket.AF_UNIX).connect(os.environ["ACME_SOCKET"]),
     }.items()}
 
-if "workers.child" in sys.orig_argv:
+if sys.argv[0] == "workers.child":
     job, here = Path(sys.argv[1]), Path(__file__).resolve().parent
     found = probe(job, job.parents[1], here, int(os.environ["ACME_PORT"]))
     threads = [path.read_text() for path in Path("/proc/self/task").glob("*/status")]

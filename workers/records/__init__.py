@@ -1,5 +1,6 @@
 """The job database. What users do to it is in `jobs.py`, and what workers do is in `leases.py`."""
 
+from workers.records.backlog import Lane
 from workers.records.database import OUTAGES, Database
 from workers.records.deliveries import Deliveries, Delivery, Fault
 from workers.records.endings import Outcome
@@ -23,6 +24,7 @@ __all__ = [
     "Job",
     "JobFile",
     "Jobs",
+    "Lane",
     "Lease",
     "Leases",
     "Ledger",

@@ -7,6 +7,7 @@ from typing import Any, Self
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from workers.needs import Needs
 from workers.records import tallies
 from workers.records.database import clock
 from workers.records.tables import Blob, Job, JobFile, LogLine, Role
@@ -57,7 +58,12 @@ def end_as(session: Session, job: Job, equal: Job) -> None:
 
 
 def end_from_cache(session: Session, job: Job, builds: Collection[str]) -> bool:
-    """Ends the job if one of the `builds` has compiled the same request for its tenant, and returns whether it did."""
+    """Ends the job if one of the `builds` has compiled the same request for its tenant, and returns whether it did.
+
+    A job that times something asks for the times of now, so it never ends this way.
+    """
+    if Needs.parse(job.needs).is_timed:
+        return False
     same = select(Job).where(Job.tenant == job.tenant, Job.request == job.request, Job.status == Status.SUCCEEDED)
     if earlier := session.scalar(same.where(Job.build.in_(builds)).limit(1)):
         end_as(session, job, earlier)

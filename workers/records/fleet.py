@@ -1,13 +1,12 @@
 """Tracks the live workers. Each announces itself at intervals, and counts as gone when it stops doing so."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from workers.needs import Needs, Offer
+from workers.needs import Offer
 from workers.records.database import Database, clock, insert
 from workers.records.tables import Presence
 
@@ -35,21 +34,20 @@ class Fleet:
             here = Presence.name.startswith(f"{host}:", autoescape=True)
             return session.scalar(select(Presence.name).where(here, Presence.alive_until > clock(session))) is not None
 
-    def offers(self) -> list[Offer]:
+    def workers(self) -> dict[str, Offer]:
+        """Returns the offers of the workers that are alive, by the workers' names."""
         with self.database.transaction() as session:
-            return offers(session)
+            return _workers(session, timedelta())
+
+    def offers(self) -> list[Offer]:
+        return list(self.workers().values())
 
 
 def offers(session: Session, within: timedelta = timedelta()) -> list[Offer]:
     """Returns the offers of the workers that are alive, or that were alive `within` this long."""
+    return list(_workers(session, within).values())
+
+
+def _workers(session: Session, within: timedelta) -> dict[str, Offer]:
     rows = session.scalars(select(Presence).where(Presence.alive_until > clock(session) - within).order_by("name"))
-    return [Offer.model_validate(row, from_attributes=True) for row in rows]
-
-
-def why_none_serves(needs: Needs, workers: Sequence[Offer]) -> str | None:
-    if not workers:
-        return "No worker is ready."
-    if not all(worker.lacks(needs) for worker in workers):
-        return None
-    lacked_by_all = frozenset.intersection(*(worker.lacks(needs) for worker in workers))
-    return f"No worker has {' and '.join(map(str, sorted(lacked_by_all or needs)))}."
+    return {row.name: Offer.model_validate(row, from_attributes=True) for row in rows}

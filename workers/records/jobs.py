@@ -42,6 +42,7 @@ class Order:
     labels: Mapping[str, str] = field(default_factory=dict)
     webhook: str | None = None
     idempotency_key: str | None = None
+    prefix: str = ""
 
     @property
     def digest(self) -> str:
@@ -77,7 +78,7 @@ class Jobs:
             check_room(tenant.stored_bytes, 0, self.max_stored)
             self.ledger.name_in_job(session, (each.blob for each in order.inputs))
             job = self._new(session, order)
-            able = [offer for offer in fleet.offers(session) if not offer.lacks(Needs.of(order.spec))]
+            able = Needs.parse(job.needs).suited_among(fleet.offers(session))
             endings.end_from_cache(session, job, {offer.build for offer in able})
         return job
 
@@ -113,7 +114,7 @@ class Jobs:
         return {
             job.id: f"Job {equal[job.request]} is compiling the same, and this one will share its result."
             if job.request in equal and equal[job.request] != job.id
-            else fleet.why_none_serves(Needs.parse(job.needs), workers)
+            else Needs.parse(job.needs).obstacle(workers)
             for job in queued
         }
 
@@ -146,7 +147,7 @@ class Jobs:
         job.request, job.needs, job.idempotency_key = order.digest, Needs.of(order.spec).text, order.idempotency_key
         job.files = [JobFile(role=it.role, name=it.name, **vars(it.blob)) for it in order.inputs]
         job.labels = [Label(key=key, value=value, **made) for key, value in sorted(order.labels.items())]
-        job.webhook = Webhook(url=order.webhook) if order.webhook else None
+        job.webhook = Webhook(url=order.webhook, prefix=order.prefix) if order.webhook else None
         session.add(job)
         session.flush()
         return job

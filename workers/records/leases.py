@@ -8,23 +8,28 @@ A claim raises the job's `attempts`, and that number is the lease. Every later w
 and still that attempt", so a worker that was frozen, replaced or cancelled can change nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache, partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, exists, func, select, update
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
 
 from compiler.errors import KilnError
 from workers.errors import WorkerLost
 from workers.needs import Needs, Offer
-from workers.records import endings, fleet, tallies
+from workers.records import backlog, endings, fleet, tallies
+from workers.records.backlog import Lane
 from workers.records.database import Database, changed, clock
 from workers.records.endings import Outcome
 from workers.records.ledger import Ledger
-from workers.records.tables import Job, Tenant
+from workers.records.tables import Job
 from workers.status import Status
+
+# A job waits this long for a busy worker that could verify it natively. Then one that must emulate may take it.
+PREFERENCE = timedelta(seconds=60)
 
 
 @dataclass(frozen=True)
@@ -35,27 +40,48 @@ class Leases:
     wait: timedelta
     """How long a job waits for a worker with all that it needs. Then any takes it, and fails it with the reason."""
 
-    def claim(self, worker: str, offer: Offer) -> "Lease | None":
-        """Takes the next job that has to be compiled. Any job before it whose result is cached is ended instead."""
-        while True:
-            with self.database.transaction() as session:
-                candidates = _in_fair_order(self._suits(session, offer))
-                if (name := session.scalar(candidates.with_only_columns(Job.tenant))) is None:
-                    return None
-            with self.database.locking(name) as (session, tenant):
-                job = session.scalar(candidates.where(Job.tenant == name))
-                if job is None or endings.end_from_cache(session, job, [offer.build]):
-                    continue
-                now = tenant.served_at = clock(session)
-                if job.attempts == 0:
-                    tallies.time_stages(session, name, {"queue": (now - job.created_at).total_seconds()})
-                job.status, job.stage, job.attempts = Status.RUNNING, "start", job.attempts + 1
-                job.build, job.started_at, job.lease_expires_at = offer.build, now, now + self.term
-                endings.log(session, job, "INFO", f"Attempt {job.attempts} began on {worker}.")
-            return Lease(self, job)
+    def lanes_for(self, offer: Offer, others: Collection[Lane] = ()) -> tuple[list[Lane], list[Lane]]:
+        """Returns the lanes whose oldest job the worker may take, in fair order.
 
-    def expire(self) -> list[str]:
-        """Requeues each job whose lease ran out, or fails it if that was its last attempt. Returns their ids."""
+        The second list has those of the `others` that are empty now, and whose next job the worker could take at once.
+        """
+        with self.database.transaction() as session:
+            waiting = backlog.lanes_in_fair_order(session)
+            if not (waiting or others):
+                return [], []
+            may_take, now = self._rule(session, offer), clock(session)
+            return (
+                [lane for lane, its in waiting.items() if may_take(lane.needs, now - its.since)],
+                [lane for lane in others if lane not in waiting and may_take(lane.needs, timedelta())],
+            )
+
+    def waits_to_be_timed(self, id: str) -> bool:
+        with self.database.transaction() as session:
+            needs = session.scalar(select(Job.needs).where(Job.id == id, backlog.IS_WAITING))
+        return needs is not None and Needs.parse(needs).is_timed
+
+    def claim(self, id: str, worker: str, offer: Offer) -> "Lease | None":
+        """Takes the job, if it still waits and the worker may have it. If its result is cached, it ends instead."""
+        waiting = select(Job).where(Job.id == id, backlog.IS_WAITING)
+        with self.database.transaction() as session:
+            if (name := session.scalar(waiting.with_only_columns(Job.tenant))) is None:
+                return None
+        with self.database.locking(name) as (session, tenant):
+            job, now = session.scalar(waiting), clock(session)
+            if job is None or not self._rule(session, offer)(Needs.parse(job.needs), now - job.created_at):
+                return None
+            if endings.end_from_cache(session, job, [offer.build]):
+                return None
+            if job.attempts == 0:
+                tallies.time_stages(session, name, {"queue": (now - job.created_at).total_seconds()})
+            job.status, job.stage, job.attempts = Status.RUNNING, "start", job.attempts + 1
+            job.build, job.started_at, job.lease_expires_at = offer.build, now, now + self.term
+            tenant.served_at = now
+            endings.log(session, job, "INFO", f"Attempt {job.attempts} began on {worker}.")
+        return Lease(self, job)
+
+    def expire(self) -> list[Job]:
+        """Requeues each job whose lease ran out, or fails it if that was its last attempt. Returns those jobs."""
         with self.database.transaction() as session:
             has_expired = (Job.status == Status.RUNNING) & (Job.lease_expires_at < clock(session))
             tenants = session.scalars(select(Job.tenant).where(has_expired).distinct()).all()
@@ -70,7 +96,7 @@ class Leases:
                     select(Job).where(Job.tenant == tenant, has_expired).with_for_update()
                 ).all():
                     self.retry_or_fail(session, job, f"The lease of attempt {job.attempts} ran out.", lost)
-                    expired.append(job.id)
+                    expired.append(job)
         return expired
 
     def held(self) -> list[tuple[str, int]]:
@@ -88,41 +114,23 @@ class Leases:
             job.status, job.stage, job.progress, job.lease_expires_at = Status.QUEUED, None, 0, None
             tallies.count(session, job.tenant, tallies.RETRIED)
 
-    def _suits(self, session: Session, offer: Offer) -> ColumnElement[bool]:
-        """Returns the condition for the jobs that a worker with this offer may take.
+    def _rule(self, session: Session, offer: Offer) -> Callable[[Needs, timedelta], bool]:
+        """Returns the test of whether a worker with this offer may take a job of such needs that has waited so long."""
+        alive, recent = (cache(partial(fleet.offers, session, within)) for within in (timedelta(), self.wait))
 
-        These are the jobs whose needs it meets, and the jobs that no worker can compile and that have waited long
-        enough.
-        """
-        asked = session.scalars(select(Job.needs).where(Job.status == Status.QUEUED).distinct()).all()
-        lacked = [text for text in asked if offer.lacks(Needs.parse(text))]
-        suits: ColumnElement[bool] = Job.needs.in_(set(asked) - set(lacked))
-        if lacked:
-            others = fleet.offers(session, within=self.wait)
-            unmet_by_all = [text for text in lacked if all(other.lacks(Needs.parse(text)) for other in others)]
-            suits |= Job.needs.in_(unmet_by_all) & (Job.created_at <= clock(session) - self.wait)
-        return suits
+        def may_take(needs: Needs, waited: timedelta) -> bool:
+            if not needs.are_met_by(offer):
+                return waited >= self.wait and not any(map(needs.are_met_by, recent()))
+            if not needs.preferred or needs.preferred.is_in(offer.hardware) or waited >= PREFERENCE:
+                return True
+            return offer in needs.suited_among([offer, *alive()])
 
-
-def _in_fair_order(suits: ColumnElement[bool]) -> Select[Job]:
-    """Selects the oldest suitable job of the tenant with the fewest running jobs.
-
-    A tie goes to the tenant that was served longest ago. A job is skipped while an equal job is running.
-    """
-    equal = aliased(Job)
-    is_under_way = exists().where(equal.tenant == Job.tenant, equal.request == Job.request)
-    is_under_way = is_under_way.where(equal.status == Status.RUNNING)
-    load = select(Job.tenant, func.count().label("jobs")).where(Job.status == Status.RUNNING).group_by(Job.tenant)
-    loads = load.subquery()
-    queued = select(Job).join(Tenant, Tenant.name == Job.tenant).outerjoin(loads, loads.c.tenant == Job.tenant)
-    queued = queued.where(Job.status == Status.QUEUED, suits, ~is_under_way)
-    was_served = Tenant.served_at.is_not(None)  # SQLite before 3.30 has no NULLS FIRST.
-    return queued.order_by(func.coalesce(loads.c.jobs, 0), was_served, Tenant.served_at, Job.created_at).limit(1)
+        return may_take
 
 
 @dataclass(frozen=True)
 class Lease:
-    """One attempt at a job. Each method that returns False did nothing, because the attempt is no longer held."""
+    """One attempt at a job. A method that returns False or None did nothing, since the attempt is not held."""
 
     leases: Leases
     job: Job
@@ -152,12 +160,12 @@ class Lease:
                 endings.end_as(session, follower, job)
             return True
 
-    def release(self, cause: str, error: KilnError) -> bool:
-        """Gives the job back for another attempt. If there is none left, it fails with `error`."""
+    def release(self, cause: str, error: KilnError) -> Job | None:
+        """Gives the job back for another attempt, and returns it. If no attempt is left, it fails with `error`."""
         with self.leases.database.locking(self.job.tenant) as (session, _):
             if job := session.scalar(select(Job).where(self._is_held)):
                 self.leases.retry_or_fail(session, job, cause, error)
-            return job is not None
+            return job
 
     @property
     def _is_held(self) -> ColumnElement[bool]:

@@ -121,7 +121,7 @@ class Job(Base):
     request: Mapped[str] = mapped_column(String(64))  # This is the digest of the spec and the files.
     build: Mapped[str | None] = mapped_column(String(64))  # This is the digest of the compiler that took the job.
     cached: Mapped[bool] = mapped_column(default=False)
-    needs: Mapped[str] = mapped_column(default="[]")  # See `workers.needs`.
+    needs: Mapped[str] = mapped_column(default="{}")  # See `workers.needs`.
     idempotency_key: Mapped[str | None]
 
     files: Mapped[list["JobFile"]] = relationship(lazy="selectin")
@@ -186,6 +186,7 @@ class Webhook(Base):
 
     job_id: Mapped[str] = _job_id(primary_key=True)
     url: Mapped[str]
+    prefix: Mapped[str] = mapped_column(server_default="")  # The job's path begins with this.
     status: Mapped[WebhookStatus] = mapped_column(default=WebhookStatus.PENDING)
     attempts: Mapped[int] = mapped_column(default=0)
     due_at: Mapped[datetime | None] = mapped_column(index=True)  # This is set only while a delivery is owed.
@@ -237,6 +238,7 @@ class Presence(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     build: Mapped[str] = mapped_column(String(64))
     extensions: Mapped[dict[str, Any]]
+    hardware: Mapped[dict[str, Any]]
     sandbox_shortfall: Mapped[str | None]
     alive_until: Mapped[datetime]
 

@@ -1,12 +1,13 @@
 """Confines the process that parses a model and runs code made from it, together with all that it starts.
 
 Landlock limits it to its job's folder, its tenant's compiler cache and the installed software. A seccomp filter takes
-away the network. The process confines itself, so nothing here may import a library that starts threads: only the
+away the network. The process confines itself, and must have only one thread then, as a fresh fork has: only the
 calling thread, and the threads and processes that it starts afterwards, are confined.
 """
 
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ def confine(workspace: Workspace, policy: Policy) -> None:
     # Drivers keep the kernels that they have built, and those are part of a tenant's model.
     caches = dict.fromkeys(["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], str(cache / "drivers"))
     os.environ.update(caches, KILN_CACHE_DIR=str(cache), TMPDIR=str(workspace.temporary))
+    tempfile.tempdir = None  # An import in the fork server may have settled on another folder.
 
     if not seccomp.is_available():
         return

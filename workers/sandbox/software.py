@@ -59,7 +59,7 @@ def importable_in(folder: Path) -> Iterator[Path]:
 def without_private(private: Sequence[Path], path: Path) -> Iterator[Path]:
     """The path itself, or if something private lies below it, the largest parts of it that hold nothing private."""
     real = Path(os.path.realpath(path))
-    if not any(each.is_relative_to(real) for each in private):
+    if not any(each.parts[: len(real.parts)] == real.parts for each in private):  # `is_relative_to` is far slower.
         yield real
     elif real not in private and real.is_dir():
         for child in real.iterdir():
@@ -85,7 +85,8 @@ def _named_by_variables() -> Iterator[Path]:
 
 def _plug_ins() -> Iterator[Path]:
     """Yields each plug-in's code. An editable plug-in may be found by an import hook, and not on Python's path."""
-    for entry in (each for group in _PLUG_IN_GROUPS for each in entry_points(group=group)):
+    declared = entry_points()
+    for entry in (each for group in _PLUG_IN_GROUPS for each in declared.select(group=group)):
         package = entry.value.partition(":")[0].partition(".")[0].strip()
         if package.isidentifier() and (found := find_spec(package)):
             yield from map(Path, found.submodule_search_locations or [found.origin or ""])

@@ -17,15 +17,15 @@ from app.cli.explain.profile import Profile
 from app.cli.outcome import OUTCOME, SHOWN_SPEC_FIELDS, Outcome
 from app.cli.source import Source, parse, read_file
 from tensorkiln_client import Client
-from workers.archive import MANIFEST, VERIFICATION
+from workers.archive import ACCURACY, MANIFEST, VERIFICATION
 from workers.errors import InvalidRequest
 
 _ENTRY = "report/saved.js"
 _STYLES = ("common/common.css", "report/report.css")
 _IMPORT = re.compile(r'^(import .* from )"(\..+)";$', re.MULTILINE)
-_SHOWN = re.compile(rf"{re.escape(VERIFICATION)}|src/(?!runtime/).*\.(c|cl|cu)")
+_SHOWN = re.compile(rf"{re.escape(VERIFICATION)}|{re.escape(ACCURACY)}|src/(?!runtime/).*\.(c|cl|cu)")
 
-_Verification = RootModel[dict[str, Any] | None]
+_Report = RootModel[dict[str, Any] | None]
 
 
 class _Manifest(BaseModel):
@@ -54,7 +54,7 @@ def write_html(what: str, source: Source, server: str, profile: Profile | None, 
 
 
 def _from_service(id: str, server: str) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """Gives the fields of the job that the view shows, and its verification and generated code.
+    """Gives the fields of the job that the view shows, and its reports and generated code.
 
     The file is made to be passed on, so the job's webhook, other labels and `constants` stay out of it."""
     with Client(server) as client:
@@ -73,7 +73,7 @@ def _from_disk(folder: Path | None) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Returns what `_from_service` returns, as far as the folder holds it."""
     if folder is None:
         return {}, {}
-    paths = [*folder.glob(VERIFICATION), *sorted(folder.glob("src/**/*"))]
+    paths = [*folder.glob(VERIFICATION), *folder.glob(ACCURACY), *sorted(folder.glob("src/**/*"))]
     names = (path.relative_to(folder).as_posix() for path in paths)
     files = {name: read_file(folder / name) for name in names if _SHOWN.fullmatch(name)}
     return _as_job(folder), files
@@ -91,12 +91,17 @@ def _as_job(folder: Path) -> dict[str, Any]:
 
 
 def _reports(source: Source, files: Mapping[str, bytes], profile: Profile | None) -> dict[str, Any]:
-    verification = parse(_Verification, files.get(VERIFICATION, b"null"), f"The verification beside {source.name}")
+    def report(name: str) -> Any:
+        return parse(_Report, files.get(name, b"null"), f"The {Path(name).stem} beside {source.name}").model_dump()
+
     return {
         "placement": source.placement.model_dump(mode="json"),
-        "verification": verification.model_dump(mode="json"),
+        "verification": report(VERIFICATION),
+        "accuracy": report(ACCURACY),
         "benchmark": source.benchmark and source.benchmark.model_dump(mode="json"),
-        "sources": {name: content.decode(errors="replace") for name, content in files.items() if name != VERIFICATION},
+        "sources": {
+            name: content.decode(errors="replace") for name, content in files.items() if name.startswith("src/")
+        },
         "profile": profile and profile.model_dump(mode="json"),
     }
 

@@ -87,7 +87,9 @@ function causeOf({ gate, title }) {
 
 function accuracyOf({ job, accuracy, isVerified }) {
   const verdict = job.verification && (isVerified ? "verified" : "not verified");
-  return accuracy ? [similarity(accuracy.similarity), h("div.note", verdict)] : (verdict ?? "–");
+  if (!accuracy) return verdict ?? "–";
+  const basis = [accuracy.inputs === "seeded" ? "on seeded inputs" : "on samples", verdict].filter(Boolean).join(", ");
+  return [similarity(accuracy.similarity), h("div.note", basis)];
 }
 
 function conditionsOf(benchmark) {

@@ -13,6 +13,7 @@ import { live, loading } from "./trouble.js";
 
 const STAGES = ["import", "quantise", "place", "tune", "lower", "build", "verify", "measure"];
 const ON_REQUEST = ["quantise", "tune", "measure"];
+const OFFERED_FILES = ["bundle.tar", "placement.json", "benchmark.json", "tuning.json", "quantised.onnx"];
 const NO_COMPILE = { title: "This job is no compile", detail: "The page made it to read a model, and will delete it." };
 
 export async function showJob(main, id, signal) {
@@ -82,7 +83,7 @@ function actionsOf(job, attempt, signal) {
   const hasSucceeded = job.status === "succeeded";
   const editStyle = hasSucceeded ? "a.button" : "a.button.primary";
   const edit = h(editStyle, { href: `#/jobs/${job.id}/edit` }, "Edit and compile again");
-  const offered = ["bundle.tar", "placement.json"].flatMap((name) => job.artifacts.filter((it) => it.name === name));
+  const offered = OFFERED_FILES.flatMap((name) => job.artifacts.filter((it) => it.name === name));
   const downloads = offered.map((artifact, n) => downloadLink(job.id, artifact, hasSucceeded && n === 0, attempt));
   return hasSucceeded ? [downloads, edit, remove] : [edit, downloads, remove];
 }
