@@ -160,6 +160,8 @@ def _machine_flags(target: Target, *, tuned: bool) -> list[str]:
     if not tuned:
         return [*triple, "-mcpu=baseline"]
     base, extras = x86_level(target) if target.attrs.arch == "x86_64" else ("baseline", target.attrs.features)
+    if any("vnni" in feature for feature in extras):
+        extras = [*extras, "fast-dpwssd"]  # Or LLVM would split VNNI's dot product of int16 into two instructions.
     cpu = "+".join([base, *extras]).replace("-", "_").replace(".", "_")
     return [*triple, f"-mcpu={cpu}", *_width_flags(target), *_IN_ORDER * (target.attrs.arch in ("x86_64", "aarch64"))]
 

@@ -32,6 +32,8 @@ PRIMITIVES = {
     "sub": Primitive(np.subtract, infix="-"),
     "mul": Primitive(np.multiply, infix="*"),
     "fma": Primitive(lambda a, b, c: a * b + c),  # It rounds once where the hardware has such an instruction.
+    # Of these two int32, the first fits in an int16, and the second has the bits of one below a high half of zeros.
+    "short_mul": Primitive(lambda a, b: a * b.astype(np.int16)),
     "div": Primitive(_divide, cost=4, infix="/"),
     "rem": Primitive(np.fmod, cost=20),  # The result has the sign of the dividend.
     "neg": Primitive(np.negative),

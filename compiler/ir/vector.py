@@ -72,7 +72,7 @@ class Fold(Derived):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quantised(Expr):
-    """One vector of bytes from two or four `registers` of float32. Each lane is rounded to even, added to the scalar
+    """One vector of bytes from 1, 2 or 4 `registers` of float32. Each lane is rounded to even, added to the scalar
     `zero` point, and clamped to the type. NaN becomes the lowest value."""
 
     registers: tuple[Expr, ...]

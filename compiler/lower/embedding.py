@@ -8,7 +8,7 @@ The result is cut into boxes within which no guard changes. Where a box copies t
 **embedded**: its producer writes the box, and its other readers read the box. The other boxes, such as the sides of a
 border, become small stages of their own.
 
-The buffers must be flat. Afterwards a stage may write only a part of its result, so this is the last pass.
+The buffers must be flat. Afterwards a stage may write only a part of its result, so this follows all fusion.
 """
 
 from collections import Counter

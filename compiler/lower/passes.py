@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from compiler.ir.dtypes import DType
 from compiler.ir.verify import verify
 from compiler.lower import factors, fusion
+from compiler.lower.algorithms.depthwise import multiply_in_halves
 from compiler.lower.algorithms.dequantised import is_pooled, sum_integers
 from compiler.lower.algorithms.dots import DotFormat, store_for_dots
+from compiler.lower.algorithms.integer_winograd import integer_winograd
 from compiler.lower.algorithms.roundings import skip_conversions
 from compiler.lower.algorithms.scales import fold_scales
+from compiler.lower.algorithms.spills import SaturatingDot, spill_weights
 from compiler.lower.algorithms.winograd import winograd
 from compiler.lower.axes import normalise_axes
 from compiler.lower.choices import Choices
@@ -42,6 +45,15 @@ class CpuPreferences:
     dots: Mapping[DType, DotFormat] = field(default_factory=dict)
     """The operands of the best dot-product instruction, by the type of its accumulators."""
     choices: Choices = field(default_factory=Choices)
+    saturating: SaturatingDot | None = None
+    """A faster instruction for bytes than the best in `dots`, which needs safe weights."""
+    words: DotFormat | None = None
+    """The dot product of int16 that Winograd's convolution of integers needs, or None if that must not be used."""
+
+    @property
+    def byte_cycles(self) -> float:
+        """The time for one product of bytes with a constant weight, apart from any spills."""
+        return self.saturating.cycles[1] if self.saturating else self.dots[DType.INT32].cycles
 
 
 def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
@@ -54,7 +66,9 @@ def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
         checked = set(fused.stages)
     # These come last, since every pass before them expects a stage to fill its whole result.
     fused = write_in_place(fused)
-    return embed_operands(fused, cpu.choices) if cpu else fused
+    fused = embed_operands(fused, cpu.choices) if cpu else fused
+    # Safe weights and their spills go by the axes of their contraction, which nothing may split or merge afterwards.
+    return spill_weights(fused, cpu.saturating, cpu.choices) if cpu and cpu.saturating else fused
 
 
 def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segment]]:
@@ -67,11 +81,13 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     yield "inline state", (s := inline(s, factors.views_of_state(s)))
     yield "share_stages", (s := share_stages(s))
     yield "narrow_results", (s := narrow_results(s))
-    # These two look for factors that are plain loads, so they go before anything is inlined into a factor.
+    # These look for factors that are plain loads, so they go before anything is inlined into a factor.
     if cpu:
         yield "sum_integers", (s := sum_integers(s))
     if cpu and cpu.winograd_rates:
         yield "winograd", (s := winograd(s, cpu.winograd_rates, cpu.choices))
+    if cpu and cpu.words:
+        yield "integer_winograd", (s := integer_winograd(s, cpu.words.cycles, cpu.byte_cycles, cpu.choices))
     # A contraction that reads only constants in one factor gets the layout that suits packed weights.
     yield "inline weights", (s := inline(s, factors.narrow_weights(s)))
     # Only now is it known which axis of a weight of 4 bits is summed over.
@@ -82,7 +98,8 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
     if cpu:  # These depend on which axis is innermost.
         yield "inline borders", (s := inline(s, factors.is_border))
         yield "inline dequantisations", (s := inline(s, is_pooled))
-        yield "store_for_dots", (s := store_for_dots(s, cpu.dots))
+        yield "store_for_dots", (s := store_for_dots(s, cpu.dots, cpu.saturating, cpu.choices))
+        yield "multiply_in_halves", (s := multiply_in_halves(s))
     # From here on buffers are flat, and a reshape no longer hides that two stages are aligned.
     yield "normalise_axes", (s := normalise_axes(s))
     # A quantisation joins its producer before its reader can take it, so that what is stored is bytes.

@@ -19,7 +19,7 @@ from compiler.lower.segments import Segment
 
 
 def tabulate_epilogues(segment: Segment) -> Segment:
-    return segment.of([_tabulated(stage, segment.constants) for stage in segment.stages])
+    return segment.of([_with_tables(stage, segment.constants) for stage in segment.stages])
 
 
 def is_tabulable(value: Expr, constants: Constants) -> bool:
@@ -32,12 +32,19 @@ def is_tabulable(value: Expr, constants: Constants) -> bool:
     return sizes.largest(_table(value).outputs[0].size) <= max((sizes.largest(x.size) for x in buffers), default=1)
 
 
+def tabulated(value: Expr, constants: Constants) -> Load:
+    """A value that `is_tabulable`, as a load from a new constant."""
+    constants.derive(table := _table(value))
+    assert table.compute
+    return table.compute.target
+
+
 def table_of(value: Expr, constants: Constants) -> Array:
-    """The elements of a value that `is_tabulable`."""
+    """All the elements of a value that reads only constants."""
     return constants.computed(_table(value))
 
 
-def _tabulated(stage: LoopFunction, constants: Constants) -> LoopFunction:
+def _with_tables(stage: LoopFunction, constants: Constants) -> LoopFunction:
     compute = stage.compute
     if not compute or compute.reduction is None or compute.reduction.dtype != DType.INT32:
         return stage
@@ -54,12 +61,8 @@ def _tabulated(stage: LoopFunction, constants: Constants) -> LoopFunction:
         return node
 
     value = Rewriter(regrouped).expr(compute.value)
-    tables = {x: _table(x) for x in find(value, Apply) if x.variables and find(x, Load) and is_constant(x)}
-    value = replace_all(value, {x: table.compute.target for x, table in tables.items() if table.compute})
-    read = {load.buffer for load in find(value, Load)}
-    for table in tables.values():
-        if table.outputs[0] in read:
-            constants.derive(table)
+    parts = (x for x in find(value, Apply) if x.variables and find(x, Load) and is_constant(x))
+    value = replace_all(value, {x: tabulated(x, constants) for x in parts})
     return stage.computing(Compute(compute.target, compute.axes, value))
 
 

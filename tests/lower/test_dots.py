@@ -10,6 +10,7 @@ from compiler.bundle.load import load_model
 from compiler.verify.compare import Limits
 from compiler.verify.emulation import selftest_command
 from tests.bundle.programs import on_x86, run
+from tests.support.configs import prefer
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import scheduled_as
 from tests.support.needs import emulator_for
@@ -54,6 +55,7 @@ def dequantised_network():
 @each_family
 def test_sums_of_the_whole_range_are_exact(preset, monkeypatch):
     """The extremes are where x86's older instruction for bytes would saturate."""
+    prefer(monkeypatch, "widened")
     graph, want = Graph(), []
     for left, right in (np.uint8, np.int8), (np.int8, np.int8), (np.uint8, np.uint8), (np.int8, np.uint8):
         a, b, a_zero, b_zero = codes(left, 13, 75), codes(right, 75, 70), codes(left), codes(right, 70)
@@ -68,6 +70,7 @@ def test_sums_of_the_whole_range_are_exact(preset, monkeypatch):
 
 @each_family
 def test_convolutions_pad_with_the_zero_point(preset, monkeypatch):
+    prefer(monkeypatch, "widened")
     graph = Graph()
     x = graph.input(codes(np.uint8, 1, 6, 9, 8), [1, 6, "height", 8])
     graph.node("ConvInteger", x, codes(np.uint8, 20, 6, 3, 3), np.uint8(77), np.uint8(130), pads=[1, 2, 0, 1])
@@ -83,6 +86,7 @@ def test_convolutions_pad_with_the_zero_point(preset, monkeypatch):
 
 @each_family
 def test_dequantised_factors_are_summed_as_integers(preset, monkeypatch):
+    prefer(monkeypatch, "widened")
     graph = dequantised_network()
     placement = assert_right(graph.model(), graph.feeds, target=scheduled_as(preset, monkeypatch).describe())
     assert families(placement, "Conv") == families(placement, "MatMul") == [{FAMILY_OF_PRESET[preset]}]

@@ -7,14 +7,10 @@ import pytest
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply
 from compiler.ir.traverse import find
-from compiler.lower.choices import Choices
-from compiler.lower.passes import fuse
-from compiler.schedule.cpu.preferences import preferences
-from compiler.target import resolve_target
 from compiler.verify.compare import Limits
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable, scheduled_as
-from tests.support.lowering import stages
+from tests.support.lowering import stages_for
 from tests.support.quantised import codes, scales, weights
 from tests.support.running import assert_right, compiled
 
@@ -22,8 +18,7 @@ EXACT = Limits(rtol=0, atol=0)
 
 
 def fused(graph):
-    cpu = preferences(resolve_target("x86-64-v4-vnni"), "float32", False, Choices())
-    return stages(graph.model(), lambda segment: fuse(segment, cpu))
+    return stages_for("x86-64-v4-vnni", graph.model())
 
 
 def divides(stage):
@@ -48,7 +43,7 @@ def convolved(graph, x, x_scale, w, w_scale, bias, **attributes):
 
 @pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "plain C"])
 def test_packed_bytes_round_and_saturate_as_single_ones_do(preset, monkeypatch):
-    """A scale for each column keeps the lines at a fixed length, for which registers are packed in twos and fours."""
+    """A factor for each column keeps the lines at a fixed length, for which up to four registers are packed."""
     special = [np.nan, np.inf, -np.inf, 3e9, -3e9, 40000, -40000, 32767, -32768, 0.5, 1.5, -0.5, -1.5, 254.5, -128.5]
     graph, want = Graph(), []
     for width, zero in (64, np.uint8(7)), (70, np.int8(-3)), (32, np.uint8(0)), (19, np.int8(127)), (8, np.uint8(255)):
@@ -60,7 +55,6 @@ def test_packed_bytes_round_and_saturate_as_single_ones_do(preset, monkeypatch):
         want.append(np.clip(np.nan_to_num(np.rint(x) + zero, nan=-1e9), ends.min, ends.max).astype(zero.dtype))
     if preset == "plain C":  # It has AVX-512's vectors, and none of its instructions.
         scheduled_as("x86-64-v4", monkeypatch)
-        monkeypatch.setattr("compiler.bundle.toolchain._width_flags", lambda target: [])
     target = runnable("x86-64-v2" if preset == "plain C" else preset)
     assert_right(graph.model(), graph.feeds, want=want, limits=EXACT, target=target.describe())
 

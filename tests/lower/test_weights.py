@@ -9,6 +9,7 @@ import pytest
 from tests.support.decoders import quantised
 from tests.support.expecting import ints
 from tests.support.graphs import Graph, normal, parse
+from tests.support.kernels import runnable
 from tests.support.quantised import codes
 from tests.support.running import assert_right, assert_same, bundle, loaded, oracle, placement_in
 
@@ -84,3 +85,15 @@ def test_a_run_of_few_rows_is_right_without_staging():
     others = [{x: normal(rows, 70), keys: normal(count, 70)} for rows, count in ((1, 75), (3, 2), (4, 130))]
     placement = assert_right(graph.model(), graph.feeds, *others)
     assert all("by each task" in kernel.schedule for kernel in placement.kernels)
+
+
+def test_a_tied_embedding_of_bytes_is_stored_once_although_some_of_it_would_spill():
+    text = """(int64[N] ids, uint8[1, 64] x) => (int8[N, 64] rows, int32[1, V] logits) {
+        rows = Gather(table, ids)
+        head = Transpose(table)
+        logits = MatMulInteger(x, head)
+    }"""
+    table = codes(np.int8, ROWS, WIDTH) // 4
+    table[5, :2] = 100
+    feeds, target = {"ids": np.arange(ROWS), "x": codes(np.uint8, 1, WIDTH) // 2}, runnable("x86-64-v3").describe()
+    assert weights_bytes(parse(text, table=table), feeds, target=target) < 1.1 * table.nbytes

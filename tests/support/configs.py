@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from compiler import driver
 from compiler.ir.steps import launches
+from compiler.lower.choices import Choices
 from compiler.schedule import choice
 
 
@@ -61,3 +62,14 @@ def chosen_at_random(seed):
 
     with patch.object(choice, "choose", choose):
         yield picked
+
+
+def prefer(monkeypatch, *words):
+    """Wherever an algorithm is chosen, takes the first option whose name has one of the words."""
+    pick = Choices.pick
+
+    def preferred(self, kind, stage, default, options):
+        wanted = (x for word in words for x in options() if word in repr(x)) if kind == "algorithm" else iter(())
+        return pick(self, kind, stage, next(wanted, default), options)
+
+    monkeypatch.setattr(Choices, "pick", preferred)

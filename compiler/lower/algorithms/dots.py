@@ -9,14 +9,15 @@ are constants wherever `b` is one:
 Floats are rounded to bfloat16, if the spec's `precision` allows that and one factor is constant.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace as changed
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from compiler.ir import sizes
-from compiler.ir.dtypes import DType
+from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import TRUE, Bfloat, Buffer, Const, Expr, Load, below, cast, guard
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.printer import digest
@@ -25,23 +26,32 @@ from compiler.ir.sizes import Axis, Size, typical
 from compiler.ir.steps import Layout
 from compiler.ir.traverse import children, find, replace, substitute
 from compiler.lower.algorithms.dequantised import Centred
+from compiler.lower.algorithms.spills import GROUP, SaturatingDot, estimates
 from compiler.lower.axes import normalised
+from compiler.lower.choices import Choices
+from compiler.lower.constants import Constants
 from compiler.lower.contraction import Contraction, contraction_of, stored
 from compiler.lower.op_patterns import OpPattern
 from compiler.lower.segments import Segment
 
 _FEWEST_COLUMNS = 4
+_WIDTHS = ("widened to 16 bits", "in bytes, with spills")  # These are the options for the factors without VNNI.
 
 
 class DotFormat(NamedTuple):
-    """What a dot-product instruction takes: the types of its two factors, and how many terms it sums in each lane."""
+    """What a dot-product instruction takes: the types of its two factors, and how many terms it sums in each lane.
+    `cycles` is its time for one product."""
 
     operands: tuple[DType, ...]
     group: int
+    cycles: float
 
 
-def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segment:
+def store_for_dots(
+    segment: Segment, formats: Mapping[DType, DotFormat], saturating: SaturatingDot | None, choices: Choices
+) -> Segment:
     """`formats` are by the type of the accumulators."""
+    constants, gathered = segment.constants, cache(partial(_gathered_weights, segment))
     added: set[Compute] = set()
     stages: list[LoopFunction] = []
     layouts: dict[str, Layout | None] = {}
@@ -49,12 +59,41 @@ def store_for_dots(segment: Segment, formats: Mapping[DType, DotFormat]) -> Segm
         found = _with_columns(stage)
         if found and found.columns and typical(found.n) >= _FEWEST_COLUMNS and found.reduction.dtype in formats:
             rewriting = _Rewriting(stage, found, formats[found.reduction.dtype], segment)
-            stage = rewriting.rewritten(found)
+            if saturating and found.reduction.dtype == DType.INT32 and not _is_tied(found, gathered(), constants):
+                rewriting = _faster(rewriting, found, saturating, choices)
+            stage = rewriting.result
             stages += [each for each in rewriting.before if each.compute not in added]
             added.update(each.compute for each in rewriting.before if each.compute)
             layouts |= rewriting.layouts
         stages.append(stage)
     return segment.of(stages, layouts)
+
+
+def _faster(widened: "_Rewriting", c: Contraction, dot: SaturatingDot, choices: Choices) -> "_Rewriting":
+    """Constant weights may take the saturating instruction instead, which pays unless many of them would spill."""
+    as_bytes = DotFormat((DType.UINT8, DType.INT8), GROUP, dot.cycles[1])
+    narrow = _Rewriting(widened.stage, c, as_bytes, widened.segment)
+    found = contraction_of(narrow.result) if narrow.result is not narrow.stage else None
+    if not (found and (costs := estimates(found, dot, narrow.constants))):
+        return widened
+    pays = min(costs.values()) * narrow.growth(narrow.term) < widened.dot.cycles * widened.growth(widened.term)
+    chosen = choices.pick("algorithm", widened.stage, _WIDTHS[pays], lambda: _WIDTHS)
+    return narrow if chosen == _WIDTHS[True] else widened
+
+
+def _gathered_weights(segment: Segment) -> list[Array]:
+    """The given constants from which data selects elements."""
+    loads = (x for stage in segment.stages if stage.compute for x in find(stage.compute.value, Load) if children(x))
+    return _given(loads, segment.constants)
+
+
+def _is_tied(c: Contraction, gathered: Sequence[Array], constants: Constants) -> bool:
+    """Whether the weights are an embedding too. That reads their packed copy, which must therefore hold them all."""
+    return any(np.may_share_memory(x, y) for x in _given(find(c.b, Load), constants) for y in gathered)
+
+
+def _given(loads: Iterable[Load], constants: Constants) -> list[Array]:
+    return [constants.value(x) for load in loads for x in constants.sources.get(load.buffer.name, ())]
 
 
 def _with_columns(stage: LoopFunction) -> Contraction | None:
@@ -65,7 +104,7 @@ def _with_columns(stage: LoopFunction) -> Contraction | None:
 
 
 class _Rewriting:
-    """Rewrites one contraction. `before` gathers the stages that it needs, and `layouts` describes their results."""
+    """Rewrites one contraction into `result`. `before` has the stages that it needs, and `layouts` describes theirs."""
 
     def __init__(self, stage: LoopFunction, contraction: Contraction, dot: DotFormat, segment: Segment) -> None:
         self.stage, self.compute, self.dot, self.constants = stage, contraction.compute, dot, segment.constants
@@ -75,23 +114,24 @@ class _Rewriting:
         self.term = self._innermost_term(contraction)
         self.outer = [axis for axis in self.compute.summed if axis is not self.term]
         self.padded = Axis(self.term.name, self._in_groups(self.term.extent))
+        self.result = self._rewritten(contraction)
 
     def _in_groups(self, terms: Size) -> Size:
         return sizes.ceil_divide(terms, self.dot.group) * self.dot.group
+
+    def growth(self, axis: Axis) -> float:
+        """The factor by which the work grows if the terms along this axis are padded to whole groups."""
+        return typical(self._in_groups(axis.extent)) / max(typical(axis.extent), 1)
 
     def _innermost_term(self, c: Contraction) -> Axis:
         """The axis along which terms are grouped. It is the last, unless integers lie in order along another one that
         needs no more padding. So an image of three planes is grouped along its rows, and need not be interleaved."""
         *others, last = self.compute.summed
-
-        def growth(axis: Axis) -> float:
-            return typical(self._in_groups(axis.extent)) / max(typical(axis.extent), 1)
-
         a = Centred.of(c.a)
         in_order = (axis for axis in others if a and axis.extent != 1 and sizes.stride(a.element.offset, axis) == 1)
-        return next((axis for axis in in_order if growth(axis) <= growth(last)), last)
+        return next((axis for axis in in_order if self.growth(axis) <= self.growth(last)), last)
 
-    def rewritten(self, contraction: Contraction) -> LoopFunction:
+    def _rewritten(self, contraction: Contraction) -> LoopFunction:
         """The stage stays as it was if its factors cannot be stored for the instruction."""
         compute, a, b = self.compute, contraction.a, contraction.b
         total = self._integers(a, b) if a.dtype == DType.INT32 else self._floats(a, b)

@@ -18,10 +18,10 @@ class Entry(Expr):
     matrix: Matrix
     row: Size
     column: Size
-    dtype = DType.FLOAT32
+    dtype: DType
 
     def rebuild(self, expr: OnExpr, size: OnSize) -> Expr:
-        return Entry(self.matrix, size(self.row), size(self.column))
+        return Entry(self.matrix, size(self.row), size(self.column), self.dtype)
 
     def _spell(self) -> str:
         return f"matrix{len(self.matrix)}x{len(self.matrix[0])}[{self.row}, {self.column}]"

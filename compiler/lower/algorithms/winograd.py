@@ -11,7 +11,7 @@ Every result is rounded to the scale of the largest value in its tile, so a NaN 
 windows do not hold it. The last stage is therefore a `Shortcut`, and its schedule computes such a tile directly.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import cache, reduce
@@ -115,12 +115,18 @@ def winograd(segment: Segment, rates: Rates, choices: Choices) -> Segment:
 
 
 def convolution_of(contraction: Contraction) -> Convolution | None:
-    compute = contraction.compute
-    match factors(compute), compute.summed:
-        case (Load() as x, Load() as w), (*taps, channel) if 1 <= len(taps) <= 2 and x.dtype == DType.FLOAT32:
-            filters = [axis for axis in compute.axes if axis in w.variables]
-        case _:
-            return None
+    match factors(contraction.compute):
+        case (Load() as x, Load() as w) if x.dtype == DType.FLOAT32:
+            return convolution_reading(contraction.compute, x, w)
+    return None
+
+
+def convolution_reading(compute: Compute, x: Load, w: Load) -> Convolution | None:
+    """The convolution whose factors come from these two loads, if Winograd's algorithm suits it."""
+    *taps, channel = compute.summed
+    if not 1 <= len(taps) <= 2:
+        return None
+    filters = [axis for axis in compute.axes if axis in w.variables]
     windows = {axis: tap for tap in taps for axis in compute.axes if tap.extent == _TAPS and axis + tap in x.indices}
     if len(windows) != len(taps) or len(filters) != 1 or children(x) or children(w):
         return None
@@ -146,47 +152,67 @@ def _matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
     return first, second, third
 
 
+class Tiles:
+    """Writes the stages of the module's formula for one convolution, in tiles of `m` results along each axis."""
+
+    def __init__(self, stage: LoopFunction, conv: Convolution, m: int) -> None:
+        self._stage, self._conv, self._m = stage, conv, m
+        self.points = [Axis(f"point{n}", m + _TAPS - 1) for n, _ in enumerate(conv.windows)]
+        self._steps = [Axis(f"step{n}", m + _TAPS - 1) for n, _ in enumerate(conv.windows)]
+        self._tiles = [Axis(f"tile{n}", ceil_divide(axis.extent, m)) for n, axis in enumerate(conv.windows)]
+
+    def defined(self, part: str, axes: Sequence[Axis], value: Expr) -> tuple[LoopFunction, Load]:
+        """A stage that stores the value, and the element that it stores."""
+        result = Buffer(f"{self._conv.compute.output.name}~{part}", value.dtype, sizes.extents(axes))
+        place = result[(x.index for x in axes)]
+        return self._stage.computing(Compute(place, tuple(axes), value)), place
+
+    def stages(
+        self, a: Matrix, b: Matrix, factor: Expr, u: Load, finish: Callable[[Expr], Expr]
+    ) -> Iterator[LoopFunction]:
+        """`factor` is what is transformed for each element of `x`. `finish` makes the sum of the last transform."""
+        conv, m, points, steps, tiles = self._conv, self._m, self.points, self._steps, self._tiles
+        compute, c, f = conv.compute, conv.channel, conv.filters
+        assert compute.reduction is not None
+        corner: dict[Var, Size] = {axis: tile.index * m for axis, tile in zip(conv.windows, tiles)}
+        channels, x, n = conv.all_channels, conv.x, conv.grouped_dimension
+        whole = factor if n is None else replace(factor, x, x.buffer[(*x.indices[:n], channels, *x.indices[n + 1 :])])
+        element = substitute(whole, corner | dict(zip(conv.windows.values(), steps)))
+        # The last tile stops where the last window does, even if `x` is a slice of something longer.
+        is_read = all_of(below(corner[axis] + step, axis.extent + _TAPS - 1) for axis, step in zip(conv.windows, steps))
+        image = self._transformed(b, points, guard(is_read, element, 0))
+        first, v = self.defined("v", [*points, *conv.batch, *tiles, channels], image)
+        term, dtype = v if n is None else substitute(v, {channels: x.indices[n]}), compute.reduction.dtype
+        products = Reduce("add", (c,), cast(term, dtype) * cast(u, dtype))
+        second, p = self.defined("p", [*points, *conv.batch, *tiles, f], products)
+
+        holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
+        rows = [axis.index % m for axis in conv.windows]
+        total = self._transformed(a, rows, substitute(p, holding | dict(zip(points, steps))))
+        value = replace(compute.value, compute.reduction, finish(total))
+        third = self._stage.computing(Compute(compute.target, compute.axes, value))
+        name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(_TAPS)] * len(tiles))})"
+        for each, innermost in (first, c), (second, f), (third, f):
+            yield changed(each, innermost=innermost.name, algorithm=name)
+
+    def _transformed(self, matrix: Matrix, rows: Sequence[Size], x: Expr) -> Expr:
+        for row, step in reversed(list(zip(rows, self._steps))):
+            x = Entry(matrix, row, step, x.dtype) * x
+        return Reduce("add", tuple(self._steps), x)
+
+
 def _stages(
     stage: LoopFunction, conv: Convolution, m: int, constants: Constants, pad: Compute | None
 ) -> Iterator[LoopFunction]:
-    """The three stages of the module's formula. `pad` is the producer of `x`, if it only puts a border round it."""
-    (a, g, b), compute, c, f = _matrices(m), conv.compute, conv.channel, conv.filters
-    assert compute.reduction is not None
-    points = [Axis(f"point{n}", len(b)) for n, _ in enumerate(conv.windows)]
-    steps = [Axis(f"step{n}", len(b)) for n, _ in enumerate(conv.windows)]
-    tiles = [Axis(f"tile{n}", ceil_divide(axis.extent, m)) for n, axis in enumerate(conv.windows)]
-
-    def defined(part: str, axes: Sequence[Axis], value: Expr) -> tuple[LoopFunction, Load]:
-        place = Buffer(f"{compute.output.name}~{part}", value.dtype, sizes.extents(axes))[(x.index for x in axes)]
-        return stage.computing(Compute(place, tuple(axes), value)), place
-
-    def transformed(matrix: Matrix, rows: Sequence[Size], x: Expr) -> Expr:
-        for row, step in reversed(list(zip(rows, steps))):
-            x = Entry(matrix, row, step) * x
-        return Reduce("add", tuple(steps), x)
-
-    corner: dict[Var, Size] = {axis: tile.index * m for axis, tile in zip(conv.windows, tiles)}
-    channels, x, n = conv.all_channels, conv.x, conv.grouped_dimension
-    whole = x if n is None else x.buffer[(*x.indices[:n], channels, *x.indices[n + 1 :])]
-    element = substitute(whole, corner | dict(zip(conv.windows.values(), steps)))
-    # The last tile stops where the last window does, even if `x` is a slice of something longer.
-    is_read = all_of(below(corner[axis] + step, axis.extent + _TAPS - 1) for axis, step in zip(conv.windows, steps))
-    element = guard(is_read, element, 0)
-    first, v = defined("v", [*points, *conv.batch, *tiles, channels], transformed(b, points, element))
-    term = v if n is None else substitute(v, {channels: x.indices[n]})
-    weights, u = defined("u", [*points, c, f], _transformed_weights(conv, g, points, constants))
+    """`pad` is the producer of `x`, if it only puts a border round it."""
+    (a, g, b), tiles, f = _matrices(m), Tiles(stage, conv, m), conv.filters
+    transformed = _transformed_weights(conv, g, tiles.points, constants)
+    weights, u = tiles.defined("u", [*tiles.points, conv.channel, f], transformed)
+    squares = Reduce("add", conv.compute.summed, conv.w * conv.w)
+    norms, weight = tiles.defined("norms", [f], 1 / maximum(squares, _LEAST_NORM))
     constants.derive(weights)
-    second, p = defined("p", [*points, *conv.batch, *tiles, f], Reduce("add", (c,), term * u))
-
-    holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
-    total = transformed(a, [axis.index % m for axis in conv.windows], substitute(p, holding | dict(zip(points, steps))))
-    norms, weight = defined("norms", [f], 1 / maximum(Reduce("add", compute.summed, conv.w * conv.w), _LEAST_NORM))
     constants.derive(norms)
-    value = replace(compute.value, compute.reduction, _shortcut(total, conv, pad, weight))
-    third = stage.computing(Compute(compute.target, compute.axes, value))
-    name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(_TAPS)] * len(tiles))})"
-    for each, innermost in (first, c), (second, f), (third, f):
-        yield changed(each, innermost=innermost.name, algorithm=name)
+    return tiles.stages(a, b, conv.x, u, lambda total: _shortcut(total, conv, pad, weight))
 
 
 def _shortcut(fast: Expr, conv: Convolution, pad: Compute | None, weight: Expr) -> Shortcut:

@@ -33,12 +33,14 @@ from compiler.ir.sizes import Axis, Shape, Size, Var, ceil_divide, extents, prod
 from compiler.ir.state import is_growing
 from compiler.ir.traverse import children, find, on_loads, replace, substitute
 from compiler.ir.vector import broadcast, load_lanes
+from compiler.lower.algorithms.spills import without_spills
 from compiler.lower.blocking import BlockedLayout, Split
 from compiler.lower.contraction import Contraction, stored
 from compiler.schedule.common.builder import is_constant, is_packable
 from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.row_starts import RowStarts
+from compiler.schedule.cpu.spills import add_spills
 from compiler.schedule.cpu.sweep import sweep
 from compiler.schedule.intrinsics import Mismatch, get, tensorize
 
@@ -99,6 +101,7 @@ class _Position(NamedTuple):
 
     batch: Batch
     row: Size
+    panel: Size
     split: Size
     b: Panel
     turn: Size
@@ -114,6 +117,7 @@ def is_widened(c: Contraction, tile: Tile) -> bool:
 
 class ContractionWriter:
     def __init__(self, s: CpuBuilder, c: Contraction, tile: Tile, blocks: Blocks) -> None:
+        c, self.spills = without_spills(c)
         c = c.in_steps_of(tile.terms) if tile.terms > tile.group else c
         self.s, self.c, self.tile, self.blocks = s, c, tile, blocks
         *outer, innermost = c.reduction.axes
@@ -182,7 +186,8 @@ class ContractionWriter:
                 held = number * tile.rows if is_split else 0
                 in_band = block % self._band if self._band else block
                 turn = in_band * (blocks.rows // tile.rows) * self._shares_panel + number
-                step = partial(self._accumulate, _Position(batch, row, split, b, turn, starts), sums, carries, held)
+                position = _Position(batch, row, panel, split, b, turn, starts)
+                step = partial(self._accumulate, position, sums, carries, held)
                 is_last = same(split, blocks.splits - 1)
                 s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
                 for_rows_left(s, c, tile, row, step)
@@ -243,8 +248,17 @@ class ContractionWriter:
                 else:
                     s.choose((is_first, partial(self._clear, sums, held * columns, rows * columns)))
                     self._multiply(at, s.loops("k", self.split_shape), sums, held, rows)
+                    s.choose((FALSE if self.spills is None else is_first, partial(self._spill, at, sums, held, rows)))
             is_tensorized = self.tile.intrinsics[at.rows] in s.intrinsics
             s.add(*([Outlined(f"tile_{rows}x{columns}", tuple(body))] if is_tensorized else body))
+
+    def _spill(self, at: _Position, sums: Buffer, held: Size, rows: int) -> None:
+        def at_row(term: Expr, i: Size) -> Expr:
+            term = at.starts.applied(term, at.row + i) if at.starts else term
+            return substitute(term, {**at.batch, **point(self.c.rows, at.row + i)})
+
+        assert self.spills is not None
+        add_spills(self.s, self.c, self.spills, at_row, at.panel * self.tile.columns, sums[held, 0], rows)
 
     def _vectors(self, buffer: Buffer, first_row: Size, rows: int) -> list[tuple[Load, int]]:
         """Each vector of a tile, with its lanes. They are written out, so that a run's sums stay in registers."""

@@ -19,7 +19,7 @@ def can_pack(value: Expr, along: Axis, target: Target) -> bool:
 
 
 def packed(value: Expr, lane: Axis, narrow: Axis) -> Expr:
-    """The vector of a value that `can_pack`, for all the lanes. They fill two or four `narrow` registers."""
+    """The vector of a value that `can_pack`, for all the lanes. They fill 1, 2 or 4 `narrow` registers."""
     found = Quantisation.of(value)
     assert found
     starts = range(0, largest(lane.extent), largest(narrow.extent))

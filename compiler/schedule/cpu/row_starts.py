@@ -60,7 +60,8 @@ class RowStarts:
     def applied(self, factor: Expr, row: Size) -> Expr:
         """The factor, reading at the start that the table has for this row."""
         start = trusted_index(self.table[row - self.first], self.load.buffer.size)
-        return on_loads(lambda x: x.buffer[x.offset - self.of_row + start] if x is self.load else x).expr(factor)
+        read = self.load.buffer
+        return on_loads(lambda x: read[x.offset - self.of_row + start] if x.buffer is read else x).expr(factor)
 
 
 def is_uneven(c: Contraction, load: Load) -> bool:

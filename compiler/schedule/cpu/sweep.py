@@ -12,7 +12,8 @@ from compiler.ir import sizes
 from compiler.ir.expr import TRUE, Load, non_negative
 from compiler.ir.loops import Compute, LoopFunction, Store
 from compiler.ir.sizes import Axis, Size, Var
-from compiler.ir.traverse import cost, find, replace
+from compiler.ir.traverse import cost, find, replace, walk
+from compiler.lower.algorithms.spills import Spills
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.pieces import cuts_along, pieces_between
 from compiler.schedule.common.builder import is_constant
@@ -83,7 +84,8 @@ class PlainLoops(Config[CpuBuilder]):
 
 
 def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[Sweep]:
-    return _sweeps(stage.compute, target) if stage.compute and not find(stage.compute.value, Entry) else iter(())
+    if stage.compute and not any(isinstance(x, Entry | Spills) for x in walk(stage.compute.value)):
+        yield from _sweeps(stage.compute, target)
 
 
 def plain_offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[PlainLoops]:
@@ -178,12 +180,13 @@ def _point(s: CpuBuilder, compute: Compute, lane: Axis) -> None:
 def finish(s: CpuBuilder, compute: Compute, lane: Axis) -> None:
     """Stores every lane at every point of the axes. It goes a register at a time, however many lanes there are."""
     narrow = Axis("lane", s.lanes(lane.extent))
-    if lane.extent // narrow.extent in (2, MOST_REGISTERS) and can_pack(compute.value, lane, s.target):
+    registers = lane.extent // narrow.extent
+    if narrow.extent != 1 and registers in (1, 2, MOST_REGISTERS) and can_pack(compute.value, lane, s.target):
         with s.over(compute.axes, "i") as values:
             line = compute.over((), values)
             s.add(Store(first_lane(line.target, lane), packed(line.value, lane, narrow)))
         return
-    with s.over(compute.axes, "i") as values, s.loop("register", lane.extent // narrow.extent) as register:
+    with s.over(compute.axes, "i") as values, s.loop("register", registers) as register:
         part = compute.over((), {**values, lane: register * narrow.extent + narrow.index})
         assert narrow.extent == 1 or sizes.stride(part.target.offset, narrow) == 1, "a vector is stored in one piece"
         s.add(Store(first_lane(part.target, narrow), vectorize(part.value, narrow)))

@@ -9,6 +9,7 @@ from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import largest, typical
 from compiler.ir.state import BLOCK
 from compiler.ir.traverse import find
+from compiler.lower.algorithms.spills import Spills
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.blocking import Split
 from compiler.lower.contraction import Contraction, contraction_of, stored
@@ -70,6 +71,7 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
 
 def intrinsics_for(c: Contraction, target: Target) -> dict[str, TensorIntrin]:
     """The intrinsics that take the factors as they are stored, or else those that take them as they are summed."""
+    widths = [spills.width for spills in find(c.compute.value, Spills)]
     for operands in (stored(c.a).dtype, stored(c.b).dtype), (c.a.dtype, c.b.dtype):
         if found := {
             name: each
@@ -81,6 +83,8 @@ def intrinsics_for(c: Contraction, target: Target) -> dict[str, TensorIntrin]:
             and (not each.needs_even_rows or _has_even_rows(c))
             and (each.group > 1) == (operands[1] != c.b.dtype)
             and not each.unpacks
+            and each.promise in (None, type(c.b))
+            and all(each.result.shape[1] % width == 0 for width in widths)
         }:
             return found
     return {}

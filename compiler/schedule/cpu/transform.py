@@ -76,6 +76,8 @@ def _transform(s: CpuBuilder, compute: Compute) -> None:
             _tile(s, compute, spans(start + lane.index), lane, gauge)
 
         lanes = s.lanes(inner.extent)
+        if entries[0].dtype.bytes == 2 and sizes.largest(inner.extent) >= 2 * lanes > 2:
+            lanes *= 2  # A register holds twice as many elements of 16 bits.
         gauge = _Gauge(s, lanes) if shortcuts else None
         in_vectors(s, inner.extent, lanes, tile)
         if gauge:
@@ -207,7 +209,9 @@ def _combined(row: Sequence[float], element: Callable[[int], Expr]) -> Expr:
 
         def added(left: Expr, term: tuple[float, Expr]) -> Expr:
             factor, x = term
-            return left + x if factor == 1 else apply("fma", x, number(factor, x), left)
+            if factor == 1:
+                return left + x
+            return apply("fma", x, number(factor, x), left) if x.dtype.is_float else left + x * number(factor, x)
 
         (factor, x), *others = sorted(parts, key=lambda term: term[0] != 1)
         return reduce(added, others, x if factor == 1 else x * number(factor, x))

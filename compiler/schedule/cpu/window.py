@@ -66,7 +66,7 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
         *_, along, channel = stage.compute.axes
         lanes = lanes_for(target, channel.extent)
         widths = [lanes, 2 * lanes] if channel.extent % (2 * lanes) == 0 else [lanes]
-        best = widths[-1] if lanes * 4 < target.cache_line_bytes else lanes
+        best = widths[-1] if lanes * stage.compute.output.dtype.bytes < target.cache_line_bytes else lanes
         for count in range(1, min(_WINDOWS, sizes.largest(along.extent)) + 1):
             yield from (((width != best) - count, Windows(count, width)) for width in widths)
 

@@ -6,6 +6,7 @@ from compiler.schedule.intrinsics.mma import register_warp_tiles
 from compiler.schedule.intrinsics.mmla import register_mmla_tiles
 from compiler.schedule.intrinsics.nibbles import register_nibble_tiles
 from compiler.schedule.intrinsics.registry import TensorIntrin, available, get, register
+from compiler.schedule.intrinsics.saturating import register_saturating_tiles
 from compiler.schedule.intrinsics.tensorize import Mismatch, tensorize
 from compiler.schedule.intrinsics.tiles import register_tiles
 
@@ -13,6 +14,7 @@ __all__ = ["Mismatch", "TensorIntrin", "available", "get", "register", "tensoriz
 
 register_tiles()
 register_dots()
+register_saturating_tiles()
 register_mmla_tiles()
 register_amx_tiles()
 register_nibble_tiles()

@@ -4,8 +4,9 @@
 
 A step loads a row of `b`, and multiplies it by each row's group of `a`, repeated in every lane.
 
-x86 without VNNI has such an instruction for bytes too, but it saturates. So `a` is stored in 16 bits, `b` is widened as
-it is loaded, and a product takes one more register until it has been added.
+x86 without VNNI has such an instruction for bytes too, but it saturates, and so suits only the weights that
+`saturating` takes. For any others, `a` is stored in 16 bits, `b` is widened as it is loaded, and a product takes one
+more register until it has been added. Winograd's convolution has both factors in 16 bits.
 """
 
 from collections.abc import Mapping
@@ -47,10 +48,15 @@ FAMILIES = (
     Family("avxvnni", "u8i8", 8, DType.UINT8, DType.INT8, {2: 6, 1: 8}),
     Family("dotprod", "i8i8", 4, DType.INT8, DType.INT8, _WITH_32_REGISTERS),
     Family("bf16", "bf16", 4, DType.UINT16, DType.UINT16, _WITH_32_REGISTERS),
-    Family("avx512", "i16i8", 16, DType.INT16, DType.INT8, _WITH_32_REGISTERS, 1.5),
+    Family("avx512", "i16i8", 16, DType.INT16, DType.INT8, _WITH_32_REGISTERS, 2.2),
     Family("avx2", "i16i8", 8, DType.INT16, DType.INT8, {2: 6, 1: 8}, 1.5),
     Family("cpu", "i16i8", 4, DType.INT16, DType.INT8, {2: 5, 1: 8}, 1.5),
     Family("neon", "i16i8", 4, DType.INT16, DType.INT8, {3: 7, 2: 8, 1: 8}, 1.5),
+    Family("avx512vnni", "i16i16", 16, DType.INT16, DType.INT16, {4: 6, 2: 6}),
+    Family("avx512", "i16i16", 16, DType.INT16, DType.INT16, {4: 6, 2: 6}, 2),
+    Family("avx2", "i16i16", 8, DType.INT16, DType.INT16, {2: 6}, 1.4),
+    Family("cpu", "i16i16", 4, DType.INT16, DType.INT16, {2: 5}, 1.4),
+    Family("neon", "i16i16", 4, DType.INT16, DType.INT16, {4: 5}, 1.4),
 )
 
 

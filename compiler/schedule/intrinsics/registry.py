@@ -10,6 +10,7 @@ from compiler.ir.fields import Field
 from compiler.ir.loops import For, Instruction, LoopFunction, Store, expressions, statements
 from compiler.ir.sizes import largest, product
 from compiler.ir.traverse import walk
+from compiler.lower.algorithms.spills import SafePairs
 from compiler.target import GpuTarget, Target
 
 
@@ -49,6 +50,11 @@ class TensorIntrin:
     def unpacks(self) -> bool:
         """Whether one of its factors is a field of a few bits."""
         return any(isinstance(x, Apply) and Field.of(x) for x in walk(*expressions(self.description.body)))
+
+    @cached_property
+    def promise(self) -> type[SafePairs] | None:
+        """The cast by which `b` must promise that it cannot saturate the instruction, if it must."""
+        return next((type(x) for x in walk(*expressions(self.description.body)) if isinstance(x, SafePairs)), None)
 
     @cached_property
     def terms(self) -> int:

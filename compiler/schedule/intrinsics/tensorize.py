@@ -113,7 +113,7 @@ def _unify(pattern: Expr, value: Expr, bindings: Bindings, pairing: Pairing) -> 
     match pattern, value:
         case Load(), _ if bindings.get(pattern, value) is value:
             yield {**bindings, pattern: value}
-        case (Cast(inner), Cast(other)) | (Bfloat(inner), Bfloat(other)):
+        case (Cast(inner), Cast(other)) | (Bfloat(inner), Bfloat(other)) if isinstance(value, type(pattern)):
             yield from _unify(inner, other, bindings, pairing)
         case Apply(op, args), Apply(other_op, other_args) if op == other_op:
             for ordered in permutations(other_args) if op in _COMMUTING else [other_args]:
