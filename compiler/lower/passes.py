@@ -51,9 +51,12 @@ class CpuPreferences:
     """The dot product of int16 that Winograd's convolution of integers needs, or None if that must not be used."""
 
     @property
-    def byte_cycles(self) -> float:
-        """The time for one product of bytes with a constant weight, apart from any spills."""
-        return self.saturating.cycles[1] if self.saturating else self.dots[DType.INT32].cycles
+    def byte_cycles(self) -> float | None:
+        """The time for one product of bytes with a constant weight, apart from any spills. It is None if an instruction
+        sums any bytes exactly, since that is at least twice as fast as one for int16."""
+        if (dot := self.dots[DType.INT32]).operands[0].bytes == 1:
+            return None
+        return self.saturating.cycles[1] if self.saturating else dot.cycles
 
 
 def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:

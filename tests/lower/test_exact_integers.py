@@ -122,7 +122,9 @@ def test_winograd_is_used_only_where_it_is_exact_and_pays():
     assert algorithm(fitting) == "Winograd's F(4x4, 3x3)"
     assert algorithm(too_many, preset="x86-64-v2") == "Winograd's F(2x2, 3x3)"
     assert algorithm(fitting[:, :50], np.int8(101), "x86-64-v2") == "Winograd's F(2x2, 3x3)"
-    assert algorithm(fitting, side=4) is algorithm(fitting, preset="x86-64-v4-vnni") is None
+    assert algorithm(fitting, side=4) is None
+    wide = weights(256, 256, 3, 3)
+    assert algorithm(wide, preset="x86-64-v4-vnni") is algorithm(wide, preset="aarch64-dotprod") is None
 
 
 @pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v3", "x86-64-v4-vnni"])

@@ -77,8 +77,8 @@ _TILES = (
 )
 
 
-def integer_winograd(segment: Segment, word_cycles: float, byte_cycles: float, choices: Choices) -> Segment:
-    """The cycles are those of one product, of int16 and of bytes."""
+def integer_winograd(segment: Segment, word_cycles: float, byte_cycles: float | None, choices: Choices) -> Segment:
+    """The cycles are for one product, of int16 and of bytes. Without the second, only tuning chooses Winograd's."""
     constants = segment.constants
 
     def rewritten(stage: LoopFunction) -> Iterator[LoopFunction]:
@@ -86,7 +86,7 @@ def integer_winograd(segment: Segment, word_cycles: float, byte_cycles: float, c
             yield stage
             return
         conv, x, w = found
-        times: dict[_Tile | str, float] = {_PLAIN: _MOST_TIME * _cycles(conv, 1, byte_cycles)}
+        times: dict[_Tile | str, float] = {_PLAIN: _MOST_TIME * _cycles(conv, 1, byte_cycles) if byte_cycles else 0}
         times |= {tile: _cycles(conv, tile.size, word_cycles) for tile in _exact_tiles(conv, w, constants)}
         options = sorted(times, key=times.__getitem__)
         tile = choices.pick("algorithm", stage, options[0], lambda: options)
