@@ -4,7 +4,7 @@ Convolutions before and after a chain give it the channels-last layout that it h
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -54,6 +54,37 @@ def squeeze_and_excite(graph: Graph, x: str) -> str:
     return graph.node("Mul", x, gate, keep=False)
 
 
+def then(*steps: Step) -> Step:
+    return lambda graph, x: reduce(lambda value, step: step(graph, value), steps, x)
+
+
+def shuffled(channels: int) -> Step:
+    """ShuffleNet's exchange of channels between two groups."""
+    side = 28
+    halves, whole = np.int64([1, 2, channels // 2, side, side]), np.int64([1, channels, side, side])
+    return then(operator("Reshape", halves), operator("Transpose", perm=[0, 2, 1, 3, 4]), operator("Reshape", whole))
+
+
+def dense_block(graph: Graph, x: str) -> str:
+    for channels in range(128, 256, 32):
+        statistics = [normal(channels), normal(channels), normal(channels), abs(normal(channels)) + 1]
+        active = then(operator("BatchNormalization", *statistics), operator("Relu"))(graph, x)
+        x = graph.node("Concat", x, conv(graph, active, channels, 32, (1, 1)), axis=1, keep=False)
+    return x
+
+
+def sampled(graph: Graph, x: str) -> str:
+    return graph.node("GridSample", x, graph.input(np.tanh(normal(1, 64, 64, 2))), keep=False)
+
+
+def side_by_side(graph: Graph) -> None:
+    graph.node("Concat", *(graph.input(normal(2048, 3, seed=n)) for n in range(100)), axis=1)
+
+
+def of_inputs(op: str, *shapes: tuple[int, ...], **attributes: object) -> Chain:
+    return lambda graph: graph.node(op, *(graph.input(normal(*shape)) for shape in shapes), **attributes)
+
+
 def alone(op: str, shape: tuple[int, ...], *operands: object, **attributes: object) -> Chain:
     return lambda graph: graph.node(op, graph.input(normal(*shape)), *operands, **attributes)
 
@@ -85,6 +116,21 @@ def chains() -> dict[str, Chain]:
         "resize-nearest": inside_network(operator("Resize", None, doubled), 64, 64, 64),
         "depth-to-space": inside_network(operator("DepthToSpace", blocksize=2, mode="CRD"), 256, 64, 64, results=64),
         "transposed-conv": inside_network(operator("ConvTranspose", weight(64, 64, 4, 4), strides=[2, 2]), 64, 48, 48),
+        "resize-cubic": inside_network(operator("Resize", None, doubled, mode="cubic"), 32, 64, 64),
+        "space-to-depth": inside_network(operator("SpaceToDepth", blocksize=2), 32, 128, 128, results=128),
+        "reflected-border": inside_network(operator("Pad", np.int64([0, 0, 1, 1] * 2), mode="reflect"), 128, 56, 56),
+        "channel-shuffle": inside_network(shuffled(116), 116, 28, 28),
+        "dense-block": inside_network(dense_block, 128, 28, 28, results=256),
+        "grid-sample": inside_network(sampled, 32, 64, 64),
+        "local-response": inside_network(operator("LRN", size=5), 96, 54, 54),
+        "mish": inside_network(operator("Mish"), 64, 64, 64),
+        "power": inside_network(then(operator("Abs"), operator("Pow", np.float32(0.3))), 64, 64, 64),
+        "three-filters": inside_network(partial(conv, channels=32, filters=3, kernel=(9, 9)), 32, 96, 96, results=3),
+        "one-filter": inside_network(partial(conv, channels=64, filters=1, kernel=(3, 3)), 64, 128, 128, results=1),
+        "transposed-sound": inside_network(operator("ConvTranspose", weight(128, 128, 16), strides=[8]), 128, 500),
+        "volume": convolution(32, (3, 3, 3), 16, 32, 32),
+        "dilated-image": convolution(128, (3, 3), 33, 33, dilations=[6, 6]),
+        "five-by-five": convolution(48, (5, 5), 35, 35),
         "groups-of-4": convolution(128, (3, 3), 56, 56, group=32),
         "groups-of-8": convolution(152, (3, 3), 28, 28, group=19),
         "groups-of-24": convolution(192, (3, 3), 28, 28, group=8),
@@ -98,6 +144,16 @@ def chains() -> dict[str, Chain]:
         "one-row": alone("MatMul", (1, 768), weight(768, 3072)),
         "few-columns": alone("MatMul", (4096, 768), weight(768, 2)),
         "sum-of-rows": alone("ReduceSum", (4096, 768), np.int64([0])),
+        "small-products": of_inputs("MatMul", (512, 7, 16), (512, 16, 7)),
+        "dot-products": of_inputs("Einsum", (64, 256, 64), (64, 256, 64), equation="bnd,bnd->bn"),
+        "matrix-by-vector": of_inputs("MatMul", (2048, 512), (512,)),
+        "best-class": alone("ArgMax", (1, 21, 256, 256), axis=1),
+        "top-k": alone("TopK", (16, 20_000), np.int64([100]), outputs=2),
+        "running-sum": alone("CumSum", (64, 512, 32), np.int64(1)),
+        "narrow-concat": side_by_side,
+        "pixels-first": alone("Transpose", (1, 512, 512, 3), perm=[0, 3, 1, 2]),
+        "short-softmax": alone("Softmax", (20_000, 4)),
+        "log-softmax": alone("LogSoftmax", (32, 32_000)),
         "long-softmax": alone("Softmax", (8, 50_000)),
         "transpose": alone("Transpose", (1024, 1024)),
     }
