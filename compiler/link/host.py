@@ -240,7 +240,9 @@ class HostPrinter(ExpressionPrinter):
                     lines.add(f"if (!({self._value(step, value)})) break;")
                     message = f"a loop runs more than {dim.high} times; see `bounds`"
                     lines.add(f"if ({self.size(dim)} == {dim.high}) {self.fail(message)}")
+                    lines.add(f"frame->is_backwards = {self.size(dim)} % 2;")
                     self._block(body + update, may_replay=False)
+                lines.add("frame->is_backwards = 0;")
             case _:
                 raise TypeError(f"{step} has not been compiled")
 

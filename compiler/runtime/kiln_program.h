@@ -35,6 +35,7 @@ typedef struct kiln_frame {
     struct kiln_poll *poll; /* This is NULL unless the caller may stop the run. */
     struct kiln_pool *pool;
     int32_t threads;
+    int32_t is_backwards;         /* While it is set, each thread takes its tasks from the last to the first. */
     kiln_slot *own, *shared;      /* The context owns the first array of slots, and the model the second. */
     struct kiln_stopwatch *watch; /* This is NULL unless the run is profiled. */
     struct kiln_streams *streams; /* The context has a stream for each device, if the library uses any. */

@@ -8,6 +8,9 @@
    The same thread gets the same part of consecutive kernels, and so finds its operands in its own cache. A share is
    one word on its own cache line, which other threads touch only when they have run out of work.
 
+   In every other trip of a loop, the two ends change places. A recurrent layer reads the same weights in each trip,
+   and so begins with those that it read last, which are still in the cache even if the whole is too large for it.
+
    The launch ends when its tasks are done, and does not wait for every worker: the share of a worker that is asleep
    or descheduled is simply stolen. A worker may thus be arbitrarily late, and is safe because it reads the job only
    after claiming a task. That task belongs to the current launch, which cannot end until the worker has done it.
@@ -41,7 +44,7 @@ static const char *stop_request(kiln_frame *frame) {
 static void run_in_order(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *const *args, char *scratch,
                          const char *site) {
     for (kiln_size task = 0; task < tasks && !frame->fault; task++) {
-        const char *fault = kernel(args, frame->sizes, scratch, task);
+        const char *fault = kernel(args, frame->sizes, scratch, frame->is_backwards ? tasks - 1 - task : task);
         if (fault || (fault = stop_request(frame))) kiln_fail(frame, fault, site);
     }
 }
@@ -102,6 +105,7 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
 
 typedef struct member {
     OWN_LINE _Atomic uint64_t share; /* The range of tasks left has its end in the high half, its front in the low. */
+    atomic_bool is_backwards;        /* It decides only the order of the tasks, so a stale value does no harm. */
     OWN_LINE kiln_pool *pool;
     char *scratch;
     pthread_t thread;
@@ -175,9 +179,10 @@ static uint32_t advance_epoch(kiln_pool *pool) {
 /* Working */
 
 /* Takes one task from the share of `owner`. It returns false if the share is empty. */
-static bool claim(member *owner, bool from_front, uint32_t *task) {
+static bool claim(member *owner, bool is_own, uint32_t *task) {
     uint64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed), rest;
     do {
+        bool from_front = is_own != atomic_load_explicit(&owner->is_backwards, memory_order_relaxed);
         uint32_t front = (uint32_t)share, end = (uint32_t)(share >> 32);
         if (front == end) return false;
         *task = from_front ? front : end - 1;
@@ -234,6 +239,7 @@ static void run_in_parallel(kiln_pool *pool, struct job job, uint32_t tasks) {
     uint32_t threads = (uint32_t)pool->threads, each = tasks / threads, extra = tasks % threads;
     for (uint32_t i = 0, front = 0; front < tasks; i++) {
         uint32_t end = front + each + (i < extra);
+        atomic_store_explicit(&pool->members[i].is_backwards, job.frame->is_backwards, memory_order_relaxed);
         atomic_store_explicit(&pool->members[i].share, (uint64_t)end << 32 | front, memory_order_release);
         front = end;
     }
