@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from compiler.ir.expr import Buffer, Expr, apply, cast, equal, guard, same, select
 from compiler.ir.guards import inside
 from compiler.ir.reductions import ARG_MAX
-from compiler.ir.sizes import Shape, Size
+from compiler.ir.sizes import Shape
 from compiler.ir.tensor import Unsupported, compute, converted, reduce, require
 from compiler.ops import common
 from compiler.ops.common import axis_of, broadcast, dtype_of, elementwise, replaced, require_broadcast, working_type
@@ -178,10 +178,13 @@ def local_response_normalization(
     _require_channels(x)
     require(size > 0, f"size is {size}; it must be positive")
 
-    def square(i: Shape, channel: Size) -> Expr:
+    def square(i: Shape) -> Expr:
+        channel = i[1] - (size - 1) // 2
         return guard(inside([channel], x.shape[1:2]), apply("pow", x[replaced(i, 1, channel)], 2), 0)
 
-    totals = compute(x.shape, lambda i: reduce("add", [size], lambda k: square(i, i[1] + k[0] - (size - 1) // 2)))
+    # The squares are stored with a border of zeros, so that a vector of channels needs no test for each lane.
+    squares = compute(replaced(x.shape, 1, x.shape[1] + size - 1), square)
+    totals = compute(x.shape, lambda i: reduce("add", [size], lambda k: squares[replaced(i, 1, i[1] + k[0])]))
     return elementwise(lambda value, total: value * _inverse_power(bias + alpha / size * total, beta), x, totals)
 
 

@@ -1,5 +1,7 @@
 """Pooling over sliding windows and over whole images, and MaxUnpool."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +13,7 @@ from compiler.ir.guards import checked_index, inside
 from compiler.ir.offsets import flatten, unflatten
 from compiler.ir.sizes import Shape, Size, product
 from compiler.ir.tensor import Unsupported, compute, declare, procedure, reduce, require
-from compiler.ops.common import elementwise, listed, require_dtype, require_shape, show
+from compiler.ops.common import elementwise, listed, replaced, require_dtype, require_shape, show
 from compiler.ops.reductions import mean_over, reduced
 from compiler.ops.registry import operator
 from compiler.ops.window import PerAxis, Window, channels_first, make_window, per_axis
@@ -50,6 +52,26 @@ def _pooled(x: Buffer, window: Window, element: Callable[[Shape, Shape], Expr]) 
     return compute([*x.shape[:2], *window.output], lambda i: element(i[:2], i[2:]))
 
 
+def _overlaps_widely(window: Window) -> bool:
+    """Whether a pass along each axis reads under half as many elements as whole windows do."""
+    taps = list(map(sizes.largest, window.kernel))
+    return max(window.strides) == 1 and math.prod(taps) > 2 * sum(taps)
+
+
+def _largest_by_axes(x: Buffer, window: Window) -> Buffer:
+    """The maximum of a window is the maximum of its lines' maxima, and neighbouring windows share those."""
+
+    def along(x: Buffer, axis: int) -> Buffer:
+        def element(i: Shape, k: Shape) -> Expr:
+            place = i[2 + axis] + k[0] * window.dilations[axis] - window.before[axis]
+            return guard(inside([place], [x.shape[2 + axis]]), x[replaced(i, 2 + axis, place)], x.dtype.lowest)
+
+        shape, taps = replaced(x.shape, 2 + axis, window.output[axis]), window.taps_within(x)[axis]
+        return compute(shape, lambda i: reduce("max", [taps], partial(element, i)))
+
+    return functools.reduce(along, reversed(range(len(window.kernel))), x)
+
+
 @operator("MaxPool")
 def max_pool(x: Buffer, *, options: _PoolOptions, outputs: int = 1, storage_order: int = 0) -> list[Buffer]:
     """The second result is the offset in the whole operand of each window's first maximum."""
@@ -58,7 +80,7 @@ def max_pool(x: Buffer, *, options: _PoolOptions, outputs: int = 1, storage_orde
     def largest(outer: Shape, at: Shape) -> Expr:
         return reduce("max", window.taps_within(x), lambda k: window.read(x, outer, at, k, x.dtype.lowest))
 
-    top = _pooled(x, window, largest)
+    top = _largest_by_axes(x, window) if _overlaps_widely(window) else _pooled(x, window, largest)
     if outputs == 1:
         return [top]
 

@@ -24,4 +24,4 @@ def test_windows_are_summed_together_and_test_for_the_border_themselves(channels
     for node in placement.nodes[1:-1]:
         first = recording.configs[node.name][0]
         assert isinstance(first, Windows), "nothing is padded before it"
-        assert first.count == 4
+        assert first.count >= 4

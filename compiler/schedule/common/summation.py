@@ -87,7 +87,12 @@ def combine(s: Builder, reduction: Reduce, left: Accumulators, right: Accumulato
 
 
 def accumulate(
-    s: Builder, reduction: Reduce, extents: Shape, terms: TermsAt, terms_per_step: int = 1
+    s: Builder,
+    reduction: Reduce,
+    extents: Shape,
+    terms: TermsAt,
+    terms_per_step: int = 1,
+    longest_chain: int = LONGEST_CHAIN,
 ) -> list[Accumulators]:
     """Writes the loops of one or more reductions of this kind that go in step, and returns the registers of each.
 
@@ -105,7 +110,7 @@ def accumulate(
         pairs = (pair for held in partials.values() for pair in zip(held, reduction.identity))
         return [Declare(register, broadcast(identity, register.lanes)) for register, identity in pairs]
 
-    is_short = most_steps(extents) <= max(LONGEST_CHAIN // terms_per_step, 1)
+    is_short = most_steps(extents) <= max(longest_chain // terms_per_step, 1)
     if reduction.op != "add" or not reduction.dtype.is_float or is_short:
         with s.capture() as loops, s.loops("k", extents) as at:
             add_terms(at)

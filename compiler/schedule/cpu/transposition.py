@@ -7,7 +7,7 @@ operand into scratch memory, reading it in order, and computes that square of th
 from dataclasses import dataclass
 
 from compiler.ir import sizes
-from compiler.ir.expr import Guard, Load
+from compiler.ir.expr import Expr, Guard, Load
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Axis, Size, Var, ceil_divide, extents, typical
 from compiler.ir.traverse import children, find, replace, substitute
@@ -50,15 +50,17 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
         yield 0, Squares()
 
 
-def _crossing(compute: Compute) -> tuple[Load, Axis] | None:
+def _crossing(compute: Compute) -> tuple[Expr, Axis] | None:
     """An operand that is scattered along the result's lines, and the axis along which it lies in order."""
-    # A load under a guard may lie outside its buffer, and so cannot be copied ahead.
-    if compute.reduction is not None or not compute.axes or find(compute.value, Guard):
+    # A load under a guard may lie outside its buffer. It can be copied ahead only together with that guard.
+    value = compute.value
+    is_padded = isinstance(value, Guard) and isinstance(value.then, Load) and len(find(value, Load)) == 1
+    if compute.reduction is not None or not compute.axes or (find(value, Guard) and not is_padded):
         return None
     *others, along = compute.axes
     for load in (x for x in find(compute.value, Load) if not (children(x) or is_constant(x))):
         stride = sizes.stride(load.offset, along) or 0
         across = next((axis for axis in others if sizes.stride(load.offset, axis) == 1), None)
         if across is not None and min(map(typical, (stride, across.extent, along.extent))) >= _SIDE:
-            return load, across
+            return value if is_padded else load, across
     return None

@@ -9,25 +9,29 @@ A few neighbouring windows are summed at once, with a row of their taps unrolled
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from compiler.ir import sizes
-from compiler.ir.expr import Apply, Check, Expr, Load
+from compiler.ir.expr import TRUE, Apply, Check, Expr, Load, NonNegative, non_negative
+from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Accumulators
 from compiler.ir.sizes import Axis, Shape, Size, Var
-from compiler.ir.traverse import cost, find, replace, substitute, walk
+from compiler.ir.traverse import Rewriter, cost, find, replace, substitute, walk
 from compiler.lower.algorithms.transforms import Entry
+from compiler.lower.op_patterns import factors
 from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Offers
-from compiler.schedule.common.summation import accumulate
+from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, accumulate
 from compiler.schedule.common.vectorize import vectorize
 from compiler.schedule.cpu.builder import CpuBuilder, lanes_for
 from compiler.schedule.cpu.sweep import finish, in_vectors, tasks
 from compiler.spec import Precision
 from compiler.target import Target
 
-_WINDOWS = 4
+_MOST_SUMS = 8  # This many independent sums keep two units busy. The elements that they share take as many registers.
+_FEWEST_WINDOWS = 4  # A short window waits for memory, and more of them at once only spread its reads further.
+_UNLIKELY = 3  # The factor on the cost of a config that is offered only for tuning.
 _MOST_TAPS = 9
 
 
@@ -47,12 +51,17 @@ class Windows(Config[CpuBuilder]):
         with tasks(s, outer, work) as (axes, values), s.over(axes, "i") as loops:
             at: dict[Var, Size] = {axis: sizes.substitute(values.get(axis, axis), loops) for axis in outer}
 
-            def windows(start: Size, together: Axis) -> None:
-                def channels(first: Size, lane: Axis) -> None:
-                    n = Axis("window", together.extent)
-                    _windows(s, compute.over((), {**at, along: start + n, channel: first + lane.index}), n, lane)
+            def channels(some: Compute, n: Axis) -> None:
+                def write(first: Size, lane: Axis) -> None:
+                    _windows(s, some.over((), {channel: first + lane.index}), n, lane)
 
-                in_vectors(s, channel.extent, self.lanes, channels)
+                in_vectors(s, channel.extent, self.lanes, write)
+
+            def windows(start: Size, together: Axis) -> None:
+                n = Axis("window", together.extent)
+                edge = compute.over((channel,), {**at, along: start + n})
+                is_inside, inside = _away_from_the_sides(edge, n)
+                s.choose((is_inside, partial(channels, inside, n)), (TRUE, partial(channels, edge, n)))
 
             in_vectors(s, along.extent, self.count, windows)
 
@@ -61,14 +70,33 @@ class Windows(Config[CpuBuilder]):
 
 
 def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[Windows]:
-    """More windows share more loads. Two registers of channels are better than one that fills no cache line."""
+    """Two registers of channels are better than one that fills no cache line."""
     if stage.compute and _slides(stage.compute, target):
         *_, along, channel = stage.compute.axes
         lanes = lanes_for(target, channel.extent)
         widths = [lanes, 2 * lanes] if channel.extent % (2 * lanes) == 0 else [lanes]
         best = widths[-1] if lanes * stage.compute.output.dtype.bytes < target.cache_line_bytes else lanes
-        for count in range(1, min(_WINDOWS, sizes.largest(along.extent)) + 1):
-            yield from (((width != best) - count, Windows(count, width)) for width in widths)
+        taps, length = sizes.largest(stage.compute.summed[-1].extent), max(sizes.typical(along.extent), 1)
+        for width in widths:
+            registers = width // lanes
+            for count in range(1, min(_MOST_SUMS // registers, sizes.largest(along.extent)) + 1):
+                # A row of taps takes two multiply-adds or one guarded load a cycle, and each sum waits four cycles.
+                cycles = max(count * taps * registers / 2, 4 * taps) + (count + 2 * taps) * registers / 2
+                steps = -(-length // count) if isinstance(along.extent, int) else length / count + 1 / 2
+                is_odd = width != best or count > max(taps + 1, _FEWEST_WINDOWS)
+                yield cycles * steps / registers * (_UNLIKELY if is_odd else 1), Windows(count, width)
+
+
+def _away_from_the_sides(compute: Compute, n: Axis) -> tuple[Expr, Compute]:
+    """Returns when no tap of the windows `n` lies beside the image, and their sums without the tests for that."""
+    tap, tests = compute.summed[-1], dict[Expr, Expr]()
+    # A short window has few tests, and the C compiler moves those out of the loop by itself.
+    for test in find(compute.value, NonNegative) if sizes.largest(tap.extent) >= _FEWEST_WINDOWS else ():
+        slopes = [sizes.stride(test.size, axis) for axis in (n, tap)]
+        if test.variables & {*compute.all_axes} == {tap} and all(isinstance(slope, int) for slope in slopes):
+            worst: dict[Var, Size] = {x: x.extent - 1 if sizes.largest(by or 0) < 0 else 0 for x, by in zip((n, tap), slopes)}
+            tests[test] = non_negative(sizes.substitute(test.size, worst))
+    return all_of(tests.values()), compute.rewritten(Rewriter(lambda node: TRUE if node in tests else node))
 
 
 def _slides(compute: Compute, target: Target) -> bool:
@@ -107,7 +135,9 @@ def _windows(s: CpuBuilder, compute: Compute, n: Axis, lane: Axis) -> None:
                 point: dict[Var, Size] = {**dict(zip(outer, at)), tap: k, n: number}
                 yield number, tuple(held(substitute(term, point)) for term in total.terms)
 
-    sums = accumulate(s, total, total.shape[:-1], terms, terms_per_step=taps)
+    # A sum of products may be as long as a register tile's.
+    longest = PRODUCT_RUN if factors(compute) else LONGEST_CHAIN
+    sums = accumulate(s, total, total.shape[:-1], terms, terms_per_step=taps, longest_chain=longest)
     arrays = [s.allocate("totals", term.dtype, [count, lane.extent]) for term in total.terms]
     for number, registers in enumerate(sums):
         for array, register in zip(arrays, registers):
