@@ -167,6 +167,8 @@ class ExpressionPrinter:
                 return self._call_on("joined", node, low, high)
             case vector.Half(whole, number):
                 return self._call_on(f"half_{number}", whole, whole)
+            case vector.PairSums(whole):
+                return self._call_on("pairsums", whole, whole)
             case vector.Fold(op, lanes):
                 return self.call(f"fold_{op}", lanes.dtype, lanes.lanes, self.bare(lanes))
             case vector.PerLane():

@@ -155,3 +155,14 @@ class Half(Derived):
     @cached_property
     def lanes(self) -> int:
         return self.whole.lanes // 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PairSums(Derived):
+    """A vector of half as many lanes, each the sum of two neighbouring ones."""
+
+    whole: Expr
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.whole.lanes // 2

@@ -31,6 +31,26 @@ def test_exp_erf_and_tanh_are_within_a_few_units_in_the_last_place(preset):
             np.testing.assert_allclose(got, function(X.astype(np.float64)).astype(np.float32), rtol=5e-7)
 
 
+@pytest.mark.parametrize("preset", ["x86-64-v2", "x86-64-v4"])
+def test_logarithms_sines_and_powers_are_right_to_the_last_place_or_two(preset):
+    """The first vectors hold special values, and so take the maths library's path where there is one."""
+    tiny = np.geomspace(1e-45, 1e38, 4001)
+    x = np.concatenate([X, tiny, np.arange(-4000, 4000) * np.pi / 2, [1e6, 2e6, 1]]).astype(np.float32)
+    wide, graph = x.astype(np.float64), Graph()
+    exponents = np.float32([0.3, -0.75, 2.5, -40, 0, np.inf])
+    with np.errstate(all="ignore"):
+        wanted = [np.log(wide), np.sin(wide), np.cos(wide), np.logaddexp(wide, 0), *(wide**y for y in exponents)]
+        wanted = [each.astype(np.float32) for each in wanted]
+    operand = graph.input(x)
+    for op in ("Log", "Sin", "Cos", "Softplus"):
+        graph.node(op, operand)
+    for y in exponents:
+        graph.node("Pow", operand, y)
+    with compiled(graph.model(), target=runnable(preset).describe()) as library:
+        for got, want in zip(library.run(None, graph.feeds), wanted, strict=True):
+            np.testing.assert_allclose(got, want, rtol=3e-7, atol=3e-45)
+
+
 def test_exp_underflows_gradually_and_overflows_where_float32_does():
     graph, x = Graph(), np.float32([*np.linspace(-110, -80, 999), 88.72283, 88.72284])
     graph.node("Exp", graph.input(x))

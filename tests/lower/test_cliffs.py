@@ -5,7 +5,9 @@ import re
 import pytest
 
 from compiler.ir.sizes import typical
+from compiler.schedule.cpu.tiling import Tiling
 from tests.support.graphs import Graph, normal, parse
+from tests.support.kernels import runnable
 from tests.support.lowering import stages
 from tests.support.running import assert_right, bundle
 
@@ -40,3 +42,49 @@ def test_wide_groups_take_winograds_convolution():
     x[0, 70, 5, 5] = float("nan")  # It must reach only its own group, and only the windows that hold it.
     graph.node("Conv", graph.input(x), normal(96 * 3, 64, 3, 3) / 24, normal(96 * 3), group=3, pads=[1] * 4)
     assert any("Winograd" in kernel.schedule for kernel in assert_right(graph.model(), graph.feeds).kernels)
+
+
+@pytest.mark.parametrize("preset", ["x86-64-v3", "x86-64-v4"])
+def test_few_columns_share_a_vector_with_neighbouring_terms(preset, recording):
+    graph = Graph()
+    image = graph.node(
+        "Conv", graph.input(normal(2, 4, 9, 11), ["batch", 4, 9, "width"]), normal(32, 4, 1, 1), keep=False
+    )
+    narrow = [
+        graph.node("Conv", image, normal(3, 32, 9, 9) / 50, normal(3), pads=[4] * 4),
+        graph.node("Conv", image, normal(32, 4, 3, 3), group=8, pads=[1] * 4),
+        graph.node("MatMul", graph.input(normal(21, 4800)), normal(4800, 2) / 70),
+    ]
+    smaller = graph.feeds | {"x0": normal(1, 4, 9, 1)}
+    assert_right(graph.model(), graph.feeds, smaller, target=runnable(preset).describe())
+    tilings = [next(x for x in recording.configs[name] if isinstance(x, Tiling)) for name in narrow]
+    assert [(x.tile.columns, x.tile.group > 1) for x in tilings] == [(4, True), (4, True), (2, True)]
+    assert [x.blocks.batches_inside for x in tilings] == [False, True, False]
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(48, 64), (48, 9000), ("rows", 300)])
+def test_a_narrower_tile_takes_the_last_columns(rows, depth, recording):
+    graph = Graph()
+    name = graph.node("MatMul", graph.input(normal(48, depth), [rows, depth]), normal(depth, 101) / 20)
+    assert_right(graph.model(), graph.feeds, target=runnable("x86-64-v3").describe())
+    (tiling,) = recording.configs[name]
+    assert tiling.tile.for_last_panel.columns == 8
+
+
+@pytest.mark.parametrize("dilations", [[1, 1], [2, 1]])
+def test_a_wide_max_pool_goes_along_one_axis_at_a_time(dilations):
+    graph = Graph()
+    x = graph.input(normal(1, 16, 20, 17), [1, 16, "height", 17])
+    graph.node("MaxPool", x, kernel_shape=[9, 13], pads=[4, 6, 3, 5], dilations=dilations)
+    assert [stage.compute.reduction.shape for stage in stages(graph.model())] == [(13,), (9,)]
+    assert_right(graph.model(), graph.feeds, {x: normal(1, 16, 10, 17)})
+
+
+@pytest.mark.parametrize("width", [3, 7, 30, "width"])
+def test_a_long_depthwise_window_is_right_at_the_sides_and_between(width):
+    graph = Graph()
+    x = graph.input(normal(1, 4, 9, 30 if width == "width" else width), [1, 4, 9, width])
+    image = graph.node("Conv", x, normal(32, 4, 1, 1), keep=False)
+    for stride in (1, 2):
+        graph.node("Conv", image, normal(32, 1, 7, 7), group=32, pads=[3] * 4, strides=[stride] * 2)
+    assert_right(graph.model(), graph.feeds)

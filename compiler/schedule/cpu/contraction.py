@@ -55,12 +55,14 @@ Panel = Callable[[Shape, Size, Size], Expr]
 class Tile(NamedTuple):
     """A register tile, each step of which sums `group` terms. `intrinsics` has a name or None for each row count.
 
-    A count may have a taller intrinsic, which then computes the last row several times over."""
+    A count may have a taller intrinsic, which then computes the last row several times over. If the last panel has few
+    columns, a narrower tile may take it."""
 
     rows: int
     columns: int
     group: int
     intrinsics: tuple[str | None, ...]
+    for_last_panel: Tile | None = None
 
     @property
     def terms(self) -> int:
@@ -84,7 +86,10 @@ class Blocks:
     panel into scratch memory, and widens it on the way. With neither, `b` is read where it lies.
 
     With `panels_outermost`, the tasks take a `band` of blocks through every panel before they start on the next band,
-    so that its rows stay in the cache. Without a band, they take all the blocks."""
+    so that its rows stay in the cache. Without a band, they take all the blocks.
+
+    With `batches_inside`, a task takes its rows through the whole of the last batch axis, as through the narrow groups
+    of a convolution."""
 
     rows: int
     splits: int
@@ -92,6 +97,7 @@ class Blocks:
     is_packed: bool
     is_staged: bool
     band: int | None = None
+    batches_inside: bool = False
 
 
 class _Position(NamedTuple):
@@ -125,7 +131,8 @@ class ContractionWriter:
         self.groups = Split.of((innermost,), tile.group, "step", "member")
         self.steps = (*outer, self.groups.outer)
         self.split_shape = (self.steps[0].extent // blocks.splits, *extents(self.steps[1:]))
-        most = PRODUCT_RUN // tile.group
+        # A tile of float32 keeps the terms of a group in separate sums, so that a step adds only one to each.
+        most = PRODUCT_RUN if isinstance(c.b, Load) else PRODUCT_RUN // tile.group
         is_long = c.reduction.dtype.is_float and most_steps(extents(self.steps)) > most
         self.runs = Runs.of(self.split_shape, most) if is_long else None
 
@@ -139,9 +146,12 @@ class ContractionWriter:
         c, order = self.c, -1 if self.blocks.panels_outermost else 1
         count, band = ceil_divide(c.m, self.blocks.rows), self._band
         bands, in_band = (ceil_divide(count, band), sizes.least(count, band)) if band else (1, count)
-        with self.s.tasks("at", [*extents(c.batch), bands, *[in_band, self.panels.outer.extent][::order]]) as indices:
+        outer = c.batch[:-1] if self.blocks.batches_inside else c.batch
+        with self.s.tasks("at", [*extents(outer), bands, *[in_band, self.panels.outer.extent][::order]]) as indices:
             block, panel = indices[-2:][::order]
-            self._block(dict(zip(c.batch, indices)), indices[-3] * band + block, panel)
+            starts = self._row_starts(block := indices[-3] * band + block)
+            with self.s.over(c.batch[len(outer) :], "batch") as inner:
+                self._block(dict(zip(outer, indices)) | inner, block, panel, starts)
 
     @property
     def _band(self) -> int:
@@ -149,36 +159,40 @@ class ContractionWriter:
 
     def whole_rows(self, batch: Batch, block: Size) -> None:
         """Writes one block of rows for every panel, within a task that the caller has begun."""
+        starts = self._row_starts(block)
         with self.s.loop("panel", self.panels.outer.extent) as panel:
-            self._block(batch, block, panel)
+            self._block(batch, block, panel, starts)
 
-    def _block(self, batch: Batch, block: Size, panel: Size) -> None:
+    def _row_starts(self, block: Size) -> RowStarts | None:
+        first_row = block * self.blocks.rows
+        return RowStarts.write(self.s, self.c, first_row, part(self.c.m, first_row, self.blocks.rows))
+
+    def _block(self, batch: Batch, block: Size, panel: Size, starts: RowStarts | None) -> None:
         """A panel is staged only in the runs that have enough rows to pay for that."""
         varies = self.blocks.is_staged and not isinstance(self.c.m, int)
         has_few = below(self.c.m, FEWEST_ROWS_TO_PACK) if varies else FALSE
         self.s.choose(
-            (has_few, partial(self._without_staging, batch, block, panel)),
-            (TRUE, partial(self._in_tiles, batch, block, panel)),
+            (has_few, partial(self._without_staging, batch, block, panel, starts)),
+            (TRUE, partial(self._in_tiles, batch, block, panel, starts)),
         )
 
-    def _without_staging(self, batch: Batch, block: Size, panel: Size) -> None:
+    def _without_staging(self, batch: Batch, block: Size, panel: Size, starts: RowStarts | None) -> None:
         """Takes one row at a time. Weights are widened in registers, and any other `b` is read as it lies."""
         c, first_row, start = self.c, block * self.blocks.rows, panel * self.tile.columns
         if self.blocks.is_packed:
             direct = copy(self)
             direct.tile, direct.blocks = self.tile._replace(rows=1), changed(self.blocks, is_staged=False)
-            direct._in_tiles(batch, block, panel)
+            direct._in_tiles(batch, block, panel, starts)
         else:
             i, j = Axis("i", part(c.m, first_row, self.blocks.rows)), Axis("j", part(c.n, start, self.tile.columns))
             sweep(self.s, c.compute.over((i, j), {**batch, **point(c.rows, first_row + i), c.column: start + j}))
 
-    def _in_tiles(self, batch: Batch, block: Size, panel: Size) -> None:
+    def _in_tiles(self, batch: Batch, block: Size, panel: Size, starts: RowStarts | None) -> None:
         s, c, tile, blocks = self.s, self.c, self.tile, self.blocks
         is_split, first_row = blocks.splits > 1, block * blocks.rows
         sums = s.allocate("sums", c.reduction.dtype, [blocks.rows if is_split else tile.rows, tile.columns])
         has_many_runs = self.runs and blocks.splits * most_steps(self.runs.counts) > LONGEST_CHAIN
         carries = s.allocate("carries", sums.dtype, sums.shape) if has_many_runs else None
-        starts = RowStarts.write(s, c, first_row, part(c.m, first_row, blocks.rows))
         with s.loop("split", blocks.splits) as split:
             b = self._staged(batch, panel, split) if blocks.is_staged else partial(self._element, batch, panel)
             with s.loop("tile", ceil_divide(part(c.m, first_row, blocks.rows), tile.rows)) as number:
@@ -187,7 +201,7 @@ class ContractionWriter:
                 in_band = block % self._band if self._band else block
                 turn = in_band * (blocks.rows // tile.rows) * self._shares_panel + number
                 position = _Position(batch, row, panel, split, b, turn, starts)
-                step = partial(self._accumulate, position, sums, carries, held)
+                step = partial(self._in_panel, position, sums, carries, held)
                 is_last = same(split, blocks.splits - 1)
                 s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
                 for_rows_left(s, c, tile, row, step)
@@ -229,12 +243,21 @@ class ContractionWriter:
 
     # Tiles
 
+    def _in_panel(self, at: _Position, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
+        """Calls `_accumulate` with the tile that this panel takes."""
+        last = copy(self)
+        last.tile = self.tile.for_last_panel or self.tile
+        is_last = FALSE if last.tile is self.tile else non_negative(at.panel + 1 - self.panels.outer.extent)
+        narrow, wide = (partial(writer._accumulate, at, sums, carries, held, rows) for writer in (last, self))
+        self.s.choose((is_last, narrow), (TRUE, wide))
+
     def _accumulate(self, at: _Position, sums: Buffer, carries: Buffer | None, held: Size, rows: int) -> None:
         """Adds one split of the reduction to the tile's accumulators, which begin at the row `held` of `sums`."""
         s, runs, columns = self.s, self.runs, self.tile.columns
         at, rows = at._replace(rows=rows), self.tile.height(rows)
+        clear = partial(self._clear, sums, held * sums.shape[1], rows * sums.shape[1])
         if runs:  # A sum of no terms has no first run to set it.
-            s.choose((below(product(runs.counts), 1), partial(self._clear, sums, held * columns, rows * columns)))
+            s.choose((below(product(runs.counts), 1), clear))
         with s.loops("run", runs.counts if runs else ()) as run:
             is_first = same(at.split + sum(run), 0)
             with s.capture() as body:
@@ -246,7 +269,7 @@ class ContractionWriter:
                     store = partial(self._store_run, own, sums, carries, held, rows)
                     s.choose((is_first, partial(store, is_first=True)), (TRUE, partial(store, is_first=False)))
                 else:
-                    s.choose((is_first, partial(self._clear, sums, held * columns, rows * columns)))
+                    s.choose((is_first, clear))
                     self._multiply(at, s.loops("k", self.split_shape), sums, held, rows)
                     s.choose((FALSE if self.spills is None else is_first, partial(self._spill, at, sums, held, rows)))
             is_tensorized = self.tile.intrinsics[at.rows] in s.intrinsics
@@ -314,7 +337,7 @@ class ContractionWriter:
         ):
             return
         if start.buffer.type.max_bytes > target.attrs.l2_bytes // 8:
-            across, depth = self.tile.columns * self.tile.group, product(self.split_shape)
+            across, depth = self.panels.inner.extent * self.tile.group, product(self.split_shape)
             rows = self.c.m if sizes.is_open(self.c.m) else self.c.planned_m
             if self._band or not self._shares_panel:
                 rows = sizes.least(rows, self.blocks.rows * (self._band if self._shares_panel else 1))

@@ -37,9 +37,9 @@ def preferences(target: Target, precision: Precision, allows_winograd: bool, cho
 
 
 def _dots(target: Target, total: DType) -> list[TensorIntrin]:
-    """The dot products with such accumulators, the fastest first."""
+    """The dot products of narrow factors with such accumulators, the fastest first."""
     found = (x for x in available(target).values() if x.result.dtype == total and x.group > 1 and not x.unpacks)
-    return sorted(found, key=_cycles)
+    return sorted((x for x in found if total not in x.operands), key=_cycles)
 
 
 def _cycles(dot: TensorIntrin) -> float:

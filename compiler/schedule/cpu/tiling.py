@@ -19,6 +19,7 @@ from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.contraction import FEWEST_ROWS_TO_PACK, Blocks, ContractionWriter, Tile, is_widened
 from compiler.schedule.cpu.row_starts import is_uneven
 from compiler.schedule.intrinsics import TensorIntrin, available
+from compiler.schedule.intrinsics.narrow import MOST_NARROW_COLUMNS
 from compiler.spec import Precision
 from compiler.target import Target
 
@@ -28,6 +29,7 @@ _MOST_UNEVEN_ROWS = 8  # Each such row takes a general register, and ranged rows
 _LEAST_SPLIT_DEPTH = 64
 _SLOWEST_TILE = 1.5  # A tile that is estimated this much slower than the best is not worth trying.
 _COPYING_STATE = 2  # A tile that cannot read a cache in place copies it for every token, which takes this much longer.
+_LEAST_SAVING = 0.02  # This is a share of the columns.
 _LIKE_ANOTHER = 1.1  # Each better tile of the same width makes a tile this much less worth a tuner's time.
 _OFF_MODEL = 1.05  # Blocks other than those which the cache sizes suggest are taken to be this much slower.
 
@@ -81,7 +83,7 @@ def intrinsics_for(c: Contraction, target: Target) -> dict[str, TensorIntrin]:
             and each.result.shape[0] in range(largest(c.m) + 1)
             and c.reduction.axes[-1].extent % each.terms == 0
             and (not each.needs_even_rows or _has_even_rows(c))
-            and (each.group > 1) == (operands[1] != c.b.dtype)
+            and (each.group > 1 if operands[1] != c.b.dtype else each.group == 1 or _suits_narrow_tiles(c))
             and not each.unpacks
             and each.promise in (None, type(c.b))
             and all(each.result.shape[1] % width == 0 for width in widths)
@@ -112,18 +114,38 @@ def tiles(c: Contraction, target: Target) -> Offers[Tile]:
         able = (name for name in fitting if family[name].group == group and not family[name].needs_even_rows)
         return min(able, key=cost.__getitem__, default=None)
 
-    found = []
+    per_panel: dict[Tile, float] = {}
     for (columns, group), names in by_width.items():
         for rows in sorted(names, reverse=True):
             whole, rest = divmod(max(c.planned_m, 1), rows)
             tile = Tile(rows, columns, group, tuple(names.get(n) or taller(n, names[rows]) for n in range(rows + 1)))
             # Rows that have no intrinsic stay plain loops, at about an element a cycle.
             last = cost[for_rest] if (for_rest := tile.intrinsics[rest]) else rest * columns / group
-            cycles = -(-max(typical(c.n), 1) // columns) * (whole * cost[names[rows]] + last)
-            is_copied = c.reads_state and not reads_state_in_place(c, tile)
-            found.append((cycles * _COPYING_STATE if is_copied else cycles, tile))
+            per_panel[tile] = whole * cost[names[rows]] + last
+
+    found = []
+    for tile, each in per_panel.items():
+        narrower = min((x for x in per_panel if _takes_last_panel(c, x, tile)), key=per_panel.__getitem__, default=None)
+        cycles = (-(-max(typical(c.n), 1) // tile.columns) - 1) * each + per_panel[narrower or tile]
+        is_copied = c.reads_state and not reads_state_in_place(c, tile)
+        found.append((cycles * _COPYING_STATE if is_copied else cycles, tile._replace(for_last_panel=narrower)))
     least = min(cycles for cycles, _ in found)
     return (offer for offer in found if offer[0] <= least * _SLOWEST_TILE)
+
+
+def _takes_last_panel(c: Contraction, narrow: Tile, wide: Tile) -> bool:
+    """Whether the narrow tile covers the columns that the wide one leaves over. A second tile doubles the code, so
+    that must save more than a little."""
+    if not (isinstance(c.n, int) and narrow.rows == wide.rows and narrow.group == wide.group == 1):
+        return False
+    saved = wide.columns - narrow.columns
+    return c.n > wide.columns and 0 < c.n % wide.columns <= narrow.columns and saved >= c.n * _LEAST_SAVING
+
+
+def _suits_narrow_tiles(c: Contraction) -> bool:
+    """Whether there are few columns, and neighbouring terms of `a` can be loaded together, and those of `b` packed."""
+    is_plain = isinstance(c.b, Load) and _is_weight(c) and typical(c.n) <= MOST_NARROW_COLUMNS
+    return is_plain and isinstance(c.a, Load) and sizes.stride(c.a.offset, c.reduction.axes[-1]) == 1
 
 
 def _has_even_rows(c: Contraction) -> bool:
@@ -165,7 +187,14 @@ def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
     # An open number of rows may be far more than was planned for, and would then come from memory for every panel.
     has_bands = is_ready and panels_outermost and sizes.is_open(c.m)
     band = max(min(rows_in_l2, _DEEP_BLOCK_ROWS) // rows, 1) if has_bands else None
-    return Blocks(rows, splits, panels_outermost, is_packed, is_staged, band)
+    return Blocks(rows, splits, panels_outermost, is_packed, is_staged, band, _shares_lines(c, target))
+
+
+def _shares_lines(c: Contraction, target: Target) -> bool:
+    """Whether one batch's row of the result is so short that a cache line holds those of its neighbours too."""
+    row_bytes = typical(c.n) * c.compute.output.dtype.bytes
+    is_beside = bool(c.batch and c.rows) and sizes.stride(c.compute.target.offset, c.batch[-1]) == c.n
+    return is_beside and row_bytes <= target.cache_line_bytes
 
 
 def _variations(c: Contraction, tile: Tile, best: Blocks) -> Iterator[Blocks]:

@@ -17,7 +17,7 @@ from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Accumulators
 from compiler.ir.sizes import Axis, Shape, Size, Var
-from compiler.ir.traverse import Rewriter, cost, find, replace, substitute, walk
+from compiler.ir.traverse import Rewriter, children, cost, find, replace, substitute, walk
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.op_patterns import factors
 from compiler.schedule.common.builder import is_constant
@@ -93,8 +93,11 @@ def _away_from_the_sides(compute: Compute, n: Axis) -> tuple[Expr, Compute]:
     # A short window has few tests, and the C compiler moves those out of the loop by itself.
     for test in find(compute.value, NonNegative) if sizes.largest(tap.extent) >= _FEWEST_WINDOWS else ():
         slopes = [sizes.stride(test.size, axis) for axis in (n, tap)]
-        if test.variables & {*compute.all_axes} == {tap} and all(isinstance(slope, int) for slope in slopes):
-            worst: dict[Var, Size] = {x: x.extent - 1 if sizes.largest(by or 0) < 0 else 0 for x, by in zip((n, tap), slopes)}
+        is_linear = all(isinstance(slope, int) for slope in slopes) and not children(test)
+        if is_linear and test.variables & {*compute.all_axes} == {tap}:
+            worst: dict[Var, Size] = {
+                x: x.extent - 1 if sizes.largest(by or 0) < 0 else 0 for x, by in zip((n, tap), slopes)
+            }
             tests[test] = non_negative(sizes.substitute(test.size, worst))
     return all_of(tests.values()), compute.rewritten(Rewriter(lambda node: TRUE if node in tests else node))
 

@@ -62,8 +62,9 @@ def register_tile(dtype: DType, rows: int, vectors: int, lanes: int, key: str) -
 
 
 def step_cycles(rows: int, vectors: int) -> float:
-    """Two multiply-adds a cycle, each with a latency of four; `b` comes from L2, at a vector in two cycles."""
-    return max(rows * vectors / 2, 4, 2 * vectors) + (rows + vectors) / 10
+    """Two multiply-adds a cycle, each with a latency of four; `b` comes from L2, at a vector in two cycles. A load
+    takes three quarters of a cycle, since some of the rows of `a` come from L2 too."""
+    return max(rows * vectors / 2, 4, 2 * vectors, (rows + vectors) * 3 / 4) + (rows + vectors) / 10
 
 
 def widened(x: Expr, total: DType) -> Expr:
