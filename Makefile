@@ -7,7 +7,7 @@ TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
 .PHONY: bench-faults bench-service bench-functions bench-planted bench-published bench-corpus bench-open bench-trees
-.PHONY: bench-chat bench-decoders bench-speech bench-cliffs bench-int8 bench-int4
+.PHONY: bench-chat bench-decoders bench-speech bench-cliffs bench-corpus-speed bench-tuning bench-int8 bench-int4
 
 install: $(VENV)/.installed
 
@@ -105,6 +105,12 @@ bench-open: install | $(ZOO)
 
 bench-corpus: install | build/corpus
 	$(VENV)/bin/python -m benchmarks.corpus.run build/corpus $(NAMES)
+
+bench-corpus-speed: install | build/corpus
+	$(VENV)/bin/python -m benchmarks.corpus.speed build/corpus $(NAMES) $(ARGS)
+
+bench-tuning: install | $(MODELS)
+	$(VENV)/bin/python -m benchmarks.tuning $(MODELS) $(NAMES) $(ARGS)
 
 bench-trees: install | build/trees
 	$(VENV)/bin/python -m benchmarks.trees build/trees $(ARGS)

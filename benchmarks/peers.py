@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,17 @@ Run = Callable[[], Sequence[np.ndarray]]
 
 
 def onnxruntime(model: Path, feeds: Feeds, threads: int) -> Run:
+    session = onnxruntime_session(model, threads)
+    return lambda: session.run(None, feeds)
+
+
+def onnxruntime_session(model: Path, threads: int) -> Any:
     """With all its optimisations."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, feeds)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def openvino(model: Path, feeds: Feeds, threads: int, *, may_round: bool = False) -> Run:

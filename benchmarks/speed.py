@@ -25,6 +25,7 @@ from compiler.spec import Placement
 from compiler.verify.compare import Limits, compare
 
 PEERS = ("onnxruntime", "OpenVINO")
+_COLUMNS = (*PEERS, "the faster")
 _SAME_MODEL = Limits(rtol=0, atol=0.25)  # OpenVINO's rounding of a quantised model stays within this.
 
 
@@ -58,7 +59,7 @@ def races(folder: Path, args: argparse.Namespace) -> Iterator[tuple[int, int, di
 
 
 def _columns(ratios: dict[str, float]) -> str:
-    return "".join(f"{ratios[peer]:>12.2f}x" if peer in ratios else f"{'refused':>13}" for peer in PEERS)
+    return "".join(f"{ratios[peer]:>12.2f}x" if peer in ratios else f"{'refused':>13}" for peer in _COLUMNS)
 
 
 def main() -> int:
@@ -69,19 +70,20 @@ def main() -> int:
     args = arguments(__doc__, own)
     peaks = {threads: measure_roofline(threads).flops_per_second for threads in args.threads}
     print(f"{cpu_name()}; peak GFLOP/s: {' / '.join(f'{peak / 1e9:.0f}' for peak in peaks.values())}")
-    print(f"{'model':<22}{'threads':>8}{'ms':>10}{'of peak':>9}" + "".join(f"{peer:>13}" for peer in PEERS))
+    print(f"{'model':<22}{'threads':>8}{'ms':>10}{'of peak':>9}" + "".join(f"{peer:>13}" for peer in _COLUMNS))
     ratios: dict[tuple[int, str], list[float]] = defaultdict(list)
     for name in args.names:
         for threads, flops, took in races(args.zoo / name, args):
             seconds = statistics.median(took["ours"])
             found = {peer: median_ratio(took[peer], took["ours"]) for peer in PEERS if peer in took}
+            found["the faster"] = min(found.values())
             for peer, ratio in found.items():
                 ratios[threads, peer].append(ratio)
             speeds = _columns(found)
             share = flops / seconds / peaks[threads]
             print(f"{name:<22}{threads:>8}{seconds * 1e3:>10.2f}{share:>9.0%}{speeds}", flush=True)
     for threads in args.threads:
-        means = _columns({peer: statistics.geometric_mean(each) for peer in PEERS if (each := ratios[threads, peer])})
+        means = _columns({peer: statistics.geometric_mean(each) for peer in _COLUMNS if (each := ratios[threads, peer])})
         print(f"{'geometric mean':<22}{threads:>8}{'':>19}{means}")
     return int(any(min(ratios[threads, "onnxruntime"]) < args.at_least for threads in args.threads))
 
