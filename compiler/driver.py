@@ -82,14 +82,13 @@ class Driver:
 
     def lower(self, decisions: Decisions) -> Programs:
         programs: dict[Level, list[Program]] = {}
-        runs_in_steps = bool(self.spec.state or self.spec.generate)
         for level, decision in decisions.items():
             compiled = []
             for region in decision.plan.regions:
                 backend = decision.plan.backend_of(region)
                 # A library backend's own C is built only once, for the lowest level.
                 target = self.spec.host.levels[0] if isinstance(backend, LibraryBackend) else level.target
-                options = Options(target, self.spec.precision, self.allows_winograd, runs_in_steps, self.choices)
+                options = Options(target, self.spec.precision, self.allows_winograd, self.choices)
                 compiled.append(compile_region(region, backend, options))
             programs[level] = number_kernels(compiled, first=len({each.kernel for each in _launches(programs)}))
         return programs

@@ -8,14 +8,15 @@ is split, and neighbours that every index treats as one are merged:
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Expr, Load
+from compiler.ir.expr import Buffer, Expr, Load, NonNegative, non_negative
 from compiler.ir.loops import Compute
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Axes, Axis, Div, Mod, Size, Var
-from compiler.ir.traverse import find, on_loads, replace, substitute, walk
+from compiler.ir.traverse import Rewriter, find, on_loads, replace, substitute, walk
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.segments import Segment
 
@@ -101,8 +102,16 @@ def _split(compute: Compute) -> Compute | None:
             high, low = Axis("high", axis.extent // period), Axis("low", period)
             candidate = _regrouped(compute, (axis,), (high, low), {axis: high * period + low})
             if len(divisions_of(candidate)) < len(divisions_of(compute)):
-                return candidate
+                return candidate.rewritten(Rewriter(partial(_without_low_part, low, period)))
     return None
+
+
+def _without_low_part(low: Axis, period: Size, node: Expr) -> Expr:
+    """`47 - 24 * high - low >= 0` says no more than `1 - high >= 0`, and the second holds for a whole vector."""
+    if isinstance(node, NonNegative) and isinstance(period, int) and low in node.variables:
+        coarse = node.size // period
+        return node if low in sizes.variables(coarse) else non_negative(coarse)
+    return node
 
 
 def _merged(compute: Compute) -> Compute | None:

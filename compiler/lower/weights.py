@@ -16,8 +16,12 @@ from compiler.ir.sizes import Axis, Size, Var
 from compiler.ir.steps import Step, Steps, stages, with_blocks
 from compiler.ir.traverse import on_loads, substitute
 from compiler.lower.constants import Constants
+from compiler.ir.loops import statements
+from compiler.ir.sizes import Var, least_at
+from compiler.lower.contraction import analyse
 from compiler.lower.op_patterns import OpPattern, pattern_of
 
+_FEW_ROWS = 16
 _FEWEST_BYTES = 1 << 14  # A smaller weight is not worth the trouble.
 _CHUNK = 1 << 18
 
@@ -46,7 +50,10 @@ def merge_views(steps: Steps, constants: Constants) -> Steps:
 
 def narrow_exact_weights(steps: Steps, constants: Constants, halves: Sequence[DType]) -> Steps:
     """Stores a product's float32 weight as one of the `halves`, if that holds every element exactly. Most language
-    models are trained in 16 bits and only exported in 32."""
+    models are trained in 16 bits and only exported in 32.
+
+    A product of few rows waits for its weights, and so runs up to twice as fast. One that always has many rows would
+    only have to widen them."""
 
     def reader(weight: Buffer, half: DType) -> _Reader:
         narrow, i = Buffer(f"{weight.name}~{half}", half, weight.shape), Axis("i", weight.size)
@@ -55,7 +62,7 @@ def narrow_exact_weights(steps: Steps, constants: Constants, halves: Sequence[DT
 
     narrowed = {}
     for weight, readers in _readers(steps, constants).items() if halves else ():
-        if weight.dtype == DType.FLOAT32 and not constants.derivation(weight) and not all(map(_only_picks, readers)):
+        if weight.dtype == DType.FLOAT32 and not constants.derivation(weight) and any(map(_may_have_few_rows, readers)):
             data = _in_memory_order(constants.value(weight)).reshape(-1)
             if half := next((each for each in halves if _is_exact(data, each)), None):
                 narrowed[weight.name] = reader(weight, half)
@@ -83,6 +90,13 @@ def _readers(steps: Steps, constants: Constants) -> dict[Buffer, list[LoopFuncti
         for weight in (x for x in stage.inputs if x in constants and x.type.max_bytes >= _FEWEST_BYTES):
             readers[weight].append(stage)
     return readers
+
+
+def _may_have_few_rows(stage: LoopFunction) -> bool:
+    """Whether the stage has a product whose rows are few at the smallest sizes that are not empty."""
+    computes = (x for x in statements(stage.body) if isinstance(x, Compute) and not _only_picks(stage))
+    smallest: dict[Var, int] = {dim: max(dim.low, 1) for dim in stage.dims}
+    return any(least_at(found.m, smallest) <= _FEW_ROWS for found in map(analyse, computes) if found)
 
 
 def _only_picks(stage: LoopFunction) -> bool:

@@ -43,8 +43,6 @@ class Options:
     target: InstanceOf[Target]
     precision: Precision = "float32"
     allows_winograd: bool = True
-    runs_in_steps: bool = False
-    """Whether the library keeps state. Its runs then mostly have few rows, and wait for their weights."""
     choices: InstanceOf[Choices] = field(default_factory=Choices)
     """The stored measurements that overrule the cost models of our own backends."""
 

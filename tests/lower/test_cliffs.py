@@ -2,9 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
 
+from compiler.ir.loops import expressions
 from compiler.ir.sizes import typical
+from compiler.ir.traverse import walk
+from compiler.ir.vector import PerLane
 from compiler.schedule.cpu.tiling import Tiling
 from tests.support.graphs import Graph, normal, parse
 from tests.support.kernels import runnable
@@ -88,3 +92,16 @@ def test_a_long_depthwise_window_is_right_at_the_sides_and_between(width):
     for stride in (1, 2):
         graph.node("Conv", image, normal(32, 1, 7, 7), group=32, pads=[3] * 4, strides=[stride] * 2)
     assert_right(graph.model(), graph.feeds)
+
+
+def test_a_concat_of_resized_images_moves_whole_vectors(recording):
+    graph = Graph()
+    image = graph.input(normal(1, 4, 3, 5), ["batch", 4, "height", "width"])
+    parts = [graph.node("Conv", image, normal(24, 4, 1, 1, seed=n), keep=False) for n in range(3)]
+    resized = [graph.node("Resize", part, None, np.float32([1, 1, 2, 2]), keep=False) for part in parts]
+    joined = graph.node("Concat", *resized, axis=1, keep=False)
+    graph.node("Conv", joined, normal(16, 72, 1, 1))
+    assert_right(graph.model(), graph.feeds)
+    kernels = [launch.kernel for launch in recording.launches[joined] if not isinstance(launch.facts.config, Tiling)]
+    assert kernels
+    assert not any(isinstance(node, PerLane) for kernel in kernels for node in walk(*expressions(kernel.body)))

@@ -56,12 +56,17 @@ def test_a_gather_widens_only_the_rows_that_it_takes():
 
 
 @pytest.mark.parametrize(("last", "share"), [(1, 0.5), (1 + 2**-20, 1)])
-def test_a_library_with_state_stores_a_weight_in_16_bits_only_if_that_is_exact(last, share):
+def test_a_product_of_few_rows_stores_its_weight_in_16_bits_only_if_that_is_exact(last, share):
     table = normal(ROWS, WIDTH).astype(ml_dtypes.bfloat16).astype(np.float32)
     table[-1, -1] = last
-    text = TIED.replace("ids) => (", "ids, float s) => (float t, ").replace("{", "{ t = Neg(s)")
-    feeds = {"ids": ints(ROWS - 1, 7), "s": np.array(0, np.float32)}
-    assert weights_bytes(parse(text, table=table), feeds, state={"s": "t"}) == pytest.approx(share * table.nbytes, 0.1)
+    feeds = {"ids": ints(ROWS - 1, 7)}
+    assert weights_bytes(parse(TIED, table=table), feeds) == pytest.approx(share * table.nbytes, 0.1)
+
+
+def test_a_product_that_always_has_many_rows_keeps_its_weight_in_32_bits():
+    table = normal(WIDTH, ROWS).astype(ml_dtypes.bfloat16).astype(np.float32)
+    model = parse(f"(float[batch, 17, {WIDTH}] x) => (float[batch, 17, N] y) {{ y = MatMul(x, table) }}", table=table)
+    assert weights_bytes(model, {"x": normal(1, 17, WIDTH)}) == pytest.approx(table.nbytes, 0.1)
 
 
 def test_products_that_round_the_same_operand_do_so_once():

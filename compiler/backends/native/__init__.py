@@ -45,7 +45,7 @@ class Native(Backend):
         return bytes_of([tensor]) / Rates.of(target).bytes_per_second / 2
 
     def compile(self, region: Function, options: Options) -> Program:
-        halves = _widened_quickly(options.target) if options.runs_in_steps else ()
+        halves = _widened_quickly(options.target)
         return lower_region(
             region, options.target, options.precision, HOST, options.allows_winograd, halves, options.choices
         )
