@@ -83,7 +83,9 @@ def main() -> int:
             share = flops / seconds / peaks[threads]
             print(f"{name:<22}{threads:>8}{seconds * 1e3:>10.2f}{share:>9.0%}{speeds}", flush=True)
     for threads in args.threads:
-        means = _columns({peer: statistics.geometric_mean(each) for peer in _COLUMNS if (each := ratios[threads, peer])})
+        means = _columns(
+            {peer: statistics.geometric_mean(each) for peer in _COLUMNS if (each := ratios[threads, peer])}
+        )
         print(f"{'geometric mean':<22}{threads:>8}{'':>19}{means}")
     return int(any(min(ratios[threads, "onnxruntime"]) < args.at_least for threads in args.threads))
 

@@ -10,14 +10,12 @@ from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.evaluate import evaluate_at
 from compiler.ir.expr import TRUE, Buffer, Expr, Guard, Load, cast
 from compiler.ir.guards import inside
-from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.loops import Compute, LoopFunction, statements
 from compiler.ir.offsets import unflatten
-from compiler.ir.sizes import Axis, Size, Var
+from compiler.ir.sizes import Axis, Size, Var, least_at
 from compiler.ir.steps import Step, Steps, stages, with_blocks
 from compiler.ir.traverse import on_loads, substitute
 from compiler.lower.constants import Constants
-from compiler.ir.loops import statements
-from compiler.ir.sizes import Var, least_at
 from compiler.lower.contraction import analyse
 from compiler.lower.op_patterns import OpPattern, pattern_of
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from compiler.ir.loops import If
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
 from tests.support.lowering import stages
@@ -75,3 +76,13 @@ def test_every_remainder_of_rows_columns_and_depth(preset):
     lengths = list(range(1, 36))
     sizes = {"m": lengths, "n": [2 * n + n % 2 for n in lengths[::-1]], "k": [7 * n % 40 + 1 for n in lengths]}
     assert_right_at(graph, sizes, target=runnable(preset).describe())
+
+
+def test_the_last_band_of_rows_ends_with_the_last_block(recording):
+    """Every block is whole here, so no tile looks at the number of rows that are left."""
+    graph = Graph()
+    name = graph.node("MatMul", graph.input(normal(7, 44, 128), ["batch", 44, 128]), normal(128, 1536))
+    assert_right(graph.model(), graph.feeds, target=runnable("x86-64-v3").describe())
+    launch = recording.launches[name][0]
+    assert (launch.facts.config.blocks.rows, launch.facts.config.blocks.band) == (44, 5)
+    assert isinstance(launch.kernel.task_loop.body[-1], If)

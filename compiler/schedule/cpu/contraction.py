@@ -149,9 +149,11 @@ class ContractionWriter:
         outer = c.batch[:-1] if self.blocks.batches_inside else c.batch
         with self.s.tasks("at", [*extents(outer), bands, *[in_band, self.panels.outer.extent][::order]]) as indices:
             block, panel = indices[-2:][::order]
-            starts = self._row_starts(block := indices[-3] * band + block)
-            with self.s.over(c.batch[len(outer) :], "batch") as inner:
-                self._block(dict(zip(outer, indices)) | inner, block, panel, starts)
+            block += indices[-3] * band
+            with self.s.only_if(below(block, count) if band else TRUE):  # The last band may have fewer blocks.
+                starts = self._row_starts(block)
+                with self.s.over(c.batch[len(outer) :], "batch") as inner:
+                    self._block(dict(zip(outer, indices)) | inner, block, panel, starts)
 
     @property
     def _band(self) -> int:

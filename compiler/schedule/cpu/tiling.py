@@ -184,8 +184,9 @@ def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
         wanted, panels_outermost = min(rows_in_l2, _DEEP_BLOCK_ROWS), False
     tile_count, block_count = -(-max(m, 1) // tile.rows), max(round(m / wanted), 1)
     rows = -(-tile_count // block_count) * tile.rows
-    # An open number of rows may be far more than was planned for, and would then come from memory for every panel.
-    has_bands = is_ready and panels_outermost and sizes.is_open(c.m)
+    # Rows that overflow the cache would come from memory for every panel. An open number of them always may.
+    overflows = m > 2 * rows_in_l2 >= _DEEP_BLOCK_ROWS
+    has_bands = is_ready and panels_outermost and (sizes.is_open(c.m) or overflows)
     band = max(min(rows_in_l2, _DEEP_BLOCK_ROWS) // rows, 1) if has_bands else None
     return Blocks(rows, splits, panels_outermost, is_packed, is_staged, band, _shares_lines(c, target))
 
