@@ -35,7 +35,7 @@ class Hardware(BaseModel):
 
 
 class KernelTime(BaseModel):
-    """What one kernel takes of an average run."""
+    """What one kernel takes of one run."""
 
     name: str
     region: int
@@ -76,6 +76,6 @@ class Benchmark(BaseModel):
     peak_memory_bytes: int = Field(description="The resident memory that loading and running added to a process.")
     cases: list[CaseTime] = Field(min_length=1)
     kernels: list[KernelTime]
-    profile_runs: int = Field(description="How many further runs the kernels' times are the mean of.")
+    profile_runs: int = Field(description="How many further runs the kernels' times are the median of.")
     onnxruntime: PeerTime
     notes: list[str] = Field(description="Sentences on what the figures do not show.")

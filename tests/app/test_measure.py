@@ -10,7 +10,8 @@ import pytest
 from compiler.errors import GateFailed, InvalidSpec
 from compiler.pipeline import compile_model
 from compiler.spec import Benchmark, parse_spec
-from compiler.target import usable_cpus
+from compiler.target import PRESETS, usable_cpus
+from compiler.verify.hardware import attached_devices
 from compiler.verify.timing import benchmark as timing
 from compiler.verify.timing.sides import _Side
 from tests.app import models
@@ -111,6 +112,21 @@ def test_an_emulator_times_nothing(target, asked, tmp_path):
         compile_model(tmp_path / "never read.onnx", parse_spec({"target": target, **asked}), tmp_path)
 
 
+def test_the_best_level_that_runs_here_is_timed_and_only_its_placement_gets_the_times(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("compiler.verify.emulation.host_features", lambda: PRESETS["x86-64-v2"].attrs.features)
+    spec = {"target": ["x86-64-v2", "x86-64-v3"], "dims": {"rows": 2}, "measure": {"threads": 1}, "verify": False}
+    compile_model(model, parse_spec(spec), tmp_path)
+    found = benchmark_in(tmp_path)
+    assert found.level == "x86-64-v2" and "avx2" in found.notes[0]
+    assert answer("explain", tmp_path)["measured"] is None
+    assert answer("explain", tmp_path / "placement.x86-64-v2.json")["measured"]["statistic"] == "median"
+
+
+def test_a_library_for_another_libc_is_timed_as_the_same_c_and_says_so():
+    found = benchmark_of(parse("(float[64] x) => (y) { y = Relu(x) }"), target="x86-64-v2-musl")
+    assert found.hardware.libc == "glibc" and "is for musl" in found.notes[0] and found.kernels
+
+
 def test_a_decoder_is_timed_on_a_prompt_and_on_the_token_after_it():
     prompt, token = benchmark_of(decoders.spelled_out(), generate=True).cases
     assert (prompt.dims["past"], token.dims["past"], token.dims["length"]) == (0, prompt.dims["length"], 1)
@@ -127,7 +143,7 @@ def test_a_device_is_named_and_one_that_is_missing_is_refused():
     model = parse("(float[64] x) => (y) { y = Relu(x) }")
     found = benchmark_of(model, devices={"gpu": {"kind": "opencl"}})
     (device,) = found.hardware.devices
-    assert bool(found.notes) == (device.type == "cpu") and device.name
+    assert bool(found.notes) == (device.type == "cpu") and device in attached_devices()
     with pytest.raises(InvalidSpec, match=r"own hardware.*index is 200"):
         benchmark_of(model, devices={"gpu": {"kind": "opencl", "index": 200}})
 

@@ -14,7 +14,7 @@ _LEAST_NOISE = 0.1
 
 @dataclass(frozen=True)
 class KernelChange:
-    """A kernel's time in an average run. It is None on a side that has no kernel of that name."""
+    """A kernel's time in one run. It is None on a side that has no kernel of that name."""
 
     name: str
     old_seconds: float | None

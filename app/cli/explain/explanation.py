@@ -22,6 +22,7 @@ class Measurement:
     seconds: float
     devices: list[str]
     device_types: list[str]
+    statistic: str
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def backends_of(placement: Placement, profile: Profile | None = None) -> list[Ba
 
 def _measurement(profile: Profile) -> Measurement:
     seconds = sum(it.seconds for it in profile.kernels)
-    return Measurement(profile.case, profile.threads, profile.runs, seconds, profile.devices, profile.device_types)
+    devices = profile.devices, profile.device_types
+    return Measurement(profile.case, profile.threads, profile.runs, seconds, *devices, profile.statistic)
 
 
 def _regions(placement: Placement, profile: Profile | None) -> Iterator[Region]:

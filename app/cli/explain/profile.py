@@ -5,6 +5,7 @@ import subprocess
 import zlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -30,6 +31,7 @@ class Profile(BaseModel):
     case: str | None = None
     threads: int | None = None
     placement_crc32: int | None = None
+    statistic: Literal["mean", "median"] = "mean"
 
 
 class _Requires(BaseModel):
@@ -51,6 +53,7 @@ def recorded_profile(source: Source) -> Profile | None:
         device_types=[device.type for device in benchmark.hardware.devices],
         case=case_name(benchmark.cases[0]),
         threads=benchmark.threads,
+        statistic="median",
     )
 
 

@@ -82,7 +82,7 @@ def _benchmark(benchmark: Benchmark) -> Iterator[str]:
 
 
 def _measurement(measured: Measurement) -> str:
-    mean = f"Measured: {time(measured.seconds)}, the mean of {counted(measured.runs, 'run')}"
+    mean = f"Measured: {time(measured.seconds)}, the {measured.statistic} of {counted(measured.runs, 'run')}"
     if measured.case is None or measured.threads is None:
         return f"{mean}. The profile does not say on which inputs, or with how many threads."
     threads = counted(measured.threads, "thread") if measured.threads else "a thread for each CPU"

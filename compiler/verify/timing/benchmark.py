@@ -24,7 +24,7 @@ from compiler.frontend.files import external_locations, for_oracles
 from compiler.link.levels import levels_of
 from compiler.spec import AttachedDevice, Benchmark, Hardware, Spec
 from compiler.spec.benchmark import CaseTime, PeerTime
-from compiler.target import host_libc, usable_cpus
+from compiler.target import Target, host_libc, probe_host, usable_cpus
 from compiler.verify.cases import Inputs
 from compiler.verify.emulation import why_not_native
 from compiler.verify.hardware import this_machine
@@ -39,7 +39,7 @@ from compiler.verify.timing.workloads import Workload, workloads_for
 ROUNDS = 7
 TURN_SECONDS = 0.15
 
-_MOST_PROFILE_RUNS = 1000
+_MOST_PROFILE_RUNS = 51
 _NO_RESOURCES, _NO_DEVICE = 6, 9  # These are statuses of kiln_types.h.
 
 
@@ -94,7 +94,7 @@ def measure(out: Path, model: Path, compiled: Compiled, inputs: Inputs) -> Bench
         kernels=profile["kernels"],
         profile_runs=profile["runs"],
         onnxruntime=peer_time,
-        notes=list(_notes(hardware, spec, threads)),
+        notes=list(_notes(hardware, level.target, threads)),
     )
     (out / "benchmark.json").write_text(benchmark.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return benchmark
@@ -161,9 +161,11 @@ def _work_digest(model: Path, workload: Workload, constants: Tensors) -> str:
     return digest.hexdigest()
 
 
-def _notes(hardware: Hardware, spec: Spec, threads: int) -> Iterator[str]:
-    if (libc := spec.host.attrs.libc) != hardware.libc:
+def _notes(hardware: Hardware, target: Target, threads: int) -> Iterator[str]:
+    if (libc := target.attrs.libc) != hardware.libc:
         yield f"The bundle is for {libc}. What was timed is the same C, built for this machine's {hardware.libc}."
+    if unused := [key for key in probe_host().keys if key not in target.keys]:
+        yield f"This CPU also has {' and '.join(unused)}, which onnxruntime may use and the target does not."
     if threads > hardware.cpus:
         yield f"The {threads} threads had to share fewer CPUs: {hardware.cpus}."
     if any(device.type == "cpu" for device in hardware.devices):

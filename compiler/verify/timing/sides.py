@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from compiler.bundle.load import load_model
@@ -65,7 +66,11 @@ class Library(_Side):
         return None
 
     def profile(self, feeds: Feeds, runs: int) -> dict[str, Any]:
-        return self._model.profile(feeds, runs)
+        """Gives each kernel the median of its times. One run that was preempted would spoil a mean."""
+        first, *_ = profiles = [self._model.profile(feeds, 1) for _ in range(runs)]
+        by_kernel = zip(*(profile["kernels"] for profile in profiles), strict=True)
+        kernels = [{**times[0], "seconds": median(it["seconds"] for it in times)} for times in by_kernel]
+        return {**first, "runs": runs, "kernels": kernels}
 
 
 class OnnxRuntime(_Side):
