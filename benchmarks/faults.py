@@ -39,7 +39,7 @@ class FaultRun:
         self._setup, self._jobs, self._pause = setup, jobs, seconds_per_round
         self._random = random.Random(seed)
         self._deadline = time.monotonic() + _SECONDS_PER_JOB * jobs
-        self._done, self._progress = threading.Event(), threading.Event()
+        self._done, self._progress, self._had_a_round = threading.Event(), threading.Event(), threading.Event()
         self._port = str(free_port())
         self._api = setup.api("--port", self._port)
         self._workers = [setup.worker(**_SETTINGS) for _ in range(2)]
@@ -59,6 +59,8 @@ class FaultRun:
 
     def _compile(self, number: int) -> dict[str, Any]:
         """Each tenth job repeats the one before, and so meets it in flight or in the cache."""
+        if number == self._jobs - 1:  # However fast the jobs are, the run meets every fault.
+            self._had_a_round.wait(self._deadline - time.monotonic())
         model = models.dense(self._setup.folder / f"models/{number}.onnx", rows=1 + number - (number % 10 == 9))
         form = {"data": {"target": json.dumps(models.HOST)}, "files": {"model": model.read_bytes()}}
         job = self._ask("POST", "/v1/jobs", headers={"Idempotency-Key": str(number)}, **form).json()
@@ -89,6 +91,7 @@ class FaultRun:
                 faults[name]()
                 self.faults[name] += 1
             self._progress.clear()
+            self._had_a_round.set()
             if not self._done.is_set():
                 self._progress.wait()
 

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
+from compiler.bundle import toolchain
 from compiler.errors import GateFailed, InvalidSpec
 from compiler.pipeline import compile_model
 from compiler.spec import Benchmark, parse_spec
@@ -122,7 +123,9 @@ def test_the_best_level_that_runs_here_is_timed_and_only_its_placement_gets_the_
     assert answer("explain", tmp_path / "placement.x86-64-v2.json")["measured"]["statistic"] == "median"
 
 
-def test_a_library_for_another_libc_is_timed_as_the_same_c_and_says_so():
+def test_a_library_for_another_libc_is_timed_as_the_same_c_and_says_so(monkeypatch):
+    """Linking the bundle's static self-test would build all of musl, which takes a minute."""
+    monkeypatch.setattr(toolchain, "selftest_program", lambda target, is_static: toolchain.RUNTIME / "selftest.c")
     found = benchmark_of(parse("(float[64] x) => (y) { y = Relu(x) }"), target="x86-64-v2-musl")
     assert found.hardware.libc == "glibc" and "is for musl" in found.notes[0] and found.kernels
 
