@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from compiler.backends import devices_of, in_priority_order
-from compiler.backends.gpu import GpuBackend
+from compiler.backends import backends_on, devices_of, in_priority_order
 from compiler.backends.installed import register_installed_intrinsics
 from compiler.bundle.build import build_bundle
 from compiler.bundle.manifest import memory_bytes
@@ -61,7 +60,8 @@ class Driver:
     def of(cls, model: Path, spec: Spec) -> Self:
         """Winograd's convolution rounds a little more than the plain one, so a tight tolerance rules it out."""
         (on_host, libraries), devices = in_priority_order(spec.backends, spec.host), devices_of(spec)
-        backends = sorted([*on_host, *map(GpuBackend, devices)], key=lambda each: each.device != spec.default_device)
+        on_devices = [backend for device in devices for backend in backends_on(device)]
+        backends = sorted([*on_host, *on_devices], key=lambda each: each.device != spec.default_device)
         register_installed_intrinsics()
         choices = Choices(spec.tuning.options if spec.tuning else None)
         return cls(model, spec, backends, libraries, devices, not spec.has_tight_tolerance, choices)

@@ -10,7 +10,7 @@ import compiler
 from compiler.spec import Extensions, Hardware
 
 # These packages read, fold, build or check a model.
-_PACKAGES = ("ml-dtypes", "numpy", "nvidia-cuda-nvrtc", "onednn", "onnx", "ziglang")
+_PACKAGES = ("ml-dtypes", "numpy", "nvidia-cuda-nvrtc", "onednn", "onnx", "triton", "ziglang")
 # These decide whether a bundle for another machine is verified.
 _EMULATORS = ("node", "qemu-aarch64", "qemu-riscv64", "qemu-x86_64")
 

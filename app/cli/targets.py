@@ -1,10 +1,14 @@
 """`kiln targets` and `kiln probe`."""
 
 import json
+from typing import Annotated
+
+import typer
 
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from app.schemas import Targets
 from compiler.target import PRESETS, Target, host_libc, probe_host
+from compiler.target.card import probe_card
 
 
 def targets(as_json: AsJson = False) -> None:
@@ -26,7 +30,10 @@ def _runs_here(target: Target) -> str:
     return "no" if why_not_native(target) or target.attrs.libc != host_libc() else "yes"
 
 
-def probe() -> None:
+def probe(
+    card: Annotated[bool, typer.Option("--card", help="Print an NVIDIA card, as an entry for `devices`.")] = False,
+    index: Annotated[int, typer.Option(min=0, max=255, help="Which card. It implies --card.")] = 0,
+) -> None:
     """Print this machine's target, as JSON for --target or a spec."""
     with reporting_errors():
-        print(json.dumps(probe_host().describe()))
+        print(json.dumps((probe_card(index).target if card or index else probe_host()).describe()))

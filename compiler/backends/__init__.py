@@ -5,15 +5,18 @@ from collections.abc import Sequence
 
 from compiler.backends.cuda import Cuda
 from compiler.backends.dnnl import DNNL
+from compiler.backends.gpu import GpuBackend
 from compiler.backends.installed import BACKENDS_GROUP, declared, load_backend
 from compiler.backends.native import NATIVE
 from compiler.backends.opencl import OpenCl
+from compiler.backends.triton import NAME as TRITON
+from compiler.backends.triton import Triton
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.placement import Backend, Device, Library, LibraryBackend, Unavailable
 from compiler.spec import Spec
-from compiler.target import Target
+from compiler.target import CudaAttrs, Target
 
-__all__ = ["BACKENDS", "DEVICES", "NATIVE", "devices_of", "find", "in_priority_order", "library_of"]
+__all__ = ["BACKENDS", "DEVICES", "NATIVE", "backends_on", "devices_of", "find", "in_priority_order", "library_of"]
 
 BACKENDS: dict[str, Backend] = {NATIVE.name: NATIVE, DNNL.name: DNNL}
 DEVICES: dict[str, type[Device]] = {"cuda": Cuda, "opencl": OpenCl}
@@ -28,6 +31,9 @@ def find(name: str) -> Backend:
         case [] if name in DEVICES:
             example = json.dumps({"devices": {"gpu": {"kind": name, **({"arch": "sm_90"} if name == "cuda" else {})}}})
             raise InvalidSpec(f"backends: these are for the CPU, and {name!r} is a kind of device. Write {example}.")
+        case [] if name == TRITON:
+            example = json.dumps({"devices": {"gpu": "h100"}})
+            raise InvalidSpec(f"backends: these are for the CPU. A CUDA device takes {name!r} by itself: {example}.")
         case []:
             hint = did_you_mean(name, [*BACKENDS, *(entry.name for entry in installed)])
             raise InvalidSpec(f"backends: there is no backend {name!r}. {hint}")
@@ -62,6 +68,12 @@ def devices_of(spec: Spec) -> list[Device]:
             kind = device.target.kind
             raise InvalidSpec(f"devices: {kind!r} is not available. {error}", backend=kind) from None
     return devices
+
+
+def backends_on(device: Device) -> list[Backend]:
+    """Returns the device's backends in priority order. The last takes whatever the device can run."""
+    wants_triton = isinstance(device.target.attrs, CudaAttrs) and device.target.attrs.triton
+    return [Triton(device), GpuBackend(device)] if wants_triton else [GpuBackend(device)]
 
 
 def library_of(backend: LibraryBackend, target: Target) -> Library:

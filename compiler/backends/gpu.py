@@ -14,13 +14,14 @@ from compiler.schedule.kernels import lower_region
 from compiler.target import Target
 
 _LAUNCH_SECONDS = 3e-6
-_SHARE_OF_PEAK = 0.5
 _THREADS_AT_PEAK = 1 << 14
 _MOST_OPERANDS = 64  # OpenCL promises a kernel 128 parameters, and sizes need some of them.
 
 
 class GpuBackend(Backend):
     """Each device of a spec has its own instance, named after the device's kind. `target` is always the host's."""
+
+    share_of_peak = 0.5
 
     def __init__(self, hardware: Device) -> None:
         super().__init__(hardware.target.kind)
@@ -37,14 +38,14 @@ class GpuBackend(Backend):
             return Refusal("shape", "data decides an open size of it, and a device's memory is set as a run begins")
         if (most := max((len(stage.params) for stage in own), default=0)) > _MOST_OPERANDS:
             return Refusal("operands", f"it touches {most} tensors at once; a kernel takes {_MOST_OPERANDS}")
-        if not self.hardware.target.attrs.float64 and any(map(_has_float64, own)):
+        if not self.hardware.target.attrs.float64 and any(map(has_float64, own)):
             return Refusal("dtype", f"it computes in float64, which the device {self.device!r} lacks")
         return None
 
     def estimate(self, call: Call, target: Target) -> float:
         attrs, steps = self.hardware.target.attrs, call.definition.steps
         slowed = sum(flops(stage.body) * max(_THREADS_AT_PEAK / _parallelism(stage), 1) for stage in stages(steps))
-        computing = slowed / (attrs.gflops * 1e9 * _SHARE_OF_PEAK)
+        computing = slowed / (attrs.gflops * 1e9 * self.share_of_peak)
         launching = _LAUNCH_SECONDS * (1 + _launches_in_loops(steps))
         return launching + max(computing, work_of(call).bytes / (attrs.memory_gb_per_second * 1e9))
 
@@ -69,7 +70,7 @@ def _launches_in_loops(steps: Steps, trips: int = 0) -> int:
     return sum(trips if isinstance(step, LoopFunction) else within(step) for step in steps)
 
 
-def _has_float64(stage: LoopFunction) -> bool:
+def has_float64(stage: LoopFunction) -> bool:
     return any(node.dtype == DType.FLOAT64 for node in walk(*expressions(stage.body)))
 
 

@@ -40,7 +40,8 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
     _write_sources(linked, spec, out / "src")
     _write_binaries(linked, spec, out)
     (out / f"{spec.name}.h").write_text(headers.public_header(spec.name, spec.host, linked), encoding="utf-8")
-    for name in ("model.mjs",) if spec.host.is_wasm else ("model.py", "__init__.py"):
+    python = ("model.py", "__init__.py", "card.py") if linked.card else ("model.py", "__init__.py")
+    for name in ("model.mjs",) if spec.host.is_wasm else python:
         shutil.copyfile(RUNTIME / name, out / name)
     selftest = toolchain.selftest_program(spec.host, is_static=spec.host.attrs.libc == "musl")
     shutil.copyfile(selftest, out / "selftest")

@@ -21,7 +21,7 @@ TENANTS = "tenants"
 _DEFAULT_BOUND = "4GiB"
 _REMOVED = ".kiln-removed-"
 # Of the folder itself nothing else is removed, since it may hold the user's files too.
-_PARTS = ("drivers", "runtime", "zig", f"{_REMOVED}*")
+_PARTS = ("drivers", "runtime", "triton", "zig", f"{_REMOVED}*")
 _STAMP, _TRIM_SECONDS = "trimmed", 600
 
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from compiler import __version__
 from compiler.bundle.toolchain import GLIBC
 from compiler.bundle.weights import section_bytes
-from compiler.ir.types import Port
+from compiler.ir.types import Port, Signature
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import Linked, LinkedDevice
 from compiler.spec import Range, Spec, TensorReport
@@ -72,6 +73,17 @@ def _device_needs(device: LinkedDevice) -> dict[str, Any]:
     }
 
 
+def _card_report(card: LinkedDevice, signature: Signature) -> dict[str, Any]:
+    """Returns the inputs and outputs that may lie in the card's memory. Those of a state are listed if it does."""
+    residents, count = card.residents or (), len(signature.inputs)
+    return {
+        "device": card.name,
+        "index": card.device.target.attrs.index,
+        "inputs": [port.name for port in compress(signature.inputs, residents[:count])],
+        "outputs": [port.name for port in compress(signature.outputs, residents[count:])],
+    }
+
+
 def _port(port: Port) -> dict[str, Any]:
     return TensorReport.of(port).model_dump()
 
@@ -101,6 +113,7 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "outputs": list(map(_port, signature.visible[1])),
         **({"state": [{"input": _port(x), "output": _port(y)} for x, y in signature.state]} if signature.state else {}),
         **({"generate": {"context": signature.context}} if spec.generate else {}),
+        **({"card": _card_report(linked.card, signature)} if linked.card else {}),
         "dims": {dim.name: Range.of(dim).model_dump() for dim in signature.dims},
         "memory": _memory_report(max(linked.levels, key=_level_bytes)),
         **({"levels": list(map(_level_report, levels_of(target), linked.levels))} if target.higher else {}),

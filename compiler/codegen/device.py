@@ -47,7 +47,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
     *before, threads = body = loop.body if loop else kernel.body
     assert isinstance(threads, Threads) and isinstance(threads.axis.extent, int)
     shared = [x.buffer for x in before if isinstance(x, Allocate) and x.buffer.scope == Scope.SHARED]
-    looked_up = (x.buffer for x in walk(*loops.expressions(body)) if isinstance(x, Load) and _has_lookup(x.offset))
+    looked_up = (x.buffer for x in walk(*loops.expressions(body)) if isinstance(x, Load) and has_lookup(x.offset))
     limits = {var for x in looked_up for var in sizes.variables(_last_offset(x)) if isinstance(var, Dim)}
     dims = tuple(sorted(replace(kernel, body=body).dims | limits, key=lambda dim: (dim.name, dim.bounds)))
     printer = _DevicePrinter(kernel, dialect)
@@ -91,6 +91,11 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
     return DeviceKernel(str(lines), threads.axis.extent, dims, tuple(printer.faults), printer.uses)
 
 
+def index_type(kernel: LoopFunction) -> str:
+    """A GPU has no 64-bit divider, and needs several instructions even for a 64-bit product."""
+    return "i32" if max(map(_largest_intermediate, set(_sizes_in(kernel.body))), default=0) < 1 << 31 else "i64"
+
+
 class _DevicePrinter(StatementPrinter):
     def __init__(self, kernel: LoopFunction, dialect: Dialect) -> None:
         super().__init__([*dialect.reserved, "arena", "weights", "site", "fault"])
@@ -98,17 +103,16 @@ class _DevicePrinter(StatementPrinter):
         self._dialect = dialect
         self._cooperates = any(isinstance(stmt, Barrier | Instruction) for stmt in stmts)
         self._private: set[Buffer] = set()
-        follows_data = any(map(_has_lookup, every_size)) or any(isinstance(stmt, loops.While) for stmt in stmts)
+        follows_data = any(map(has_lookup, every_size)) or any(isinstance(stmt, loops.While) for stmt in stmts)
         self.skips_after_fault = follows_data and not self._cooperates
         self.faults: dict[str, int] = {}
         self.uses.types.update((node.dtype, 1) for node in walk(*loops.expressions(kernel.body)))
         self.fail = self._fail
         self.long_suffix = dialect.long_suffix
-        # A GPU has no 64-bit divider, and needs several instructions even for a 64-bit product.
-        self.size_type = "i32" if max(map(_largest_intermediate, every_size), default=0) < 1 << 31 else "i64"
+        self.size_type = index_type(kernel)
 
     def element(self, load: Load) -> str:
-        if self._cooperates and _has_lookup(load.offset):
+        if self._cooperates and has_lookup(load.offset):
             return f"{self.names[load.buffer]}[{self.size(sizes.clamp(load.offset, 0, _last_offset(load.buffer)))}]"
         return super().element(load)
 
@@ -174,7 +178,7 @@ def _last_offset(buffer: Buffer) -> Size:
     return sizes.greatest(buffer.size - 1, 0) if buffer.type.is_open else array_length(buffer) - 1
 
 
-def _has_lookup(size: Size) -> bool:
+def has_lookup(size: Size) -> bool:
     return any(isinstance(atom, Lookup) for atom in sizes.atoms(size))
 
 

@@ -6,6 +6,7 @@
          | Let | Declare | Allocate       names that last to the end of their block
          | Assign | Store | Prefetch | Instruction
          | Threads | Barrier              on a device, where a task is a block of threads
+         | BlockProgram                   on a device, where a block works on whole tiles
 
 A **stage** is a loop function as an operator defines it: one `Compute`, or plain loops. A **kernel** is what fusion
 makes of stages, and a schedule rewrites until no `Compute` is left.
@@ -175,6 +176,18 @@ class Threads:
 
 
 @dataclass(frozen=True)
+class BlockProgram:
+    """The `warps` of a task run the body as one program on whole tiles, and Triton decides what each thread does.
+
+    A tile is a local buffer whose extents are powers of two, and a `Compute` gives it a value. A nest of `Threads`
+    stores all of a tile's lanes at once. A loop may have the loads of so many `stages` under way."""
+
+    warps: int
+    stages: int
+    body: Block
+
+
+@dataclass(frozen=True)
 class Barrier:
     """Waits for every thread of the task. Afterwards, each thread sees what the others stored in shared memory."""
 
@@ -194,7 +207,7 @@ class Instruction:
     """Above 1, the instruction works on a matrix in memory, whose rows are evenly spaced and have so many elements."""
 
 
-WithBody: TypeAlias = Group | For | While | Outlined | Threads
+WithBody: TypeAlias = Group | For | While | Outlined | Threads | BlockProgram
 Stmt: TypeAlias = WithBody | If | Compute | Let | Declare | Allocate | Assign | Store | Prefetch | Barrier | Instruction
 
 
@@ -243,6 +256,12 @@ class LoopFunction(Attributed, Traced):
             case (For(parallel=True) as loop,):
                 return loop
         return None
+
+    @property
+    def block_program(self) -> BlockProgram | None:
+        """What each task runs, if this is a kernel that Triton builds."""
+        body = self.task_loop.body if self.task_loop else self.body
+        return body[-1] if body and isinstance(body[-1], BlockProgram) else None
 
     def computing(self, compute: Compute) -> LoopFunction:
         """This function with `compute` as its body, and the buffer that `compute` writes as its output."""
@@ -326,6 +345,8 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
                 return Prefetch(_rewritten_target(target, rewriter))
             case Threads(axis, body):
                 return Threads(axis, rewrite(body, rewriter))
+            case BlockProgram(warps, stages, body):
+                return BlockProgram(warps, stages, rewrite(body, rewriter))
             case Barrier():
                 return stmt
             case Instruction(name, dtype, writes, reads, values, width):

@@ -78,6 +78,8 @@ def _block(block: Block) -> Iterator[str]:
                 yield f"prefetch {target}"
             case loops.Threads(axis, body):
                 yield from [f"threads {axis} < {axis.extent}:", *_indented(_block(body))]
+            case loops.BlockProgram(warps, stages, body):
+                yield from [f"program of {warps} warps and {stages} stages:", *_indented(_block(body))]
             case loops.Barrier():
                 yield "barrier"
             case loops.Instruction(name, _, writes, reads, values):

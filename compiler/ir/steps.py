@@ -66,6 +66,10 @@ class KernelFacts:
     config: object = None
     tasks: int | None = None
     """How many tasks the host's threads can share out, at typical sizes. It is known only for our own CPU kernels."""
+    declined: tuple[str, ...] = ()
+    """The reasons of the schedules that were asked first, and did not take the stage."""
+    left_to: tuple[str, str] | None = None
+    """If the region's backend has left this kernel to another, these are that one's name and the reason."""
 
 
 @dataclass(frozen=True, eq=False)

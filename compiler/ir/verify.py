@@ -77,6 +77,8 @@ def _loop_function_faults(function: LoopFunction) -> Iterator[str]:
 
 def _device_kernel_faults(kernel: LoopFunction, max_threads: int, shared_bytes: int) -> Iterator[str]:
     match kernel.task_loop.body if kernel.task_loop else kernel.body:
+        case (*before, loops.BlockProgram()) if all(isinstance(x, loops.Let) for x in before):
+            return
         case (*before, loops.Threads(axis, body)) if all(isinstance(x, loops.Let | loops.Allocate) for x in before):
             pass
         case _:
@@ -139,7 +141,7 @@ def _block_faults(block: Block, scope: set[Axis | Local], writable: set[Buffer])
             case loops.If(condition, then, otherwise):
                 yield from [*_expr_faults(condition, scope), *_block_faults(then, scope, writable)]
                 yield from _block_faults(otherwise, scope, writable)
-            case loops.Outlined(_, body):
+            case loops.Outlined(_, body) | loops.BlockProgram(_, _, body):
                 yield from _block_faults(body, {each for each in scope if isinstance(each, Axis)}, writable)
             case loops.Let(axis, size):
                 yield from _expr_faults(index(size), scope)

@@ -173,6 +173,10 @@ class HostPrinter(ExpressionPrinter):
             lines.array_field("checks", "kiln_check", checks)
             lines.fields(batch_count=len(batches))
             lines.array_field("batches", "kiln_batch", batches)
+            card = next((device for device in self._devices.values() if device.residents is not None), None)
+            lines.fields(card=self._device_numbers[card.name] if card else -1)
+            if card and card.residents:
+                lines.fields(residents=f"(const bool[]){{{', '.join(str(int(x)) for x in card.residents)}}}")
 
     def _parts(self, stem: str, steps: Sequence[Step | _LaunchBatch]) -> list[str]:
         """Prints functions that do the steps if they are called in order, and returns their names."""

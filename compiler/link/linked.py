@@ -32,6 +32,8 @@ class LinkedDevice:
     """With open sizes the arena is made of these blocks, and `arena_bytes` is its typical size."""
     starts: Sequence[Dim] = ()
     """Each run sets these to where each block starts, and to where the last one ends."""
+    residents: Sequence[bool] | None = None
+    """If this is the library's card, it says of each input and then each output whether that may lie here."""
 
     @property
     def name(self) -> str:
@@ -62,6 +64,11 @@ class Linked:
     @property
     def levels(self) -> list["Linked"]:
         return [self, *self.lower]
+
+    @property
+    def card(self) -> LinkedDevice | None:
+        """The device on which the caller's tensors and the state may lie."""
+        return next((device for device in self.devices if device.residents is not None), None)
 
     @property
     def c_files(self) -> list[str]:

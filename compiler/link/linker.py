@@ -10,6 +10,7 @@ from compiler.codegen.dialects import DIALECTS
 from compiler.codegen.helpers import device_header, helper_header
 from compiler.codegen.kernel import ALIGNMENT, SIGNATURE, print_kernel
 from compiler.codegen.text import c_comment, c_identifier
+from compiler.codegen.triton import print_triton_kernel
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import HOST
 from compiler.ir.graph import Module
@@ -24,6 +25,7 @@ from compiler.link.host_memory import plan_host_memory
 from compiler.link.levels import Level
 from compiler.link.linked import Linked, LinkedDevice, backend_folder
 from compiler.link.memory import place_weights, plan_memory
+from compiler.link.residents import plan_residents
 from compiler.link.state import plan_state
 from compiler.link.waits import plan_waits
 from compiler.placement import Device, Library
@@ -85,7 +87,9 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     signature = module.signature
     steps = tuple(step for program in programs for step in program.steps)
     growths = {name: growth for program in programs for name, growth in program.growths.items()}
-    state, later_dims = plan_state(module, growths), (*data_dependent_dims(steps), *[BLOCKS] * bool(growths))
+    card = next((x.name for x in devices if x.has_addresses and x.name in {y.device for y in launches(steps)}), None)
+    residents = plan_residents(module, steps, card) if card else ()
+    state, later_dims = plan_state(module, growths, residents), (*data_dependent_dims(steps), *[BLOCKS] * bool(growths))
     slots = {dim: slot for slot, dim in enumerate((*signature.dims, *later_dims))}
     first: dict[str, dict[Kernel, Launch]] = {HOST: {}}  # This has the first launch of each kernel, by device.
     for launch in launches(steps):
@@ -96,6 +100,7 @@ def _link_level(module: Module, programs: Sequence[Program], devices: Sequence[D
     waits, weights = plan_waits(steps), place_weights(programs, HOST, ALIGNMENT)
     memory = plan_host_memory(module, steps, weights, waits.held, {k: x.scratch_ends for k, x in kernels.items()})
     on_devices = [_link_device(each, programs, first[each.name], signature) for each in devices if each.name in first]
+    on_devices = [replace(each, residents=residents) if each.name == card else each for each in on_devices]
     slots |= {dim: slot for slot, dim in enumerate((x for each in on_devices for x in each.starts), len(slots))}
     host = HostPrinter(steps, slots, memory, on_devices, waits.before, state)
     program = host.program(symbol, signature, any(source.uses.has_amx_tiles for source in kernels.values()))
@@ -127,8 +132,12 @@ def _link_device(
     else:
         arena = plan_memory(steps, weights, device.name, _DEVICE_ALIGNMENT)
         arena_bytes, offsets = arena.bytes, {name: _RESERVED_BYTES + offset for name, offset in arena.offsets.items()}
-    kernels = {k: print_device_kernel(k, k.name, kind) for k in first if isinstance(k, LoopFunction)}
-    texts = [f"{_comment_on(first[kernel])}\n{printed.text}" for kernel, printed in kernels.items()]
+    kernels = {
+        k: print_triton_kernel(k, k.name, _remarks(launch)) if k.block_program else print_device_kernel(k, k.name, kind)
+        for k, launch in first.items()
+        if isinstance(k, LoopFunction)
+    }
+    texts = [f"{_comment_on(first[k])}\n{printed.text}" for k, printed in kernels.items() if not k.block_program]
     uses = [printed.uses for printed in kernels.values()]
     return LinkedDevice(
         device,
@@ -150,9 +159,13 @@ def _backend_sources(backend: str, library: Library, first: Mapping[Foreign, Lau
     return {f"{backend_folder(backend)}/{name}": text for name, text in files.items()}
 
 
-def _comment_on(launch: Launch) -> str:
+def _remarks(launch: Launch) -> list[str]:
     nodes = ", ".join(map(str, launch.origins[:6])) or "a copy"
-    return f"{c_comment(f'First used for {nodes}.')}\n{c_comment(launch.facts.description)}"
+    return [f"First used for {nodes}.", launch.facts.description]
+
+
+def _comment_on(launch: Launch) -> str:
+    return "\n".join(map(c_comment, _remarks(launch)))
 
 
 def _routine(kernel: Foreign) -> str:

@@ -1,7 +1,7 @@
 """Describes a library's state to its runtime."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ class Kept(NamedTuple):
     lanes: int
     most_bytes: int
     is_optional: int
+    is_resident: int
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class StatePlan:
     bytes: int
 
 
-def plan_state(module: Module, growths: Mapping[str, Growth]) -> StatePlan:
+def plan_state(module: Module, growths: Mapping[str, Growth], residents: Sequence[bool]) -> StatePlan:
+    """`residents` says of each port whether it may lie on the card, and is empty if there is none."""
     signature, is_open = module.signature, module.signature.is_open
     outputs = module.main.outputs[len(signature.visible[1]) :]
     measure = typical if is_open else largest
@@ -45,10 +47,12 @@ def plan_state(module: Module, growths: Mapping[str, Growth]) -> StatePlan:
         return math.prod(max(measure(x), 0) for x in shape) * tensor.dtype.bytes
 
     kept, total = [], 0
-    for (y, pair), (_, port) in zip(types.items(), signature.state):
+    for position, ((y, pair), (_, port)) in enumerate(zip(types.items(), signature.state), -len(types)):
         growth, is_optional = growths.get(y.name), port.name in signature.optional_state
         most = max(size_of(tensor, growth) for tensor in pair)
         axis, lanes = (growth.axis, growth.lanes) if growth else (0, 0)
-        kept.append(Kept(axis, lanes, 0 if is_open else most, int(is_optional)))
+        kept.append(
+            Kept(axis, lanes, 0 if is_open else most, int(is_optional), int(bool(residents) and residents[position]))
+        )
         total += most if growth and is_open else 2 * most
     return StatePlan(kept, {y.name: n for n, y in enumerate(outputs)}, 0 if is_open else blocks, total)

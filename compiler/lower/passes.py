@@ -1,9 +1,10 @@
-"""The passes from stages to fused stages, in order. A target says through `CpuPreferences` which of them it wants."""
+"""The passes from stages to fused stages, in order. A target says through its preferences which of them it wants."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from compiler.ir.dtypes import DType
+from compiler.ir.loops import LoopFunction
 from compiler.ir.verify import verify
 from compiler.lower import factors, fusion
 from compiler.lower.algorithms.depthwise import multiply_in_halves
@@ -14,6 +15,7 @@ from compiler.lower.algorithms.roundings import skip_conversions
 from compiler.lower.algorithms.scales import fold_scales
 from compiler.lower.algorithms.spills import SaturatingDot, spill_weights
 from compiler.lower.algorithms.winograd import winograd
+from compiler.lower.attention import chain_attention
 from compiler.lower.axes import normalise_axes
 from compiler.lower.choices import Choices
 from compiler.lower.chunking import chunk_reductions
@@ -21,13 +23,16 @@ from compiler.lower.contraction import Contraction
 from compiler.lower.copies import forward_copies
 from compiler.lower.embedding import embed_operands
 from compiler.lower.groups import group_contractions, group_reductions
+from compiler.lower.halves import store_in_halves
 from compiler.lower.inlining import inline
 from compiler.lower.layout import choose_layouts
 from compiler.lower.narrowing import narrow_results
 from compiler.lower.nibbles import store_nibbles
 from compiler.lower.op_patterns import annotate_op_patterns
+from compiler.lower.scales import hoist_scales
 from compiler.lower.segments import Segment
 from compiler.lower.sharing import share_stages
+from compiler.lower.siblings import merge_sibling_products
 from compiler.lower.tables import tabulate_epilogues
 from compiler.lower.wide import split_wide_stages, write_in_place
 from compiler.target import Rates
@@ -59,10 +64,22 @@ class CpuPreferences:
         return self.saturating.cycles[1] if self.saturating else dot.cycles
 
 
-def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
+@dataclass(frozen=True)
+class DevicePreferences:
+    """What the passes that only a device wants need to know of it."""
+
+    takes_attention: Callable[[LoopFunction], bool]
+    """Whether it has a schedule for this group, in which attention's three stages are joined."""
+    half: DType | None = None
+    """The type of 16 bits in which the operands of products may be stored."""
+    wants_halves: bool = False
+    """Whether its products gain so much from that type that a copy, or a check at run time, is worth it."""
+
+
+def fuse(segment: Segment, cpu: CpuPreferences | None = None, device: DevicePreferences | None = None) -> Segment:
     """Without `cpu`, it fuses for a device."""
     checked = set(segment.stages)
-    for name, fused in _passes(segment, cpu):
+    for name, fused in _passes(segment, cpu, device):
         for stage in fused.stages:
             if stage not in checked:
                 verify(stage, after=name)
@@ -74,7 +91,7 @@ def fuse(segment: Segment, cpu: CpuPreferences | None = None) -> Segment:
     return spill_weights(fused, cpu.saturating, cpu.choices) if cpu and cpu.saturating else fused
 
 
-def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segment]]:
+def _passes(s: Segment, cpu: CpuPreferences | None, device: DevicePreferences | None) -> Iterator[tuple[str, Segment]]:
     # Patterns come first, while each stage still has the indices that its operator gave it.
     yield "annotate_op_patterns", (s := annotate_op_patterns(s))
     # The passes below take time that is quadratic in the operands of one stage.
@@ -117,7 +134,14 @@ def _passes(s: Segment, cpu: CpuPreferences | None) -> Iterator[tuple[str, Segme
         yield "skip_conversions", (s := skip_conversions(s))
         yield "tabulate_epilogues", (s := tabulate_epilogues(s))
         yield "chunk_reductions", (s := chunk_reductions(s))
+    if device:  # Each of these saves launches. They take the stages that are left once epilogues have been fused.
+        yield "hoist_scales", (s := hoist_scales(s))
+        yield "merge_sibling_products", (s := merge_sibling_products(s))
     # Groups come last, since the inliner does not look inside them.
     yield "group_reductions", (s := group_reductions(s))
     if cpu:
         yield "group_contractions", group_contractions(s, cpu.is_tiled, cpu.cache_bytes, cpu.choices)
+    if device:
+        yield "chain_attention", (s := chain_attention(s, device.takes_attention))
+    if device and device.half:  # Only within a group can it be seen that a norm or a softmax bounds its result.
+        yield "store_in_halves", store_in_halves(s, device.half, is_eager=device.wants_halves)

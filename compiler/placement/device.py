@@ -3,10 +3,11 @@
 The kernels that run on it come from backends, which never see a copy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from compiler.codegen.device import DeviceKernel
 from compiler.ir.devices import DEVICE_COPY
 from compiler.ir.expr import HOST, Buffer
 from compiler.ir.graph import Call, Function
@@ -16,6 +17,20 @@ from compiler.placement.backend import Backend, Options
 from compiler.target import GpuTarget
 
 _COPY_SECONDS = 10e-6  # A copy takes this long to start, whatever its size.
+
+
+@dataclass(frozen=True)
+class KernelModule:
+    """Kernels that a driver loads together. Its files in a bundle are named `stem` and a suffix."""
+
+    stem: str
+    kernels: Sequence[str]
+    source: tuple[str, str]
+    """This is the suffix of the source's file, and its text."""
+    images: Mapping[str, bytes]
+    """What the driver can load, by suffix, in the order in which the runtime tries them."""
+    shared_bytes: int = 0
+    """The shared memory that a launch must ask for, beyond what the kernel declares."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +45,16 @@ class Device(ABC):
     runtime_files: ClassVar[tuple[str, ...]]
     """The files of our runtime that call that driver."""
     source_suffix: ClassVar[str]
+    has_addresses: ClassVar[bool] = False
+    """Whether its memory has addresses that a caller can pass. The first such device of a bundle is its **card**."""
 
     @abstractmethod
     def images(self, source: str) -> Mapping[str, bytes]:
-        """Builds the source of all the device's kernels into what its driver can load.
+        """Builds source in the device's own language into the `images` of a `KernelModule`."""
 
-        The images are keyed by file suffix, in the order in which the runtime tries them."""
+    def modules(self, source: str, kernels: Mapping[str, DeviceKernel]) -> list[KernelModule]:
+        """Builds the kernels, which go by their names. `source` has those that are in the device's own language."""
+        return [KernelModule(self.name, list(kernels), (self.source_suffix, source), self.images(source))]
 
     @classmethod  # noqa: B027
     def require_installed(cls) -> None:

@@ -36,11 +36,12 @@ class Decision:
         """Says why the call is on its device, and then why its backend has it, if the device has several."""
         annotation, winner = self.plan.annotation, self.plan.choices[position].backend
         demand, default = annotation.demands[position], annotation.backends[0]
+        default = [each for each in annotation.backends if each.device == default.device][-1]  # This takes the most.
         is_alone = sum(each.device == winner.device for each in annotation.backends) == 1
         if demand:
             why = f"It must run on {winner.device!r}: {demand}."
             is_alone = is_alone or sum(map(demand.admits, annotation.backends)) == 1
-        elif default.device != HOST and (refusal := annotation.refusals[position].get(default)):
+        elif default.device not in (HOST, winner.device) and (refusal := annotation.refusals[position].get(default)):
             why = f"The default device {default.device!r} does not take it: {refusal.reason}."
             is_alone = is_alone and (self.policy == "priority" or len(annotation.backends) == 2)
         elif self.policy == "priority" and any(each.device != HOST for each in annotation.backends):

@@ -17,6 +17,7 @@ from compiler.placement.policy import Decision
 from compiler.placement.work import work_of
 from compiler.spec import (
     Copy,
+    Declined,
     KernelReport,
     NodeReport,
     OpenSizes,
@@ -135,12 +136,18 @@ def _placed(
         sentences.append(fate.reason)
     if own is not None and not own:
         sentences.append("It has no kernel: its result is empty, constant, unused or a view, or the host computes it.")
+    backend, declined = choice.backend.name, decision.declined(position)
+    if own and all(launch.facts.left_to for launch in own) and own[0].facts.left_to:
+        backend, why = own[0].facts.left_to
+        sentences.append(f"No kernel of {choice.backend.name} suits it, so it has one of {backend} in that region.")
+        refusal = Declined(by=choice.backend.name, device=choice.backend.device, code="schedule", reason=why)
+        declined = [refusal, *(each for each in declined if (each.by, each.device) != (backend, refusal.device))]
     return _node(
         origin,
         "placed",
         " ".join(sentences),
         device=choice.backend.device,
-        backend=choice.backend.name,
+        backend=backend,
         region=region,
         pattern=None if choice.call is call else choice.call.op,
         kernels=list(dict.fromkeys(launch.kernel.name for launch in own or ())),
@@ -148,7 +155,7 @@ def _placed(
         estimate_seconds=sum(place.seconds for place in places),
         declined=[
             each.model_copy(update={"estimate_seconds": each.estimate_seconds and each.estimate_seconds * share})
-            for each in decision.declined(position)
+            for each in declined
         ],
     )
 
@@ -218,6 +225,7 @@ def _seconds_by_kernel(
 def _kernel(launch: Launch, regions: Sequence[RegionReport], count: int, seconds: float | None) -> KernelReport:
     kernel, facts, region = launch.kernel, launch.facts, regions[launch.region]
     fields = {name: getattr(facts, name) for name in ("op_pattern", "intrinsics", "flops", "bytes", "tasks")}
-    fields |= {"device": region.device, "backend": region.backend, "schedule": facts.description}
+    backend = facts.left_to[0] if facts.left_to else region.backend
+    fields |= {"device": region.device, "backend": backend, "schedule": facts.description}
     fields |= {"precision": kernel.rounds_to} if isinstance(kernel, LoopFunction) else {}
     return KernelReport(name=kernel.name, launches=count, estimate_seconds=seconds and seconds / count, **fields)

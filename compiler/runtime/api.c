@@ -155,9 +155,10 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     made->bytes = (size_t *)(block + bytes);
     size_t stride = (size_t)kiln_padded(program->scratch_bytes);
     kiln_status status = kiln_pool_create(threads, kiln_this_build.team, block + scratch, stride, &made->pool);
-    if (status == KILN_OK && program->state_count) status = kiln_state_create(program, &made->state);
     if (status == KILN_OK && model->devices)
         status = kiln_this_build.offload->open_streams(model->devices, &made->streams);
+    if (status == KILN_OK && program->state_count)
+        status = kiln_state_create(program, model->devices, made->streams, &made->state);
     if (status == KILN_OK) *context = made;
     else kiln_close_context(made);
     return status;
@@ -166,11 +167,11 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
 void kiln_close_context(kiln_context *context) {
     if (!context || check_handle("context", context) != KILN_OK) return;
     kiln_release_slots(context->program, context->slots);
+    kiln_state_destroy(context->state);
+    kiln_state_destroy(context->given);
     if (context->streams) kiln_this_build.offload->close_streams(context->streams);
     if (context->pool) kiln_pool_destroy(context->pool);
     kiln_blocks_release(&context->blocks);
-    kiln_state_destroy(context->state);
-    kiln_state_destroy(context->given);
     free(context);
 }
 
@@ -191,18 +192,19 @@ typedef struct call {
     const kiln_tensor *inputs;
     kiln_tensor *outputs;
     int32_t hidden;
+    void *const *stream; /* This points at the caller's stream, or is NULL. */
 } call;
 
 /* Checks the shapes of a call, and works out its sizes. */
 static kiln_status bind_call(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
                              size_t output_count, call *bound) {
     const kiln_program *program = context->program;
-    *bound = (call){inputs, outputs, 0};
+    *bound = (call){.inputs = inputs, .outputs = outputs};
     if (context->state && input_count != (size_t)program->input_count) {
         kiln_tensor *all;
         KILN_TRY(kiln_state_join(context->state, inputs, input_count, outputs, output_count, context->sizes,
                                  context->dimensions, &all));
-        *bound = (call){all, all + program->input_count, program->state_count};
+        *bound = (call){.inputs = all, .outputs = all + program->input_count, .hidden = program->state_count};
     }
     return kiln_bind_shapes(program, bound->inputs, input_count + (size_t)bound->hidden, bound->outputs,
                             output_count + (size_t)bound->hidden, context->sizes, context->dimensions);
@@ -244,6 +246,8 @@ static kiln_status execute(kiln_context *context, const call *bound, kiln_state 
     KILN_TRY(kiln_weights_unchanged(&context->model->weights));
     if (context->streams) KILN_TRY(kiln_this_build.offload->begin(context->streams));
     KILN_TRY(kiln_pool_start(context->pool));
+    if (bound->stream)
+        KILN_TRY(kiln_this_build.offload->follow(context->streams, *bound->stream, bound->inputs, outputs));
     kiln_frame frame = {
         .sizes = context->sizes,
         .arena = context->arena,
@@ -281,7 +285,8 @@ static kiln_status execute(kiln_context *context, const call *bound, kiln_state 
 /* The context's state changes only if the run succeeds. */
 static kiln_status advance(kiln_context *context, const call *bound) {
     const bool is_given = !bound->hidden;
-    if (is_given && !context->given) KILN_TRY(kiln_state_create(context->program, &context->given));
+    if (is_given && !context->given)
+        KILN_TRY(kiln_state_create(context->program, context->model->devices, context->streams, &context->given));
     kiln_state *state = is_given ? context->given : context->state;
     if (is_given) kiln_state_forget(state);
     kiln_status status = execute(context, bound, state);
@@ -296,14 +301,37 @@ static kiln_status advance(kiln_context *context, const call *bound) {
 }
 
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
-                         size_t output_count) {
+                         size_t output_count, void *const *stream) {
     KILN_TRY(try_lock(context));
     call bound;
     kiln_status status = bind_call(context, inputs, input_count, outputs, output_count, &bound);
     if (status != KILN_OK) return unlock(context, status);
+    bound.stream = stream;
     status = context->state ? advance(context, &bound) : execute(context, &bound, NULL);
     hand_back(&bound, outputs, output_count);
     return unlock(context, status);
+}
+
+kiln_status kiln_await_card(kiln_context *context) {
+    KILN_TRY(try_lock(context));
+    return unlock(context, kiln_this_build.offload->wait(context->streams));
+}
+
+kiln_status kiln_allocate_on_card(const kiln_model *model, size_t bytes, void **memory) {
+    if (!memory) return kiln_refuse(KILN_BAD_ARGUMENT, "The place for the address is NULL.");
+    *memory = NULL;
+    KILN_TRY(check_handle("model", model));
+    return kiln_this_build.offload->allocate(model->devices, bytes, memory);
+}
+
+kiln_status kiln_copy_on_card(const kiln_model *model, void *to, const void *from, size_t bytes) {
+    KILN_TRY(check_handle("model", model));
+    if (bytes && !(to && from)) return kiln_refuse(KILN_BAD_ARGUMENT, "An end of the copy is NULL.");
+    return kiln_this_build.offload->copy(model->devices, to, from, bytes);
+}
+
+void kiln_release_on_card(const kiln_model *model, void *memory) {
+    if (memory && check_handle("model", model) == KILN_OK) kiln_this_build.offload->release(model->devices, memory);
 }
 
 kiln_status kiln_forget_state(kiln_context *context) {

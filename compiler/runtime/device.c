@@ -1,7 +1,8 @@
 /* Implements what all drivers share: a model's devices, a context's queues, and the order of a run.
 
    The host queues copies and launches without waiting. It waits before it reads what a device has copied out, and at
-   the end of the run. Only at such a wait does it find out that a check has failed on the device. */
+   the end of the run. Only at such a wait does it find out that a check has failed on the device. A run
+   that is in the order of a caller's stream leaves the last wait to that stream, if it has no such check. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,6 +49,8 @@ struct kiln_streams {
     int32_t first_check; /* This is the lowest fault word of this run, or 0. */
     kiln_status failure; /* This is the first failure of a driver in this run. */
     char message[KILN_MESSAGE_BYTES];
+    bool has_caller; /* This run is in the order of the caller's stream. */
+    void *callers_stream;
     stream each[];
 };
 
@@ -127,7 +130,7 @@ static kiln_status open_stream(const model_device *on, uint64_t bytes, stream *o
     kiln_queue *queue;
     KILN_TRY(opened->driver->allocate(on->hardware, bytes, NULL, &arena));
     opened->arena = arena;
-    KILN_TRY(opened->driver->open_queue(on->hardware, arena, on->weights, &queue));
+    KILN_TRY(opened->driver->open_queue(on->hardware, arena, bytes, on->weights, &queue));
     opened->queue = queue;
     KILN_TRY(clear_fault_word(opened));
     opened->arena_bytes = bytes;
@@ -320,20 +323,80 @@ static kiln_status begin(kiln_streams *streams) {
     KILN_TRY(check_process(streams->devices));
     for (int32_t i = 0; i < program->device_count; i++) {
         stream *each = &streams->each[i];
+        if (!each->queue) { /* The arena failed to grow. Its size stays 0, so that this run lays it out anew. */
+            close_stream(streams, i);
+            KILN_TRY(name_error(i, open_stream(&streams->devices->each[i], LEAST_BYTES, each)));
+            each->arena_bytes = 0;
+        }
         if (each->is_busy) KILN_TRY(name_error(i, clear_fault_word(each)));
         each->is_busy = each->has_checks = false;
     }
     streams->first_check = 0;
     streams->failure = KILN_OK;
+    streams->has_caller = false;
     return KILN_OK;
 }
 
 static kiln_status finish(kiln_frame *frame) {
+    kiln_streams *streams = frame->streams;
+    stream *card = streams->has_caller ? &streams->each[program->card] : NULL;
+    if (card && !frame->fault && !card->has_checks &&
+        succeeded(frame, program->card, card->driver->hand_over(card->queue, streams->callers_stream)))
+        card->is_busy = false;
     for (int32_t i = 0; i < program->device_count; i++) kiln_await(frame, i);
-    const kiln_streams *streams = frame->streams;
     return streams->failure == KILN_OK ? KILN_OK : kiln_refuse(streams->failure, "%s", streams->message);
+}
+
+/* The card */
+
+static const kiln_driver *card_driver(void) { return program->devices[program->card].driver; }
+
+static kiln_status check_place(const kiln_devices *devices, int32_t port, const kiln_tensor *tensor) {
+    bool is_held;
+    if (program->residents[port] || !tensor->data || !tensor->capacity) return KILN_OK;
+    kiln_hardware *hardware = devices->each[program->card].hardware;
+    KILN_TRY(name_error(program->card, card_driver()->holds(hardware, tensor->data, &is_held)));
+    if (!is_held) return KILN_OK;
+    return kiln_refuse(KILN_BAD_TENSOR, "'%s' lies on the card, and this model uses it elsewhere. Pass it in the "
+                                        "host's memory.", kiln_compiled_program.ports[port].name);
+}
+
+static kiln_status follow(kiln_streams *streams, void *callers, const kiln_tensor *inputs, const kiln_tensor *outputs) {
+    const int32_t input_count = kiln_compiled_program.input_count;
+    for (int32_t i = 0; i < input_count + kiln_compiled_program.output_count; i++)
+        KILN_TRY(check_place(streams->devices, i, i < input_count ? &inputs[i] : &outputs[i - input_count]));
+    KILN_TRY(name_error(program->card, card_driver()->follow(streams->each[program->card].queue, callers)));
+    streams->has_caller = true;
+    streams->callers_stream = callers;
+    return KILN_OK;
+}
+
+static kiln_status wait_for_card(kiln_streams *streams) {
+    KILN_TRY(check_process(streams->devices));
+    kiln_queue *queue = streams->each[program->card].queue;
+    return queue ? name_error(program->card, card_driver()->wait(queue)) : KILN_OK;
+}
+
+static kiln_status allocate(const kiln_devices *devices, size_t bytes, void **memory) {
+    KILN_TRY(check_process(devices));
+    kiln_hardware *hardware = devices->each[program->card].hardware;
+    kiln_memory address;
+    KILN_TRY(name_error(program->card, card_driver()->allocate(hardware, bytes ? bytes : LEAST_BYTES, NULL, &address)));
+    *memory = (void *)(uintptr_t)address;
+    return KILN_OK;
+}
+
+static kiln_status copy(const kiln_devices *devices, void *to, const void *from, size_t bytes) {
+    KILN_TRY(check_process(devices));
+    kiln_hardware *hardware = devices->each[program->card].hardware;
+    return bytes ? name_error(program->card, card_driver()->copy(hardware, to, from, bytes)) : KILN_OK;
+}
+
+static void release(const kiln_devices *devices, void *memory) {
+    if (!is_forked(devices)) card_driver()->release(devices->each[program->card].hardware, (uintptr_t)memory);
 }
 
 const kiln_offload kiln_device_offload = {
     open_devices, close_devices, identify, open_streams, close_streams, begin, finish,
+    follow,       wait_for_card, allocate, copy,         release,
 };

@@ -53,8 +53,27 @@ PUBLIC kiln_status KILN_NAMED(output_shapes)(kiln_context *context, const kiln_t
 
 PUBLIC kiln_status KILN_NAMED(run)(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
                                    kiln_tensor *outputs, size_t output_count) {
-    return kiln_compute(context, inputs, input_count, outputs, output_count);
+    return kiln_compute(context, inputs, input_count, outputs, output_count, NULL);
 }
+
+#if KILN_HAS_CARD
+PUBLIC kiln_status KILN_NAMED(run_on_stream)(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
+                                             kiln_tensor *outputs, size_t output_count, void *stream) {
+    return kiln_compute(context, inputs, input_count, outputs, output_count, &stream);
+}
+
+PUBLIC kiln_status KILN_NAMED(wait)(kiln_context *context) { return kiln_await_card(context); }
+
+PUBLIC kiln_status KILN_NAMED(device_allocate)(const kiln_model *model, size_t bytes, void **memory) {
+    return kiln_allocate_on_card(model, bytes, memory);
+}
+
+PUBLIC kiln_status KILN_NAMED(device_copy)(const kiln_model *model, void *to, const void *from, size_t bytes) {
+    return kiln_copy_on_card(model, to, from, bytes);
+}
+
+PUBLIC void KILN_NAMED(device_free)(const kiln_model *model, void *memory) { kiln_release_on_card(model, memory); }
+#endif
 
 #if KILN_HAS_STATE
 PUBLIC kiln_status KILN_NAMED(reset)(kiln_context *context) { return kiln_forget_state(context); }

@@ -11,10 +11,19 @@ typedef struct kiln_image {
     const char *data;   /* The data is aligned to KILN_ALIGNMENT. */
 } kiln_image;
 
-/* A kernel's parameters are the arena, the weights, and then `number_count` 64-bit integers. */
+/* A module holds kernels that are loaded together. Each of its images has them all, and the first that loads is used. */
+typedef struct kiln_module {
+    int32_t image_count;
+    const kiln_image *images;
+} kiln_module;
+
+/* A kernel's parameters are the arena, the weights, and then `number_count` 64-bit integers. Triton adds two pointers
+   to scratch memory after those, which none of our kernels use. */
 typedef struct kiln_device_kernel {
     const char *name;
-    int32_t threads; /* The number of threads in a block. */
+    int32_t module;
+    int32_t shared_bytes; /* A launch must ask for this much shared memory, beyond what the kernel declares. */
+    int32_t threads;      /* The number of threads in a block. */
     int32_t number_count;
     bool has_checks; /* A kernel with checks may set the fault word, which is the first 32 bits of the arena. */
 } kiln_device_kernel;
@@ -28,8 +37,8 @@ typedef struct kiln_device {
     int32_t index; /* This picks one of the devices that the driver finds on the machine. */
     bool needs_float64;
     bool refuses_cpu; /* If this is set, the device must be a GPU or an accelerator. */
-    int32_t image_count, kernel_count; /* There may be no kernels. */
-    const kiln_image *images;          /* Each image holds all the kernels. The first that loads is used. */
+    int32_t module_count, kernel_count; /* There may be no kernels. An OpenCL device has one module. */
+    const kiln_module *modules;
     const kiln_device_kernel *kernels;
     uint64_t weights_bytes, arena_bytes; /* With open sizes the second is 0, and `kiln_fit_arena` sets it. */
 } kiln_device;
@@ -48,7 +57,7 @@ typedef uint64_t kiln_memory;                 /* The address or handle of device
 typedef struct kiln_driver {
     const char *kind; /* The kind is spelt as in a spec, such as "cuda". */
 
-    /* Loads the driver's library, which is never unloaded, and then the device's image and kernels. */
+    /* Loads the driver's library, which is never unloaded, and then the device's modules and kernels. */
     kiln_status (*open)(const kiln_device *device, kiln_hardware **hardware);
     void (*close)(kiln_hardware *hardware);
     /* Returns the driver's name and type for the device. The strings are valid while the hardware is open. */
@@ -59,7 +68,8 @@ typedef struct kiln_driver {
     void (*release)(kiln_hardware *hardware, kiln_memory memory);
 
     /* The queue's copies are to and from this arena, and its kernels get this arena and these weights. */
-    kiln_status (*open_queue)(kiln_hardware *hardware, kiln_memory arena, kiln_memory weights, kiln_queue **queue);
+    kiln_status (*open_queue)(kiln_hardware *hardware, kiln_memory arena, uint64_t arena_bytes, kiln_memory weights,
+                              kiln_queue **queue);
     void (*close_queue)(kiln_queue *queue);
 
     /* These three may return before the work is done. The host's buffer is in use until the next `wait`, but `numbers`
@@ -75,8 +85,19 @@ typedef struct kiln_driver {
     kiln_status (*begin_recording)(kiln_queue *queue);
     kiln_status (*end_recording)(kiln_queue *queue, kiln_recording **recording);
     kiln_status (*replay)(kiln_queue *queue, kiln_recording *recording);
-    /* Frees a recording. No replay of it may still be queued. */
+    /* Frees a recording. No replay of it may have been queued in this run. */
     void (*discard)(kiln_queue *queue, kiln_recording *recording);
+
+    /* These four are NULL unless a `kiln_memory` is an address. The far end of `copy_in` and `copy_out` may then lie in
+       a device's memory too, which `holds` tells. */
+    kiln_status (*holds)(kiln_hardware *hardware, const void *address, bool *is_held);
+    /* Copies between any two memories, or with a NULL `from` fills the device's with zeros, and waits for that. */
+    kiln_status (*copy)(kiln_hardware *hardware, void *to, const void *from, size_t bytes);
+    /* Has the queue's later work wait for what the caller's stream holds now. */
+    kiln_status (*follow)(kiln_queue *queue, void *stream);
+    /* Has the caller's stream wait for what the queue holds now. If any of that uses the caller's memory on the host,
+       the host waits instead. Closing the queue waits for work that is left in it. */
+    kiln_status (*hand_over)(kiln_queue *queue, void *stream);
 } kiln_driver;
 
 extern const kiln_driver kiln_opencl_driver, kiln_cuda_driver;
@@ -106,6 +127,8 @@ typedef struct kiln_device_program {
     const kiln_device *devices;
     const kiln_check *checks; /* The checks are in the order of the run. A fault word of 1 means the first. */
     const kiln_batch *batches;
+    int32_t card;          /* The caller's tensors and the state may lie on this device, unless it is -1. */
+    const bool *residents; /* This says of each port whether it may, which is so if a run only copies it. */
 } kiln_device_program;
 
 extern const kiln_device kiln_compiled_device_table[];

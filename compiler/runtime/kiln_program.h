@@ -91,6 +91,7 @@ typedef struct kiln_kept {
     int32_t axis, lanes;
     uint64_t most_bytes;
     bool is_optional; /* An empty output then leaves the state as it was. */
+    bool is_resident; /* It lies in a card's memory, and is then dense. */
 } kiln_kept;
 
 /* The capacity of a growing state is a number of blocks of so many positions. */

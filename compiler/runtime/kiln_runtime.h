@@ -1,6 +1,6 @@
 /* The files of the runtime share these declarations, which are grouped by the file that defines them.
 
-   A library may have any name, so no name here may end as an exported one does: `_load`, `_run`, `_free`, ... */
+   A library may have any name, so no name here may end as an exported one does: `_load`, `_run`, `_wait`, ... */
 #ifndef KILN_RUNTIME_H
 #define KILN_RUNTIME_H
 
@@ -73,6 +73,14 @@ typedef struct kiln_offload {
     /* These are called before and after each run. After `finish`, even a failed one, no device uses host memory. */
     kiln_status (*begin)(kiln_streams *streams);
     kiln_status (*finish)(kiln_frame *frame);
+
+    /* The rest are only for a library that has a card, on which the caller's tensors and the state may lie. After
+       `begin`, this one checks where the tensors of all ports lie, and puts the run in the order of the stream. */
+    kiln_status (*follow)(kiln_streams *streams, void *stream, const kiln_tensor *inputs, const kiln_tensor *outputs);
+    kiln_status (*wait)(kiln_streams *streams);
+    kiln_status (*allocate)(const kiln_devices *devices, size_t bytes, void **memory);
+    kiln_status (*copy)(const kiln_devices *devices, void *to, const void *from, size_t bytes); /* NULL gives zeros. */
+    void (*release)(const kiln_devices *devices, void *memory);
 } kiln_offload;
 
 extern const kiln_offload kiln_device_offload;
@@ -148,7 +156,9 @@ void kiln_ask_for_huge_pages(char *start, size_t bytes);
 
 typedef struct kiln_state kiln_state;
 
-kiln_status kiln_state_create(const kiln_program *program, kiln_state **state);
+/* `devices` and `streams` serve the states that lie on a card, and must outlive the result. */
+kiln_status kiln_state_create(const kiln_program *program, const kiln_devices *devices, kiln_streams *streams,
+                              kiln_state **state);
 void kiln_state_destroy(kiln_state *state);
 /* Has the next run begin with zeros again. */
 void kiln_state_forget(kiln_state *state);
@@ -224,8 +234,13 @@ const char *kiln_model_level(const kiln_model *model);
 kiln_status kiln_open_context(const kiln_model *model, const kiln_context_options *options, kiln_context **context);
 kiln_status kiln_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
                               kiln_tensor *outputs, size_t output_count);
+/* Unless `stream` is NULL, it points at the caller's stream. */
 kiln_status kiln_compute(kiln_context *context, const kiln_tensor *inputs, size_t input_count, kiln_tensor *outputs,
-                         size_t output_count);
+                         size_t output_count, void *const *stream);
+kiln_status kiln_await_card(kiln_context *context);
+kiln_status kiln_allocate_on_card(const kiln_model *model, size_t bytes, void **memory);
+kiln_status kiln_copy_on_card(const kiln_model *model, void *to, const void *from, size_t bytes);
+void kiln_release_on_card(const kiln_model *model, void *memory);
 kiln_status kiln_forget_state(kiln_context *context);
 kiln_status kiln_set_memory_limit(kiln_context *context, size_t bytes);
 kiln_status kiln_set_poll(kiln_context *context, int (*should_stop)(void *), void *argument);

@@ -16,11 +16,15 @@ import warnings
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from .card import Card, DeviceArray
 
 __all__ = ["Model", "Session", "TensorInfo"]
 
@@ -33,6 +37,7 @@ _MAX_THREADS = 1024
 _MOST_COPIED_BYTES = 32 << 10  # Copying this much takes about as long as asking numpy for one array's address.
 _CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
 _STOPPED = 11
+_ON_CARD = (2, 13)  # These are DLPack's numbers for a CUDA device's own memory and its managed memory.
 _PROMPT_PIECE = 512  # A longer prompt is fed in pieces, so that the working memory does not grow with it.
 _ONNX_NAMES = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}
 _dtype_and_rank = operator.attrgetter("dtype", "rank")
@@ -143,6 +148,9 @@ class Model:
     ) -> list[Any]:
         """Returns the named outputs, or all of them for None, as new arrays. Bad input raises `ValueError`.
 
+        If an input is a tensor on the bundle's CUDA device, such as PyTorch's, the outputs that the device computes
+        stay there too, as `DeviceArray`s. Both go by DLPack.
+
         `feeds` is another name for `input_feed`. onnxruntime's `run_options` are accepted, and have no effect.
 
         A bundle with state runs in a session of the model's own. If the feeds hold the state too, the run stands alone
@@ -158,6 +166,14 @@ class Model:
             return context.answer(output_names, feeds)
         finally:
             idle.append(context)
+
+    def to_device(self, array: Any) -> "DeviceArray":
+        """Returns a copy of the array on the bundle's CUDA device, which `run` takes as it would another library's."""
+        library, _ = self._opened()
+        if not library.card_facts:
+            raise ValueError("The bundle has no CUDA device.")
+        card: Card = library.card_module.Card(library, library.card_facts)
+        return card.upload(np.asarray(array, order="C"))
 
     def session(self) -> "Session":
         """Begins a sequence, in a bundle that was compiled with `state`. Sessions share the weights."""
@@ -341,16 +357,25 @@ class _Ports:
                 raise ValueError(f"There is no output {name!r}. The outputs are {list(self._output_index)}.")
         return [self._output_index[name] for name in names]
 
-    def input_arrays(self, feeds: object) -> list[_Array]:
+    def input_arrays(self, feeds: object, card: "Card | None" = None) -> list[Any]:
         """Checks the feeds, and returns them as dense arrays in the order of the inputs."""
         if isinstance(feeds, Mapping) and feeds.keys() == self._input_names:
-            return [port.dense_array(feeds[port.name]) for port in self.inputs]
+            return [
+                card.input(port.name, feeds[port.name], port.dtype, len(port.shape))
+                if card and _is_on_card(feeds[port.name])
+                else port.dense_array(feeds[port.name])
+                for port in self.inputs
+            ]
         names = [port.name for port in self.inputs]
         if not isinstance(feeds, Mapping):
             raise ValueError(f"The feed is a {type(feeds).__name__}; it must be a dict with the keys {names}.")
         faults = [f"Input {name!r} is missing." for name in names if name not in feeds]
         faults += [f"There is no input {name!r}." for name in feeds if name not in names]
         raise ValueError(f"{' '.join(faults)} The inputs are {names}.")
+
+
+def _is_on_card(value: Any) -> bool:
+    return type(value) is not np.ndarray and hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _ON_CARD
 
 
 class _Unpickler:
@@ -500,6 +525,8 @@ class _Library:
             _load_permanently(folder / path)
         self._name, function = manifest["name"], self.function
         self.interruptions: list[BaseException] = []
+        self.card_facts: Mapping[str, Any] | None = manifest.get("card")
+        self._card_code = (folder / "card.py").read_bytes() if self.card_facts else b""
         self._code = _PrivateCopy(folder / f"lib{self._name}.so")
         status, pointer = ctypes.c_int32, ctypes.c_void_p
         if (version := function("abi_version", status)()) != _ABI_VERSION:
@@ -519,6 +546,13 @@ class _Library:
 
     def function(self, suffix: str, result: Any, *parameters: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *parameters)(self._code.address(f"{self._name}_{suffix}"))
+
+    @cached_property
+    def card_module(self) -> Any:
+        """The bundle's card.py. It is not imported, since the bundle need not be a package that Python can find."""
+        module = ModuleType("card")
+        exec(compile(self._card_code, "card.py", "exec"), vars(module))
+        return module
 
     def level_name(self) -> str:
         return str(self.function("level_name", ctypes.c_char_p, ctypes.c_void_p)(self.model), "ascii")
@@ -654,7 +688,11 @@ class _Context:
         wanted = ports.output_indices(output_names) if output_names else None
         results = self._rerun.attempt(feeds) if self._rerun else None
         if results is None:
-            results = [port.presented(y) for port, y in zip(ports.outputs, self._run(ports.input_arrays(feeds)))]
+            uses_card = (
+                self._library.card_facts and isinstance(feeds, Mapping) and any(map(_is_on_card, feeds.values()))
+            )
+            found = self._run_on_card(feeds) if uses_card else self._run(ports.input_arrays(feeds))
+            results = [port.presented(y) for port, y in zip(ports.outputs, found)]
         return results if wanted is None else [results[index] for index in wanted]
 
     def reset(self) -> None:
@@ -670,16 +708,46 @@ class _Context:
         for index in self._lent:
             self._outputs[index].data = None
         self._library.check(self._library.run(*self._arguments))
+        if self._varying:
+            self._fit(results)
+        elif is_repeated and not self._rerun and _are_small(arrays + results):
+            self._rerun = _Rerun(self._library, self._handle, self._ports.inputs, self._ports.outputs, arrays, results)
+        return results
+
+    @cached_property
+    def _card(self) -> "Card":
+        card: Card = self._library.card_module.Card(self._library, self._library.card_facts)
+        return card
+
+    def _run_on_card(self, feeds: object) -> list[Any]:
+        """Runs after the work in the default stream, for which each input's owner has made that stream wait."""
+        card, library, outputs = self._card, self._library, self._ports.outputs
+        arrays = self._ports.input_arrays(feeds, card)
+        if not (self._can_reuse_shapes and [array.shape for array in arrays] == self._input_shapes):
+            self._set_shapes(arrays)
+        results: list[Any] = [
+            np.empty(shape, port.dtype) if port.labelled else card.output(port.name, shape, port.dtype)
+            for port, shape in zip(outputs, self._output_shapes)
+        ]
+        for tensor, array in zip(self._tensors, arrays + results):
+            tensor.data = array.ctypes.data if isinstance(array, np.ndarray) else array.address
+        for index in self._lent:
+            self._outputs[index].data = None
+        library.check(card.run(*self._arguments, card.stream) or card.wait(self._handle))
+        self._fit(results)
+        return results
+
+    def _fit(self, results: list[Any]) -> None:
+        """Gives each result whose size only the run could tell its true shape."""
         for index in self._varying:
             shape, room = _shape(self._outputs[index]), results[index]
             if index in self._lent:
                 results[index] = result = np.empty(shape, room.dtype)
                 ctypes.memmove(result.ctypes.data, self._outputs[index].data, result.nbytes)
+            elif not isinstance(room, np.ndarray):
+                room.shape = shape
             elif shape != room.shape:  # The size depended on data. Copying frees the memory that was not needed.
                 results[index] = room.ravel()[: math.prod(shape)].reshape(shape).copy()
-        if is_repeated and not (self._rerun or self._varying) and _are_small(arrays + results):
-            self._rerun = _Rerun(self._library, self._handle, self._ports.inputs, self._ports.outputs, arrays, results)
-        return results
 
     def profile(self, feeds: object, runs: int, prepare: Callable[[], None] = lambda: None) -> dict[str, Any]:
         library, handle, found, arrays = self._library, self._handle, _Profile(), self._ports.input_arrays(feeds)

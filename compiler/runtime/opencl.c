@@ -155,7 +155,7 @@ static kiln_status refuse_build(const kiln_hardware *hardware, int32_t error) {
 /* Creates the context and compiles the kernels. Without `-w`, some drivers print their warnings. */
 static kiln_status build(kiln_hardware *hardware) {
     const functions *cl = &hardware->cl;
-    const kiln_image *source = &hardware->spec->images[0];
+    const kiln_image *source = &hardware->spec->modules[0].images[0];
     const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)hardware->platform, 0};
     int32_t error;
     hardware->context = cl->clCreateContext(properties, 1, &hardware->device, NULL, NULL, &error);
@@ -284,7 +284,9 @@ static kiln_status init_queue(kiln_queue *queue, void *weights) {
     return KILN_OK;
 }
 
-static kiln_status open_queue(kiln_hardware *hardware, kiln_memory arena, kiln_memory weights, kiln_queue **queue) {
+static kiln_status open_queue(kiln_hardware *hardware, kiln_memory arena, uint64_t arena_bytes, kiln_memory weights,
+                              kiln_queue **queue) {
+    (void)arena_bytes;
     kiln_queue *made = calloc(1, sizeof *made + (size_t)hardware->spec->kernel_count * sizeof(void *));
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for a queue.");
     made->hardware = hardware;

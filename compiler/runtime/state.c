@@ -1,7 +1,10 @@
 /* Keeps a context's state: the inputs that are fed by outputs of the run before.
 
    A run writes a dense state into spare memory, which takes its place if the run succeeds. A growing state is written
-   in place. Only its length changes on success, and whatever the run overwrites waits in the spare memory until then. */
+   in place. Only its length changes on success, and whatever the run overwrites waits in the spare memory until then.
+
+   A state that a run only copies to and from a card lies on that card, and the host never reads it. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,6 +29,8 @@ typedef struct cell {
 
 struct kiln_state {
     const kiln_program *program;
+    const kiln_devices *devices;
+    kiln_streams *streams;
     bool has_begun;
     kiln_tensor *tensors;
     cell cells[];
@@ -45,6 +50,36 @@ static void swap(area *a, area *b) {
     area old = *a;
     *a = *b;
     *b = old;
+}
+
+/* A state on a card */
+
+/* An earlier run may still be using the memory, since it need not have waited for the card. */
+static void release(const kiln_state *state, const cell *cell, area *memory) {
+    if (!cell->kept->is_resident) {
+        free(memory->allocation);
+    } else if (memory->allocation) {
+        kiln_this_build.offload->wait(state->streams);
+        kiln_this_build.offload->release(state->devices, memory->allocation);
+    }
+}
+
+/* Works as `ensure` does, wherever the state lies. A card is slow to allocate, so there the memory doubles. */
+static bool ensure_dense(const kiln_state *state, const cell *cell, area *memory, uint64_t bytes) {
+    if (!cell->kept->is_resident) return ensure(memory, bytes);
+    if (memory->allocation && bytes <= memory->bytes) return true;
+    const size_t room = bytes < 2 * (uint64_t)memory->bytes ? 2 * memory->bytes : (size_t)bytes;
+    void *fresh;
+    if (bytes >= PTRDIFF_MAX / 2 || kiln_this_build.offload->allocate(state->devices, room, &fresh)) return false;
+    release(state, cell, memory);
+    *memory = (area){fresh, fresh, room};
+    return true;
+}
+
+/* Copies the whole state to or from its memory on the card, after the queued work. A NULL `from` gives zeros. */
+static kiln_status copy_resident(const kiln_state *state, const cell *cell, void *to, const void *from) {
+    KILN_TRY(kiln_this_build.offload->wait(state->streams));
+    return kiln_this_build.offload->copy(state->devices, to, from, kiln_tensor_bytes(&cell->type));
 }
 
 /* The layout of a growing state */
@@ -116,14 +151,17 @@ static void clear(const cell *cell) {
 
 /* The state's life */
 
-kiln_status kiln_state_create(const kiln_program *program, kiln_state **state) {
+kiln_status kiln_state_create(const kiln_program *program, const kiln_devices *devices, kiln_streams *streams,
+                              kiln_state **state) {
     const size_t count = (size_t)program->state_count, ports = (size_t)(program->input_count + program->output_count);
     kiln_state *made = calloc(1, sizeof *made + count * sizeof(cell));
-    bool has_memory = made && (made->program = program, made->tensors = calloc(ports, sizeof(kiln_tensor)));
-    for (size_t i = 0; i < count && has_memory; i++) {
+    if (made) *made = (kiln_state){.program = program, .devices = devices, .streams = streams};
+    bool has_memory = made && (made->tensors = calloc(ports, sizeof(kiln_tensor)));
+    for (size_t i = 0; i < count && made; i++) {
         cell *cell = &made->cells[i];
         cell->kept = &program->kept[i];
-        has_memory = ensure(&cell->own, cell->kept->most_bytes) && ensure(&cell->spare, cell->kept->most_bytes);
+        has_memory = has_memory && ensure_dense(made, cell, &cell->own, cell->kept->most_bytes) &&
+                     ensure_dense(made, cell, &cell->spare, cell->kept->most_bytes);
     }
     if (!has_memory) {
         kiln_state_destroy(made);
@@ -136,8 +174,8 @@ kiln_status kiln_state_create(const kiln_program *program, kiln_state **state) {
 void kiln_state_destroy(kiln_state *state) {
     if (!state) return;
     for (int32_t i = 0; i < state->program->state_count; i++) {
-        free(state->cells[i].own.allocation);
-        free(state->cells[i].spare.allocation);
+        release(state, &state->cells[i], &state->cells[i].own);
+        release(state, &state->cells[i], &state->cells[i].spare);
     }
     free(state->tensors);
     free(state);
@@ -193,6 +231,14 @@ static kiln_size blocks_needed(const kiln_state *state, const kiln_tensor *pasts
     return (kiln_size)(needed <= held ? held : needed > 2 * held ? needed : 2 * held);
 }
 
+static void load_resident(kiln_frame *frame, const cell *cell, const void *from) {
+    kiln_status status = frame->fault ? KILN_OK : copy_resident(frame->state, cell, cell->own.data, from);
+    if (status == KILN_OK) return;
+    snprintf(frame->memory->message, sizeof frame->memory->message, "%.255s", kiln_message());
+    kiln_fail(frame, frame->memory->message, SITE);
+    frame->failure = status;
+}
+
 void kiln_state_begin(kiln_frame *frame, const kiln_tensor *inputs, const kiln_tensor *outputs, bool is_given, void **data) {
     kiln_state *state = frame->state;
     const kiln_program *program = state->program;
@@ -215,14 +261,19 @@ void kiln_state_begin(kiln_frame *frame, const kiln_tensor *inputs, const kiln_t
         cell->type.data = NULL;
         cell->type.capacity = 0;
         const bool has_room = grows ? resize(cell, blocks, state->has_begun)
-                                    : ensure(&cell->own, kiln_tensor_bytes(&pasts[i])) &&
-                                          ensure(&cell->spare, kiln_tensor_bytes(&presents[i]));
+                                    : ensure_dense(state, cell, &cell->own, kiln_tensor_bytes(&pasts[i])) &&
+                                          ensure_dense(state, cell, &cell->spare, kiln_tensor_bytes(&presents[i]));
         if (!has_room) {
             kiln_lack(frame, "the system refuses the memory that it needs", SITE);
             return;
         }
-        if (is_given) transfer(cell, pasts[i].data, true);
-        else if (!state->has_begun) clear(cell);
+        if (cell->kept->is_resident) {
+            if (!state->has_begun) load_resident(frame, cell, is_given ? pasts[i].data : NULL);
+        } else if (is_given) {
+            transfer(cell, pasts[i].data, true);
+        } else if (!state->has_begun) {
+            clear(cell);
+        }
         data[first + i] = cell->own.data;
         if (!program->ports[first_output + i].lent) data[first_output + i] = grows ? cell->own.data : cell->spare.data;
     }
@@ -272,7 +323,9 @@ kiln_status kiln_state_commit(kiln_state *state, const kiln_tensor *outputs, boo
         memcpy(cell->type.shape, presents[i].shape, sizeof cell->type.shape);
         cell->saved = 0;
         if (!cell->kept->lanes) swap(&cell->own, &cell->spare);
-        if (is_given && !ports[i].lent) transfer(cell, presents[i].data, false);
+        if (!is_given || ports[i].lent) continue; /* A state that was given is dropped if this copy fails. */
+        if (cell->kept->is_resident) KILN_TRY(copy_resident(state, cell, presents[i].data, cell->own.data));
+        else transfer(cell, presents[i].data, false);
     }
     state->has_begun = true;
     return KILN_OK;

@@ -28,6 +28,7 @@ from compiler.ir.verify import verify, verify_device_kernel
 from compiler.lower.axes import normalised
 from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants, fold_constants
+from compiler.lower.halves import store_rounded_weights
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.passes import fuse
 from compiler.lower.segments import Segment, map_segments, without_dead_stages
@@ -40,6 +41,7 @@ from compiler.schedule.common.config import Config
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.preferences import preferences
 from compiler.schedule.gpu.builder import GpuBuilder
+from compiler.schedule.gpu.preferences import device_preferences
 from compiler.spec import Precision
 from compiler.target import GpuTarget, Target
 
@@ -61,7 +63,8 @@ def schedule(stage: LoopFunction, target: Target | GpuTarget, precision: Precisi
     """The stage's kernel under the config that the cost model prefers."""
     declined: list[str] = []
     config = choice.choose(choice.candidates(stage, target, precision, declined))
-    return emit(stage, target, config, [f"Not tensorized: {why}." for why in dict.fromkeys(declined)])
+    scheduled = emit(stage, target, config, [f"Not tensorized: {why}." for why in dict.fromkeys(declined)])
+    return replace(scheduled, facts=replace(scheduled.facts, declined=tuple(declined)))
 
 
 def emit(stage: LoopFunction, target: Target | GpuTarget, config: Config[Any], remarks: Sequence[str]) -> Scheduled:
@@ -75,11 +78,11 @@ def emit(stage: LoopFunction, target: Target | GpuTarget, config: Config[Any], r
     kernel = replace(stage, outputs=outputs, body=s.body, rounds_to=s.rounds_to or stage.rounds_to)
     verify(kernel, after="schedule")
     if isinstance(target, GpuTarget) and kernel.body:
-        verify_device_kernel(kernel, target.attrs.max_threads, target.attrs.shared_bytes)
+        verify_device_kernel(kernel, target.attrs.max_threads, target.static_shared_bytes)
 
     sentences = [config.describe(stage), *s.notes, *remarks]
     sentences += [f"It is a step of {stage.algorithm}."] if stage.algorithm else []
-    counted = kernel if s.after else stage
+    counted = kernel if s.after and not kernel.block_program else stage
     work = flops(counted.body), bytes_of(counted.params)
     tasks = tasks_of(kernel) if isinstance(target, Target) else None
     facts = KernelFacts(" ".join(sentences), pattern_of(stage), *work, tuple(s.intrinsics), config, tasks)
@@ -103,17 +106,19 @@ def lower_region(
     choices = (choices or Choices()).on(target, precision)
     launcher = _Launcher(target, precision, device, constants, choices)
     cpu = preferences(target, precision, winograd, choices) if isinstance(target, Target) else None
+    gpu = device_preferences(target, precision) if isinstance(target, GpuTarget) else None
 
     embeddings: dict[str, Embedding] = {}
 
     def fused(segment: Segment) -> Steps:
-        segment = fuse(segment, cpu)
+        segment = fuse(segment, cpu, gpu)
         layouts.update(segment.layouts)
         embeddings.update(segment.embeddings)
         return tuple(map(unchained_for_one_token, segment.stages))
 
     steps = map_segments(fold_constants(definition, constants), constants, fused)
     steps = narrow_exact_weights(merge_views(steps, constants), constants, halves)
+    steps = store_rounded_weights(steps, constants) if gpu and gpu.half else steps
     steps = launcher.launched(read_packed_copies(steps, constants, launcher.packings))
     weights = (buffer for step in all_steps(steps) for buffer in reads(step) if buffer in constants)
     values = {x: partial(constants.value, x) for x in weights}

@@ -112,9 +112,7 @@ class KernelReport(BaseModel):
     op_pattern: str
     schedule: str = Field(description="How the loops were arranged, or why they were not tensorized.")
     intrinsics: list[str]
-    precision: Precision | Literal["float16"] | None = Field(
-        default=None, description="What it rounds the operands of a product to."
-    )
+    precision: Precision | None = Field(default=None, description="What it rounds the operands of a product to.")
     launches: int = Field(description="How many places in the model share this kernel.")
     flops: int
     bytes: int

@@ -15,7 +15,7 @@ from compiler.spec.tuning import Tuning
 from compiler.target import GpuTarget, Target, resolve_device, resolve_target
 
 Policy = Literal["priority", "cost"]
-Precision = Literal["float32", "tf32", "bfloat16", "int8", "int4"]
+Precision = Literal["float32", "tf32", "float16", "bfloat16", "int8", "int4"]
 Count = Annotated[int, Field(ge=0, lt=1 << 31, strict=True)]
 
 
@@ -130,7 +130,15 @@ def _explicit_device(given: dict[str, JsonValue]) -> dict[str, Any]:
         raise ValueError(error.detail) from None
 
 
-_Device = Annotated[dict[str, JsonValue], pydantic.AfterValidator(_explicit_device)]
+def _preset_as_object(given: Any) -> Any:
+    return {"preset": given} if isinstance(given, str) else given
+
+
+_Device = Annotated[
+    dict[str, JsonValue],
+    pydantic.BeforeValidator(_preset_as_object, json_schema_input_type=str | dict[str, JsonValue]),
+    pydantic.AfterValidator(_explicit_device),
+]
 
 
 def _union_tag(given: Any) -> str:
@@ -225,6 +233,7 @@ class Spec(_Strict):
         if not {"devices", "backends"} <= info.data.keys():
             return pins
         places = {name: [device["kind"]] for name, device in info.data["devices"].items()}
+        places |= {name: ["triton", "cuda"] for name, device in info.data["devices"].items() if device.get("triton")}
         places[HOST] = [*info.data["backends"], "native"]
         for number, pin in enumerate(pins):
             if pin.device not in places:
@@ -233,6 +242,13 @@ class Spec(_Strict):
                 hint = did_you_mean(pin.backend, places[pin.device])
                 raise ValueError(f"Pin {number}: this spec gives {pin.device!r} no backend {pin.backend!r}. {hint}")
         return pins
+
+    @field_validator("precision")
+    @classmethod
+    def _float16_has_a_device(cls, given: Precision, info: ValidationInfo) -> Precision:
+        if given == "float16" and not info.data.get("devices", True):
+            raise ValueError("float16 is for devices, and the spec has none. On a CPU, ask for bfloat16.")
+        return given
 
     @field_validator("verify", "generate", "measure", mode="before")
     @classmethod

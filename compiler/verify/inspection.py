@@ -74,7 +74,8 @@ class Inspector:
                     if fault := compare(got, outputs[name], self.limits).fault:
                         raise ProbeMismatch(f"Beside a second build of the same kernels, output {name!r} {fault}.")
             seen = (self._value_to_judge(next(stored), shipped.get(x)) if x in taps else shipped[x] for x in names)
-            return KernelCheck(oracle, self.limits)(case.feeds, names, seen, halves)
+            narrowed = {x: tap.buffer.dtype for x, tap in taps.items() if tap.is_narrowed}
+            return KernelCheck(oracle, self.limits)(case.feeds, names, seen, halves, narrowed)
 
         return in_fork(check)
 

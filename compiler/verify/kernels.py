@@ -13,7 +13,7 @@ other way, or a size that came out differently, is followed by the oracle too.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -103,19 +103,26 @@ class KernelCheck:
                 varying.update(node.origin.outputs)
 
     def __call__(
-        self, feeds: Tensors, names: Sequence[str], values: Iterator[Array], halves: Mapping[str, DType]
+        self,
+        feeds: Tensors,
+        names: Sequence[str],
+        values: Iterator[Array],
+        halves: Mapping[str, DType],
+        narrowed: Mapping[str, DType] = {},
     ) -> Findings:
         """Checks the tensors `names`, which are in the oracle's order. `values` yields the library's value of each,
-        and `halves` has the type of each tensor that the model declares as a float of 16 bits."""
+        and `halves` has the type of each tensor that the model declares as a float of 16 bits. The library
+        stores the `narrowed` tensors in 16 bits by the spec's `precision`, so each may be off by that rounding."""
         oracle, cuts, judged, vague = self._oracle, set(names), dict[str, int](), 0
         reads = [{x for node in oracle.needed([name], cuts) for x in node.reads} for name in names]
         last_readers = {x: position for position, own in enumerate(reads) for x in own}
         known, runs = {name: widened(x) for name, x in feeds.items()}, _Runs(oracle, names)
         for position, (name, got) in enumerate(zip(names, values, strict=True)):
             if name not in self._facts.random_tensors:
-                nodes = oracle.needed([name], known)
+                nodes, rounding = oracle.needed([name], known), narrowed[name].finfo.eps if name in narrowed else 0
+                limits = replace(self._limits, rtol=max(self._limits.rtol, float(rounding)))
                 try:
-                    fault, count = self._judge(runs, nodes, known, name, got)
+                    fault, count = self._judge(runs, nodes, known, name, got, limits)
                 except Unrunnable:
                     raise
                 except Refused as refusal:
@@ -134,7 +141,7 @@ class KernelCheck:
         return Findings(judged, vague)
 
     def _judge(
-        self, runs: _Runs, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array
+        self, runs: _Runs, nodes: Sequence[Node], known: dict[str, Array], name: str, got: Array, limits: Limits
     ) -> tuple[str | None, int]:
         """Returns what is wrong with the tensor, if anything, and how many of its values were judged.
 
@@ -148,12 +155,13 @@ class KernelCheck:
         shapes = [y for node in nodes for y in node.origin.outputs if y in self._shape_tensors and y != name]
         values = computed("precise", shapes)
         want = values[name]
-        fault = match(got, Expected.within(want, self._limits)).fault
-        if not fault or not match(got, Expected.within(computed("plain")[name], self._limits)).fault:
+        fault = match(got, Expected.within(want, limits)).fault
+        if not fault or not match(got, Expected.within(computed("plain")[name], limits)).fault:
             known.update((y, x) for y, x in values.items() if y != name and _is_shape(x))
             return None, _count_finite(got)
 
         spread, is_shape_open = np.zeros(want.shape), False
+        is_rounded = any(node.place in self._facts.roundings for node in nodes)
         for number in range(_ROUNDS[-1]):
             try:
                 other = computed(number)[name]
@@ -164,12 +172,13 @@ class KernelCheck:
             is_shape_open |= other.shape != want.shape
             if number + 1 in _ROUNDS:
                 # A few runs can leave an element unmoved by chance, so the median spread serves as a floor.
-                peak = largest_finite(want)
-                floor = min(float(np.median(spread)), _VAGUE * peak / MARGIN / 2) if spread.size else 0
+                # Behind a Relu most elements may not move at all, while rounded operands can lift one above 0.
+                peak, moved = largest_finite(want), spread[spread > 0] if is_rounded else spread
+                floor = min(float(np.median(moved)), _VAGUE * peak / MARGIN / 2) if moved.size else 0
                 if any(node.origin.op in REQUANTISING for node in nodes):
                     floor = float(spread.max(initial=0))  # Each tie in a state moves other elements than the rest do.
                 slack = MARGIN * np.maximum(spread, floor)
-                if not (fault := match(got, Expected.within(want, self._limits, slack)).fault):
+                if not (fault := match(got, Expected.within(want, limits, slack)).fault):
                     return None, _count_finite(got[slack <= _VAGUE * max(peak, largest_finite(got))])
         # Where a near tie has decided the shape, no element can be compared.
         return None if is_shape_open and got.shape != want.shape else fault, 0

@@ -58,7 +58,8 @@ class Noise:
         return [self._scaled(x, size) if n in disturbed else x for n, x in enumerate(operands)]
 
     def on_results(self, op: str, place: Place, results: Sequence[Any]) -> list[Any]:
-        return [y if op in EXACT or y is None else self._disturbed(op, place, y) for y in results]
+        is_exact = op in EXACT and not (op == "Gather" and place in self._roundings)  # Its table may be stored narrow.
+        return [y if is_exact or y is None else self._disturbed(op, place, y) for y in results]
 
     def flushed(self, y: Array) -> Array:
         """In every other run, sets the values of `y` that are below the smallest normal number to 0."""

@@ -14,7 +14,7 @@ import numpy as np
 from compiler.ir.dtypes import Array
 from compiler.ir.evaluate import evaluate_at
 from compiler.ir.expr import Expr, Load, Local, index
-from compiler.ir.loops import Block, For, If, Let, LoopFunction, Outlined, Threads, While, statements
+from compiler.ir.loops import Block, BlockProgram, For, If, Let, LoopFunction, Outlined, Threads, While, statements
 from compiler.ir.sizes import Var
 from compiler.ir.steps import Program, launches
 from compiler.ir.traverse import walk
@@ -119,7 +119,7 @@ def _trace(block: Block, points: _Points) -> Iterator[Array]:
                 yield from _trace(otherwise, points.where(~holds)) if otherwise else ()
             case If(_, then, otherwise):
                 yield from _trace(then + otherwise, points)
-            case For(_, body) | Threads(_, body) | While(_, body) | Outlined(_, body):
+            case For(_, body) | Threads(_, body) | While(_, body) | Outlined(_, body) | BlockProgram(_, _, body):
                 yield from _trace(body, points)
 
 

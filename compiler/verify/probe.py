@@ -53,6 +53,10 @@ class Tap:
     layout: Layout
     embedding: Embedding | None = None
 
+    @property
+    def is_narrowed(self) -> bool:
+        return self.buffer.dtype.is_half and self.type.dtype == DType.FLOAT32
+
     def decoded(self, stored: Array, sizes: Mapping[Var, int]) -> Array:
         """Turns the stored elements into the model's tensor, by undoing the layout's padding, order and shift."""
         stored = _embedded_part(stored, self.embedding, sizes) if self.embedding else stored

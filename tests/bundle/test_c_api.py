@@ -137,7 +137,7 @@ def test_a_context_refuses_a_second_call_while_it_is_in_one(tmp_path):
     start = "static void run(kiln_frame *frame) {"
     nested = f"""#include "kiln_runtime.h"
         __attribute__((visibility("default"))) kiln_context *context;
-        {start} if (kiln_compute(context, 0, 0, 0, 0) == KILN_BUSY) kiln_fail(frame, "busy", "nested");"""
+        {start} if (kiln_compute(context, 0, 0, 0, 0, 0) == KILN_BUSY) kiln_fail(frame, "busy", "nested");"""
     shared = "kiln_context *context;", "extern kiln_context *context;"
     assert run_the_manuals_example(toy.build(tmp_path, edit=(start, nested)), 1, shared) == "nested: busy\n"
 

@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks.card import NoCard, first_card
+from compiler.target.card import NoCard, probe_card
 from tests.support.emulator import ARCH, Emulator
-from tests.support.needs import need_opencl
+from tests.support.needs import need_opencl, need_triton
 
 CUDA = ["emulated_cuda", pytest.param("real_cuda", marks=pytest.mark.gpu)]
 
@@ -23,6 +23,12 @@ def cuda(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(params=["interpreted_triton", pytest.param("real_triton", marks=pytest.mark.gpu)])
+def triton(request):
+    """As `cuda`, with the `triton` backend, which `device` and `cuda` leave out."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def opencl():
     need_opencl()
@@ -31,19 +37,35 @@ def opencl():
 
 @pytest.fixture
 def emulated_cuda(emulator):
+    return {"devices": {"gpu": {"kind": "cuda", "arch": ARCH, "triton": False}}}
+
+
+@pytest.fixture
+def interpreted_triton(emulator):
+    need_triton()
     return {"devices": {"gpu": {"kind": "cuda", "arch": ARCH}}}
 
 
 @pytest.fixture
-def real_cuda(request):
+def real_cuda(real_card):
+    return {"devices": {"gpu": real_card | {"triton": False}}}
+
+
+@pytest.fixture
+def real_triton(real_card):
+    need_triton()
+    return {"devices": {"gpu": real_card}}
+
+
+@pytest.fixture
+def real_card(request):
     """The one thing that CI may lack."""
     try:
-        card = first_card()
+        return probe_card().target.describe()
     except NoCard as error:
         if not request.config.getoption("--require-gpu"):
             pytest.skip(str(error))
         raise
-    return {"devices": {"gpu": {"kind": "cuda", "arch": card.arch}}}
 
 
 @pytest.fixture

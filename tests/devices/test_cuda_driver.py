@@ -10,8 +10,8 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from benchmarks.card import open_driver
 from compiler.bundle.load import load_model
+from compiler.target.card import open_driver
 from tests.bundle.programs import need, run
 from tests.support.graphs import normal, parse
 from tests.support.running import assert_same, bundle
@@ -51,7 +51,9 @@ def out(_built, emulator):
     stack, bundles = _built
     emulator.card.capability = 86
     if not bundles:
-        bundles["fixed"] = stack.enter_context(layers({"devices": {"gpu": {"kind": "cuda", "arch": "sm_86"}}}))
+        bundles["fixed"] = stack.enter_context(
+            layers({"devices": {"gpu": {"kind": "cuda", "arch": "sm_86", "triton": False}}})
+        )
     return bundles["fixed"]
 
 
@@ -154,7 +156,7 @@ def test_a_driver_that_does_not_start_is_quoted(emulator, out):
 
 
 def test_the_index_chooses_among_the_cards(emulator):
-    with layers({"devices": {"gpu": {"kind": "cuda", "arch": "sm_90", "index": 1}}}) as out:
+    with layers({"devices": {"gpu": {"kind": "cuda", "arch": "sm_90", "index": 1, "triton": False}}}) as out:
         assert "index 1: NVIDIA's driver finds 1" in refusal(out)[1]
         emulator.card.devices = 2
         with load_model(out) as library:
@@ -182,7 +184,7 @@ def test_whichever_call_fails_is_reported_and_nothing_is_kept(emulator, out):
         life()
     assert held() == before
 
-    cannot_fail = ("Destroy", "Free", "Unload", "Release", "PushCurrent", "PopCurrent")
+    cannot_fail = ("Destroy", "Free", "FreeHost", "Unload", "Release", "PushCurrent", "PopCurrent")
     points = [(name, n + 1) for name, count in calls.items() if not name.endswith(cannot_fail) for n in range(count)]
     assert {"cuLaunchKernel", "cuGraphLaunch", "cuGraphInstantiateWithFlags"} <= {name for name, _ in points}
     for point in points:

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from benchmarks.card import open_driver
 from compiler.backends.cuda import Cuda
+from compiler.target.card import open_driver
 from compiler.target.devices import resolve_device
 
 LAUNCH_FAILED = 719
@@ -44,9 +44,9 @@ def launch(device, body, words):
         call("cuModuleGetFunction", byref(function), module, b"kernel")
         call("cuStreamCreate", byref(stream), 1)
         call("cuMemAlloc_v2", byref(memory), size)
-        call("cuMemcpyHtoDAsync_v2", memory, host, size, stream)
+        call("cuMemcpyAsync", memory, host, size, stream)
         call("cuLaunchKernel", function, len(words) // 64, 1, 1, 64, 1, 1, 0, stream, parameters, None)
-        call("cuMemcpyDtoHAsync_v2", host, memory, size, stream)
+        call("cuMemcpyAsync", host, memory, size, stream)
         return driver.cuStreamSynchronize(stream), words
     finally:
         driver.cuMemFree_v2(memory), driver.cuStreamDestroy_v2(stream), driver.cuModuleUnload(module)

@@ -9,6 +9,7 @@ from tests.support.node_cases import outcomes_here, plain_cases
 
 # The host learns a size from data in these, or decides by data what runs.
 DATA_DEPENDENT = {"Compress", "NonMaxSuppression", "NonZero", "Unique", "If", "Loop"}
+TILED = {"RMSNormalization", "Softmax"}
 
 
 @pytest.fixture(scope="module")
@@ -43,3 +44,13 @@ def test_node_cases(cases, device):
     ran = {node.op for outcome in results.values() for node in outcome.nodes if node.kernels}
     assert ran - on_device <= DATA_DEPENDENT
     assert len(on_device) >= 170, "the cases of the other operators fold to constants"
+
+
+def test_node_cases_with_triton(cases, triton):
+    """Triton builds only products and groups of rows, and few of the cases are large enough for a product."""
+    if os.environ.get("NODE_CASES") != "all":
+        cases = [case for case in cases if case.ops <= TILED]
+    results = outcomes_here(cases, **triton)
+    assert {name: outcome.detail for name, outcome in results.items() if outcome.kind in ("wrong", "crashed")} == {}
+    on_triton = {node.op for outcome in results.values() for node in outcome.nodes if node.backend == "triton"}
+    assert on_triton >= TILED

@@ -212,10 +212,10 @@ def test_each_precision_rounds_the_operands_to_nearest(cuda, precision, family, 
     assert products[double].kernel.rounds_to is None
 
 
-def test_a_device_without_tensor_cores_never_rounds(opencl):
+def test_a_device_without_tensor_cores_has_no_tf32(opencl):
     graph = Graph()
     graph.node("MatMul", graph.input(normal(20, 48)), normal(48, 24))
-    (product,) = products_in(checked(graph, {**opencl, "precision": "bfloat16"}, Limits(rtol=0, atol=1e-6))).values()
+    (product,) = products_in(checked(graph, {**opencl, "precision": "tf32"}, Limits(rtol=0, atol=1e-6))).values()
     assert product.kernel.rounds_to is None
 
 
@@ -265,7 +265,9 @@ def test_the_largest_tiles_stay_in_registers_and_load_16_bytes_at_once(precision
     graph = Graph()
     for dtype in np.float32, np.float16:
         graph.node("MatMul", *(graph.input(whole(1, dtype=dtype), [rows, 4096]) for rows in (4000, 4096)))
-    with bundle(graph.model(), devices={"gpu": {"kind": "cuda", "arch": "sm_80"}}, precision=precision):
+    with bundle(
+        graph.model(), devices={"gpu": {"kind": "cuda", "arch": "sm_80", "triton": False}}, precision=precision
+    ):
         tiles = [product.facts.config.tiling.tile for product in products_in(recording).values()]
     assert [(tile.rows, tile.columns) for tile in tiles] == [(8, 8) if precision == "float32" else (32, 64), (32, 64)]
     assert re.findall(r"(\d+) bytes stack frame", builds[0].log) == ["0", "0"]

@@ -20,3 +20,9 @@ def test_random_graphs(device, seed):
 def test_random_graphs_with_open_sizes(device, seed):
     placement = assert_random_graphs_right(seed + 1000, graphs=6, is_open=True, **device)
     assert {node.device for node in placement.nodes if node.kernels} == {"gpu"}
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::2])
+def test_random_graphs_with_triton(triton, seed):
+    placement = assert_random_graphs_right(seed + 2000, graphs=4, is_open=seed % 4 == 3, **triton)
+    assert "triton" in {kernel.backend for kernel in placement.kernels}

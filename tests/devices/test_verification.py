@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from tests.devices import lookup
 from tests.support.graphs import normal, parse
 from tests.support.running import bundle
 from tests.verify.test_divergence import failure
-from workers.guard import guarded
+from workers.forkserver import ForkServer
+from workers.guard import Command
 
 COMPILING = """
 import sys
@@ -73,11 +75,9 @@ def test_kernels_that_the_device_cannot_build_fail_the_compile(opencl, tmp_path,
 
 def test_a_guarded_compile_verifies_without_opening_the_driver_itself(opencl, tmp_path):
     (out := tmp_path / "bundle").mkdir()
-    command, env = (
-        [sys.executable, "-c", COMPILING, str(out)],
-        {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
-    )
-    with guarded(command, seconds=120, memory_bytes=4 << 30, output=tmp_path / "printed", env=env) as process:
+    (tmp_path / "compiling.py").write_text(COMPILING)
+    forks = ForkServer([], {**os.environ, "PYTHONPATH": f"{Path(__file__).parents[2]}:{tmp_path}"})
+    with closing(forks), forks.guarded(Command("compiling", [str(out)], 120, 4 << 30), tmp_path / "printed") as process:
         assert process.wait(120) == 0
     assert (tmp_path / "printed").read_text() == "passed False\n"
 
@@ -105,7 +105,7 @@ def test_the_first_node_that_diverges_is_found_on_a_device(opencl, monkeypatch, 
 @pytest.mark.parametrize(("arch", "precision"), [("sm_90", "tf32"), ("sm_90", "bfloat16"), ("sm_75", "tf32")])
 def test_the_precision_is_narrow_only_if_a_kernel_rounds(arch, precision):
     model = parse("(float[128, 128] x) => (float[128, 128] y) { y = MatMul(x, w) }", w=normal(128, 128))
-    with bundle(model, devices={"gpu": {"kind": "cuda", "arch": arch}}, precision=precision) as out:
+    with bundle(model, devices={"gpu": {"kind": "cuda", "arch": arch, "triton": False}}, precision=precision) as out:
         report = lookup.report(out, "verification")
     used = "float32" if arch == "sm_75" else precision
     assert (report["precision"], report["tolerance"]) == (used, asdict(DEFAULT_LIMITS))

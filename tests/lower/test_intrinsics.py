@@ -54,9 +54,9 @@ def as_one_stage(description):
     raise AssertionError(f"{store.value} does not add to {store.target}")
 
 
-@pytest.mark.parametrize("key", sorted({intrin.key for intrin in REGISTRY.values()} - DEVICE_KEYS))
+@pytest.mark.parametrize("key", sorted({intrin.key for intrin in REGISTRY.values()} - DEVICE_KEYS - {"triton"}))
 def test_each_implementation_computes_its_description(key):
-    """Those of devices are run in tests/devices/test_products.py."""
+    """Those of devices are run in tests/devices."""
     intrins, dims = {name: intrin for name, intrin in REGISTRY.items() if intrin.key == key}, {DEPTH: 3}
     calls = callables([intrin.implementation for intrin in intrins.values()], runnable(PRESET_OF_KEY[key]), dims)
     for (name, intrin), call in zip(intrins.items(), calls, strict=True):

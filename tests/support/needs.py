@@ -3,6 +3,7 @@
 import ctypes
 
 from compiler.backends import BACKENDS
+from compiler.backends.triton.building import why_missing
 from compiler.placement import Unavailable
 from compiler.target import PRESETS, probe_host
 from compiler.verify.emulation import glibc_root
@@ -30,6 +31,11 @@ def need_opencl():
     found = (ctypes.c_void_p(platform) for platform in platforms if platform)
     if not any(loader.clGetDeviceIDs(platform, every_type, 0, None, ctypes.byref(count)) == 0 for platform in found):
         lacking("pocl-opencl-icd")
+
+
+def need_triton():
+    if why_missing():
+        lacking("tensorkiln[triton]")
 
 
 def need_dnnl():

@@ -3,17 +3,26 @@
 from collections.abc import Mapping
 
 from compiler.backends.cuda import nvrtc
+from compiler.backends.triton import building
+from compiler.codegen.device import DeviceKernel
+from compiler.codegen.triton import TritonKernel
 from compiler.placement import Device, Unavailable
+from compiler.placement.device import KernelModule
 from compiler.target.devices import CudaAttrs
 
 
 class Cuda(Device):
     driver, runtime_files, source_suffix = "libcuda.so.1", ("cuda.c",), "cu"
+    has_addresses = True
+
+    @property
+    def attrs(self) -> CudaAttrs:
+        assert isinstance(self.target.attrs, CudaAttrs)
+        return self.target.attrs
 
     @property
     def arch(self) -> str:
-        assert isinstance(self.target.attrs, CudaAttrs)
-        return self.target.attrs.arch
+        return self.attrs.arch
 
     @classmethod
     def require_installed(cls) -> None:
@@ -27,3 +36,15 @@ class Cuda(Device):
         """The cubin runs on cards of the arch's generation. For later ones, the driver compiles the PTX."""
         built = nvrtc.build(source, self.arch)
         return {"cubin": built.cubin, "ptx": built.ptx}
+
+    def modules(self, source: str, kernels: Mapping[str, DeviceKernel]) -> list[KernelModule]:
+        """Each of Triton's kernels is a module of its own."""
+        tiled = {name: kernel for name, kernel in kernels.items() if isinstance(kernel, TritonKernel)}
+        own = {name: kernel for name, kernel in kernels.items() if name not in tiled}
+        modules = super().modules(source, own) if own else []
+        for name, built in building.build(tiled, self.attrs).items():
+            images = {"cubin": built.cubin, "ptx": built.ptx}
+            modules.append(
+                KernelModule(f"{self.name}.{name}", [name], ("py", tiled[name].text), images, built.shared_bytes)
+            )
+        return modules

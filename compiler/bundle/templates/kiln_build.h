@@ -3,6 +3,7 @@
 #define KILN_LEVELS(LEVEL) @{levels}
 #define KILN_HAS_LEVELS @{has_levels}
 #define KILN_HAS_STATE @{has_state}
+#define KILN_HAS_CARD @{has_card}
 #define KILN_WEIGHTS_DIGEST @{digest}
 #define KILN_SECTIONS @{sections}
 #define KILN_TEAM @{team}

@@ -69,7 +69,7 @@ kiln_status @{name}_stop_when(kiln_context *context, int (*should_stop)(void *ar
 kiln_status @{name}_profile_start(kiln_context *context);
 kiln_status @{name}_profile_stop(kiln_context *context, kiln_profile *profile);
 
-@{state}@{levels}@{device_name}/* Returns the message of this thread's last failed call. It is valid until the next failure. */
+@{state}@{levels}@{device_name}@{card}/* Returns the message of this thread's last failed call. It is valid until the next failure. */
 const char *@{name}_last_error(void);
 
 /* Free a model's contexts before the model. Both functions take NULL. */

@@ -12,6 +12,7 @@ from compiler.ir.expr import Buffer, Expr, Load, Scope, below, same
 from compiler.ir.loops import Compute, LoopFunction, shared_bytes
 from compiler.ir.sizes import Axis, ceil_divide, product, typical
 from compiler.ir.traverse import on_loads, renaming, replace
+from compiler.lower.attention import attention_of
 from compiler.lower.groups import one_row
 from compiler.schedule.common.config import Config, Offers
 from compiler.schedule.gpu.builder import GpuBuilder
@@ -62,7 +63,7 @@ class StageByStage(Config[GpuBuilder]):
 
 
 def offers(stage: LoopFunction, target: GpuTarget, precision: Precision) -> Offers[GroupPerRow | StageByStage]:
-    if not stage.group:
+    if not stage.group or attention_of(stage):
         return
     row, stages = _rows(stage)
     longest = max(each.steps for each in stages)
@@ -70,7 +71,7 @@ def offers(stage: LoopFunction, target: GpuTarget, precision: Precision) -> Offe
     yield -1 if is_lonely else math.inf, StageByStage()
     for cost, groups in thread_groups(target, row.extent, longest):
         # Fewer rows in a block need less shared memory, and each row then gets more of the block's threads.
-        while not (fits := _shared_bytes(stages, groups) <= target.attrs.shared_bytes) and groups.count > 1:
+        while not (fits := _shared_bytes(stages, groups) <= target.static_shared_bytes) and groups.count > 1:
             groups = ThreadGroups(groups.count // 2, groups.size * 2)
         if fits:
             yield cost, GroupPerRow(groups)

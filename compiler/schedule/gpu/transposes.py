@@ -50,7 +50,7 @@ def _through_tiles(s: GpuBuilder, compute: Compute, across: Axis) -> None:
     *outer, along = (axis for axis in compute.axes if axis is not across)
     parts, side, threads = _turned(compute.value, across, along), s.target.warp, s.target.attrs.max_threads
     tile_bytes = side * (side + 1) * max(part.dtype.bytes for part in parts)
-    parts = parts[: s.target.attrs.shared_bytes // tile_bytes]
+    parts = parts[: s.target.static_shared_bytes // tile_bytes]
 
     counts = [*(axis.extent for axis in outer), ceil_divide(across.extent, side), ceil_divide(along.extent, side)]
     with s.tasks("at", counts) as (*indices, tile_across, tile_along):

@@ -1,6 +1,7 @@
 """Tensor intrinsics: the registry, our own tiles, and `tensorize`, which puts one in place of loops."""
 
 from compiler.schedule.intrinsics.amx import register_amx_tiles
+from compiler.schedule.intrinsics.block_dots import register_block_dots
 from compiler.schedule.intrinsics.dots import register_dots
 from compiler.schedule.intrinsics.mma import register_warp_tiles
 from compiler.schedule.intrinsics.mmla import register_mmla_tiles
@@ -21,3 +22,4 @@ register_mmla_tiles()
 register_amx_tiles()
 register_nibble_tiles()
 register_warp_tiles()
+register_block_dots()

@@ -3,6 +3,9 @@
 The runtime opens `driver.c` as libcuda.so.1. NVRTC builds a bundle's images as always, and the same source is also
 built for the CPU, behind `language.h`. The driver runs that build when it is given one of those images. A misaligned
 access, or one past the end of a private array or of an allocation, stops the process.
+
+Triton builds its kernels as always too. The driver holds each launch of one against its PTX and metadata, and then has
+`interpreter.py` run its source.
 """
 
 import ctypes
@@ -16,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from compiler.backends.cuda import Cuda
+from compiler.backends.triton import building
 from compiler.bundle import toolchain
 from compiler.target import probe_host
 
@@ -26,13 +30,15 @@ _Hook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 _ASM = re.compile(r'\basm(?: volatile)?\("([\w.]+) ([^"]*)"(\s*:.*?)\);', re.DOTALL)
 _OPERAND = re.compile(r'"[=+]?\w"\((.*?)\)\s*(?:[,:]|$)', re.DOTALL)
 _ENTRY = re.compile(r"\.entry (\w+)\((.*?)\)\s*(?:\.maxntid (\d+))?", re.DOTALL)
+_TRITON_ENTRY = re.compile(r"\.entry (\w+)\((.*?)\)\s*\.reqntid (\d+)", re.DOTALL)
 
 
 class Card(ctypes.Structure):
     """The driver's `emulator`. `live` counts the objects that it has handed out and not got back."""
 
     _fields_ = (
-        *((name, ctypes.c_int) for name in ("version", "devices", "capability", "misuses", "live")),
+        *((name, ctypes.c_int) for name in ("version", "devices", "capability", "shared_bytes")),
+        *((name, ctypes.c_int) for name in ("misuses", "live", "captures")),
         ("hook", _Hook),
     )
 
@@ -41,32 +47,51 @@ class Emulator:
     def __init__(self, folder):
         self.folder, self.path = folder, folder / "libcuda.so.1"
         sources = (HERE / "driver.c", HERE / "threads.c")
-        _build(self.path, "-O2", f'-DFOLDER="{folder}"', "-I", nvidia_headers(), *sources, "-ldl", "-lpthread")
+        places = f'-DFOLDER="{folder}"', f'-DROOT="{HERE.parents[2]}"'
+        _build(self.path, "-O2", *places, "-I", nvidia_headers(), *sources, "-ldl", "-lpthread")
         self.driver = ctypes.CDLL(str(self.path))
         self.card = Card.in_dll(self.driver, "emulator")
 
     @contextmanager
     def installed(self):
         """What is compiled within can run on the card, here and in child processes. Its settings are put back."""
-        build_images, card = Cuda.images, self.card
-        settings, misuses = (card.version, card.devices, card.capability), card.misuses
+        build_images, build_triton, card = Cuda.images, building.build, self.card
+        settings, misuses = (card.version, card.devices, card.capability, card.shared_bytes), card.misuses
 
         def images(backend, source):
             built = build_images(backend, source)
-            self.read_size(source, built)
+            self._add_own(source, built)
             return built
+
+        def triton_builds(kernels, attrs):
+            builds = build_triton(kernels, attrs)
+            for name, built in builds.items():
+                self._add_triton(kernels[name].text, built)
+            return builds
 
         try:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(Cuda, "images", images)
+                patch.setattr(building, "build", triton_builds)
                 patch.setenv("KILN_CUDA_DRIVER", str(self.path))
                 yield self
         finally:
-            card.version, card.devices, card.capability = settings
+            card.version, card.devices, card.capability, card.shared_bytes = settings
         assert card.misuses == misuses, "The emulated driver was misused, and has said how on stderr."
 
-    def read_size(self, source, images):
-        first, *others = (self.folder / f"{len(image)}-{zlib.adler32(image)}.so" for image in images.values())
+    def _file_of(self, image, suffix):
+        return self.folder / f"{len(image)}-{zlib.adler32(image)}{suffix}"
+
+    def _add_triton(self, source, built):
+        name, parameters, threads = _TRITON_ENTRY.search(built.ptx.decode()).groups()
+        assert set(re.findall(r"\.param (\S+)", parameters)) == {".u64"}
+        (file := self._file_of(built.ptx, ".py")).write_text(source)
+        for image in built.cubin, built.ptx:
+            facts = name, parameters.count(".param"), threads, built.shared_bytes, file
+            self._file_of(image, ".txt").write_text(" ".join(map(str, facts)))
+
+    def _add_own(self, source, images):
+        first, *others = (self._file_of(image, ".so") for image in images.values())
         if first.exists():
             return
         entries = [_entry(*found) for found in _ENTRY.findall(images["ptx"].decode())]

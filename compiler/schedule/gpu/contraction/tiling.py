@@ -12,6 +12,7 @@ from typing import NamedTuple
 from compiler.ir.dtypes import DType
 from compiler.ir.loops import expressions
 from compiler.schedule.intrinsics import TensorIntrin, available
+from compiler.schedule.intrinsics.block_dots import BlockDot
 from compiler.schedule.intrinsics.mma import WARP, Lanes, WarpIntrin
 from compiler.spec import Precision
 from compiler.target import GpuTarget
@@ -134,10 +135,11 @@ class Tiling:
 
 def warp_tiles(target: GpuTarget, precision: Precision, operand: DType, total: DType) -> list[Tile]:
     """The tensor cores' tiles for these types, apart from those that round more than the precision allows."""
+    allowed = None, precision, "tf32" if precision == "float16" else None  # tf32 has float16's digits.
     return [
         Tile(name, *shape, operand, total, intrin.cycles, intrin.depth, WARP, intrin.rounds_to)
         for name, intrin, shape in _registered(target, total)
-        if isinstance(intrin, WarpIntrin) and intrin.operand == operand and intrin.rounds_to in (None, precision)
+        if isinstance(intrin, WarpIntrin) and intrin.operand == operand and intrin.rounds_to in allowed
     ]
 
 
@@ -151,7 +153,9 @@ def _registered(target: GpuTarget, total: DType) -> Iterator[tuple[str, TensorIn
     for name, intrin in available(target).items():
         has_vectors = any(value.lanes > 1 for value in expressions(intrin.implementation.body))
         match intrin.result.shape:
-            case (int(rows), int(columns)) if intrin.result.dtype == total and not has_vectors:
+            case (int(rows), int(columns)) if intrin.result.dtype == total and not (
+                has_vectors or isinstance(intrin, BlockDot)
+            ):
                 yield name, intrin, (rows, columns)
 
 
@@ -171,5 +175,5 @@ def fitting(target: GpuTarget, tile: Tile) -> Iterator[Tiling]:
             if steps > _MOST_STEPS or tiling.fetched > _MOST_FETCHED:
                 break
             in_passes = (Tiling(tile, down, across, splits, steps, passes) for passes in _POWERS if passes <= down)
-            if found := next((each for each in in_passes if each.shared_bytes <= target.attrs.shared_bytes), None):
+            if found := next((each for each in in_passes if each.shared_bytes <= target.static_shared_bytes), None):
                 yield found
