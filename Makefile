@@ -6,6 +6,7 @@ MODELS ?= $(ZOO)
 TORCH_PYTHON ?= build/zoo-env/bin/python
 
 .PHONY: install demo serve check test test-quick mutations lint bench bench-kernels bench-ranged bench-others bench-policies bench-cuda-build bench-cross test-cross gpu gpu-test
+.PHONY: gpu-kit test-triton test-triton-zoo
 .PHONY: bench-faults bench-service bench-functions bench-planted bench-published bench-corpus bench-open bench-trees
 .PHONY: bench-chat bench-decoders bench-speech bench-cliffs bench-corpus-speed bench-tuning bench-int8 bench-int4
 
@@ -13,7 +14,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda,dev,dnnl,generate]'
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda,dev,dnnl,generate,triton]'
 	$(VENV)/bin/python -m compileall -q app client compiler workers
 	touch $@
 
@@ -54,6 +55,14 @@ mutations: install
 test-cross: install
 	TEST_TARGET=$(TARGET) $(VENV)/bin/python -m pytest -n auto tests/ops $(ARGS)
 
+# `make test` has a sample of these.
+test-triton: install
+	DEVICE='{"kind": "cuda", "arch": "sm_90"}' EMULATED=1 $(VENV)/bin/python -m pytest -n auto $(or $(ARGS),tests/ops)
+	NODE_CASES=all SEEDS=$(or $(SEEDS),0..20) $(VENV)/bin/python -m pytest -n auto -m 'not gpu' -k with_triton tests/devices
+
+test-triton-zoo: install | build/small
+	$(VENV)/bin/python -m benchmarks.gpu_build build/small $(NAMES) --archs sm_90 --interpret $(ARGS)
+
 lint: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -69,6 +78,10 @@ $(ZOO):
 
 build/int8: | $(ZOO)
 	$(TORCH_PYTHON) benchmarks/export.py $@.partial minilm_int8 resnet50_int8
+	mv $@.partial $@
+
+build/small: | $(ZOO)
+	$(TORCH_PYTHON) benchmarks/export_seeded.py $@.partial --small --batch 2
 	mv $@.partial $@
 
 build/others: | $(ZOO)
@@ -152,7 +165,7 @@ bench-service: install
 	$(VENV)/bin/python -m benchmarks.service $(NAMES)
 
 bench-cuda-build: install | $(ZOO)
-	$(VENV)/bin/python -m benchmarks.gpu_build $(ZOO) $(ARGS)
+	$(VENV)/bin/python -m benchmarks.gpu_build $(ZOO) $(NAMES) $(ARGS)
 
 bench-cross: install | $(ZOO)
 	$(VENV)/bin/python -m benchmarks.cross $(ZOO) $(or $(NAMES),minilm mobilenetv2) $(ARGS)
@@ -161,8 +174,11 @@ bench-cross: install | $(ZOO)
 gpu-test: install
 	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 -m gpu --require-gpu
 
-gpu: gpu-test | $(ZOO)
-	$(VENV)/bin/python -m benchmarks.gpu $(ZOO) --torch-python $(TORCH_PYTHON) $(ARGS)
+gpu: install | $(ZOO)
+	$(VENV)/bin/python -m benchmarks.gpu_all --torch-python $(TORCH_PYTHON) $(ARGS)
+
+gpu-kit: install
+	$(VENV)/bin/python -m benchmarks.gpu_kit build/gpu-kit $(ARGS)
 
 build/corpus: | build/published
 	$(PYTHON) -m venv build/corpus-env
