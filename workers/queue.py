@@ -18,7 +18,9 @@ _TASK = "tensorkiln.compile"
 
 
 class Queue:
-    """A worker goes on listening to an empty queue for `memory_seconds`, and looks for new ones every `_patience`."""
+    """A worker goes on listening to an emptied queue for `memory_seconds`.
+
+    While it is idle, it looks for new queues whenever `_patience` seconds have passed without a task."""
 
     def __init__(self, url: str) -> None:
         self._celery = Celery("tensorkiln", set_as_current=False)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _WAIT_SECONDS = 900
-_TIDYING_SECONDS = 600
+_FIRST_TIDYING_SECONDS, _TIDYING_SECONDS = 60, 600
 
 
 class Worker:
@@ -62,11 +62,11 @@ class Worker:
             )
             if self._offer.sandbox_shortfall:
                 log.warning("%s", self._offer.sandbox_shortfall)
-            period, tidying = min(2, settings.lease_seconds / 4), min(_TIDYING_SECONDS, settings.keep_files_seconds)
+            period = min(2, settings.lease_seconds / 4)
             every = partial(repeat, until=self._stopped)
             every("announcement", period, self._announce)
             every("housekeeping", 2 * period, self._keep_house)
-            every("tidying", tidying, self._tidy, delay=tidying)
+            every("tidying", _TIDYING_SECONDS, self._tidy, delay=_FIRST_TIDYING_SECONDS)
             every("webhooks", 0.5, lambda: deliver_due(service.deliveries, settings.webhook_hosts))
             return service.queue.consume(self, self._name, settings.concurrency)
         finally:
