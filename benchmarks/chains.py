@@ -81,6 +81,12 @@ def side_by_side(graph: Graph) -> None:
     graph.node("Concat", *(graph.input(normal(2048, 3, seed=n)) for n in range(100)), axis=1)
 
 
+def causal_attention(graph: Graph) -> None:
+    q, k = (graph.input(normal(1, 1024, 64 * heads)) for heads in (8, 2))
+    operands = q, k, k, None, None, np.int32([1023]), np.int32(1024)
+    graph.node("com.microsoft.GroupQueryAttention", *operands, outputs=3, num_heads=8, kv_num_heads=2)
+
+
 def of_inputs(op: str, *shapes: tuple[int, ...], **attributes: object) -> Chain:
     return lambda graph: graph.node(op, *(graph.input(normal(*shape)) for shape in shapes), **attributes)
 
@@ -144,6 +150,7 @@ def chains() -> dict[str, Chain]:
         "one-row": alone("MatMul", (1, 768), weight(768, 3072)),
         "few-columns": alone("MatMul", (4096, 768), weight(768, 2)),
         "sum-of-rows": alone("ReduceSum", (4096, 768), np.int64([0])),
+        "causal-attention": causal_attention,
         "small-products": of_inputs("MatMul", (512, 7, 16), (512, 16, 7)),
         "dot-products": of_inputs("Einsum", (64, 256, 64), (64, 256, 64), equation="bnd,bnd->bn"),
         "matrix-by-vector": of_inputs("MatMul", (2048, 512), (512,)),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from compiler.ir.loops import expressions
+from compiler.ir.printer import show
 from compiler.ir.sizes import typical
 from compiler.ir.traverse import walk
 from compiler.ir.vector import PerLane
@@ -105,3 +106,18 @@ def test_a_concat_of_resized_images_moves_whole_vectors(recording):
     kernels = [launch.kernel for launch in recording.launches[joined] if not isinstance(launch.facts.config, Tiling)]
     assert kernels
     assert not any(isinstance(node, PerLane) for kernel in kernels for node in walk(*expressions(kernel.body)))
+
+
+@pytest.mark.parametrize("rows", [150, "rows"])
+def test_tiles_that_a_mask_hides_are_skipped(rows, recording):
+    graph = Graph()
+    product = graph.node("MatMul", graph.input(normal(150, 24), [rows, 24]), graph.input(normal(24, 140)), keep=False)
+    lower = graph.node("Trilu", product, np.int64(3), upper=0)
+    q, k = (graph.input(normal(1, 150, 16 * heads, seed=1), [1, rows, 16 * heads]) for heads in (4, 2))
+    lengths = np.int32([149]), np.int32(150)
+    attention, *_ = graph.node(
+        "com.microsoft.GroupQueryAttention", q, k, k, None, None, *lengths, outputs=3, num_heads=4, kv_num_heads=2
+    )
+    assert_right(graph.model(), graph.feeds)
+    for name in (lower, attention.removesuffix("_0")):
+        assert any("is_visible" in show(launch.kernel) for launch in recording.launches[name]), name

@@ -39,6 +39,7 @@ from compiler.lower.contraction import Contraction, stored
 from compiler.schedule.common.builder import is_constant, is_packable
 from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
 from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.masks import is_visible
 from compiler.schedule.cpu.row_starts import RowStarts
 from compiler.schedule.cpu.spills import add_spills
 from compiler.schedule.cpu.sweep import sweep
@@ -206,7 +207,9 @@ class ContractionWriter:
                 step = partial(self._in_panel, position, sums, carries, held)
                 is_last = same(split, blocks.splits - 1)
                 s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
-                for_rows_left(s, c, tile, row, step)
+                is_needed = is_visible(s, c, batch, row, part(c.m, row, tile.rows), panel * tile.columns)
+                skip = partial(self._clear, sums, held * tile.columns, tile.rows * tile.columns)
+                s.choose((is_needed, partial(for_rows_left, s, c, tile, row, step)), (TRUE, skip))
                 s.choose((is_last, partial(write_epilogue, s, c, tile, batch, row, panel, sums[held, 0])))
 
     # Panels
