@@ -8,7 +8,7 @@ They run in a fork, since onnxruntime may crash on a model, and so that their me
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,15 +23,17 @@ from compiler.quantise.layers import Layer, find_layers
 from compiler.quantise.model_files import ModelFolder
 from compiler.quantise.operands import Operands
 from compiler.quantise.reasons import Verdict, verdicts_of
-from compiler.quantise.rewrite import Ladders, Plan, Switchable, rewritten, sources_of
+from compiler.quantise.rewrite import Plan, Switchable, rewritten, sources_of
 from compiler.quantise.search import Widening, holds, widen
 from compiler.quantise.similarity import Similarity
-from compiler.quantise.trials import Examination, Trials
+from compiler.quantise.trials import Examination, Run, Trials
 from compiler.spec import Placement, Spec
+from compiler.verify.cases import Case
 from compiler.verify.model_analysis import Place
 
 _PROBE_FLOPS = 4e12  # Trying every layer alone may take about so many operations in all.
 _MOST_PROBES = 8
+_LEAST_SHOWN = 1 / 3  # Calibration's cases serve as probes only if they show this share of the held-out loss.
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +76,8 @@ def quantise_file(
     if chosen and not holds(first, spec.min_similarity):
         forms = {layer: ladders[layer].forms for layer in chosen}
         probes = int(np.clip(_PROBE_FLOPS / max(placement.summary.flops * len(chosen), 1), 1, _MOST_PROBES))
-        ranking = _search(found, Switchable(operands, forms, fed), forms, trials, split, held_out, probes, spec)
+        search = _Search(Switchable(operands, forms, fed), trials, held_out, probes, spec.min_similarity)
+        found, ranking = search.run(found, split.calibration)
         graph = rewritten(operands, found.plan, fed)
         log.info("With %d of them widened, it is %s.", len(found.alone), found.similarity.least)
 
@@ -98,32 +101,38 @@ def _as_calibrated(ladder: Ladder, layer: Layer, operands: Operands) -> Ladder:
     return ladder
 
 
-def _search(
-    found: Widening,
-    switchable: Switchable,
-    ladders: Ladders,
-    trials: Trials,
-    split: Split,
-    held_out: Examination,
-    probes: int,
-    spec: Spec,
-) -> Ranking:
-    """Widens `found`, and returns which cases the layers were ranked on.
+@dataclass(frozen=True)
+class _Search:
+    """The layers are tried alone on so many `probes`, which are the cases that do worst."""
 
-    Those are calibration's own, so that the held-out cases say no more than when to stop. But if only the held-out
-    cases show the loss, as when they exceed a calibrated range, only they can tell where it comes from."""
-    run = trials.open(switchable.model)
+    switchable: Switchable
+    trials: Trials
+    held_out: Examination
+    probes: int
+    required: float
 
-    def measure(examination: Examination, positions: Sequence[int] | None, plan: Plan) -> Similarity:
-        switches = switchable.feeds(plan)
-        return examination.similarity(lambda feeds: run({**feeds, **switches}), positions)
+    def run(self, start: Widening, calibration: Sequence[Case]) -> tuple[Widening, Ranking]:
+        """The probes are calibration's own cases, so that the held-out ones say no more than when to stop. But if only
+        the held-out cases show the loss, as when they exceed a calibrated range, only they can tell its source."""
+        if calibration:
+            seen = self.trials.examination(calibration[: max(len(self.held_out.cases), self.probes)])
+            similarity = self._measure(seen, None, start.plan)
+            shows_loss = 1 - similarity.least >= _LEAST_SHOWN * (1 - start.similarity.least)
+            if shows_loss and (found := self._widen(start, seen, similarity)):
+                return found, "calibration"
+        found = self._widen(start, self.held_out, start.similarity)
+        assert found
+        return found, "held_out"
 
-    ranking: Ranking = "held_out"
-    ranked, similarity = held_out, found.similarity
-    if split.calibration:
-        seen = trials.examination(split.calibration[: max(len(split.held_out), probes)])
-        if 1 - (on_seen := measure(seen, None, found.plan)).least >= (1 - similarity.least) / 3:
-            ranking, ranked, similarity = "calibration", seen, on_seen
-    worst = np.argsort(similarity.by_case.min(1), kind="stable")[:probes].tolist()
-    widen(found, ladders, spec.min_similarity, partial(measure, ranked, worst), partial(measure, held_out, None))
-    return ranking
+    def _widen(self, start: Widening, ranked: Examination, similarity: Similarity) -> Widening | None:
+        worst = np.argsort(similarity.by_case.min(1), kind="stable")[: self.probes].tolist()
+        tries = partial(self._measure, ranked, worst), partial(self._measure, self.held_out, None)
+        return widen(start, self.switchable.ladders, self.required, *tries, may_give_up=ranked is not self.held_out)
+
+    def _measure(self, examination: Examination, positions: Sequence[int] | None, plan: Plan) -> Similarity:
+        switches = self.switchable.feeds(plan)
+        return examination.similarity(lambda feeds: self._session({**feeds, **switches}), positions)
+
+    @cached_property
+    def _session(self) -> Run:
+        return self.trials.open(self.switchable.model)

@@ -41,7 +41,7 @@ class Switchable:
 
     def __init__(self, operands: Operands, ladders: Ladders, fed: Collection[str]) -> None:
         rewriter = _Rewriter(operands, ladders, fed)
-        self.model, self._switches = rewriter.model, rewriter.switches
+        self.ladders, self.model, self._switches = ladders, rewriter.model, rewriter.switches
         self.model.graph.input.extend(
             helper.make_tensor_value_info(name, TensorProto.BOOL, []) for name in self._switches.values()
         )

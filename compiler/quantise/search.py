@@ -19,6 +19,7 @@ Try = Callable[[Plan], Similarity]
 
 _MARGIN = 0.8
 _LEAST_LOSS = 1e-9  # Layers whose loss is too small to be seen count as equal.
+_LEAST_EXPLAINED = 0.1
 _MOST_GAIN = 2  # A round promises at most this factor, since the sum is only an estimate.
 
 
@@ -37,9 +38,14 @@ def holds(similarity: Similarity, required: float) -> bool:
     return 1 - similarity.least <= _allowed(required)
 
 
-def widen(found: Widening, ladders: Ladders, required: float, on_probes: Try, on_held_out: Try) -> None:
-    """Changes `found` until it holds, or until every layer is in float."""
-    plan = found.plan
+def widen(
+    start: Widening, ladders: Ladders, required: float, on_probes: Try, on_held_out: Try, *, may_give_up: bool
+) -> Widening | None:
+    """Widens layers until the plan holds, or until every layer is in float.
+
+    If it `may_give_up`, it returns None once the probes' losses are too small to explain that of the held-out cases.
+    It would otherwise widen innocent layers, and come to the guilty one last."""
+    found = Widening(plan := dict(start.plan), start.similarity)
 
     def loss_of(layer: Layer) -> Array:
         return (1 - on_probes({layer: plan[layer]}).by_output).clip(min=_LEAST_LOSS)
@@ -47,8 +53,10 @@ def widen(found: Widening, ladders: Ladders, required: float, on_probes: Try, on
     losses = {layer: loss_of(layer) for layer in plan if plan[layer] is not Form.FLOAT}
     while losses and not holds(found.similarity, required):
         output = int(found.similarity.by_output.argmin())
-        share = max(_allowed(required) / (1 - found.similarity.least), 1 / _MOST_GAIN)
-        goal = share * sum(loss[output] for loss in losses.values())
+        actual, explained = 1 - found.similarity.least, sum(loss[output] for loss in losses.values())
+        if may_give_up and explained < _LEAST_EXPLAINED * actual:
+            return None
+        goal = explained * max(_allowed(required) / actual, 1 / _MOST_GAIN)
         while losses and sum(loss[output] for loss in losses.values()) > goal:
             layer = max(losses, key=lambda each: losses[each][output])
             found.alone.setdefault(layer, {})[plan[layer]] = 1 - float(losses.pop(layer)[output])
@@ -56,6 +64,7 @@ def widen(found: Widening, ladders: Ladders, required: float, on_probes: Try, on
             if plan[layer] is not Form.FLOAT:
                 losses[layer] = loss_of(layer)
         found.similarity = on_held_out(plan)
+    return found
 
 
 def _allowed(required: float) -> float:

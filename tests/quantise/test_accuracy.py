@@ -80,6 +80,17 @@ def test_a_range_that_held_out_samples_exceed_is_found_at_run_time(quantised):
     assert result.report("accuracy")["ranked_on"] == "held_out"
 
 
+def test_a_loss_that_only_held_out_samples_show_is_not_blamed_on_other_layers(quantised):
+    """The sensitive layer's loss shows on every sample, and hides at first that `z` is clipped on the last two."""
+    model = with_sensitive_layer()
+    second = parse("(float[rows, 64] u) => (float[rows, 64] z) { z = MatMul(u, wz) }", wz=weight(64, 64))
+    model.graph.MergeFrom(second.graph)
+    cases = [{**feeds, "u": feeds["x"] * (1 if n < 4 else 5)} for n, feeds in enumerate(rows(6))]
+    result = quantised(model, cases, plan_only=True)
+    assert result.precisions(*"abdyz") == {"a": INT8, "b": WIDE, "d": INT8, "y": INT8, "z": ("int8", "accuracy")}
+    assert result.report("accuracy")["ranked_on"] == "held_out"
+
+
 def test_a_loud_channel_is_balanced_against_its_weights(quantised):
     gains = np.where(np.arange(WIDTH) == 3, 500, 1).astype(np.float32)
     model = parse("(float[16, 64] x) => (float[16, 64] y) { y = MatMul(x, w) }", w=weight(64, 64) / gains[:, None])
