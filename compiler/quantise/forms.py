@@ -71,10 +71,9 @@ def _why_no_faster(layer: Layer, products: Sequence[Use], spec: Spec) -> str | N
     for use in products:
         if use.report.device == HOST and use.report.backend != "native":
             return f"It runs on {use.report.backend}, which is given floats, so it would be no faster."
-        if use.attribute("group", 1) != 1:
-            return "A convolution in groups has no integer dot products to gain from, so it would be no faster."
-    if len(layer.weight) < _FEWEST_OUTPUTS:
-        return f"With fewer than {_FEWEST_OUTPUTS} outputs it fills no integer dot product, so it would be no faster."
+        if len(layer.weight) < _FEWEST_OUTPUTS * use.groups:
+            outputs = f"fewer than {_FEWEST_OUTPUTS} outputs{' in a group' if use.groups > 1 else ''}"
+            return f"With {outputs} it fills no integer dot product, so it would be no faster."
     in_float, in_int8 = map(sum, zip(*(_seconds(layer, use, spec) for use in products)))
     if in_int8 >= in_float:
         return f"It would be no faster: an estimated {duration(in_int8)} in int8, and {duration(in_float)} in float."
@@ -88,7 +87,7 @@ def _seconds(layer: Layer, use: Use, spec: Spec) -> tuple[float, float]:
     rows = 1 if spec.generate else max((use.report.flops or 0) / (2 * size), 1)
     group, gain = _dot_product(target)
     padded = size / inputs * -(-inputs // group) * group
-    operations = 2 * padded / gain + inputs * _ROUNDING_OPERATIONS + outputs * _SCALING_OPERATIONS
+    operations = 2 * padded / gain + inputs * use.groups * _ROUNDING_OPERATIONS + outputs * _SCALING_OPERATIONS
     in_float = rows * 2 * size / rates.flops_per_second + 4 * size / rates.bytes_per_second
     return in_float, rows * operations / rates.flops_per_second + (padded + 8 * outputs) / rates.bytes_per_second
 

@@ -75,6 +75,10 @@ class Use:
             return None
         return self.node.input[0], 1 if self.operator.kind == "convolution" else -1
 
+    @property
+    def groups(self) -> int:
+        return int(self.attribute("group", 1))
+
     def attribute(self, name: str, default: Any) -> Any:
         return _attribute(self.node, name, default)
 
@@ -90,6 +94,11 @@ class Layer:
     def name(self) -> str:
         first = self.uses[0]
         return str(first.node.input[first.operator.weight])
+
+    @property
+    def can_balance(self) -> bool:
+        """Whether each of the weight's inputs meets just one channel of one activation."""
+        return len(self.uses) == 1 and self.uses[0].groups == 1
 
 
 def find_layers(folder: ModelFolder, module: Module, placement: Placement) -> tuple[list[Layer], dict[Place, str]]:

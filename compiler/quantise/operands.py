@@ -33,7 +33,7 @@ class Operands:
         self._prefix, self._numbers = _unused_prefix(folder.model.graph), count()
         self._weights_of: dict[Activation, list[Array]] = {}
         for layer in layers:
-            if (activation := layer.uses[0].activation) and activation in seen and len(layer.uses) == 1:
+            if (activation := layer.uses[0].activation) and activation in seen and layer.can_balance:
                 self._weights_of.setdefault(activation, []).append(layer.weight)
 
     def name(self, stem: str) -> str:
@@ -46,8 +46,7 @@ class Operands:
         return str(self.constants[key].name)
 
     def balance(self, layer: Layer) -> Array | None:
-        """Layers that multiply the same activation share a balance, and so share its rounding. A weight with several
-        uses has none."""
+        """Layers that multiply the same activation share a balance, and so share its rounding."""
         return self._scaling(layer, layer.uses[0]).balance
 
     def prefers_rows(self, layer: Layer) -> bool:
@@ -58,7 +57,7 @@ class Operands:
         if not (activation := use.activation) or not (seen := self.seen.get(activation)):
             return _Scaling(None, by_row=False)
         has_rows = use.operator.kind == "product"
-        if len(layer.uses) > 1:
+        if not layer.can_balance:
             return _Scaling(None, has_rows and int8.is_coarse(seen, None))
         if activation not in self._scalings:
             best = partial(int8.best_balance, seen, self._weights_of[activation])

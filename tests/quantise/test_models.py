@@ -33,7 +33,8 @@ def residual_network(opset):
         """(float[1, 8, 12, 12] x) => (float[1, 32, 12, 12] y, float[1, 2, 12, 12] z) {
             a = Conv<pads=[1, 1, 1, 1]>(x, wa, bias)
             b = Relu(a)
-            c = Conv<pads=[1, 1, 1, 1]>(b, wc)
+            e = Conv(b, we)
+            c = Conv<pads=[1, 1, 1, 1], group=2>(e, wc)
             d = Add(c, b)
             y = Conv<pads=[1, 1, 1, 1], group=32>(d, wy)
             z = Conv(d, wz)
@@ -41,7 +42,8 @@ def residual_network(opset):
         opset,
         wa=weight(32, 8, 3, 3),
         bias=normal(32),
-        wc=weight(32, 32, 3, 3),
+        we=weight(32, 32, 1, 1),
+        wc=weight(32, 16, 3, 3),
         wy=weight(32, 1, 3, 3),
         wz=weight(2, 32, 1, 1),
     )
@@ -52,7 +54,7 @@ def test_convolutions_become_integer_products_where_that_is_faster(quantised, op
     model, (fresh, *cases) = residual_network(opset), [{"x": normal(1, 8, 12, 12, seed=n)} for n in range(samples + 1)]
     result = quantised(model, cases, target="x86-64-v3")
     assert result.precisions(*"acyz") == {"a": INT8, "c": INT8, "y": ("float32", "speed"), "z": ("float32", "speed")}
-    assert integer_products(result) >= {"a", "c"}
+    assert integer_products(result) >= {"a", "c", "e"}
     assert_similar(result, model, fresh, 0.999)
     graph = onnx.load(result.out / "quantised.onnx").graph
     assert ("b" in next(node.input for node in graph.node if node.output == ["d"])) == (not samples)
