@@ -84,9 +84,8 @@ def quantise_file(
     folder.export(graph, result)
     accuracy = Accuracy.of(found.similarity, trials.outputs, spec, split, "quantised graph")
     accuracy = replace(accuracy, before_widening=first.least if ranking else None, ranked_on=ranking)
-    return Outcome(
-        len(folder.model.graph.node), sources_of(graph), verdicts_of(ladders, found, obstacles, spec), accuracy
-    )
+    verdicts = verdicts_of(ladders, found, obstacles, spec)
+    return Outcome(len(folder.model.graph.node), sources_of(graph), verdicts, accuracy)
 
 
 def _as_calibrated(ladder: Ladder, layer: Layer, operands: Operands) -> Ladder:

@@ -17,8 +17,8 @@ from compiler.quantise.cases import Split, seeded_split, split_samples
 from compiler.quantise.similarity import Similarity
 from compiler.quantise.trials import compared_outputs, required_answer, unmeasurable
 from compiler.spec import Spec
-from compiler.verify.cases import Inputs
-from compiler.verify.oracle import NoOracle, Tensors, consult
+from compiler.verify.cases import Case, Inputs
+from compiler.verify.oracle import NoOracle, Refusal, Tensors, consult
 from compiler.verify.spool import Spool
 from compiler.verify.subject import Subject, subject_of
 
@@ -39,10 +39,9 @@ class Reference:
     def split(self) -> Split:
         """Seeded inputs may steer how weights are rounded to 4 bits, but they never decide an activation's range."""
         if not isinstance(self.inputs, Mapping):
-            is_divided = self.spec.quantises
-            return (
-                split_samples(self.inputs, self.module.signature) if is_divided else Split("samples", [], self.inputs)
-            )
+            if not self.spec.quantises:
+                return Split("samples", [], self.inputs)
+            return split_samples(self.inputs, self.module.signature)
         if not (split := seeded_split(self.module, calibrates=self.spec.precision == "int4")).held_out:
             raise unmeasurable(self.spec, "No size that was tried gives every input a valid shape. Supply samples.")
         return split
@@ -89,5 +88,11 @@ class Reference:
         return Spool(scratch, (required_answer(answer, case, spec) for answer, case in zip(answers, cases)))
 
     def _similarity(self, subject: Subject, answers: Spool[Tensors]) -> Similarity:
-        results = subject.results([case.feeds for case in self.split.held_out], self.module.signature, afresh=False)
-        return Similarity.of(results, answers, compared_outputs(self.module, self.spec))
+        def succeeded(result: Tensors | Refusal, case: Case) -> Tensors:
+            if isinstance(result, Refusal):
+                raise unmeasurable(self.spec, f"The library gives no result for {case.name}. {result.reason}")
+            return result
+
+        cases = self.split.held_out
+        results = subject.results([case.feeds for case in cases], self.module.signature, afresh=False)
+        return Similarity.of(map(succeeded, results, cases), answers, compared_outputs(self.module, self.spec))
