@@ -10,8 +10,9 @@ over the faster of onnxruntime and OpenVINO in float32, in the same round. The c
 import argparse
 import statistics
 import sys
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +28,7 @@ from compiler.pipeline import compile_model
 from compiler.spec import parse_spec
 from compiler.target import resolve_target
 
-OURS = "Tensorkiln"
+OURS, FLOAT_PEERS = "Tensorkiln", ("onnxruntime", "openvino")
 LEAST_SIMILARITY, MOST_SIZE = 0.99, 0.3
 LEAST_SPEED, LEAST_SPEED_WITH_VNNI = 1.6, 2.5
 
@@ -59,21 +60,27 @@ def build(model: Path, given: Path, bundle: Path, target: object) -> None:
     compile_model(model, spec, bundle, samples=given / "samples.npz")
 
 
-def race(model: Path, given: Path, bundle: Path, threads: int, rounds: int) -> Iterator[tuple[str, list[float]]]:
+def race(
+    model: Path, given: Path, bundle: Path, threads: int, args: argparse.Namespace
+) -> Iterator[tuple[str, list[float]]]:
     """Yields each quantiser's similarity, its worst one, its size, its milliseconds and its speed."""
     cases = cases_in(given / "unseen.npz")
     feeds = dict(cases[0])
     with load_model(bundle, threads) as library:
-        floats = {peer: peer(model, feeds, threads) for peer in (peers.onnxruntime, peers.openvino)}
+        floats = {peer: getattr(peers, peer)(model, feeds, threads) for peer in FLOAT_PEERS}
         sides: dict[str, tuple[peers.Run, Path]] = {
             OURS: (partial(library.run, None, feeds), bundle / "weights.bin"),
-            "onnxruntime": (peers.onnxruntime(given / "onnxruntime.onnx", feeds, threads), given / "onnxruntime.onnx"),
+            "onnxruntime int8": (
+                peers.onnxruntime(given / "onnxruntime.onnx", feeds, threads),
+                given / "onnxruntime.onnx",
+            ),
             "NNCF in OpenVINO": (peers.openvino(given / "nncf.xml", feeds, threads), given / "nncf.bin"),
         }
-        runs: dict[object, Callable[[], object]] = {**floats, **{who: run for who, (run, _) in sides.items()}}
-        took = [{who: turn(run) for who, run in runs.items()} for _ in range(rounds)]
-        fastest = [min(each[peer] for peer in floats) for each in took]
-        want = results(floats[peers.onnxruntime], feeds, cases)
+        runs = floats | {who: run for who, (run, _) in sides.items()}
+        clock = time.process_time if args.processor_time else time.perf_counter
+        took = [{who: turn(run, clock=clock) for who, run in runs.items()} for _ in range(args.rounds)]
+        fastest = [min(each[peer] for peer in args.against) for each in took]
+        want = results(floats["onnxruntime"], feeds, cases)
         for who, (run, file) in sides.items():
             got, own = results(run, feeds, cases), [each[who] for each in took]
             accuracy = cosine(got, want), min(map(cosine, got, want))
@@ -85,6 +92,8 @@ def main() -> int:
     own = argparse.ArgumentParser(add_help=False)
     own.add_argument("--quantised", type=Path, required=True)
     own.add_argument("--rounds", type=int, default=5)
+    own.add_argument("--against", nargs="+", choices=FLOAT_PEERS, default=FLOAT_PEERS, help="the peers in float32")
+    own.add_argument("--processor-time", action="store_true", help="for one thread on a machine that is not quiet")
     own.add_argument("--bundles", type=Path, help="keep the bundles in this folder, and use those that it has")
     args = arguments(__doc__, own)
     speeds: dict[tuple[int, str], list[float]] = defaultdict(list)
@@ -97,7 +106,7 @@ def main() -> int:
                 bundle.mkdir(parents=True)
                 build(model, args.quantised / name, bundle, args.target)
             for threads in args.threads:
-                for who, figures in race(model, args.quantised / name, bundle, threads, args.rounds):
+                for who, figures in race(model, args.quantised / name, bundle, threads, args):
                     row = "{:>10.4f}{:>8.4f}{:>8.3f}{:>9.2f}{:>7.2f}x".format(*figures)
                     print(f"{name:<12}{threads:>8}  {who:<18}{row}", flush=True)
                     similarity, _, size, _, speed = figures

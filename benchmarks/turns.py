@@ -8,14 +8,19 @@ PAUSE_SECONDS = 0.15
 TURN_SECONDS = 0.2
 
 
-def turn(run: Callable[[], object], pause: float = PAUSE_SECONDS, seconds: float = TURN_SECONDS) -> float:
+def turn(
+    run: Callable[[], object],
+    pause: float = PAUSE_SECONDS,
+    seconds: float = TURN_SECONDS,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     time.sleep(pause)
     run()
     times: list[float] = []
     while sum(times) < seconds:
-        start = time.perf_counter()
+        start = clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
 
 
