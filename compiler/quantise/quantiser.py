@@ -134,4 +134,4 @@ class _Search:
 
     @cached_property
     def _session(self) -> Run:
-        return self.trials.open(self.switchable.model)
+        return self.trials.open(self.switchable.model, switches=self.switchable.switches.values())

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
 from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import Node, inner_path, needed_in_order, reads
@@ -36,19 +36,16 @@ def sources_of(model: onnx.ModelProto) -> dict[Place, Place]:
 
 
 class Switchable:
-    """A `model` in which every layer has all the forms of its ladder, in the branches of Ifs. Further inputs choose
-    among them, so that trying another plan takes a run and no new session."""
+    """A `model` in which every layer has all the forms of its ladder, in the branches of Ifs. The `switches` choose
+    among them, and are to be made its inputs. Trying another plan then takes a run and no new session."""
 
     def __init__(self, operands: Operands, ladders: Ladders, fed: Collection[str]) -> None:
         rewriter = _Rewriter(operands, ladders, fed)
-        self.ladders, self.model, self._switches = ladders, rewriter.model, rewriter.switches
-        self.model.graph.input.extend(
-            helper.make_tensor_value_info(name, TensorProto.BOOL, []) for name in self._switches.values()
-        )
+        self.ladders, self.model, self.switches = ladders, rewriter.model, rewriter.switches
 
     def feeds(self, plan: Plan) -> dict[str, Array]:
         """A layer that the plan leaves out is in float."""
-        return {name: np.array(plan.get(layer) is form) for (layer, form), name in self._switches.items()}
+        return {name: np.array(plan.get(layer) is form) for (layer, form), name in self.switches.items()}
 
 
 class _Rewriter:

@@ -1,6 +1,6 @@
 """Runs the float model and its quantised forms in onnxruntime, as verification's oracle does."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -53,13 +53,14 @@ class Trials:
         self._folder, self._module, self._spec, self._cases = folder, module, spec, cases
         self.outputs = compared_outputs(module, spec)
 
-    def open(self, model: onnx.ModelProto, names: Sequence[str] = ()) -> Run:
-        """Returns a function that computes the tensors `names`, or else the outputs."""
+    def open(self, model: onnx.ModelProto, names: Sequence[str] = (), switches: Iterable[str] = ()) -> Run:
+        """Returns a function that computes the tensors `names`, or else the outputs. `switches` are further inputs."""
         fixed, names = self._module.fixed_inputs, names or self.outputs
         labels = {port.name: port.labels for port in self._module.signature.outputs}
+        path = self._saved(model, switches)
         try:
             with raising(Refused):
-                session = open_onnxruntime(self._saved(model), [{**fixed, **x.feeds} for x in self._cases], names)
+                session = open_onnxruntime(path, [{**fixed, **x.feeds} for x in self._cases], names)
         except Refused as refusal:
             raise unmeasurable(self._spec, f"onnxruntime cannot load the model. {refusal}") from None
         return lambda feeds: ask(session, {**fixed, **feeds}, {name: labels.get(name) for name in names})
@@ -71,10 +72,11 @@ class Trials:
     def examination(self, cases: Sequence[Case]) -> "Examination":
         return Examination(cases, Spool(self._folder.folder, self.float_results(cases)), self.outputs)
 
-    def _saved(self, model: onnx.ModelProto) -> Path:
+    def _saved(self, model: onnx.ModelProto, switches: Iterable[str]) -> Path:
         model = copy_of(model)
         if self._spec.generate:
             make_generator(model, self._spec)
+        model.graph.input.extend(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, []) for name in switches)
         for node in (node for _, graph in all_graphs(model.graph) for node in graph.node):
             if freeze := _FROZEN.get(node.op_type.removesuffix("Like")):
                 frozen = freeze({each.name: each.f for each in node.attribute})

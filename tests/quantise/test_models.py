@@ -163,6 +163,15 @@ def test_a_decoder_generates_and_stores_its_tied_embedding_once(quantised, preci
             library.run(None, {"input_ids": [[decoders.VOCABULARY]]})
 
 
+def test_a_decoders_layers_are_widened_with_their_tied_embedding(quantised):
+    result = quantised(decoders.spelled_out(), precision="int4", generate=True, plan_only=True)
+    assert result.report("accuracy")["before_widening"] < 0.99 <= result.report("accuracy")["similarity"]
+    assert result.precisions("words", "generate/logits") == dict.fromkeys(
+        ["words", "generate/logits"], ("int8", "accuracy")
+    )
+    assert "which 2 nodes share" in result.nodes["words"].precision_reason
+
+
 def test_pins_name_the_submitted_nodes(quantised):
     fields = {"devices": {"gpu": {"kind": "opencl"}}, "default_device": "cpu", "plan_only": True}
     pins = [{"op": "Gemm", "device": "gpu"}]
