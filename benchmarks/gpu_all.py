@@ -6,7 +6,7 @@ The tests and NVIDIA's `compute-sanitizer` run side by side, and the benchmark g
 that runs out of time is ended, and counts as failed. The exit status is 1 if any step failed.
 
 A rehearsal needs no card. It takes the same steps on the tests' emulator, with a sample of the tests, two small models
-and PyTorch on the CPU. Its times mean nothing, and its sanitizer sees no kernel.
+and PyTorch on the CPU. Its times mean nothing. The sanitizer needs a driver, and is only asked for its version.
 """
 
 import argparse
@@ -33,22 +33,23 @@ _REHEARSED = ["minilm", "resnet50", "--small", "--batches=1,2", "--rounds=1", "-
 def sanitizer() -> str:
     """The machine's own is preferred, since it suits the machine's driver."""
     try:
-        wheel = metadata.distribution("nvidia-cuda-sanitizer-api-cu12")
+        wheel = metadata.distribution("nvidia-cuda-sanitizer-api")
     except metadata.PackageNotFoundError:
         return "compute-sanitizer"
-    return shutil.which("compute-sanitizer") or str(
-        wheel.locate_file("nvidia/cuda_sanitizer_api/bin/compute-sanitizer")
-    )
+    packed = wheel.locate_file("nvidia/cu13/compute-sanitizer/compute-sanitizer")
+    return shutil.which("compute-sanitizer") or str(packed)
 
 
 def checks(is_rehearsal: bool) -> dict[str, list[str]]:
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/devices"]
+    memcheck = [sanitizer(), "--tool=memcheck", "--padding=32", "--error-exitcode=1"]
     # The runtime tries calls that may fail, such as loading a cubin before its PTX, and looks at their results itself.
-    memcheck = [sanitizer(), "--tool=memcheck", "--error-exitcode=1", "--report-api-errors=no", "--padding=32"]
+    memcheck += ["--report-api-errors=no", "--target-processes=application-only"]
     if is_rehearsal:
-        tests = [*pytest, "-m", "not gpu", "-k"]
-        sanitized = [*memcheck, "--require-cuda-init=no", *tests, "by_dlpack"]
-        return {"tests": [*tests, "bad_index and triton"], "sanitizer": sanitized}
+        return {
+            "tests": [*pytest, "-m", "not gpu", "-k", "bad_index and triton"],
+            "sanitizer": [*memcheck, "--version"],
+        }
     tests, workers = [*pytest, "-m", "gpu", "--require-gpu"], min(usable_cpus(), 16)  # Each has a context on the card.
     return {"tests": [*tests, f"-n{workers}"], "sanitizer": [*memcheck, *tests, "-k", _SANITIZED]}
 

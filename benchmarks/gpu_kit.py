@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PIECE_BYTES = 60_000_000
 
 _TOOLS = ["editables", "huggingface-hub", "hypothesis", "pytest", "pytest-xdist", "nvidia-cuda-runtime-cu12"]
-_SANITIZER = "nvidia-cuda-sanitizer-api-cu12"
+_SANITIZER = "nvidia-cuda-sanitizer-api>=13,<14"  # The wheel for CUDA 12 lacks the programs that launch it.
 _EXPORTER = ["onnx", "onnxruntime", "onnxscript", "transformers"]
 
 

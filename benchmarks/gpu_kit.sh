@@ -6,8 +6,9 @@ cd "$(dirname "$0")"
 python=$(command -v "${PYTHON:-python3}")
 kit=$PWD/unpacked
 
-if [ ! -e "$kit/installed" ]; then
+if ! cmp -s SHA256SUMS "$kit/installed"; then
     sha256sum --quiet -c SHA256SUMS
+    rm -rf "$kit"
     cat piece-* | tar x
     tar xf "$kit/source.tar" -C "$kit"
     wanted=$(cat "$kit/python-version")
@@ -22,12 +23,13 @@ if [ ! -e "$kit/installed" ]; then
     "$python" -m venv env
     env/bin/python -m pip install $offline -r ours.txt
     env/bin/python -m pip install $offline --no-deps --no-build-isolation --editable source
+    chmod -R +x env/lib/python*/site-packages/nvidia/cu13/compute-sanitizer  # Its wheel marks no file as a program.
     "$python" -c 'import onnx, onnxruntime, onnxscript, transformers' 2> /dev/null ||
         env/bin/python -m pip install $offline --target exporter -r exporter.txt
     # The exporter's packages serve only PyTorch's side.
     printf '#!/bin/sh\nPYTHONPATH="%s" exec "%s" "$@"\n' "$kit/exporter" "$python" > torch-python
     chmod +x torch-python
-    touch installed
+    cp ../SHA256SUMS installed
 fi
 
 cd "$kit/source"
