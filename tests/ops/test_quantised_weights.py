@@ -85,7 +85,8 @@ def test_rounded_activations_are_summed_exactly(preset, monkeypatch):
         graph.node(NBITS, operand, w, scales, zeros, **sizes)
     others = [graph.feeds | {x: on_a_grid(rows, 192)} for rows in range(1, 9)]
     kernels = assert_right(graph.model(), graph.feeds, *others, target=target.describe()).kernels
-    assert sum(any("i8u4" in name for name in kernel.intrinsics) for kernel in kernels) == 3
+    if all(kernel.device == "cpu" for kernel in kernels):  # These tests can also be run on a device.
+        assert sum(any("i8u4" in name for name in kernel.intrinsics) for kernel in kernels) == 3
 
 
 def test_activations_are_rounded_only_at_accuracy_level_4():
