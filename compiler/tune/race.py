@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from compiler.ir.origins import Origin
 from compiler.tune.trials import Profile, Trial, Workload
 
+_SLOW_SECONDS = 0.06  # A model that takes a third of this time gets three times as many pairs, but no more than that.
+_MOST_TIMES_MORE = 3
 _LEAST_GAIN = 1.005  # Where a library happens to lie in memory changes its speed by about this much.
 
 
@@ -41,14 +43,16 @@ class Race:
     pairs: Sequence[tuple[Profile, Profile]]
 
     @classmethod
-    def run(cls, workload: Workload, old: Trial, new: Trial, pairs: int) -> "Race":
-        """The order changes from pair to pair, so that a steady drift favours neither."""
+    def run(cls, workload: Workload, old: Trial, new: Trial, least_pairs: int) -> "Race":
+        """A quick model gets more pairs. The order changes from pair to pair, so that a steady drift favours neither."""
 
         def pair(is_reversed: bool) -> tuple[Profile, Profile]:
             first, second = map(workload.profile, (new, old) if is_reversed else (old, new))
             return (second, first) if is_reversed else (first, second)
 
-        return cls(old, new, [pair(number % 2 == 1) for number in range(pairs)])
+        first = pair(is_reversed=False)
+        more = min(int(_SLOW_SECONDS / max(sum(first[0].values()), 1e-9)), _MOST_TIMES_MORE)
+        return cls(old, new, [first, *(pair(n % 2 == 1) for n in range(1, least_pairs * max(more, 1)))])
 
     @property
     def whole(self) -> Gain:

@@ -13,7 +13,6 @@ Plans come first, then algorithms, and then schedules, since each decides which 
 """
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -28,6 +27,7 @@ from compiler.ir.graph import Module
 from compiler.ir.origins import Origin
 from compiler.lower.choices import Choice, Choices, Kind
 from compiler.spec import Search, TunedChoice, Tuning
+from compiler.target import usable_cpus
 from compiler.tune.race import Race
 from compiler.tune.trials import Trial, Workload
 from compiler.verify.cases import Inputs
@@ -49,7 +49,7 @@ def tune(driver: Driver, module: Module, inputs: Inputs, progress: Callable[[flo
     """Returns the driver with the choices that were found, which go on from those of the spec's `tuning`."""
     spec, began = driver.spec, time.monotonic()
     assert spec.tune
-    threads = spec.tune.threads or len(os.sched_getaffinity(0))
+    threads = spec.tune.threads or usable_cpus()
     with TemporaryDirectory(prefix="kiln-") as scratch, ExitStack() as libraries:
         workload = Workload(driver, module, inputs, threads, Path(scratch))
         kept = dict(spec.tuning.choices) if spec.tuning else {}

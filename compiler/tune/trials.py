@@ -12,7 +12,7 @@ from tempfile import mkdtemp
 
 from compiler.bundle.manifest import memory_bytes
 from compiler.driver import Driver
-from compiler.errors import InvalidSamples, InvalidSpec
+from compiler.errors import InvalidSpec
 from compiler.ir.graph import Module
 from compiler.ir.origins import Origin
 from compiler.ir.steps import Launch, launches
@@ -22,7 +22,7 @@ from compiler.runtime import Model
 from compiler.spec import Spec
 from compiler.target import Target, host_libc
 from compiler.verify import gates
-from compiler.verify.cases import Inputs, Seeder, typical_of
+from compiler.verify.cases import Inputs, Seeder
 from compiler.verify.compare import Limits, compare
 from compiler.verify.emulation import why_not_native
 from compiler.verify.in_child import ModelInChild
@@ -30,6 +30,7 @@ from compiler.verify.model_analysis import facts_of
 from compiler.verify.oracle import Refusal, Tensors
 from compiler.verify.subject import load_for_trial, result_of
 from compiler.verify.through_selftest import ModelServed
+from compiler.verify.timing.workloads import typical_case
 from compiler.verify.verdict import COARSE_LIMITS, DEFAULT_LIMITS
 
 Profile = Mapping[str, float]
@@ -83,11 +84,8 @@ class Workload:
         self._target = replace(level, attrs=level.attrs.model_copy(update={"libc": host_libc()}))
         self._driver, self._module = driver.for_target(self._target), module
         self._threads, self._scratch, self._runs = threads, scratch, 1
-        if isinstance(inputs, Mapping):
-            inputs = typical_of(Seeder(module.signature, facts_of(module, ())).at_sizes(inputs))[::-1]
-        if not inputs:
-            raise InvalidSamples("No size that was tried gives every input a valid shape. Supply samples to tune on.")
-        self._feeds = inputs[0].feeds
+        case = typical_case(Seeder(module.signature, facts_of(module, ())), ()) if isinstance(inputs, Mapping) else inputs[0]
+        self._feeds = case.feeds
 
     @contextmanager
     def built(self, stored: Mapping[str, str]) -> Iterator[Trial]:

@@ -201,6 +201,8 @@ def _shares_lines(c: Contraction, target: Target) -> bool:
 def _variations(c: Contraction, tile: Tile, best: Blocks) -> Iterator[Blocks]:
     """Blocks that differ from the suggested ones in a single choice."""
     yield replace(best, panels_outermost=not best.panels_outermost)
+    if best.rows < c.planned_m:
+        yield replace(best, rows=best.rows * 3, band=None)
     if best.rows > tile.rows:
         yield replace(best, rows=best.rows // tile.rows // 2 * tile.rows)
     yield from (replace(best, splits=each) for each in _possible_splits(c, tile)[:2] if each != best.splits)

@@ -35,7 +35,7 @@ def workloads_for(module: Module, facts: ModelFacts, inputs: Inputs, subject: Su
     """
     signature, seeder = module.signature, Seeder(module.signature, facts)
     samples = [] if isinstance(inputs, Mapping) else list(inputs)
-    typical = _typical_case(seeder, samples)
+    typical = typical_case(seeder, samples)
     if signature.state and (steps := list(islice(step_cases(seeder, typical, subject), 2))):
         visible = [_visible(case, signature) for case in steps]
         names = "typical", "next step"
@@ -48,7 +48,7 @@ def workloads_for(module: Module, facts: ModelFacts, inputs: Inputs, subject: Su
     return [Workload(case, [dict(case.feeds)]) for case in (typical, *others)]
 
 
-def _typical_case(seeder: Seeder, samples: Sequence[Case]) -> Case:
+def typical_case(seeder: Seeder, samples: Sequence[Case]) -> Case:
     """Returns a sample of the typical sizes, since the time may depend on the data, or else seeded inputs.
 
     Verification shrinks a case that is costly, and this does not. If the model takes only some sizes, such as multiples
@@ -56,7 +56,7 @@ def _typical_case(seeder: Seeder, samples: Sequence[Case]) -> Case:
     """
     choices = trial_sizes(seeder.signature, seeder.facts.conditions)
     if not (name := next((name for name in reversed(TYPICAL) if name in choices), None)):
-        raise InvalidSamples("measure: the typical sizes give an input no valid shape. Give others in `dims`.")
+        raise InvalidSamples("The typical sizes give an input no valid shape to be timed on. Give others in `dims`.")
     dims = {dim.name: size for dim, size in choices[name].items()}
     return next((case for case in samples if case.dims == dims), None) or seeder.case(name, choices[name], 0)
 
