@@ -58,13 +58,15 @@ class Driver:
 
     @classmethod
     def of(cls, model: Path, spec: Spec) -> Self:
-        """Winograd's convolution rounds a little more than the plain one, so a tight tolerance rules it out."""
+        """Winograd's convolution rounds a little more than the plain one, so a tight tolerance rules it out. It also
+        has larger weights, which would undo much of what quantising is asked for."""
         (on_host, libraries), devices = in_priority_order(spec.backends, spec.host), devices_of(spec)
         on_devices = [backend for device in devices for backend in backends_on(device)]
         backends = sorted([*on_host, *on_devices], key=lambda each: each.device != spec.default_device)
         register_installed_intrinsics()
         choices = Choices(spec.tuning.options if spec.tuning else None)
-        return cls(model, spec, backends, libraries, devices, not spec.has_tight_tolerance, choices)
+        allows_winograd = not (spec.has_tight_tolerance or spec.quantises)
+        return cls(model, spec, backends, libraries, devices, allows_winograd, choices)
 
     def for_target(self, target: Target) -> Self:
         return replace(self, spec=self.spec.model_copy(update={"target": target.describe()}))
