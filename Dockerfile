@@ -4,7 +4,7 @@ COPY . /src
 # libgomp is for oneDNN. qemu and node verify bundles for other machines.
 RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 qemu-user nodejs \
     && rm -r /var/lib/apt/lists/* \
-    && pip install --no-cache-dir '/src[cuda,dnnl]' && rm -r /src \
+    && pip install --no-cache-dir '/src[cuda,dnnl,triton]' && rm -r /src \
     && useradd --create-home kiln && install --directory --owner kiln /data /cache
 
 USER kiln

@@ -1,5 +1,6 @@
 """What a job needs of a worker, and what a worker offers."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
@@ -10,6 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from compiler.spec import Extensions, Hardware, Spec
 from compiler.spec.catalogue import Extension
 from compiler.target import CudaAttrs, GpuTarget, Target, level_name, resolve_target
+
+_FIRST_EXACT_CAPABILITY = 90
 
 
 class Offer(BaseModel):
@@ -32,27 +35,32 @@ class Device(_Frozen):
     index: int
     least_capability: int
     refuses_cpu: bool
+    is_exact: bool = False
+    """Whether a later card will not do. From sm_90 on, Triton uses instructions that only one architecture has."""
 
     @classmethod
     def of(cls, target: GpuTarget) -> Self:
         least = target.attrs.capability if isinstance(target.attrs, CudaAttrs) else 0
-        return cls(kind=target.kind, index=target.attrs.index, least_capability=least, refuses_cpu=target.refuses_cpu)
+        is_exact = isinstance(target.attrs, CudaAttrs) and target.attrs.triton and least >= _FIRST_EXACT_CAPABILITY
+        index, refuses_cpu = target.attrs.index, target.refuses_cpu
+        return cls(kind=target.kind, index=index, least_capability=least, refuses_cpu=refuses_cpu, is_exact=is_exact)
 
     @property
     def name(self) -> str:
-        """As in `cuda0-sm_90` or `opencl0-gpu`."""
-        arch = f"-sm_{self.least_capability}" if self.least_capability else ""
+        """As in `cuda0-sm_89`, `cuda0-sm_90a` or `opencl0-gpu`."""
+        arch = f"-sm_{self.least_capability}{'a' if self.is_exact else ''}" if self.least_capability else ""
         return f"{self.kind}{self.index}{arch}{'-gpu' if self.refuses_cpu else ''}"
 
     @property
     def description(self) -> str:
-        arch = f" of sm_{self.least_capability} or later" if self.least_capability else ""
+        arch = f" of sm_{self.least_capability}{'' if self.is_exact else ' or later'}" if self.least_capability else ""
         index = f" at index {self.index}" if self.index else ""
         return f"an attached {self.kind} device{arch}{index}{' that is not a CPU' if self.refuses_cpu else ''}"
 
     def is_in(self, hardware: Hardware) -> bool:
         found = (it for it in hardware.devices if (it.kind, it.index) == (self.kind, self.index))
-        fits = (it for it in found if (it.capability or 0) >= self.least_capability)
+        suits = operator.eq if self.is_exact else operator.ge
+        fits = (it for it in found if suits(it.capability or 0, self.least_capability))
         return any(it.type != "cpu" or not self.refuses_cpu for it in fits)
 
 

@@ -84,7 +84,11 @@ class Workload:
         self._target = replace(level, attrs=level.attrs.model_copy(update={"libc": host_libc()}))
         self._driver, self._module = driver.for_target(self._target), module
         self._threads, self._scratch, self._runs = threads, scratch, 1
-        case = typical_case(Seeder(module.signature, facts_of(module, ())), ()) if isinstance(inputs, Mapping) else inputs[0]
+        case = (
+            typical_case(Seeder(module.signature, facts_of(module, ())), ())
+            if isinstance(inputs, Mapping)
+            else inputs[0]
+        )
         self._feeds = case.feeds
 
     @contextmanager

@@ -22,7 +22,7 @@ def needs_of(spec):
     ("spec", "name"),
     [
         ({}, "prefer.x86-64-v3"),
-        ({"require": {"verified": "any"}, "target": "graviton3-musl"}, "prefer.aarch64+dotprod+neon"),
+        ({"require": {"verified": "any"}, "target": "graviton2-musl"}, "prefer.aarch64+dotprod+neon"),
         ({"verify": False}, "any"),
         ({"verify": False} | CUDA, "any.cuda"),
         ({"plan_only": True, "measure": True} | CUDA, "any"),
@@ -47,6 +47,9 @@ def card(kind="cuda", type="gpu", index=0, **more):
     ("device", "attached", "lacking"),
     [
         ({"kind": "cuda", "arch": "sm_89"}, card(capability=90), None),
+        ({"kind": "cuda", "arch": "sm_90"}, card(capability=90), None),
+        ({"kind": "cuda", "arch": "sm_90"}, card(capability=100), "an attached cuda device of sm_90"),
+        ({"kind": "cuda", "arch": "sm_90", "triton": False}, card(capability=100), None),
         ({"kind": "cuda", "arch": "sm_89"}, card(capability=86), "an attached cuda device of sm_89 or later"),
         ({"kind": "opencl"}, card("opencl", "cpu"), None),
         ({"kind": "opencl"}, card(capability=90), "an attached opencl device"),
