@@ -44,7 +44,7 @@ class Race:
 
     @classmethod
     def run(cls, workload: Workload, old: Trial, new: Trial, least_pairs: int) -> "Race":
-        """A quick model gets more pairs. The order changes from pair to pair, so that a steady drift favours neither."""
+        """A quick model gets more pairs. The order alternates, so that a steady drift favours neither."""
 
         def pair(is_reversed: bool) -> tuple[Profile, Profile]:
             first, second = map(workload.profile, (new, old) if is_reversed else (old, new))
