@@ -55,6 +55,8 @@ class Driver:
     choices: Choices
     submitted: Path | None = None
     """The user's file, if `model` was made from it."""
+    as_submitted: Callable[[Placement], Placement] | None = None
+    """Turns a placement of such a `model` into one of the user's."""
 
     @classmethod
     def of(cls, model: Path, spec: Spec) -> Self:
@@ -81,6 +83,15 @@ class Driver:
             for region in plan.regions:
                 verify(region, after="partition")
         return decisions
+
+    def write_placements(self, module: Module, decisions: Decisions, programs: Programs, out: Path) -> list[Placement]:
+        placements = []
+        for level, decision in decisions.items():
+            placement = report_placement(module, decision, programs.get(level, ()))
+            placement = self.as_submitted(placement) if self.as_submitted else placement
+            placements.append(placement.model_copy(update={"level": level.name} if len(decisions) > 1 else {}))
+            (out / level.placement).write_text(placements[-1].model_dump_json(indent=2) + "\n", encoding="utf-8")
+        return placements
 
     def lower(self, decisions: Decisions) -> Programs:
         programs: dict[Level, list[Program]] = {}
@@ -132,23 +143,6 @@ class Compiled:
         """Builds the programs' C for a target, which need not be the one that they were lowered for."""
         driver = self.driver.for_target(target)
         driver.build(driver.link(module, {Level(target): programs}), out, digest="0" * 64)
-
-
-def write_placements(
-    module: Module,
-    decisions: Decisions,
-    programs: Programs,
-    out: Path,
-    retell: Callable[[Placement], Placement] | None = None,
-) -> list[Placement]:
-    """If the module is not the submitted model itself, `retell` turns its report into that of the submitted one."""
-    placements = []
-    for level, decision in decisions.items():
-        placement = report_placement(module, decision, programs.get(level, ()))
-        placement = retell(placement) if retell else placement
-        placements.append(placement.model_copy(update={"level": level.name} if len(decisions) > 1 else {}))
-        (out / level.placement).write_text(placements[-1].model_dump_json(indent=2) + "\n", encoding="utf-8")
-    return placements
 
 
 def _launches(programs: Programs) -> list[Launch]:

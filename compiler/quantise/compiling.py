@@ -1,11 +1,10 @@
 """Quantises a model as a step of its compile. The steps after it see an ordinary quantised model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from compiler.driver import Driver, load
 from compiler.ir.graph import Module
@@ -14,25 +13,17 @@ from compiler.quantise.quantiser import quantise_file
 from compiler.quantise.reference import Reference
 from compiler.quantise.report import as_submitted, result_types
 from compiler.quantise.trials import unmeasurable
-from compiler.spec import Placement
 from compiler.verify.cases import Inputs
 from compiler.verify.forked import Crashed, in_fork
-from compiler.verify.inputs import inputs_for, to_verify
+from compiler.verify.inputs import inputs_for
 
 GRAPH = "quantised.onnx"
 
 
-class Quantised(NamedTuple):
-    """What the compile goes on with. `retell` turns a placement of `module` into one of the submitted model."""
+def quantise(driver: Driver, reference: Reference, out: Path) -> tuple[Driver, Module, Inputs]:
+    """Writes the quantised graph and accuracy.json into `out`, and returns what the compile goes on with.
 
-    driver: Driver
-    module: Module
-    inputs: Inputs
-    retell: Callable[[Placement], Placement]
-
-
-def quantise(driver: Driver, reference: Reference, out: Path) -> Quantised:
-    """Writes the quantised graph and accuracy.json into `out`. A plan keeps only the latter."""
+    A plan keeps only accuracy.json."""
     spec, submitted, graph = driver.spec, reference.module, out.absolute() / GRAPH
     original = report_placement(submitted, next(iter(driver.place(submitted).values())), ())
     with TemporaryDirectory(prefix="kiln-") as scratch:
@@ -52,8 +43,6 @@ def quantise(driver: Driver, reference: Reference, out: Path) -> Quantised:
     for name in (GRAPH, *module.data_files) if spec.plan_only else ():
         (out / name).unlink()
 
-    is_seeded = isinstance(reference.inputs, Mapping)
-    inputs = inputs_for(module, spec, None) if is_seeded else to_verify(reference.inputs, spec)
+    inputs = inputs_for(module, spec, None) if isinstance(reference.inputs, Mapping) else reference.inputs
     retell = partial(as_submitted, original, result_types(submitted), sources, outcome.verdicts)
-    driver = replace(Driver.of(graph, spec), submitted=reference.model)
-    return Quantised(driver, module, inputs, retell)
+    return replace(Driver.of(graph, spec), submitted=reference.model, as_submitted=retell), module, inputs

@@ -56,7 +56,13 @@ class Reference:
             log.info("%s", " ".join(self.accuracy.summary))
             self.accuracy.check()
 
-    def measure_library(self, out: Path, verification: Mapping[str, Any]) -> None:
+    def check_library(self, out: Path, verification: Mapping[str, Any]) -> None:
+        """Measures the finished library and holds it to `require.min_similarity`, if the spec states or implies one."""
+        if self.spec.quantises or self.spec.require.min_similarity is not None:
+            self._measure_library(out, verification)
+            self.check()
+
+    def _measure_library(self, out: Path, verification: Mapping[str, Any]) -> None:
         """A quantised graph's own figure stands unless the library has just been seen to run on this machine."""
         is_random = any(call.definition.is_random for call in self.module.main.calls)
         if self.accuracy and (is_random or verification["how"] != "native"):

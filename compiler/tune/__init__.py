@@ -2,6 +2,6 @@
 
 from compiler.tune.report import write_tuning
 from compiler.tune.search import tune
-from compiler.tune.trials import require_hardware
+from compiler.tune.trials import check_tunable
 
-__all__ = ["require_hardware", "tune", "write_tuning"]
+__all__ = ["check_tunable", "tune", "write_tuning"]

@@ -40,6 +40,11 @@ _TURN_SECONDS = 0.01  # A small model is run until this much time has passed, so
 _MOST_RUNS = 1000
 
 
+def check_tunable(spec: Spec) -> None:
+    if spec.tune and not spec.plan_only:
+        require_hardware(spec)
+
+
 def require_hardware(spec: Spec) -> Target:
     """Returns the best of the target's levels that this machine runs itself. An emulator's times would mislead."""
     obstacles = {level: why_not_native(level) for level in reversed(spec.host.levels)}

@@ -10,6 +10,7 @@ from compiler.errors import GateFailed, InvalidSamples, InvalidSpec
 from compiler.quantise.calibration import Statistics
 from compiler.quantise.int4 import round_in_blocks
 from compiler.quantise.similarity import Similarity
+from compiler.tune.trials import Workload
 from compiler.verify.oracle import Refusal
 from tests.support.graphs import normal, parse
 from tests.support.quantisable import WIDTH, cosine, perceptron, rows, weight, with_sensitive_layer
@@ -97,6 +98,18 @@ def test_a_loud_channel_is_balanced_against_its_weights(quantised):
     result = quantised(model, [{"x": feeds["x"] * gains} for feeds in rows(12)], plan_only=True)
     assert result.precisions("y") == {"y": INT8}
     assert result.report("accuracy")["similarity"] > 0.995
+
+
+def test_tuning_and_measuring_choose_among_all_the_samples(quantised, monkeypatch):
+    """Only the samples of 2, 6 and 10 rows are verified."""
+    tuned_on, built = [], Workload.built
+    monkeypatch.setattr(Workload, "built", lambda self, x: tuned_on.append(len(self._feeds["x"])) or built(self, x))
+    monkeypatch.setattr("compiler.verify.timing.benchmark.TURN_SECONDS", 0)
+    cases = [{"x": normal(count, WIDTH, seed=count)} for count in (8, 2, 4, 6, 10)]
+    spec = {"dims": {"rows": {"max": 10, "typical": 4}}, "tune": {"seconds": 0.01}, "measure": {"threads": 1}}
+    result = quantised(perceptron(), cases, verify=False, **spec)
+    assert tuned_on == [8]
+    assert [case["name"] for case in result.report("benchmark")["cases"]] == [f"sample {n}" for n in (2, 0, 1, 3)]
 
 
 def test_one_sample_is_cut_along_its_batch_if_that_can_vary(quantised):

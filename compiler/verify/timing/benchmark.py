@@ -8,6 +8,7 @@ drifts, so the two take turns. How far the library's turns differ from each othe
 """
 
 import hashlib
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -41,6 +42,8 @@ TURN_SECONDS = 0.15
 
 _MOST_PROFILE_RUNS = 51
 _NO_RESOURCES, _NO_DEVICE = 6, 9  # These are statuses of kiln_types.h.
+
+log = logging.getLogger(__name__)
 
 
 def check_measurable(spec: Spec) -> None:
@@ -97,6 +100,7 @@ def measure(out: Path, model: Path, compiled: Compiled, inputs: Inputs) -> Bench
         notes=list(_notes(hardware, level.target, threads)),
     )
     (out / "benchmark.json").write_text(benchmark.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    log.info("Latency: %g ms on %s.", benchmark.latency_ms, benchmark.hardware)
     return benchmark
 
 
