@@ -110,18 +110,23 @@ class Needs(_Frozen):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        """A plan builds and runs nothing. Of several x86 levels, timing needs only one, and verification all."""
+        """A plan builds and runs nothing. Of several x86 levels, timing needs only one, and verification all.
+
+        Unless the model is quantised, only the library shows its similarity, and no emulator stands in for a device.
+        """
         backends = tuple(sorted(set(spec.backends) - {"native"}))
         if spec.plan_only:
             return cls(backends=backends)
         levels, devices = spec.host.levels, list(spec.device_targets.values())
         whole, is_timed = Machine.of(levels, devices), bool(spec.measure or spec.tune)
-        required = whole if spec.require.verified == "native" else Machine.of(levels[:1], devices) if is_timed else None
+        is_compared = spec.require.min_similarity is not None and not spec.quantises
+        least = Machine.of(levels[:1], devices) if is_timed or (is_compared and devices) else None
+        required = whole if spec.require.verified == "native" else least
         return cls(
             backends=backends,
             device_kinds=tuple(sorted({device.kind for device in devices})),
             required=required,
-            preferred=whole if (spec.verify or is_timed) and whole != required else None,
+            preferred=whole if (spec.verify or is_timed or is_compared) and whole != required else None,
             is_timed=is_timed,
         )
 

@@ -10,6 +10,7 @@ from workers.needs import Needs
 from workers.records import Lane
 
 NATIVE = {"require": {"verified": "native"}}
+SIMILAR = {"require": {"min_similarity": 0.999}}
 CUDA = {"devices": {"gpu": {"kind": "cuda", "arch": "sm_89"}}}
 LEVELS = {"target": ["x86-64-v2", "x86-64-v4"]}
 
@@ -29,6 +30,9 @@ def needs_of(spec):
         ({"plan_only": True, "backends": ["native", "dnnl", "a+b@c"]}, "any.with.a%2Bb%40c+dnnl"),
         (NATIVE | LEVELS, "run.x86-64-v4"),
         (NATIVE | CUDA, "run.x86-64-v3+cuda0-sm_89"),
+        (SIMILAR | CUDA | {"precision": "float16"}, "run.x86-64-v3+cuda0-sm_89"),
+        (SIMILAR | CUDA | {"precision": "int8"}, "prefer.x86-64-v3+cuda0-sm_89"),
+        (SIMILAR | {"verify": False}, "prefer.x86-64-v3"),
         ({"require": {"max_latency_ms": 5}}, "time.x86-64-v3"),
         ({"tune": {"seconds": 5}, "verify": False}, "time.x86-64-v3"),
         ({"measure": True} | LEVELS, "time.x86-64-v2.prefer.x86-64-v4"),
