@@ -24,6 +24,7 @@ from compiler.lower.contraction import Contraction, contraction_of
 from compiler.lower.segments import Segment, with_provenance
 
 _MOST_SIBLINGS = 4  # Every column computes the epilogues of all the siblings, and keeps its own.
+_MOST_EPILOGUE_LOADS = 16  # The merged kernel takes those of all the siblings, and OpenCL promises it 128 parameters.
 _MOST_GROWTH = 2  # A table such as that of packed zero points is spread out when it is joined.
 
 
@@ -54,7 +55,9 @@ def _family(c: Contraction, segment: Segment) -> Hashable | None:
     if c.batch or not c.columns or not isinstance(c.n, int) or c.compute.axes[-1] is not c.column:
         return None
     epilogue = replace(c.compute.value, c.reduction, Local("sums", c.reduction.dtype, 1))
-    if find(epilogue, Check) or any(x.buffer not in segment.constants for x in find(epilogue, Load) + find(c.b, Load)):
+    if find(epilogue, Check) or len(loads := find(epilogue, Load)) > _MOST_EPILOGUE_LOADS:
+        return None
+    if any(x.buffer not in segment.constants for x in loads + find(c.b, Load)):
         return None
     weights = _weights(c)
     form = replace_all(c.b, {load: Local(f"weight{n}", load.dtype, 1) for n, load in enumerate(weights)})

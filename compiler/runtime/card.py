@@ -84,8 +84,10 @@ class DeviceArray:
         deleter is then C, which unlike a callback of ctypes is safe while Python shuts down."""
         if dl_device is not None and dl_device[0] == _CPU and copy is not False:
             return self.numpy().__dlpack__()
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("The tensor can be shared on its own card, or copied to the host.")
+        if dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("The tensor can stay on its own card, or be copied to the host.")
+        if copy:
+            return self._card.duplicate(self).__dlpack__(stream=stream)
         self._owner.is_reusable &= stream in (None, _DEFAULT_STREAM)
         capsule = np.asarray(_Disguise(self)).__dlpack__()
         tensor = _capsule_pointer(capsule, b"dltensor").contents
@@ -164,6 +166,11 @@ class Card:
             raise ValueError(f"DLPack has no type {array.dtype}.")
         copy = self._empty(array.shape, array.dtype)
         self.copy(copy.address, array.ctypes.data, array.nbytes)
+        return copy
+
+    def duplicate(self, array: DeviceArray) -> DeviceArray:
+        copy = self._empty(array.shape, array.dtype)
+        self.copy(copy.address, array.address, array.nbytes)
         return copy
 
     def _empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:

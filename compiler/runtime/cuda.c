@@ -487,7 +487,9 @@ static kiln_status launch(kiln_queue *queue, int32_t which, int64_t blocks, cons
 
     /* The driver copies the values before it returns, and reads only as many as the kernel has parameters. */
     cu_address no_scratch = 0;
-    void *parameters[2 + KILN_MAX_NUMBERS + 2] = {&queue->arena, &queue->weights};
+    void *parameters[2 + kernel->number_count + 2];
+    parameters[0] = &queue->arena;
+    parameters[1] = &queue->weights;
     for (int32_t i = 0; i < kernel->number_count; i++) parameters[2 + i] = (void *)&numbers[i];
     parameters[2 + kernel->number_count] = parameters[3 + kernel->number_count] = &no_scratch;
 

@@ -351,9 +351,8 @@ static kiln_status finish(kiln_frame *frame) {
 
 static const kiln_driver *card_driver(void) { return program->devices[program->card].driver; }
 
-static kiln_status check_place(const kiln_devices *devices, int32_t port, const kiln_tensor *tensor) {
+static kiln_status check_on_host(const kiln_devices *devices, int32_t port, const kiln_tensor *tensor) {
     bool is_held;
-    if (program->residents[port] || !tensor->data || !tensor->capacity) return KILN_OK;
     kiln_hardware *hardware = devices->each[program->card].hardware;
     KILN_TRY(name_error(program->card, card_driver()->holds(hardware, tensor->data, &is_held)));
     if (!is_held) return KILN_OK;
@@ -361,11 +360,19 @@ static kiln_status check_place(const kiln_devices *devices, int32_t port, const 
                                         "host's memory.", kiln_compiled_program.ports[port].name);
 }
 
+/* The caller's stream may still be copying to or from a tensor that the host uses, so then the host waits for it too. */
 static kiln_status follow(kiln_streams *streams, void *callers, const kiln_tensor *inputs, const kiln_tensor *outputs) {
     const int32_t input_count = kiln_compiled_program.input_count;
-    for (int32_t i = 0; i < input_count + kiln_compiled_program.output_count; i++)
-        KILN_TRY(check_place(streams->devices, i, i < input_count ? &inputs[i] : &outputs[i - input_count]));
-    KILN_TRY(name_error(program->card, card_driver()->follow(streams->each[program->card].queue, callers)));
+    bool host_uses_tensors = false;
+    for (int32_t i = 0; i < input_count + kiln_compiled_program.output_count; i++) {
+        const kiln_tensor *tensor = i < input_count ? &inputs[i] : &outputs[i - input_count];
+        if (program->residents[i] || !tensor->data || !tensor->capacity) continue;
+        KILN_TRY(check_on_host(streams->devices, i, tensor));
+        host_uses_tensors = true;
+    }
+    kiln_queue *queue = streams->each[program->card].queue;
+    KILN_TRY(name_error(program->card, card_driver()->follow(queue, callers)));
+    if (host_uses_tensors) KILN_TRY(name_error(program->card, card_driver()->wait(queue)));
     streams->has_caller = true;
     streams->callers_stream = callers;
     return KILN_OK;

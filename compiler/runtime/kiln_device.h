@@ -28,8 +28,6 @@ typedef struct kiln_device_kernel {
     bool has_checks; /* A kernel with checks may set the fault word, which is the first 32 bits of the arena. */
 } kiln_device_kernel;
 
-#define KILN_MAX_NUMBERS 126
-
 /* This describes a device of the spec, and the kernels that the library runs on it. */
 typedef struct kiln_device {
     const char *name; /* The name from the spec also names the device's section in weights.bin. */

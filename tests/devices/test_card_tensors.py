@@ -132,6 +132,9 @@ def test_tensors_come_and_go_by_dlpack(cuda, other):
     np.testing.assert_allclose(np.asarray(again), wanted(feeds | {"x": first}), atol=1e-5)
     np.testing.assert_array_equal(np.from_dlpack(again, device="cpu"), again.numpy())
     assert empty.numpy().shape == (0, 8)
+    copied = managed_in(capsule := again.__dlpack__(stream=1, copy=True)).data
+    assert copied != again.address
+    np.testing.assert_array_equal(other.download(copied, feeds["x"], other.stream), again.numpy())
 
 
 def test_a_bad_tensor_on_the_card_is_named(cuda, other):
@@ -166,6 +169,19 @@ def test_what_the_host_computes_goes_through_the_host(cuda, other):
         )
         assert b"'x' lies on the card, and this model uses it elsewhere" in library.model_last_error()
         other.call("cuStreamSynchronize", other.stream)
+
+
+def test_the_host_reads_an_input_only_after_the_callers_stream_has_filled_it(cuda, other):
+    out, feeds = lookup.built(**cuda, on_device=[{"nodes": "find", "device": "cpu"}]), lookup.feeds()
+    ids, x, y, pinned = feeds["ids"], feeds["x"], np.empty_like(feeds["x"]), c_void_p()
+    with c_api(out) as (run, _), ExitStack() as stack:
+        other.call("cuMemHostAlloc", byref(pinned), c_size_t(ids.nbytes), 0)
+        stack.callback(other.call, "cuMemFreeHost", pinned)
+        ctypes.memset(pinned, 0, ids.nbytes)
+        source = c_void_p(other.upload(ids, other.stream))
+        other.call("cuMemcpyAsync", pinned, source, c_size_t(ids.nbytes), other.stream)
+        assert run([(pinned.value, ids), (x.ctypes.data, x)], (y.ctypes.data, y), other.stream) == 0
+    np.testing.assert_allclose(y, wanted(feeds), atol=1e-5)
 
 
 @contextmanager

@@ -129,3 +129,14 @@ def test_siblings_are_one_product_and_scales_are_no_launch(opencl):
     assert configs[q][0] is configs[k][0] is configs[v][0] is not configs[kept][0]
     assert configs[quantised[0]][0] is configs[quantised[1]][0]
     assert len(configs[scale]) == 1 and configs[scale][0] is configs[scaled][0]
+
+
+def test_siblings_with_long_epilogues_stay_within_a_kernels_parameters():
+    graph = Graph()
+    x = graph.input(normal(16, 16))
+    for seed in range(4):
+        y = projection(graph, x, 16, 16, seed=seed, bias=False)
+        for n in range(33):
+            y = graph.node(("Max", "Add")[n % 2], y, normal(16, seed=100 * seed + n), **KEEP)
+        graph.node("Softmax", y)
+    assert max(len(launch.args) for launch in lowered(graph.model(), devices={"gpu": {"kind": "opencl"}})) <= 64

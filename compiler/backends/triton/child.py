@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _MOST_REGISTERS = 255
+_MOST_TENSOR_COLUMNS = 512  # This is the size of Blackwell's tensor memory, which only Triton's own launcher checks.
 _OPTIONS = {
     "enable_fp_fusion": False,  # Kernels say themselves where a product is fused into a sum.
     "enable_reflect_ftz": False,  # The maths library keeps subnormal numbers, as the CPU's does.
@@ -48,6 +49,8 @@ def _main(request: dict[str, Any]) -> None:
         if not (kernel := next((x for x in builds if x.metadata.shared <= request["shared_bytes"]), None)):
             sys.exit(f"It needs more than the device's {request['shared_bytes']} bytes of shared memory.")
         facts = kernel.metadata
+        if (facts.tmem_size or 0) > _MOST_TENSOR_COLUMNS:
+            sys.exit(f"It needs {facts.tmem_size} columns of tensor memory, and a card has {_MOST_TENSOR_COLUMNS}.")
         if facts.num_warps != warps or facts.global_scratch_size or facts.profile_scratch_size:
             sys.exit("It needs other threads than were asked for, or scratch memory, which the runtime does not give.")
         path.with_suffix(".cubin").write_bytes(kernel.asm["cubin"])

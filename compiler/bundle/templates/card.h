@@ -2,8 +2,9 @@
    device @{number}. The tensors may lie in the host's memory or, as far as manifest.json lists them under `card`, in the
    card's. The work begins after all that is in the stream, and whatever the caller adds to the stream begins after it.
 
-   The call returns without waiting for the card, unless it has results for the host or a kernel checks its data. The
-   stream must not be capturing a graph. */
+   The call returns without waiting for the card, unless it has results for the host, a tensor is not listed under
+   `card`, or a kernel checks its data. An input in pageable memory may be read as soon as the call begins. The stream
+   must not be capturing a graph. */
 kiln_status @{name}_run_on_stream(kiln_context *context, const kiln_tensor *inputs, size_t input_count,
                                   kiln_tensor *outputs, size_t output_count, void *stream);
 

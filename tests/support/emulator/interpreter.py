@@ -64,6 +64,10 @@ class _Builder(interpreter.InterpreterBuilder):
             left, right = ((x.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32) for x in (left, right))
         return interpreter.TensorHandle(left @ right + d.data, d.dtype.scalar)
 
+    def get_all_ones_value(self, kind):
+        """The interpreter's own is -1, which today's numpy does not turn into an unsigned integer."""
+        return interpreter.TensorHandle(~np.zeros(1, interpreter._get_np_dtype(kind)), kind.scalar)
+
     def create_masked_load(self, ptrs, mask, *rest, **named):
         _check_access(ptrs, mask, _memories)
         return super().create_masked_load(ptrs, mask, *rest, **named)
