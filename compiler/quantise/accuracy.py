@@ -64,6 +64,10 @@ class Accuracy:
             lines.append("Seeded inputs stood in for samples. Real inputs may give another figure, so supply some.")
         elif self.precision == "int8" and not self.calibration_cases:
             lines.append("One sample cannot be divided, so nothing was calibrated. Supply several.")
+        worst = min(self.outputs, key=lambda output: output.worst_case_similarity)
+        if self.held_out_cases > 1 and worst.worst_case_similarity < self.required:
+            alone = f"{worst.name!r} has only {worst.worst_case_similarity} on {worst.worst_case}"
+            lines.append(f"That is for the cases together. The output {alone}.")
         if blank := [repr(output.name) for output in self.outputs if output.is_blank]:
             lines.append(f"Those inputs say little about what was empty or zero on them all: {', '.join(blank)}.")
         if self.before_widening is not None:

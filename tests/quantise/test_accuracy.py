@@ -92,6 +92,15 @@ def test_a_loss_that_only_held_out_samples_show_is_not_blamed_on_other_layers(qu
     assert result.report("accuracy")["ranked_on"] == "held_out"
 
 
+def test_the_summary_names_a_case_that_louder_ones_hide(quantised):
+    quiet = {"x": normal(16, WIDTH, seed=9) / 1000}  # It rounds to zeros in the calibrated range.
+    model = parse("(float[16, 64] x) => (float[16, 64] y) { y = MatMul(x, w) }", w=weight(64, 64))
+    accuracy = quantised(model, [*rows(5), quiet], plan_only=True).report("accuracy")
+    assert accuracy["similarity"] > 0.999
+    assert accuracy["summary"][1:] == ["That is for the cases together. The output 'y' has only 0.0 on sample 5."]
+    assert not quantised(model, rows(6), plan_only=True).report("accuracy")["summary"][1:]
+
+
 def test_a_loud_channel_is_balanced_against_its_weights(quantised):
     gains = np.where(np.arange(WIDTH) == 3, 500, 1).astype(np.float32)
     model = parse("(float[16, 64] x) => (float[16, 64] y) { y = MatMul(x, w) }", w=weight(64, 64) / gains[:, None])
