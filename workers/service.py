@@ -13,6 +13,7 @@ from typing import IO
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from compiler.errors import LimitExceeded
 from compiler.spec import Spec
 from workers.chores import repeat
 from workers.dispatch import SWEEP_SECONDS, Dispatcher
@@ -98,6 +99,10 @@ class Service:
     def submit(self, tenant: str, submission: Submission, idempotency_key: str | None = None) -> Job:
         """Stores the files, creates the job and sends its task, in that order, so a worker sees only whole jobs."""
         check_locations([location for location, _ in submission.data])
+        if (tune := submission.spec.tune) and tune.seconds > (most := self.settings.time_limit_seconds / 2):
+            raise LimitExceeded(
+                f"tune.seconds is {tune.seconds:g}, and may be {most:g} here: half of a job's time limit."
+            )
         if submission.webhook is not None:
             check_address(submission.webhook, self.settings.webhook_hosts)
         files, parts = self.files(tenant), submission.parts

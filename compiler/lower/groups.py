@@ -108,7 +108,8 @@ def _without_dividing(stage: LoopFunction, segment: Segment) -> LoopFunction:
         return stage
     readers = [segment.stages[n] for n in segment.readers[stage.outputs[0]]]
     nodes = walk(*expressions(readers[0].body)) if len(readers) == 1 and readers[0].group else ()
-    if not any(isinstance(node, Apply) and node.op == "exp_flushed" for node in nodes):
+    operations = {(type(node), node.op) for node in nodes if isinstance(node, Apply | Reduce)}
+    if not operations >= {(Reduce, "max"), (Apply, "exp_flushed"), (Reduce, "add")}:
         return stage
 
     def multiplied(node: Expr) -> Expr:

@@ -81,7 +81,7 @@ class Require(_Strict):
 class Measure(_Strict):
     """How to time the bundle, on the target's own hardware."""
 
-    threads: int | None = Field(default=None, ge=1, le=1024, strict=True, description="By default, one for each CPU.")
+    threads: int | None = Field(default=None, ge=1, le=1024, strict=True, description="By default, as for `measure`.")
 
 
 class OnDevice(_Strict):

@@ -49,7 +49,7 @@ def tune(driver: Driver, module: Module, inputs: Inputs, progress: Callable[[flo
     """Returns the driver with the choices that were found, which go on from those of the spec's `tuning`."""
     spec, began = driver.spec, time.monotonic()
     assert spec.tune
-    threads = spec.tune.threads or usable_cpus()
+    threads = spec.tune.threads or (spec.measure and spec.measure.threads) or usable_cpus()
     with TemporaryDirectory(prefix="kiln-") as scratch, ExitStack() as libraries:
         workload = Workload(driver, module, inputs, threads, Path(scratch))
         kept = dict(spec.tuning.choices) if spec.tuning else {}

@@ -31,6 +31,12 @@ def test_target_overrides_the_spec_and_may_be_json(api):
     assert (spec["name"], spec["target"]["arch"], spec["target"]["l1_bytes"]) == ("net", "x86_64", 65536)
 
 
+def test_tuning_that_would_outlast_the_job_is_refused_at_once(api):
+    response = api.post(spec={"target": TARGET, "tune": {"seconds": 80_000}})
+    assert response.json()["code"] == "limit_exceeded"
+    assert "half of a job's time limit" in response.json()["detail"]
+
+
 def test_a_list_of_levels_may_be_json(api):
     listed, joined = (api.post(target=it).json() for it in (["x86-64-v2", TARGET], f"x86-64-v2,{TARGET}"))
     assert listed["spec"] == joined["spec"] and listed["spec"]["target"]["higher_levels"]

@@ -96,6 +96,14 @@ def test_a_faster_config_is_kept_and_serves_other_compiles(timed_as):
         assert reason in found["stale"][0]["reason"]
 
 
+def test_of_several_levels_the_best_that_runs_here_is_tuned(timed_as):
+    timed_as(first_likes_outer_panels)
+    with bundle(perceptron(), target="x86-64-v2,x86-64-v3", tune={"seconds": 45}) as out:
+        assert "Tuning chose this." in schedule_of(out, "first")
+        assert "Tuning" not in (out / "placement.x86-64-v2.json").read_text()
+        assert tuning_in(out)["stale"] == []
+
+
 def test_noise_is_not_taken_for_a_gain(timed_as):
     chance = random.Random(0)
     timed_as(lambda launch: products_in(launch) * chance.uniform(0.7, 1.3))
