@@ -69,6 +69,14 @@ def test_spills_keep_the_saturating_instruction_exact(preset, depth, monkeypatch
     assert families(placement) == ({"pairs", "quads"} if depth == 4 else {"pairs"})
 
 
+def test_a_product_of_few_columns_may_have_scattered_terms(monkeypatch):
+    graph = Graph()
+    transposed = graph.node("Transpose", graph.input(codes(np.uint8, 32, 9)), keep=False)
+    graph.node("MatMulInteger", transposed, extreme(32, 2))
+    graph.node("ConvInteger", graph.input(codes(np.uint8, 1, 8, 6, 6)), extreme(3, 8, 1, 1))
+    assert_exact(graph, "x86-64-v3", monkeypatch)
+
+
 def test_the_weights_decide_how_bytes_are_multiplied():
     def chosen(w, preset="x86-64-v3"):
         graph = Graph()

@@ -115,10 +115,12 @@ def spill_weights(segment: Segment, dot: SaturatingDot, choices: Choices) -> Seg
 
 def estimates(c: Contraction, dot: SaturatingDot, constants: Constants) -> dict[int, float]:
     """The cycles for one product, spills included, for each number of steps that can be added in 16 bits. There are
-    none unless the contraction has the instruction's operands, and constant weights."""
+    none unless the contraction has the instruction's operands, with the terms of `a` in order, and constant weights."""
     is_fixed = all(isinstance(var, Axis) for var in c.b.variables) and isinstance(c.batches * c.n * c.k, int)
     is_weight = is_fixed and c.batches * c.k != 0 and all(x.buffer in constants for x in find(c.b, Load))
     if not (is_weight and c.columns and (stored(c.a).dtype, stored(c.b).dtype) == (DType.UINT8, DType.INT8)):
+        return {}
+    if not (isinstance(a := stored(c.a), Load) and sizes.stride(a.offset, c.reduction.axes[-1]) == 1):
         return {}
 
     def cycles(steps: int) -> float:
