@@ -116,5 +116,6 @@ def test_arms_tiles_keep_their_sums_in_registers(tmp_path):
             found[2] for found in re.finditer(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)\tb\.\w+\t\1\b", text, re.S | re.M)
         )
         products = re.findall(r"\t(?:fmla|sdot|addp|bfdot|smmla|bfmmla)\t", loop)
-        assert len(products) == each.result.size // 4 * (1 + each.unpacks), name
+        lanes_for_each = each.group if each.result.dtype in each.operands else 1
+        assert len(products) == each.result.size * lanes_for_each // 4 * (1 + each.unpacks), name
         assert "[sp" not in loop, name

@@ -81,7 +81,10 @@ def test_convolutions_pad_with_the_zero_point(preset, monkeypatch):
     cases, dims = cases_at(graph, {"height": [2, 9, 5]})
     target = scheduled_as(preset, monkeypatch).describe()
     placement = assert_right(graph.model(), *cases, dims=dims, limits=EXACT, target=target)
-    assert families(placement, "ConvInteger") == [{FAMILY_OF_PRESET[preset]}] * 4
+    (wide,), *narrow = families(placement, "ConvInteger")
+    assert wide == FAMILY_OF_PRESET[preset]
+    # Few filters may be better off with shorter vectors of the same kind.
+    assert [{name.partition(".")[2] for name in each} for each in narrow] == [{wide.partition(".")[2]}] * 3
 
 
 @each_family

@@ -29,7 +29,7 @@ def erf_for_tanh(node):
 
 
 def add_pass(monkeypatch, plant):
-    monkeypatch.setattr(kernels, "fuse", lambda segment, cpu: plant(fuse(segment, cpu)))
+    monkeypatch.setattr(kernels, "fuse", lambda *arguments: plant(fuse(*arguments)))
 
 
 def failure(monkeypatch, out, is_struck, **spec):

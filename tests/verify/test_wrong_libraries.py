@@ -5,9 +5,13 @@ import pytest
 
 from compiler.bundle import build, weights
 from compiler.errors import VerificationFailed
+from compiler.ir.expr import TRUE
+from compiler.ir.loops import If
+from compiler.schedule.cpu.contraction import ContractionWriter
 from tests.bundle.programs import run
 from tests.support.graphs import normal, parse, with_functions
-from tests.support.networks import classifier, half_precision, quantised, switches
+from tests.support.kernels import runnable
+from tests.support.networks import half_precision, quantised, switches
 from tests.support.planting import filling, planted
 from tests.support.running import bundle
 from tests.verify.test_right_libraries import accumulated_phase, verdict
@@ -109,11 +113,19 @@ def test_a_kernel_that_stores_nonsense_is_not_excused(outputs, nodes, position):
         verdict(model)
 
 
-def test_a_fault_in_the_code_for_one_remainder_is_found():
-    """It is in the tile of 7 rows, which none of the typical, smallest and odd sizes leaves over."""
-    model, spec, _ = classifier()
-    with planted("shifted index", 7), pytest.raises(VerificationFailed) as raised:
-        verdict(model, **spec)
+def test_a_fault_in_the_code_for_one_remainder_is_found(monkeypatch):
+    """It is in the tile of 5 rows, which none of the typical, smallest and odd sizes leaves over from tiles of 6."""
+    multiply = ContractionWriter._multiply
+
+    def twice_for_five_rows(writer, at, loops, sums, held, rows):
+        with writer.s.capture() as stmts:
+            multiply(writer, at, loops, sums, held, rows)
+        writer.s.add(*[If(TRUE, tuple(stmts))] * (2 if rows == 5 else 1))
+
+    monkeypatch.setattr(ContractionWriter, "_multiply", twice_for_five_rows)
+    model = parse("(float[rows, 50] x) => (float[rows, 16] y) { y = MatMul(x, w) }", w=normal(50, 16))
+    with pytest.raises(VerificationFailed) as raised:
+        verdict(model, dims={"rows": {"min": 1, "max": 128}}, target=runnable("x86-64-v3").describe())
     assert raised.value.data["case"].startswith("smallest, rows = ")
 
 
