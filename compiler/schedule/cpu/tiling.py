@@ -15,6 +15,7 @@ from compiler.lower.blocking import Split
 from compiler.lower.contraction import Contraction, contraction_of, stored
 from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Declined, Offers
+from compiler.schedule.common.summation import PRODUCT_RUN
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.contraction import FEWEST_ROWS_TO_PACK, Blocks, ContractionWriter, Tile, is_widened
 from compiler.schedule.cpu.row_starts import is_uneven
@@ -27,6 +28,7 @@ _BLOCK_ROWS = 48  # A task has few rows, so that there are many tasks to share o
 _DEEP_BLOCK_ROWS = 256  # A task that must bring its panel into L2 itself needs more rows to pay for that.
 _MOST_UNEVEN_ROWS = 8  # Each such row takes a general register, and ranged rows take a tile for each remainder.
 _LEAST_SPLIT_DEPTH = 64
+_MOST_SPLITS_FOR_L1 = 4
 _SLOWEST_TILE = 1.5  # A tile that is estimated this much slower than the best is not worth trying.
 _COPYING_STATE = 2  # A tile that cannot read a cache in place copies it for every token, which takes this much longer.
 _LEAST_SAVING = 0.02  # This is a share of the columns.
@@ -182,6 +184,10 @@ def _blocks(c: Contraction, tile: Tile, target: Target) -> Blocks:
     panels_outermost, rows_in_l2 = depth * n > l2_words // 2, l2_words // 2 // max(depth, 1)
     if is_ready and panels_outermost and m > n and rows_in_l2 >= tile.columns:
         wanted, panels_outermost = min(rows_in_l2, _DEEP_BLOCK_ROWS), False
+    elif is_ready and not panels_outermost and splits == tile.group == 1 and m > 2 * tile.rows and depth > PRODUCT_RUN:
+        # The panel is in L2 already. A few splits keep it in L1, and a sum this long is stored between its runs anyway.
+        in_l1 = (each for each in possible if 4 * depth // each * tile.columns <= target.attrs.l1_bytes * 4 // 5)
+        splits = next((each for each in in_l1 if each <= _MOST_SPLITS_FOR_L1), 1)
     tile_count, block_count = -(-max(m, 1) // tile.rows), max(round(m / wanted), 1)
     rows = -(-tile_count // block_count) * tile.rows
     # Rows that overflow the cache would come from memory for every panel. An open number of them always may.

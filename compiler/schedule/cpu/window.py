@@ -83,7 +83,7 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
                 # A row of taps takes two multiply-adds or one guarded load a cycle, and each sum waits four cycles.
                 cycles = max(count * taps * registers / 2, 4 * taps) + (count + 2 * taps) * registers / 2
                 steps = -(-length // count) if isinstance(along.extent, int) else length / count + 1 / 2
-                is_odd = width != best or count > max(taps + 1, _FEWEST_WINDOWS)
+                is_odd = width != best or (count > max(taps + 1, _FEWEST_WINDOWS) and count != along.extent)
                 yield cycles * steps / registers * (_UNLIKELY if is_odd else 1), Windows(count, width)
 
 
