@@ -65,7 +65,9 @@ def embed_operands(segment: Segment, choices: Choices) -> Segment:
             continue
         stages[position] = [host.computing(with_unit_stride(box)) for box in _boxes(host.compute)]
         boxes = [stage.compute for stage in stages[position] if stage.compute]
-        if not sum(embed(box, host) for box in boxes if any(x.compute is box for x in stages[position])):
+        # Embedding one operand rewrites the other boxes that read it, and those then stay copies.
+        embedded = [embed(box, host) for box in boxes if any(x.compute is box for x in stages[position])]
+        if not any(embedded):
             stages[position] = whole
     return replace(segment.of([stage for each in stages for stage in each]), embeddings=embeddings)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from compiler.ir.origins import Origin
 from compiler.tune.trials import Profile, Trial, Workload
 
-_SLOW_SECONDS = 0.06  # A model that takes a third of this time gets three times as many pairs, but no more than that.
+_SLOW_SECONDS = 0.06  # A model that runs several times within this time gets that many times the pairs.
 _MOST_TIMES_MORE = 3
 _LEAST_GAIN = 1.005  # Where a library happens to lie in memory changes its speed by about this much.
 

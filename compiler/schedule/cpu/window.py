@@ -30,7 +30,8 @@ from compiler.spec import Precision
 from compiler.target import Target
 
 _MOST_SUMS = 8  # This many independent sums keep two units busy. The elements that they share take as many registers.
-_FEWEST_WINDOWS = 4  # A short window waits for memory, and more of them at once only spread its reads further.
+_SHORT_WINDOWS = 4  # Short windows wait for memory, and more of them at once only spread the reads further.
+_FEWEST_TAPS_TO_SPLIT = 4  # The C compiler moves a shorter window's few tests out of the loop by itself.
 _UNLIKELY = 3  # The factor on the cost of a config that is offered only for tuning.
 _MOST_TAPS = 9
 
@@ -83,15 +84,14 @@ def offers(stage: LoopFunction, target: Target, precision: Precision) -> Offers[
                 # A row of taps takes two multiply-adds or one guarded load a cycle, and each sum waits four cycles.
                 cycles = max(count * taps * registers / 2, 4 * taps) + (count + 2 * taps) * registers / 2
                 steps = -(-length // count) if isinstance(along.extent, int) else length / count + 1 / 2
-                is_odd = width != best or (count > max(taps + 1, _FEWEST_WINDOWS) and count != along.extent)
-                yield cycles * steps / registers * (_UNLIKELY if is_odd else 1), Windows(count, width)
+                is_unlikely = width != best or (count > max(taps + 1, _SHORT_WINDOWS) and count != along.extent)
+                yield cycles * steps / registers * (_UNLIKELY if is_unlikely else 1), Windows(count, width)
 
 
 def _away_from_the_sides(compute: Compute, n: Axis) -> tuple[Expr, Compute]:
     """Returns when no tap of the windows `n` lies beside the image, and their sums without the tests for that."""
     tap, tests = compute.summed[-1], dict[Expr, Expr]()
-    # A short window has few tests, and the C compiler moves those out of the loop by itself.
-    for test in find(compute.value, NonNegative) if sizes.largest(tap.extent) >= _FEWEST_WINDOWS else ():
+    for test in find(compute.value, NonNegative) if sizes.largest(tap.extent) >= _FEWEST_TAPS_TO_SPLIT else ():
         slopes = [sizes.stride(test.size, axis) for axis in (n, tap)]
         is_linear = all(isinstance(slope, int) for slope in slopes) and not children(test)
         if is_linear and test.variables & {*compute.all_axes} == {tap}:
