@@ -1,30 +1,64 @@
-"""The `kiln` command. Each subcommand imports its heavy modules when it runs, so that the others start quickly."""
+"""The `kiln` command. A subcommand's module is imported only when it is asked for, so that each starts quickly.
 
-import resource
+`kiln --help` imports them all, on any system. So what is heavy, or what only Linux has, is imported where it is used.
+"""
+
+import sys
+from collections import UserDict
 from contextlib import suppress
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from app.cli import compile, diff, explain, generate, jobs, run, service, targets, tokens, verify
 from app.cli.secrets import OWN_PROCESS
-from compiler import __version__
 
-kiln = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+# Each is a function or a `Typer` in this package, and the help lists them in this order.
+_COMMANDS = {
+    "compile": "compile:compile",
+    "explain": "explain:explain",
+    "diff": "diff:diff",
+    "run": "run:run",
+    "generate": "generate:generate",
+    "verify": "verify:verify",
+    "serve": "service:serve",
+    "worker": "service:worker",
+    "targets": "targets:targets",
+    "probe": "targets:probe",
+    "jobs": "jobs:jobs",
+    "token": "tokens:token",
+}
 
-for command in (
-    *(compile.compile, explain.explain, diff.diff, run.run, generate.generate, verify.verify),
-    *(service.serve, service.worker),
-    *(targets.targets, targets.probe),
-):
-    kiln.command()(command)
-kiln.add_typer(jobs.jobs)
-kiln.add_typer(tokens.token)
+
+class _LazyCommands(UserDict[str, Any]):
+    """Holds where each subcommand is defined, and returns the subcommand itself."""
+
+    def __getitem__(self, name: str) -> Any:
+        definition, holder = resolve_name(f"{__name__}.{self.data[name]}"), typer.Typer(rich_markup_mode=None)
+        if isinstance(definition, typer.Typer):
+            holder.add_typer(definition, name=name)
+        else:
+            holder.command(name)(definition)
+        return typer.main.get_group(holder).commands[name]
+
+
+class _LazyGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _LazyCommands(_COMMANDS)
+
+
+kiln = typer.Typer(
+    cls=_LazyGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"tensorkiln {__version__}")
+        from importlib.metadata import version
+
+        print(f"tensorkiln {version('tensorkiln')}")
         raise typer.Exit
 
 
@@ -35,9 +69,17 @@ def _options(
     """Compile ONNX models into small, verified native libraries."""
 
 
+def _allow_many_open_files() -> None:
+    """A model may keep each of a thousand tensors in a file of its own, and the API holds a form's files all open."""
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError):  # macOS reports a ceiling that it then refuses.
+            _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+
+
 def main() -> None:
-    # A model may keep each of a thousand tensors in a file of its own, and the API holds a form's files all open.
-    with suppress(ValueError):  # macOS reports a ceiling that it then refuses.
-        _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
-    kiln(obj=OWN_PROCESS)
+    _allow_many_open_files()
+    # On Windows, Typer would otherwise expand wildcards and variables in every argument, even in a prompt or a label.
+    kiln(obj=OWN_PROCESS, windows_expand_args=False)

@@ -181,7 +181,8 @@ def test_what_probe_prints_is_a_target(api):
 
 
 def test_the_command_starts_without_the_compiler_or_the_service():
-    """Every step of a pipeline pays for what is imported here."""
-    script = "import sys, app.cli; print(*sys.modules)"
+    """Every step of a pipeline pays for what is imported here. The help imports every subcommand."""
+    script = "import sys, app.cli; app.cli.kiln(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"onnx", "compiler.ops", "fastapi", "sqlalchemy"}.intersection(loaded)
+    assert "app.cli.compile" in loaded
+    assert {"onnx", "compiler.ops", "compiler.placement", "compiler.bundle", "fastapi", "sqlalchemy"}.isdisjoint(loaded)

@@ -5,7 +5,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -234,11 +233,6 @@ def test_compile_gives_the_shares_if_a_backend_was_asked_for(dense, tmp_path, mo
     assert "FLOPs" not in summary()
     text, offload = summary("fast"), report_in(tmp_path / "out")["summary"]["offload"]
     assert f"{offload:.1%} on fast, {1 - offload:.1%} on native" in text
-
-
-def test_the_commands_do_not_load_the_compiler():
-    loaded = subprocess.check_output([sys.executable, "-c", "import sys, app.cli; print(*sys.modules)"], text=True)
-    assert {"onnx", "compiler.placement", "compiler.bundle"}.isdisjoint(loaded.split())
 
 
 def test_devices_and_their_copies_are_shown(tmp_path):
