@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from compiler.spec import Extensions, OperatorReport
 from compiler.spec.catalogue import Extension
+from tensorkiln_launcher import python_command, pythonpath
 from workers import sandbox
 from workers.errors import Unavailable
 from workers.isolation import child_environment
@@ -59,7 +60,7 @@ def _installed_at() -> tuple[int, ...]:
     They are part of the cache's key, so that the answers change when a package is installed or removed.
     """
     times = []
-    for folder in sys.path:
+    for folder in dict.fromkeys([*sys.path, *pythonpath()]):
         with suppress(OSError), os.scandir(folder) as entries:
             times += [entry.stat().st_mtime_ns for entry in entries if entry.name.endswith(".dist-info")]
     return tuple(times)
@@ -76,7 +77,7 @@ def _ask(question: str, pass_env: tuple[str, ...]) -> bytes:
 @lru_cache(maxsize=2)
 def _run(question: str, pass_env: tuple[str, ...], installed_at: tuple[int, ...]) -> bytes:
     """Returns the child's answer, which is one marked line, since a plug-in may print other lines."""
-    command = [sys.executable, "-P", "-m", __name__, question]
+    command = python_command("-m", __name__, question)
     output = subprocess.check_output(command, timeout=_SECONDS, env=child_environment(pass_env))
     return output.partition(b"\nanswer: ")[2].partition(b"\n")[0]
 

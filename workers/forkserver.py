@@ -22,6 +22,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from tensorkiln_launcher import python_command
 from workers.guard import Command, Guarded, guard
 
 _MOST_REQUEST_BYTES = 1 << 16
@@ -66,8 +67,7 @@ class ForkServer:
 
     def _start(self) -> None:
         self._requests, theirs = _socket_pair()
-        # -P: a folder named `workers` or `compiler` where the service was started must not be imported.
-        command, quiet = [sys.executable, "-P", "-m", __name__, *self._modules], subprocess.DEVNULL
+        command, quiet = python_command("-m", __name__, *self._modules), subprocess.DEVNULL
         with theirs:
             self._process = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, env=self._env, start_new_session=True

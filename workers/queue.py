@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from celery import Celery
+from celery.loaders.base import BaseLoader
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 from redis import SSLConnection
 from sqlalchemy import NullPool, delete
@@ -17,13 +18,21 @@ from workers.errors import InvalidSettings, Unavailable
 _TASK = "tensorkiln.compile"
 
 
+class _Loader(BaseLoader):  # type: ignore[misc]
+    """Celery's own loader is imported with the current folder first on the path, and obeys CELERY_CONFIG_MODULE."""
+
+    def read_configuration(self, env: str = "") -> None:
+        return None
+
+
 class Queue:
     """A worker goes on listening to an emptied queue for `memory_seconds`.
 
     While it is idle, it looks for new queues whenever `_patience` seconds have passed without a task."""
 
     def __init__(self, url: str) -> None:
-        self._celery = Celery("tensorkiln", set_as_current=False)
+        # The only fixup is Django's, which would import the settings of a project that has DJANGO_SETTINGS_MODULE set.
+        self._celery = Celery("tensorkiln", set_as_current=False, loader=_Loader, fixups=[])
         self._celery.conf.update(
             broker_read_url=url,  # Unlike `broker_url`, these two do not yield to another program's CELERY_BROKER_URL.
             broker_write_url=url,

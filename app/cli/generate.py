@@ -10,6 +10,7 @@ import typer
 from app.cli.bundles import Folder, Threads, checked_manifest, load_here
 from app.cli.output import note, reporting_errors
 from app.cli.secrets import shed_secrets
+from compiler.extras import how_to_add
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _chat(tokenizer: Path) -> "Chat":
     try:
         from app.cli.chat import Chat
     except ModuleNotFoundError as error:
-        raise InvalidRequest(f"This needs the package {error.name}. Install tensorkiln[generate].") from None
+        raise InvalidRequest(f"This needs the package {error.name}. {how_to_add('generate')}") from None
     return Chat(tokenizer)
 
 

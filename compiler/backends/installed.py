@@ -2,11 +2,9 @@
 
 A backend is loaded only when it is named, so one that is broken costs nothing until then."""
 
-import json
 import logging
 import re
 import subprocess
-import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -14,16 +12,16 @@ from importlib.metadata import EntryPoint, entry_points
 from compiler.placement import LibraryBackend, Unavailable
 from compiler.schedule.intrinsics import TensorIntrin, register
 from compiler.schedule.intrinsics.registry import REGISTRY
+from tensorkiln_launcher import admit_pythonpath, python_command
 
 BACKENDS_GROUP = "tensorkiln.backends"
 INTRINSICS_GROUP = "tensorkiln.intrinsics"
 
 _IMPORT_SECONDS = 60
 _TRIAL_IMPORT = """
-import importlib, json, sys
-sys.path[:] = json.loads(sys.argv[1])
+import importlib, sys
 try:
-    importlib.import_module(sys.argv[2])
+    importlib.import_module(sys.argv[1])
 finally:
     print("survived", flush=True)
 """
@@ -71,6 +69,7 @@ def register_installed_intrinsics() -> None:
 
 
 def _load(entry: EntryPoint) -> object:
+    admit_pythonpath()
     if cause := _why_fatal(entry.module):
         raise _broken(entry, cause)
     try:
@@ -82,7 +81,7 @@ def _load(entry: EntryPoint) -> object:
 @cache
 def _why_fatal(module: str) -> str | None:
     """Imports the module in another process, and returns the reason if that ends or hangs it, as a vendor's may."""
-    command = [sys.executable, "-P", "-c", _TRIAL_IMPORT, json.dumps(sys.path), module]
+    command = python_command("-c", _TRIAL_IMPORT, module)
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_IMPORT_SECONDS)
     except subprocess.TimeoutExpired:

@@ -5,12 +5,15 @@ import pickle
 import runpy
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
+
+from tensorkiln_launcher import python_command
 
 _LAST_WORDS = 1000  # An error quotes this many bytes from the end of what the child printed.
 
@@ -41,9 +44,8 @@ class Hosted:
 @contextmanager
 def hosted(file: Path | str, name: str, *arguments: object) -> Iterator[Hosted]:
     """Makes an object of the class `name` in `file`, in a process that ends with the block. Arguments are pickled."""
-    quiet = "-Wignore::RuntimeWarning"  # The warning that a device is a CPU would pass for the cause of a crash.
-    with child([sys.executable, "-P", quiet, __file__]) as (process, printed):
-        (proxy := Hosted(process, printed))._ask((sys.path, str(file), name, arguments))
+    with child(python_command(__file__)) as (process, printed):
+        (proxy := Hosted(process, printed))._ask((str(file), name, arguments))
         yield proxy
 
 
@@ -78,8 +80,10 @@ def _serve() -> None:
     """The child's side. It ends when the process is killed or the pipe closes."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A driver's printing goes to stderr, where it cannot be taken for a reply.
+    # The warning that a device is a CPU would pass for the cause of a crash.
+    warnings.simplefilter("ignore", RuntimeWarning)
     try:
-        sys.path[:], file, name, arguments = pickle.load(sys.stdin.buffer)
+        file, name, arguments = pickle.load(sys.stdin.buffer)
         target = runpy.run_path(file)[name](*arguments)
     except Exception as error:
         send(error, replies)

@@ -90,7 +90,10 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
         raise metadata.PackageNotFoundError(package)
 
     monkeypatch.setattr(metadata, "files", files)
-    with pytest.raises(InvalidSpec, match=re.escape("pip install 'tensorkiln[dnnl]'")), bundle(RELU, **DNNL_FIRST):
+    with (
+        pytest.raises(InvalidSpec, match=re.escape('pip install "onednn-devel')),
+        bundle(RELU, **DNNL_FIRST),
+    ):
         pass
 
 

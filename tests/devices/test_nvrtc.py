@@ -49,5 +49,5 @@ def test_without_the_extra_it_is_unavailable(monkeypatch):
 
     nvrtc._library.cache_clear()
     monkeypatch.setattr(metadata, "distribution", absent)
-    with pytest.raises(Unavailable, match=r"not installed. Run `pip install 'tensorkiln\[cuda\]'`"):
+    with pytest.raises(Unavailable, match=r'not installed.*tensorkiln\[cuda\].*pip install "nvidia-cuda-nvrtc'):
         backend().require_tools()

@@ -280,7 +280,7 @@ def test_without_the_extra_the_report_says_what_is_missed(monkeypatch):
     monkeypatch.setattr(metadata, "version", version)
     node = planned(**H100)
     assert (node.backend, node.declined[0].by, node.declined[0].code) == ("cuda", "triton", "unavailable")
-    assert "pip install 'tensorkiln[triton]'" in node.declined[0].reason and "wgmma" in node.declined[0].reason
+    assert "tensorkiln[triton]" in node.declined[0].reason and "wgmma" in node.declined[0].reason
     with pytest.raises(PlacementConflict, match="Triton is not installed"):
         planned(**H100, on_device=[{"scope": "", "device": "gpu", "backend": "triton"}])
 

@@ -73,10 +73,11 @@ def test_kernels_that_the_device_cannot_build_fail_the_compile(opencl, tmp_path,
         lookup.compile_into(tmp_path, **opencl)
 
 
-def test_a_guarded_compile_verifies_without_opening_the_driver_itself(opencl, tmp_path):
+def test_a_guarded_compile_verifies_without_opening_the_driver_itself(opencl, tmp_path, monkeypatch):
     (out := tmp_path / "bundle").mkdir()
     (tmp_path / "compiling.py").write_text(COMPILING)
-    forks = ForkServer([], {**os.environ, "PYTHONPATH": f"{Path(__file__).parents[2]}:{tmp_path}"})
+    monkeypatch.syspath_prepend(tmp_path)
+    forks = ForkServer([], os.environ)
     with closing(forks), forks.guarded(Command("compiling", [str(out)], 120, 4 << 30), tmp_path / "printed") as process:
         assert process.wait(120) == 0
     assert (tmp_path / "printed").read_text() == "passed False\n"

@@ -17,6 +17,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,6 +43,14 @@ kiln(["token", "create", "--tenant", tenant])
 """
 
 
+def _write_script(source, path):
+    """The installed `kiln` would start today's code, so this writes the release's own, as pip would."""
+    module, function = tomllib.loads((source / "pyproject.toml").read_text())["project"]["scripts"]["kiln"].split(":")
+    path.write_text(f"#!{sys.executable}\nfrom {module} import {function}\n{function}()\n")
+    path.chmod(0o755)
+    return path
+
+
 def record(source, folder, out):
     settings = {"PYTHONPATH": f"{source}:{source / 'client'}"}
     weights = {"v": np.arange(16, dtype=np.float32).reshape(4, 4) / 16, "b": np.ones(4, np.float32)}
@@ -51,7 +60,7 @@ def record(source, folder, out):
             [sys.executable, "-c", _CREATE_TOKEN, tenant], cwd=folder, env=environment(**settings), check=True
         )
 
-    with Server(folder, **settings) as server:
+    with Server(folder, program=_write_script(source, folder / "kiln"), **settings) as server:
         default, search = map(server.using, TOKENS.values())
         default.wait(default.submit(model, spec=SPEC, labels={"case": "compiled", "model": "tiny.onnx"}))
         default.wait(default.submit(model, **REPEATED))

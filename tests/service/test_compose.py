@@ -77,8 +77,8 @@ def test_only_the_s3_port_of_seaweedfs_can_be_reached(tmp_path):
 
 
 def test_the_image_is_given_every_package():
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert {f"!{it.split('/')[0]}" for it in packages["packages"]} <= set((ROOT / ".dockerignore").read_text().split())
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    assert {f"!{it.split('/')[0]}" for it in wheel["only-include"]} <= set((ROOT / ".dockerignore").read_text().split())
 
 
 class ImagesS3(S3):

@@ -1,8 +1,10 @@
-"""New Python environments, for tests of what pip installs."""
+"""New Python environments, for tests of what pip and uv install."""
 
 import subprocess
 import sys
 import venv
+
+from uv import find_uv_bin
 
 
 def run(*command, **options):
@@ -19,3 +21,7 @@ def new_environment(folder):
 
 def pip(programs, *arguments):
     return run(sys.executable, "-m", "pip", "--python", programs / "python", *arguments)
+
+
+def uv(*arguments):
+    return run(find_uv_bin(), "--no-python-downloads", *arguments)

@@ -17,8 +17,9 @@ def forks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("modules")
     (folder / "script.py").write_text("import sys; exec(sys.argv[1])")
     (folder / "warm.py").write_text("import os; importer, uses = os.getpid(), []")
-    server = ForkServer(["warm", "absent"], environment(PYTHONPATH=folder))
-    yield server
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield (server := ForkServer(["warm", "absent"], environment()))
     server.close()
 
 

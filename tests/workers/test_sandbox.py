@@ -5,13 +5,13 @@ import platform
 import shutil
 import socket
 import subprocess
-import sys
 from contextlib import ExitStack
 from ctypes.util import find_library
 
 import pytest
 
 from compiler.bundle.cache import cache_root
+from tensorkiln_launcher import python_command
 from tests.app import models
 from tests.app.harness import ROOT, Server, lacking
 from workers import sandbox
@@ -173,7 +173,7 @@ def test_a_confined_compile_has_its_libraries_drivers_and_emulators(spec, tool, 
         folder.mkdir()
     workspace.spec.write_text(json.dumps(spec))
     policy = json.dumps({"cache": str(cache_root()), "private": []})
-    child = [sys.executable, "-P", "-m", "workers.child", tmp_path, models.dense(workspace.model([])), policy]
+    child = python_command("-m", "workers.child", tmp_path, models.dense(workspace.model([])), policy)
     subprocess.run(child, env=child_environment(()), check=True)
     assert "problem" not in workspace.events.read_text()
     report = json.loads((workspace.out / "verification.json").read_text())

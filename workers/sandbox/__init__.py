@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tensorkiln_launcher import admit_pythonpath
 from workers.sandbox import landlock, privileges, seccomp, software
 from workers.sandbox.landlock import Access
 from workers.workspace import Workspace
@@ -42,6 +43,8 @@ def shortfall() -> str | None:
 def confine(workspace: Workspace, policy: Policy) -> None:
     """Confines this process as far as the kernel allows. The worker reports any `shortfall`."""
     private, cache = [Path(each).resolve() for each in policy.private], Path(policy.cache)
+    if software.plug_ins():
+        admit_pythonpath()  # Once the process is confined, it could no longer list those folders.
     readable = software.installed(private) + _link_source_folders(workspace, private)
     with suppress(OSError):  # If the cache cannot be made, the toolchain reports that when it needs the cache.
         cache.mkdir(parents=True, exist_ok=True)

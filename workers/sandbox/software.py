@@ -4,7 +4,8 @@ import os
 import site
 import sys
 from collections.abc import Iterator, Sequence
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def installed(private: Sequence[Path]) -> list[Path]:
         Path(site.getuserbase(), "lib"),
         *_emulators(),
         *_named_by_variables(),
-        *_plug_ins(),
+        *_plug_in_code(),
     ]
     return [part for path in paths if path.is_absolute() for part in without_private(private, path)]
 
@@ -39,6 +40,12 @@ def devices() -> list[Path]:
     found = [path for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
     # NVIDIA's driver fails to start unless it can name its threads, whose files under /proc do not exist yet.
     return [*found, Path("/proc")] if Path("/dev/nvidiactl").exists() else found
+
+
+@cache
+def plug_ins() -> list[EntryPoint]:
+    declared = entry_points()
+    return [entry for group in _PLUG_IN_GROUPS for entry in declared.select(group=group)]
 
 
 def source_folders() -> list[str]:
@@ -83,10 +90,9 @@ def _named_by_variables() -> Iterator[Path]:
             yield from map(Path, value.split(os.pathsep))
 
 
-def _plug_ins() -> Iterator[Path]:
+def _plug_in_code() -> Iterator[Path]:
     """Yields each plug-in's code. An editable plug-in may be found by an import hook, and not on Python's path."""
-    declared = entry_points()
-    for entry in (each for group in _PLUG_IN_GROUPS for each in declared.select(group=group)):
+    for entry in plug_ins():
         package = entry.value.partition(":")[0].partition(".")[0].strip()
         if package.isidentifier() and (found := find_spec(package)):
             yield from map(Path, found.submodule_search_locations or [found.origin or ""])

@@ -13,10 +13,10 @@ from importlib import metadata
 from typing import Any
 
 from compiler.errors import CompilerBug
+from compiler.extras import how_to_add
 from compiler.placement import Unavailable
 
 _PACKAGE = "nvidia-cuda-nvrtc-cu12"
-_REMEDY = "Run `pip install 'tensorkiln[cuda]'`, on Linux."
 _OPTIONS = (
     "--no-cache",  # The cache is the driver's, which NVRTC would load and start in this process.
     "--fmad=false",  # Kernels say themselves where a product is fused into a sum.
@@ -80,6 +80,6 @@ def _library() -> ctypes.CDLL:
         path = metadata.distribution(_PACKAGE).locate_file("nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
         return ctypes.CDLL(str(path))
     except metadata.PackageNotFoundError:
-        raise Unavailable(f"It needs the package {_PACKAGE}, which is not installed. {_REMEDY}") from None
+        raise Unavailable(f"It needs the package {_PACKAGE}, which is not installed. {how_to_add('cuda')}") from None
     except OSError as error:
-        raise Unavailable(f"The NVRTC of the package {_PACKAGE} cannot be loaded: {error}. {_REMEDY}") from None
+        raise Unavailable(f"The NVRTC of the package {_PACKAGE} cannot be loaded: {error}. Reinstall it.") from None

@@ -3,12 +3,12 @@
 from importlib import metadata
 from pathlib import Path
 
+from compiler.extras import how_to_add
 from compiler.placement import Library, Unavailable
 from compiler.target import Target
 
 _SUPPORT = Path(__file__).with_name("support")
 _HEADERS = ("dnnl.h", "dnnl_common.h", "dnnl_common_types.h", "dnnl_config.h", "dnnl_types.h", "dnnl_version.h")
-_REMEDY = "Run `pip install 'tensorkiln[dnnl]'`, on x86-64 Linux."
 
 
 def library_for(target: Target) -> Library:
@@ -31,8 +31,9 @@ def _installed_file(package: str, ending: str) -> Path:
     try:
         files = metadata.files(package) or []
     except metadata.PackageNotFoundError:
-        raise Unavailable(f"It needs the package {package}, which is not installed. {_REMEDY}") from None
+        missing = f"It needs the package {package}, which is not installed, and exists only for x86-64 Linux."
+        raise Unavailable(f"{missing} {how_to_add('dnnl')}") from None
     for file in files:
         if file.match(ending) and (path := Path(file.locate())).is_file():
             return path
-    raise Unavailable(f"The package {package} has no file {ending}. {_REMEDY}")
+    raise Unavailable(f"The package {package} has no file {ending}. {how_to_add('dnnl')}")

@@ -7,7 +7,6 @@ some of its own faults, and one process builds only one kernel at a time.
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,10 +17,11 @@ from tempfile import TemporaryDirectory
 from compiler.bundle.cache import cache_folder
 from compiler.codegen.triton import TritonKernel
 from compiler.errors import CompilerBug
+from compiler.extras import how_to_add
 from compiler.target import CudaAttrs, usable_cpus
+from tensorkiln_launcher import python_command
 
 _RELEASE = "3.6"  # The interface for building without a card, and the parameters of a kernel, change between releases.
-_REMEDY = "Run `pip install 'tensorkiln[triton]'`, on Linux."
 _KERNELS_PER_PROCESS = 4  # Starting Triton takes about as long as building one or two.
 _MOST_PROCESSES = 8  # Each takes half a gigabyte.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "TMPDIR")
@@ -39,8 +39,10 @@ def why_missing() -> str | None:
     try:
         version = metadata.version("triton")
     except metadata.PackageNotFoundError:
-        return f"Triton is not installed. {_REMEDY}"
-    return None if version.startswith(f"{_RELEASE}.") else f"Triton is {version}, and must be {_RELEASE}. {_REMEDY}"
+        return f"Triton is not installed. {how_to_add('triton')}"
+    if not version.startswith(f"{_RELEASE}."):
+        return f"Triton is {version}, and must be {_RELEASE}. {how_to_add('triton')}"
+    return None
 
 
 def build(kernels: Mapping[str, TritonKernel], attrs: CudaAttrs) -> dict[str, Build]:
@@ -70,7 +72,6 @@ def build(kernels: Mapping[str, TritonKernel], attrs: CudaAttrs) -> dict[str, Bu
 
 def _run(folder: Path, kernels: Mapping[str, TritonKernel], attrs: CudaAttrs) -> None:
     request = {
-        "path": sys.path,
         "folder": str(folder),
         "capability": attrs.capability,
         "shared_bytes": attrs.shared_bytes,
@@ -79,7 +80,7 @@ def _run(folder: Path, kernels: Mapping[str, TritonKernel], attrs: CudaAttrs) ->
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     # Line numbers would put the path of a temporary file into the PTX.
     environment |= {"TRITON_CACHE_DIR": str(cache_folder("triton")), "TRITON_DISABLE_LINE_INFO": "1"}
-    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
+    command = python_command(str(Path(__file__).with_name("child.py")))
     done = subprocess.run(command, input=json.dumps(request), env=environment, capture_output=True, text=True)
     if done.returncode:
         name = next((name for name in kernels if not (folder / f"{name}.shared").exists()), "a kernel")

@@ -40,7 +40,6 @@ def _spills(kernel: Any) -> bool:
 
 
 def _main(request: dict[str, Any]) -> None:
-    sys.path[:] = request["path"]
     for name, warps, most_stages, sizes in request["kernels"]:
         path = Path(request["folder"], f"{name}.py")
         function = runpy.run_path(str(path))[name]
