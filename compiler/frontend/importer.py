@@ -16,16 +16,16 @@ import onnx
 
 from compiler.errors import InvalidModel, LimitExceeded
 from compiler.frontend import schemas
-from compiler.frontend.alternatives import MOST_CONDITIONS, Alternatives, Splitter, Undecided
 from compiler.frontend.arguments import attribute_value, bind_arguments, constant_value
-from compiler.frontend.assumptions import Assumptions
 from compiler.frontend.constant_limits import require_room
+from compiler.frontend.control.alternatives import MOST_CONDITIONS, Alternatives, Splitter, Undecided
+from compiler.frontend.control.assumptions import Assumptions
 from compiler.frontend.expansion import Expansion, FunctionKey, require_shallow
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor, subgraphs
 from compiler.frontend.known import shape_value, with_checked_bound
 from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
-from compiler.frontend.relations import Relations
+from compiler.frontend.ports.relations import Relations
 from compiler.frontend.site import Site, Skipped, Value, described, flattened, names_for, regrouped
 from compiler.ir.expr import TRUE, Buffer, Expr, Load, same
 from compiler.ir.graph import Call, Fate

@@ -8,18 +8,18 @@ import onnx
 
 from compiler.errors import InvalidSpec, KilnError, LimitExceeded, UnsupportedOps, did_you_mean
 from compiler.frontend.constant_limits import require_modest_constants
-from compiler.frontend.decoder import Generator, make_generator
 from compiler.frontend.expansion import Expansion
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_model
 from compiler.frontend.importer import Importer, Model
-from compiler.frontend.inputs import Inputs, bind_inputs
-from compiler.frontend.kept import move_state_last, pair_state, with_state
-from compiler.frontend.labels import number_labels
 from compiler.frontend.nodes import all_origins, qualified
 from compiler.frontend.pins import PinsByPlace, resolve_pins, with_pins
+from compiler.frontend.ports.decoder import Generator, make_generator
+from compiler.frontend.ports.inputs import Inputs, bind_inputs
+from compiler.frontend.ports.labels import number_labels
+from compiler.frontend.ports.relations import ImportAgain, Relations
+from compiler.frontend.ports.state import move_state_last, pair_state, with_state
 from compiler.frontend.refusals import refusal_error, refuse_unknown_operators
-from compiler.frontend.relations import ImportAgain, Relations
 from compiler.frontend.schemas import opset_versions
 from compiler.frontend.site import Skipped, Value, described
 from compiler.ir.expr import Buffer

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from compiler.frontend.control.pieces import Pieces, Tail
 from compiler.frontend.files import subgraphs
 from compiler.frontend.nodes import Node
-from compiler.frontend.pieces import Pieces, Tail
 from compiler.ir.expr import Buffer
 from compiler.ir.origins import Origin
 from compiler.ir.tensor import Malformed, Unsupported

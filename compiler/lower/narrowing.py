@@ -13,7 +13,7 @@ from compiler.ir.guards import inside
 from compiler.ir.loops import Compute, LoopFunction, expressions
 from compiler.ir.sizes import Axis, Size
 from compiler.ir.traverse import find, on_loads, substitute, walk
-from compiler.lower.pieces import follows_from_sizes
+from compiler.lower.in_place.pieces import follows_from_sizes
 from compiler.lower.segments import Segment
 
 _MOST_KEPT = 0.75  # A smaller saving is not worth a new shape, whose kernel no other layer would share.

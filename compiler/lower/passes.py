@@ -6,34 +6,35 @@ from dataclasses import dataclass, field
 from compiler.ir.dtypes import DType
 from compiler.ir.loops import LoopFunction
 from compiler.ir.verify import verify
-from compiler.lower import factors, fusion
 from compiler.lower.algorithms.depthwise import multiply_in_halves
 from compiler.lower.algorithms.dequantised import is_pooled, sum_integers
 from compiler.lower.algorithms.dots import DotFormat, store_for_dots
 from compiler.lower.algorithms.integer_winograd import integer_winograd
+from compiler.lower.algorithms.requantising import fold_scales
 from compiler.lower.algorithms.roundings import skip_conversions
-from compiler.lower.algorithms.scales import fold_scales
 from compiler.lower.algorithms.spills import SaturatingDot, spill_weights
 from compiler.lower.algorithms.winograd import winograd
-from compiler.lower.attention import chain_attention
 from compiler.lower.axes import normalise_axes
 from compiler.lower.choices import Choices
 from compiler.lower.chunking import chunk_reductions
 from compiler.lower.contraction import Contraction
-from compiler.lower.copies import forward_copies
-from compiler.lower.embedding import embed_operands
-from compiler.lower.groups import group_contractions, group_reductions
-from compiler.lower.halves import store_in_halves
-from compiler.lower.inlining import inline
+from compiler.lower.fusion import factors
+from compiler.lower.fusion import policies as fusion
+from compiler.lower.fusion.attention import chain_attention
+from compiler.lower.fusion.groups import group_contractions, group_reductions
+from compiler.lower.fusion.inlining import inline
+from compiler.lower.fusion.scales import hoist_scales
+from compiler.lower.fusion.siblings import merge_sibling_products
+from compiler.lower.in_place.copies import forward_copies
+from compiler.lower.in_place.embedding import embed_operands
 from compiler.lower.layout import choose_layouts
 from compiler.lower.narrowing import narrow_results
-from compiler.lower.nibbles import store_nibbles
 from compiler.lower.op_patterns import annotate_op_patterns
-from compiler.lower.scales import hoist_scales
 from compiler.lower.segments import Segment
 from compiler.lower.sharing import share_stages
-from compiler.lower.siblings import merge_sibling_products
-from compiler.lower.tables import tabulate_epilogues
+from compiler.lower.storage.halves import store_in_halves
+from compiler.lower.storage.nibbles import store_nibbles
+from compiler.lower.storage.tables import tabulate_epilogues
 from compiler.lower.wide import split_wide_stages, write_in_place
 from compiler.target import Rates
 

@@ -28,7 +28,7 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.traverse import find
 from compiler.lower.axes import normalised, value_at_offset
 from compiler.lower.constants import Constants
-from compiler.lower.pieces import cuts_along, pieces_between, with_unit_stride
+from compiler.lower.in_place.pieces import cuts_along, pieces_between, with_unit_stride
 from compiler.lower.segments import Segment, with_provenance
 
 _WIDE = 32  # A stage with more operands than this is split.

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from compiler.frontend.decoder import make_generator
 from compiler.frontend.files import for_oracles
+from compiler.frontend.ports.decoder import make_generator
 from compiler.ir.graph import Module
 from compiler.link.levels import levels_of
 from compiler.quantise.accuracy import Accuracy

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 from compiler.errors import GateFailed, InvalidSamples
-from compiler.frontend.decoder import make_generator
+from compiler.frontend.ports.decoder import make_generator
 from compiler.ir.graph import Module
 from compiler.quantise.cases import SEEDED
 from compiler.quantise.model_files import ModelFolder, all_graphs, copy_of

@@ -28,13 +28,13 @@ from compiler.ir.verify import verify, verify_device_kernel
 from compiler.lower.axes import normalised
 from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants, fold_constants
-from compiler.lower.halves import store_rounded_weights
+from compiler.lower.fusion.unchain import unchained_for_one_token
+from compiler.lower.in_place.state import grow_in_place
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.passes import fuse
 from compiler.lower.segments import Segment, map_segments, without_dead_stages
-from compiler.lower.state import grow_in_place
-from compiler.lower.unchain import unchained_for_one_token
-from compiler.lower.weights import merge_views, narrow_exact_weights, read_packed_copies
+from compiler.lower.storage.halves import store_rounded_weights
+from compiler.lower.storage.weights import merge_views, narrow_exact_weights, read_packed_copies
 from compiler.lower.work import bytes_of, flops, tasks_of
 from compiler.schedule import choice
 from compiler.schedule.common.config import Config

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.frontend.labels import ML_DOMAIN
+from compiler.frontend.ports.labels import ML_DOMAIN
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import largest_finite
 from compiler.verify.families import is_float

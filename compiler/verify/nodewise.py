@@ -19,7 +19,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler.frontend.files import subgraphs
-from compiler.frontend.labels import ZIP_MAP, number_labels
+from compiler.frontend.ports.labels import ZIP_MAP, number_labels
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer

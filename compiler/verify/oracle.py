@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from compiler.frontend.labels import ML_DOMAIN
+from compiler.frontend.ports.labels import ML_DOMAIN
 from compiler.ir.dtypes import Array
 from compiler.ir.types import Labels
 from compiler.verify.forked import Crashed, forked

@@ -16,8 +16,8 @@ from typing import Any
 
 from compiler.driver import Compiled
 from compiler.errors import InvalidSamples, VerificationFailed
-from compiler.frontend.decoder import make_generator
 from compiler.frontend.files import for_oracles
+from compiler.frontend.ports.decoder import make_generator
 from compiler.ir.sizes import is_open
 from compiler.ir.types import Signature
 from compiler.limits import TRIAL_BYTES

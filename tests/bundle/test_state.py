@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from compiler.errors import InvalidSpec, VerificationFailed
-from compiler.frontend.kept import matches
+from compiler.frontend.ports.state import matches
 from compiler.ir.sizes import least
-from compiler.lower import state as lowering
-from compiler.schedule.cpu import split_sums
+from compiler.lower.in_place import state as lowering
+from compiler.schedule.cpu.contraction import split_sums
 from compiler.verify.compare import Limits
 from tests.support import decoders
 from tests.support.decoders import STATE, VOCABULARY, Reference

@@ -10,7 +10,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Check, Scope
 from compiler.ir.loops import expressions
 from compiler.ir.traverse import walk
-from compiler.lower.halves import OVERFLOW
+from compiler.lower.storage.halves import OVERFLOW
 from compiler.verify.compare import Limits
 from tests.support import decoders
 from tests.support.graphs import Graph, normal, parse

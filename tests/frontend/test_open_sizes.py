@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from compiler.errors import InvalidModel
-from compiler.frontend import relations
+from compiler.frontend.ports import relations
 from compiler.ir.sizes import is_unbounded
 from compiler.ir.steps import stages
 from tests.support.graphs import normal, parse

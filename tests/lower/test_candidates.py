@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
+from compiler.schedule.cpu.contraction.tiling import Tiling
 from compiler.schedule.cpu.groups import RowBlocks
 from compiler.schedule.cpu.sweep import Sweep
-from compiler.schedule.cpu.tiling import Tiling
 from tests.support.configs import chosen_at_random
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable

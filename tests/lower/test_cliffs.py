@@ -10,7 +10,7 @@ from compiler.ir.printer import show
 from compiler.ir.sizes import typical
 from compiler.ir.traverse import walk
 from compiler.ir.vector import PerLane
-from compiler.schedule.cpu.tiling import Tiling
+from compiler.schedule.cpu.contraction.tiling import Tiling
 from tests.support.graphs import Graph, normal, parse
 from tests.support.kernels import runnable
 from tests.support.lowering import stages

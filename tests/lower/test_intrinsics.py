@@ -12,7 +12,7 @@ from compiler.ir.expr import Apply, Buffer
 from compiler.ir.loops import Compute, LoopFunction, statements
 from compiler.ir.reductions import Reduce
 from compiler.ir.steps import Definition
-from compiler.schedule.cpu import contraction
+from compiler.schedule.cpu.contraction import writer as contraction
 from compiler.schedule.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
 from compiler.schedule.intrinsics.registry import REGISTRY
 from compiler.schedule.intrinsics.tiles import DEPTH

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from compiler.errors import InvalidSpec
-from compiler.schedule.cpu.tiling import Tiling
+from compiler.schedule.cpu.contraction.tiling import Tiling
 from compiler.tune import search
 from compiler.tune.race import Gain
 from compiler.tune.trials import Workload

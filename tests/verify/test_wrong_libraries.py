@@ -7,7 +7,7 @@ from compiler.bundle import build, weights
 from compiler.errors import VerificationFailed
 from compiler.ir.expr import TRUE
 from compiler.ir.loops import If
-from compiler.schedule.cpu.contraction import ContractionWriter
+from compiler.schedule.cpu.contraction.writer import ContractionWriter
 from tests.bundle.programs import run
 from tests.support.graphs import normal, parse, with_functions
 from tests.support.kernels import runnable

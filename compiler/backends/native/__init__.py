@@ -14,7 +14,7 @@ from compiler.ir.steps import Definition, Program, stages
 from compiler.ir.traverse import cost
 from compiler.lower.algorithms.winograd import convolution_of
 from compiler.lower.contraction import Contraction, contraction_of
-from compiler.lower.factors import is_pad
+from compiler.lower.fusion.factors import is_pad
 from compiler.lower.op_patterns import OpPattern, factors, has_window, infer
 from compiler.lower.work import bytes_of, flops
 from compiler.placement import work_of

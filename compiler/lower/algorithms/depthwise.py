@@ -14,7 +14,7 @@ from compiler.ir.traverse import replace
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import contraction_of, stored
 from compiler.lower.segments import Segment
-from compiler.lower.tables import is_tabulable, tabulated
+from compiler.lower.storage.tables import is_tabulable, tabulated
 from compiler.ops.quantization import BYTES
 
 

@@ -16,7 +16,7 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.traverse import children, replace
 from compiler.lower.contraction import contraction_of
-from compiler.lower.inlining import Use
+from compiler.lower.fusion.inlining import Use
 from compiler.lower.op_patterns import factors, has_window
 from compiler.lower.segments import Segment, with_provenance
 

@@ -30,7 +30,7 @@ from compiler.lower.constants import Constants
 from compiler.lower.contraction import contraction_of
 from compiler.lower.op_patterns import factors
 from compiler.lower.segments import Segment
-from compiler.lower.tables import is_tabulable, table_of
+from compiler.lower.storage.tables import is_tabulable, table_of
 
 _TAPS = 3
 _BYTES_PER_CYCLE = 4

@@ -33,7 +33,7 @@ from compiler.lower.algorithms.transforms import Entry, Matrix, Shortcut
 from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import Contraction, contraction_of
-from compiler.lower.factors import is_pad
+from compiler.lower.fusion.factors import is_pad
 from compiler.lower.op_patterns import factors
 from compiler.lower.segments import Segment
 from compiler.target import Rates

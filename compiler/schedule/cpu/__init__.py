@@ -1,6 +1,7 @@
 """The schedules of CPUs. A kernel is a parallel loop over tasks, with vectors inside."""
 
-from compiler.schedule.cpu import block_scaled, groups, split_sums, sweep, tiling, transform, transposition, window
+from compiler.schedule.cpu import groups, sweep, transform, transposition, window
+from compiler.schedule.cpu.contraction import block_scaled, split_sums, tiling
 
 SCHEDULES = {
     "cpu": (

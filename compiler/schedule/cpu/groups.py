@@ -12,14 +12,14 @@ from compiler.ir.offsets import point
 from compiler.ir.sizes import Axis, Size, ceil_divide, typical
 from compiler.ir.traverse import find, on_loads
 from compiler.lower.contraction import Contraction, analyse
-from compiler.lower.groups import one_row
+from compiler.lower.fusion.groups import one_row
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.schedule.common.config import Config, Offers, cheapest
 from compiler.schedule.common.summation import part
 from compiler.schedule.cpu.builder import CpuBuilder, lanes_for
-from compiler.schedule.cpu.contraction import Blocks, ContractionWriter, Tile, is_widened
+from compiler.schedule.cpu.contraction.tiling import Tiling, reads_state_in_place, tiles
+from compiler.schedule.cpu.contraction.writer import Blocks, ContractionWriter, Tile, is_widened
 from compiler.schedule.cpu.sweep import sweep, tasks, work_per_result
-from compiler.schedule.cpu.tiling import Tiling, reads_state_in_place, tiles
 from compiler.spec import Precision
 from compiler.target import Target
 

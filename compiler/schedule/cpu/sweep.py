@@ -15,7 +15,7 @@ from compiler.ir.sizes import Axis, Size, Var
 from compiler.ir.traverse import cost, find, replace, walk
 from compiler.lower.algorithms.spills import Spills
 from compiler.lower.algorithms.transforms import Entry
-from compiler.lower.pieces import cuts_along, pieces_between
+from compiler.lower.in_place.pieces import cuts_along, pieces_between
 from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Offers, cheapest
 from compiler.schedule.common.vectorize import first_lane, vectorize

@@ -12,8 +12,8 @@ from compiler.ir.expr import Buffer, Expr, Load, Scope, below, same
 from compiler.ir.loops import Compute, LoopFunction, shared_bytes
 from compiler.ir.sizes import Axis, ceil_divide, product, typical
 from compiler.ir.traverse import on_loads, renaming, replace
-from compiler.lower.attention import attention_of
-from compiler.lower.groups import one_row
+from compiler.lower.fusion.attention import attention_of
+from compiler.lower.fusion.groups import one_row
 from compiler.schedule.common.config import Config, Offers
 from compiler.schedule.gpu.builder import GpuBuilder
 from compiler.schedule.gpu.thread_groups import Member, ThreadGroups, share_of, thread_groups

@@ -20,8 +20,8 @@ from tempfile import TemporaryDirectory
 
 from compiler.driver import Compiled
 from compiler.errors import InvalidSpec, LimitExceeded
-from compiler.frontend.decoder import make_generator
 from compiler.frontend.files import external_locations, for_oracles
+from compiler.frontend.ports.decoder import make_generator
 from compiler.link.levels import levels_of
 from compiler.spec import AttachedDevice, Benchmark, Hardware, Spec
 from compiler.spec.benchmark import CaseTime, PeerTime

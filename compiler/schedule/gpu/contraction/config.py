@@ -6,7 +6,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import largest, typical
 from compiler.lower.contraction import Contraction, contraction_of
-from compiler.lower.factors import narrowed
+from compiler.lower.fusion.factors import narrowed
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.gpu.builder import GpuBuilder
 from compiler.schedule.gpu.contraction.tiling import (

@@ -14,7 +14,7 @@ from compiler.ir.sizes import Axes, Axis, Size, Var, extents, largest, product, 
 from compiler.ir.traverse import children, find, replace, substitute, walk
 from compiler.lower.blocking import BlockedLayout, Split
 from compiler.lower.contraction import Contraction
-from compiler.lower.factors import narrowed
+from compiler.lower.fusion.factors import narrowed
 from compiler.lower.layout import finest_step
 from compiler.schedule.common.builder import is_packable
 from compiler.schedule.gpu.builder import GpuBuilder

@@ -20,7 +20,7 @@ from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axes, Axis, Size, Var, ceil_divide, extents, typical
 from compiler.ir.traverse import Rewriter, replace, replace_all
-from compiler.lower.attention import HIGHEST, PRODUCT, TOTAL, Attention, attention_of
+from compiler.lower.fusion.attention import HIGHEST, PRODUCT, TOTAL, Attention, attention_of
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.gpu.builder import GpuBuilder
 from compiler.schedule.gpu.triton.operands import as_operand, choose_dot, dot_named, unwidened

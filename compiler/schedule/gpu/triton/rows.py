@@ -9,7 +9,7 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, ceil_divide, largest, typical
 from compiler.ir.traverse import Rewriter, find
-from compiler.lower.rows import row_formula
+from compiler.lower.fusion.rows import row_formula
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.gpu.builder import GpuBuilder
 from compiler.schedule.gpu.triton.program import Span, block_program, covering, on_tile, require_printable

@@ -25,7 +25,7 @@ from compiler.ir.steps import Embedding
 from compiler.ir.traverse import on_loads, substitute
 from compiler.lower.axes import divisions_of, normalised
 from compiler.lower.choices import Choices
-from compiler.lower.pieces import cuts_along, pieces_between, with_unit_stride
+from compiler.lower.in_place.pieces import cuts_along, pieces_between, with_unit_stride
 from compiler.lower.segments import Segment, with_provenance
 
 _LEAST_BYTES = 32 << 10  # A smaller operand is copied within the cache, in less time than a border's launches take.

@@ -28,7 +28,7 @@ from compiler.ir.traverse import Rewriter, find, replace_all
 from compiler.lower.algorithms.roundings import Quantisation
 from compiler.lower.constants import Constants
 from compiler.lower.segments import Segment
-from compiler.lower.tables import is_tabulable, table_of
+from compiler.lower.storage.tables import is_tabulable, table_of
 from compiler.ops.quantization import BYTES
 
 _ONE = const(1, DType.FLOAT32)

@@ -11,7 +11,7 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.traverse import children, replace
 from compiler.lower.contraction import contraction_of
-from compiler.lower.inlining import Use, inline
+from compiler.lower.fusion.inlining import Use, inline
 from compiler.lower.segments import Segment
 
 _MOST_SCALE = 1 << 8  # A more extreme scale may be what keeps the sum within the range of its type.

@@ -22,10 +22,10 @@ from compiler.ir.primitives import PRIMITIVES
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axes, Axis
 from compiler.ir.traverse import find, replace
-from compiler.lower.attention import TOTAL, attention_of
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import stored
-from compiler.lower.rows import row_formula
+from compiler.lower.fusion.attention import TOTAL, attention_of
+from compiler.lower.fusion.rows import row_formula
 from compiler.lower.segments import Segment
 
 _ORDINARY_INPUT = 512.0  # An estimate assumes inputs up to this, which covers pixels and most features.

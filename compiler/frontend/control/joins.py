@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from compiler.frontend.assumptions import Assumptions
-from compiler.frontend.packing import packed, parts_of, ragged_axis
-from compiler.frontend.pieces import Pieces, Tail
+from compiler.frontend.control.assumptions import Assumptions
+from compiler.frontend.control.packing import packed, parts_of, ragged_axis
+from compiler.frontend.control.pieces import Pieces, Tail
 from compiler.frontend.site import Value, flattened, names_for, regrouped
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer, Expr, Load, index

@@ -4,10 +4,10 @@ cases, as `alternatives` describes. The host decides any other."""
 from collections.abc import Sequence
 
 from compiler.errors import InvalidModel
-from compiler.frontend.assumptions import Assumptions
+from compiler.frontend.control.assumptions import Assumptions
+from compiler.frontend.control.joins import Way, join, kind_of
 from compiler.frontend.files import subgraphs
 from compiler.frontend.importer import Importer, structured
-from compiler.frontend.joins import Way, join, kind_of
 from compiler.frontend.nodes import all_origins, inner_path
 from compiler.frontend.site import Site, Value, tensor
 from compiler.ir.dtypes import DType

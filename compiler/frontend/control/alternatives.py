@@ -23,8 +23,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from compiler.errors import InvalidModel
-from compiler.frontend.assumptions import Assumptions
-from compiler.frontend.joins import Checks, Way, join, kind_of, layout_of
+from compiler.frontend.control.assumptions import Assumptions
+from compiler.frontend.control.joins import Checks, Way, join, kind_of, layout_of
 from compiler.frontend.nodes import Node, reads
 from compiler.frontend.site import Skipped, Value, flattened, names_for, regrouped
 from compiler.ir.cached import cached_property

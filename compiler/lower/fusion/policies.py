@@ -4,7 +4,7 @@ from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Const, Guard, Load
 from compiler.ir.traverse import children, cost, find, walk
-from compiler.lower.inlining import Use
+from compiler.lower.fusion.inlining import Use
 from compiler.lower.op_patterns import OpPattern, hardest, is_aligned, pattern_of
 
 _MOST_ORIGINS = 256  # A chain of views is cut by a copy before the list of its nodes grows without bound.

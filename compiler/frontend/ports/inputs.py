@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 
 from compiler.errors import InvalidModel, InvalidSpec, UnboundDims, did_you_mean
-from compiler.frontend import dim_names
 from compiler.frontend.constant_limits import require_room
+from compiler.frontend.ports import dim_names
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim, OpenInputDim, Size, Var, bounds, is_open, largest, substitute, typical, variables
 from compiler.ir.tensor import Unsupported

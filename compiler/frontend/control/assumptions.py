@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_, or_
 
-from compiler.frontend.relations import conjuncts
+from compiler.frontend.ports.relations import conjuncts
 from compiler.ir import sizes
 from compiler.ir.cached import cached_property
 from compiler.ir.expr import FALSE, TRUE, Apply, Const, Expr, NonNegative, non_negative

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.frontend.files import subgraphs
-from compiler.frontend.kept import fed_inputs, matches, pair_state
+from compiler.frontend.ports.state import fed_inputs, matches, pair_state
 from compiler.frontend.schemas import opset_versions
 from compiler.ir.expr import Expr, non_negative
 from compiler.ir.sizes import Shape, bounds, is_unbounded, largest

@@ -25,9 +25,9 @@ from compiler.ir.steps import Step, Steps, with_blocks
 from compiler.ir.traverse import Rewriter, children, on_loads, walk
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import analyse
-from compiler.lower.magnitudes import Magnitudes, Weights
 from compiler.lower.op_patterns import OpPattern, factors, pattern_of
 from compiler.lower.segments import Segment
+from compiler.lower.storage.magnitudes import Magnitudes, Weights
 
 OVERFLOW = "a value is too large for float16; compile with the precision bfloat16 or tf32"
 

@@ -22,8 +22,8 @@ from compiler.ir.sizes import Axes, Axis
 from compiler.ir.traverse import find, renaming, replace_all, substitute
 from compiler.lower.axes import value_at_offset
 from compiler.lower.contraction import Contraction, analyse, contraction_of
+from compiler.lower.fusion.rows import RowFormula, row_formula
 from compiler.lower.op_patterns import OpPattern
-from compiler.lower.rows import RowFormula, row_formula
 from compiler.lower.segments import Segment, with_provenance
 
 PRODUCT, HIGHEST, TOTAL = (Local(name, DType.FLOAT32, 1) for name in ("product", "highest", "total"))

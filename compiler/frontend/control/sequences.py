@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from compiler.frontend.control.packing import extended
+from compiler.frontend.control.pieces import Chunks, Pieces, Stack, Tail
 from compiler.frontend.importer import Importer, structured
 from compiler.frontend.known import shape_value
-from compiler.frontend.packing import extended
-from compiler.frontend.pieces import Chunks, Pieces, Stack, Tail
 from compiler.frontend.site import Site, Value, tensor
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer, below, index, non_negative

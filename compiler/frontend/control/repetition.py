@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence, Set
 
-from compiler.frontend.branches import condition_of, known_truth
+from compiler.frontend.control.branches import condition_of, known_truth
+from compiler.frontend.control.carried import Body, infer_state_types
+from compiler.frontend.control.packing import packed, parts_of, ragged_axis
+from compiler.frontend.control.pieces import Pieces
+from compiler.frontend.control.trips import Collector, Stacking, Trips
 from compiler.frontend.importer import Importer
-from compiler.frontend.packing import packed, parts_of, ragged_axis
-from compiler.frontend.pieces import Pieces
 from compiler.frontend.site import Items, Site, Value, flattened, names_for, regrouped
-from compiler.frontend.state import Body, infer_state_types
-from compiler.frontend.trips import Collector, Stacking, Trips
 from compiler.ir.expr import TRUE, Buffer, Expr, below, index
 from compiler.ir.sizes import Dim, Size, Var, is_open
 from compiler.ir.tensor import compute, copy, declare, inline, read_size, repeat

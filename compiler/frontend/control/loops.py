@@ -6,15 +6,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from compiler.frontend.branches import condition_of, known_truth
+from compiler.frontend.control.branches import condition_of, known_truth
+from compiler.frontend.control.carried import Irregular, Trip
+from compiler.frontend.control.packing import extended
+from compiler.frontend.control.pieces import Pieces, Tail
+from compiler.frontend.control.repetition import add_loop
+from compiler.frontend.control.sequences import concat_sequence
+from compiler.frontend.control.trips import Count, Stacking, Trips
 from compiler.frontend.importer import Importer, structured
-from compiler.frontend.packing import extended
-from compiler.frontend.pieces import Pieces, Tail
-from compiler.frontend.repetition import add_loop
-from compiler.frontend.sequences import concat_sequence
 from compiler.frontend.site import Items, Site, Value, flattened, lowest, tensor
-from compiler.frontend.state import Irregular, Trip
-from compiler.frontend.trips import Count, Stacking, Trips
 from compiler.ir import sizes
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, index, same

@@ -10,7 +10,7 @@ from collections.abc import Sequence, Set
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from compiler.frontend.pieces import Pieces, Ragged, Stack, Tail
+from compiler.frontend.control.pieces import Pieces, Ragged, Stack, Tail
 from compiler.frontend.site import Items, flattened, regrouped
 from compiler.ir import sizes
 from compiler.ir.expr import Buffer, index, same

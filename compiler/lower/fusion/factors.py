@@ -8,7 +8,7 @@ from compiler.ir.loops import LoopFunction
 from compiler.ir.state import is_growing
 from compiler.ir.traverse import children, cost, find
 from compiler.lower.contraction import contraction_of
-from compiler.lower.inlining import Policy, Use
+from compiler.lower.fusion.inlining import Policy, Use
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.segments import Segment
 from compiler.lower.work import bytes_of

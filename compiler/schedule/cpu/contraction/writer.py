@@ -39,9 +39,9 @@ from compiler.lower.contraction import Contraction, stored
 from compiler.schedule.common.builder import is_constant, is_packable
 from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
 from compiler.schedule.cpu.builder import CpuBuilder
-from compiler.schedule.cpu.masks import is_visible
-from compiler.schedule.cpu.row_starts import RowStarts
-from compiler.schedule.cpu.spills import add_spills
+from compiler.schedule.cpu.contraction.masks import is_visible
+from compiler.schedule.cpu.contraction.row_starts import RowStarts
+from compiler.schedule.cpu.contraction.spills import add_spills
 from compiler.schedule.cpu.sweep import sweep
 from compiler.schedule.intrinsics import Mismatch, get, tensorize
 

@@ -16,7 +16,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 
-from compiler.frontend.inputs import Inputs
+from compiler.frontend.ports.inputs import Inputs
 from compiler.ir import sizes
 from compiler.ir.expr import FALSE, TRUE, Apply, Expr, NonNegative
 from compiler.ir.graph import Call

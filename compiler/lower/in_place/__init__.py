@@ -1,0 +1,1 @@
+"""Passes that remove a copy, by having a stage write its result where that copy would put it."""

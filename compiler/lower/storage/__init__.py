@@ -1,0 +1,1 @@
+"""Passes that choose the types and the tables in which weights and intermediate results are stored."""

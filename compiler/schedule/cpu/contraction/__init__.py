@@ -1,0 +1,1 @@
+"""A CPU's matrix products and convolutions. `tiling` lists the configs, and `writer` writes their loops."""
