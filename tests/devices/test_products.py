@@ -12,7 +12,7 @@ from compiler.ir.expr import Scope
 from compiler.schedule import choice
 from compiler.schedule.gpu.contraction.config import BlockTiling
 from compiler.schedule.intrinsics.registry import REGISTRY
-from compiler.schedule.intrinsics.tiles import register_tile, thread_tile
+from compiler.schedule.intrinsics.tiles import thread_tile, vector_tile
 from compiler.verify.compare import Limits
 from tests.support.configs import recorded
 from tests.support.graphs import Graph, normal
@@ -275,7 +275,7 @@ def test_the_largest_tiles_stay_in_registers_and_load_16_bytes_at_once(precision
 
 
 def test_a_plug_in_may_bring_a_tile_of_any_height_but_not_of_vectors(device, no_intrinsics, monkeypatch):
-    monkeypatch.setitem(REGISTRY, "vectors", register_tile(DType.FLOAT64, 4, 1, 4, "gpu"))
+    monkeypatch.setitem(REGISTRY, "vectors", vector_tile(DType.FLOAT64, 4, 1, 4, "gpu"))
     monkeypatch.setitem(REGISTRY, "odd", thread_tile(DType.FLOAT64, 3, 2))
     graph = Graph()
     graph.node("MatMul", graph.input(whole(50, 48, dtype=np.float64)), graph.input(whole(48, 24, dtype=np.float64)))

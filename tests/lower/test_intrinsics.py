@@ -12,7 +12,7 @@ from compiler.ir.expr import Apply, Buffer
 from compiler.ir.loops import Compute, LoopFunction, statements
 from compiler.ir.reductions import Reduce
 from compiler.ir.steps import Definition
-from compiler.schedule.cpu.contraction import writer as contraction
+from compiler.schedule.cpu.contraction import writer
 from compiler.schedule.intrinsics import Mismatch, TensorIntrin, available, get, register, tensorize
 from compiler.schedule.intrinsics.registry import REGISTRY
 from compiler.schedule.intrinsics.tiles import DEPTH
@@ -57,9 +57,10 @@ def as_one_stage(description):
 @pytest.mark.parametrize("key", sorted({intrin.key for intrin in REGISTRY.values()} - DEVICE_KEYS - {"triton"}))
 def test_each_implementation_computes_its_description(key):
     """Those of devices are run in tests/devices."""
-    intrins, dims = {name: intrin for name, intrin in REGISTRY.items() if intrin.key == key}, {DEPTH: 3}
+    intrins, dims = {name: get(name) for name, entry in REGISTRY.items() if entry.key == key}, {DEPTH: 3}
     calls = callables([intrin.implementation for intrin in intrins.values()], runnable(PRESET_OF_KEY[key]), dims)
     for (name, intrin), call in zip(intrins.items(), calls, strict=True):
+        assert intrin.key == key
         arrays = small_numbers(intrin.description, dims)
         stage = as_one_stage(intrin.description)
         (want,) = evaluate(Definition(stage.inputs, stage.outputs, (stage,)), arrays, dims)
@@ -147,7 +148,7 @@ def test_declined_loops_stay_and_the_report_says_why(no_intrinsics, monkeypatch,
         mismatches.append(raised.value)
         raise raised.value
 
-    monkeypatch.setattr(contraction, "tensorize", watched)
+    monkeypatch.setattr(writer, "tensorize", watched)
     product = assert_right(model, *cases, **spec).kernels[0]
     assert recording.kernels[product.name].facts.config.tile.intrinsics[2] == "subtracting"
     assert product.intrinsics == []

@@ -17,6 +17,7 @@ Each tile configures the registers as it starts, and releases them as it ends. S
 other library that uses AMX, and no state is left for Linux to save. runtime/cpu.c asks for Linux's permission.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from compiler.ir.builder import Builder
@@ -24,7 +25,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Load, const
 from compiler.ir.loops import Instruction, LoopFunction
 from compiler.ir.vector import VectorLoad
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
+from compiler.schedule.intrinsics.registry import Deferred, TensorIntrin, register
 from compiler.schedule.intrinsics.tiles import DEPTH, widened
 
 _SIDE = 16  # A register has this many rows, of this many words.
@@ -64,9 +65,10 @@ _FORMATS = (
 def register_amx_tiles() -> None:
     for form in _FORMATS:
         for rows in _ROWS_IN_PLACE:
-            register(f"amx.{form.name}.{rows}x{_COLUMNS}", _tile(form, rows, gathers=False))
+            register(f"amx.{form.name}.{rows}x{_COLUMNS}", Deferred("amx", partial(_tile, form, rows, gathers=False)))
         for rows in _ROWS_GATHERED:
-            register(f"amx.{form.name}_gathering.{rows}x{_COLUMNS}", _tile(form, rows, gathers=True))
+            gathering = partial(_tile, form, rows, gathers=True)
+            register(f"amx.{form.name}_gathering.{rows}x{_COLUMNS}", Deferred("amx", gathering))
 
 
 def _tile(form: _Format, rows: int, *, gathers: bool) -> TensorIntrin:

@@ -10,6 +10,7 @@ more register until it has been added. Winograd's convolution has both factors i
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from compiler.ir.builder import Builder
@@ -17,8 +18,8 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, cast
 from compiler.ir.loops import LoopFunction
 from compiler.ir.vector import Dot, Repeated, VectorLoad
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
-from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles, widened
+from compiler.schedule.intrinsics.registry import TensorIntrin
+from compiler.schedule.intrinsics.tiles import DEPTH, in_registers, register_family, step_cycles, widened
 
 
 class Family(NamedTuple):
@@ -62,9 +63,7 @@ FAMILIES = (
 
 def register_dots() -> None:
     for family in FAMILIES:
-        for vectors, most in family.most_rows.items():
-            for rows in range(1, most + 1):
-                register(f"{family.key}.{family.name}.{rows}x{vectors * family.lanes}", dot_tile(family, rows, vectors))
+        register_family(family.key, family.name, family.lanes, family.most_rows, partial(dot_tile, family))
 
 
 def dot_tile(family: Family, rows: int, vectors: int) -> TensorIntrin:
@@ -76,17 +75,13 @@ def dot_tile(family: Family, rows: int, vectors: int) -> TensorIntrin:
     with plain.loop("k", DEPTH) as k, plain.loops("i", [rows, columns, group]) as (i, j, g):
         plain.store(c[i, j], c[i, j] + widened(a[i, k, g], c.dtype) * widened(b[k, j, g], c.dtype))
 
-    fast, starts = Builder(), range(0, columns, lanes)
     taken = family.a if family.a.bytes > family.b.bytes else family.b
-    sums = {(i, j): fast.local(f"c{i}_{j}", VectorLoad(c[i, j], lanes)) for i in range(rows) for j in starts}
-    with fast.loop("k", DEPTH) as k:
-        across = {j: fast.local(f"b{j}", cast(VectorLoad(b[k, j, 0], lanes * group), taken)) for j in starts}
-        for i in range(rows):
-            members = fast.local(f"a{i}", Repeated(VectorLoad(a[i, k, 0], group), lanes))
-            for j in starts:
-                fast.assign(sums[i, j], Dot(sums[i, j], members, across[j]))
-    for place, total in sums.items():
-        fast.store(c[place], total)
-
-    description, implementation = (LoopFunction("tile", (c,), each.body) for each in (plain, fast))
+    implementation = in_registers(
+        c,
+        lanes,
+        of_a=lambda i, k: [Repeated(VectorLoad(a[i, k, 0], group), lanes)],
+        of_b=lambda k, j: [cast(VectorLoad(b[k, j, 0], lanes * group), taken)],
+        step=lambda total, xs, ys: Dot(total, xs[0], ys[0]),
+    )
+    description = LoopFunction("tile", (c,), plain.body)
     return TensorIntrin(description, implementation, family.key, step_cycles(rows, vectors) * family.instructions)

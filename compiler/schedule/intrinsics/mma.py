@@ -13,13 +13,14 @@ A sum does not care how its terms are numbered, so long as both factors agree. S
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, cast
 from compiler.ir.loops import Instruction, LoopFunction, Threads
 from compiler.ir.sizes import Axis, Size
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
+from compiler.schedule.intrinsics.registry import Deferred, TensorIntrin, register
 from compiler.schedule.intrinsics.tiles import DEPTH
 from compiler.spec import Precision
 
@@ -80,7 +81,7 @@ _FORMATS = [
 def register_warp_tiles() -> None:
     for form in _FORMATS:
         for rows, columns in _TILES:
-            register(f"sm_80.{form.name}.{rows}x{columns}", _warp_tile(form, rows, columns))
+            register(f"sm_80.{form.name}.{rows}x{columns}", Deferred("sm_80", partial(_warp_tile, form, rows, columns)))
 
 
 def _warp_tile(form: _Format, rows: int, columns: int) -> WarpIntrin:

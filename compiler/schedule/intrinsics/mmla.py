@@ -12,27 +12,28 @@ The accumulators are rearranged into squares before the loop, and back into rows
 the 32 registers for them, 6 for `b` and 1 for `a`. An odd last row is paired with itself.
 """
 
+from functools import partial
+
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr
 from compiler.ir.loops import LoopFunction
 from compiler.ir.vector import Half, Joined, MatrixDot, VectorLoad
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
-from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles, widened
+from compiler.schedule.intrinsics.registry import TensorIntrin
+from compiler.schedule.intrinsics.tiles import DEPTH, register_family, step_cycles, widened
 
 _FAMILIES = {("i8mm", "i8i8"): (DType.INT8, DType.INT32), ("bf16", "mmla"): (DType.UINT16, DType.FLOAT32)}
-_MOST_ROWS, _WIDTHS, _LANES = 8, (12, 8), 4
+_LANES = 4
+_MOST_ROWS = {3: 8, 2: 8}  # They go by the number of vectors across.
 
 
 def register_mmla_tiles() -> None:
     for (key, name), (operand, total) in _FAMILIES.items():
-        for columns in _WIDTHS:
-            for rows in range(1, _MOST_ROWS + 1):
-                register(f"{key}.{name}.{rows}x{columns}", _tile(key, operand, total, rows, columns))
+        register_family(key, name, _LANES, _MOST_ROWS, partial(_tile, key, operand, total))
 
 
-def _tile(key: str, operand: DType, total: DType, rows: int, columns: int) -> TensorIntrin:
-    group = 8 // operand.bytes
+def _tile(key: str, operand: DType, total: DType, rows: int, vectors: int) -> TensorIntrin:
+    group, columns = 8 // operand.bytes, vectors * _LANES
     a, b = Buffer("a", operand, (rows, DEPTH, group)), Buffer("b", operand, (DEPTH, columns, group))
     c, plain = Buffer("c", total, (rows, columns)), Builder()
     with plain.loop("k", DEPTH) as k, plain.loops("i", [rows, columns, group]) as (i, j, g):

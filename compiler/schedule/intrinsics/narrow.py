@@ -10,12 +10,14 @@ Each column gets a lane for each of a group of neighbouring terms, so that no la
 The lanes of each column are added up once, after the last step.
 """
 
+from functools import partial
+
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, const
 from compiler.ir.loops import LoopFunction
 from compiler.ir.vector import Joined, PairSums, Splat, VectorLoad
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
+from compiler.schedule.intrinsics.registry import Deferred, TensorIntrin, register
 from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles
 
 # For each target key: the lanes of a vector, and the numbers of rows for each number of vectors across.
@@ -33,7 +35,8 @@ def register_narrow_tiles() -> None:
         for columns in (each for each in (2, 4, MOST_NARROW_COLUMNS) if each < lanes):
             for vectors, rows in ((vectors, rows) for vectors, each in heights.items() for rows in each):
                 group = vectors * lanes // columns
-                register(f"{key}.f32x{group}.{rows}x{columns}", _narrow_tile(rows, columns, group, lanes, key))
+                build = partial(_narrow_tile, rows, columns, group, lanes, key)
+                register(f"{key}.f32x{group}.{rows}x{columns}", Deferred(key, build))
 
 
 def _narrow_tile(rows: int, columns: int, group: int, lanes: int, key: str) -> TensorIntrin:

@@ -8,6 +8,7 @@ x86 without VNNI has only an instruction that sums pairs into 16 bits. That is e
 for each `k`, and 16 * 15 * 128 is below 32,768. The lanes are widened once for each `k`.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from compiler.ir.builder import Builder
@@ -16,8 +17,8 @@ from compiler.ir.expr import Apply, Buffer, Expr, cast, const
 from compiler.ir.fields import Field
 from compiler.ir.loops import LoopFunction
 from compiler.ir.vector import Dot, Repeated, Splat, VectorLoad
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
-from compiler.schedule.intrinsics.tiles import DEPTH
+from compiler.schedule.intrinsics.registry import TensorIntrin
+from compiler.schedule.intrinsics.tiles import DEPTH, register_family
 
 STEPS, SLOTS, GROUP = 4, 2, 4
 
@@ -44,16 +45,14 @@ FAMILIES = (
 
 def register_nibble_tiles() -> None:
     for family in FAMILIES:
-        for rows in range(1, family.most_rows + 1):
-            register(f"{family.key}.i8u4.{rows}x{family.vectors * family.lanes}", nibble_tile(family, rows))
+        most_rows = {family.vectors: family.most_rows}
+        register_family(family.key, "i8u4", family.lanes, most_rows, partial(_tile, family))
 
 
-def nibble_tile(family: Family, rows: int) -> TensorIntrin:
-    lanes, columns, in_halves = family.lanes, family.vectors * family.lanes, family.total == DType.INT16
-    a, b = (
-        Buffer("a", DType.INT8, (rows, DEPTH, SLOTS, STEPS, GROUP)),
-        Buffer("b", DType.UINT8, (DEPTH, STEPS, columns, GROUP)),
-    )
+def _tile(family: Family, rows: int, vectors: int) -> TensorIntrin:
+    lanes, columns, in_halves = family.lanes, vectors * family.lanes, family.total == DType.INT16
+    a = Buffer("a", DType.INT8, (rows, DEPTH, SLOTS, STEPS, GROUP))
+    b = Buffer("b", DType.UINT8, (DEPTH, STEPS, columns, GROUP))
     c, plain = Buffer("c", DType.INT32, (rows, columns)), Builder()
     with plain.loop("k", DEPTH) as k, plain.loops("i", [STEPS, rows, columns, SLOTS, GROUP]) as (step, i, j, slot, g):
         weight = Field(b[k, step, j, g], slot, 4).value
@@ -78,7 +77,7 @@ def nibble_tile(family: Family, rows: int) -> TensorIntrin:
             fast.store(c[place], Dot(held[place], total, halves(1)) if in_halves else total)
 
     description, implementation = (LoopFunction("tile", (c,), each.body) for each in (plain, fast))
-    instructions = STEPS * family.vectors * (3 + SLOTS * rows * (2 if in_halves else 1))  # Unpacking takes three.
+    instructions = STEPS * vectors * (3 + SLOTS * rows * (2 if in_halves else 1))  # Unpacking takes three.
     return TensorIntrin(description, implementation, family.key, instructions / 2)
 
 

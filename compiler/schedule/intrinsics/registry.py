@@ -1,5 +1,6 @@
 """Tensor intrinsics by name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from compiler.errors import did_you_mean
@@ -86,10 +87,22 @@ class TensorIntrin:
         return self.cycles / self.terms + self.setup_cycles / max(terms, 1)
 
 
-REGISTRY: dict[str, TensorIntrin] = {}
+@dataclass(frozen=True)
+class Deferred:
+    """An intrinsic that is built when it is first needed. There are hundreds, and one target takes few of them."""
+
+    key: str
+    build: Callable[[], TensorIntrin]
+
+    @cached_property
+    def built(self) -> TensorIntrin:
+        return self.build()
 
 
-def register(name: str, intrin: TensorIntrin, *, override: bool = False) -> None:
+REGISTRY: dict[str, TensorIntrin | Deferred] = {}
+
+
+def register(name: str, intrin: TensorIntrin | Deferred, *, override: bool = False) -> None:
     if name in REGISTRY and not override:
         raise ValueError(f"The intrinsic {name!r} is registered already. Pass override=True to replace it.")
     REGISTRY[name] = intrin
@@ -98,9 +111,10 @@ def register(name: str, intrin: TensorIntrin, *, override: bool = False) -> None
 def get(name: str) -> TensorIntrin:
     if name not in REGISTRY:
         raise LookupError(f"There is no intrinsic {name!r}. {did_you_mean(name, REGISTRY)}")
-    return REGISTRY[name]
+    entry = REGISTRY[name]
+    return entry.built if isinstance(entry, Deferred) else entry
 
 
 def available(target: Target | GpuTarget) -> dict[str, TensorIntrin]:
     """The intrinsics that the target can run, in the order of its keys. Among equally fast ones, the first wins."""
-    return {name: intrin for key in target.keys for name, intrin in REGISTRY.items() if intrin.key == key}
+    return {name: get(name) for key in target.keys for name, entry in REGISTRY.items() if entry.key == key}

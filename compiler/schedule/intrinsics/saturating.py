@@ -10,16 +10,18 @@ Beside the accumulators and a row of `b`, pairs take three more registers, and q
 pairs that is one vector wide, so that must be as tall as any other.
 """
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
-from compiler.ir.expr import Buffer, cast, const
+from compiler.ir.expr import Buffer, Expr, cast, const
 from compiler.ir.loops import LoopFunction
 from compiler.ir.vector import Dot, Repeated, VectorLoad, broadcast
 from compiler.lower.algorithms.spills import GROUP, SAFE_CASTS
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
-from compiler.schedule.intrinsics.tiles import DEPTH, step_cycles
+from compiler.schedule.intrinsics.registry import TensorIntrin
+from compiler.schedule.intrinsics.tiles import DEPTH, in_registers, register_family, step_cycles
 
 
 class _Family(NamedTuple):
@@ -44,40 +46,31 @@ _FAMILIES = (
 
 def register_saturating_tiles() -> None:
     for family in _FAMILIES:
-        for vectors, most in family.most_rows.items():
-            for rows in range(1, most + 1):
-                register(f"{family.key}.{family.name}.{rows}x{vectors * family.lanes}", _tile(family, rows, vectors))
+        register_family(family.key, family.name, family.lanes, family.most_rows, partial(_tile, family))
 
 
 def _tile(family: _Family, rows: int, vectors: int) -> TensorIntrin:
     lanes, steps, columns = family.lanes, family.steps, vectors * family.lanes
-    a, b = (
-        Buffer("a", DType.UINT8, (rows, DEPTH, steps, GROUP)),
-        Buffer("b", DType.INT8, (DEPTH, steps, columns, GROUP)),
-    )
+    a = Buffer("a", DType.UINT8, (rows, DEPTH, steps, GROUP))
+    b = Buffer("b", DType.INT8, (DEPTH, steps, columns, GROUP))
     c = Buffer("c", DType.INT32, (rows, columns))
 
     plain = Builder()
     with plain.loop("k", DEPTH) as k, plain.loops("i", [steps, rows, columns, GROUP]) as (step, i, j, g):
         plain.store(c[i, j], c[i, j] + cast(a[i, k, step, g], c.dtype) * SAFE_CASTS[steps](b[k, step, j, g], c.dtype))
 
-    fast, starts = Builder(), range(0, columns, lanes)
-    zeros, ones = (broadcast(const(number, DType.INT16), 2 * lanes) for number in (0, 1))
-    sums = {(i, j): fast.local(f"c{i}_{j}", VectorLoad(c[i, j], lanes)) for i in range(rows) for j in starts}
-    with fast.loop("k", DEPTH) as k:
-        across = {
-            j: [fast.local(f"b{j}", VectorLoad(b[k, step, j, 0], lanes * GROUP)) for step in range(steps)]
-            for j in starts
-        }
-        for i in range(rows):
-            groups = [fast.local(f"a{i}", Repeated(VectorLoad(a[i, k, n, 0], GROUP), lanes)) for n in range(steps)]
-            for j in starts:
-                narrow = zeros
-                for members, weights in zip(groups, across[j]):
-                    narrow = Dot(narrow, members, weights)
-                fast.assign(sums[i, j], Dot(sums[i, j], narrow, ones))
-    for place, total in sums.items():
-        fast.store(c[place], total)
+    def add_products(total: Expr, groups: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
+        narrow, ones = (broadcast(const(number, DType.INT16), 2 * lanes) for number in (0, 1))
+        for x, w in zip(groups, weights):
+            narrow = Dot(narrow, x, w)
+        return Dot(total, narrow, ones)
 
-    description, implementation = (LoopFunction("tile", (c,), each.body) for each in (plain, fast))
+    implementation = in_registers(
+        c,
+        lanes,
+        of_a=lambda i, k: [Repeated(VectorLoad(a[i, k, n, 0], GROUP), lanes) for n in range(steps)],
+        of_b=lambda k, j: [VectorLoad(b[k, n, j, 0], lanes * GROUP) for n in range(steps)],
+        step=add_products,
+    )
+    description = LoopFunction("tile", (c,), plain.body)
     return TensorIntrin(description, implementation, family.key, step_cycles(rows, vectors) * family.instructions)

@@ -13,13 +13,16 @@ Each comes with every smaller number of rows too, for remainders.
 On a device a tile belongs to one thread, and its registers are scalars. It may have 255, and 8 x 8 takes 80.
 """
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
 from compiler.ir.builder import Builder
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Bfloat, Buffer, Expr, cast
 from compiler.ir.loops import LoopFunction
-from compiler.ir.sizes import Dim
+from compiler.ir.sizes import Dim, Size, largest
 from compiler.ir.vector import Splat, VectorLoad
-from compiler.schedule.intrinsics.registry import TensorIntrin, register
+from compiler.schedule.intrinsics.registry import Deferred, TensorIntrin, register
 
 # For each target key: the bytes of a vector, and the most rows for each number of vectors.
 _TILES = {
@@ -36,29 +39,55 @@ DEPTH = Dim("depth", 0, 1 << 30, 256)
 def register_tiles() -> None:
     for key, (vector_bytes, most_rows) in _TILES.items():
         lanes = vector_bytes // DType.FLOAT32.bytes
-        for vectors, most in most_rows.items():
-            for rows in range(1, most + 1):
-                tile = register_tile(DType.FLOAT32, rows, vectors, lanes, key)
-                register(f"{key}.f32.{rows}x{vectors * lanes}", tile)
+        register_family(key, "f32", lanes, most_rows, partial(vector_tile, DType.FLOAT32, lanes=lanes, key=key))
     for rows, columns in _THREAD_TILES:
-        register(f"gpu.f32.{rows}x{columns}", thread_tile(DType.FLOAT32, rows, columns))
+        register(f"gpu.f32.{rows}x{columns}", Deferred("gpu", partial(thread_tile, DType.FLOAT32, rows, columns)))
 
 
-def register_tile(dtype: DType, rows: int, vectors: int, lanes: int, key: str) -> TensorIntrin:
-    columns = vectors * lanes
-    a, b, c, description = _described(dtype, rows, columns)
+def register_family(
+    key: str, name: str, lanes: int, most_rows: Mapping[int, int], build: Callable[[int, int], TensorIntrin]
+) -> None:
+    """Registers `build(rows, vectors)` for each number of vectors in `most_rows`, and each height up to its limit."""
+    for vectors, most in most_rows.items():
+        for rows in range(1, most + 1):
+            register(f"{key}.{name}.{rows}x{vectors * lanes}", Deferred(key, partial(build, rows, vectors)))
+
+
+def vector_tile(dtype: DType, rows: int, vectors: int, lanes: int, key: str) -> TensorIntrin:
+    a, b, c, description = _described(dtype, rows, vectors * lanes)
+    implementation = in_registers(
+        c,
+        lanes,
+        of_a=lambda i, k: [Splat(a[i, k], lanes)],
+        of_b=lambda k, j: [VectorLoad(b[k, j], lanes)],
+        step=lambda total, xs, ys: total + xs[0] * ys[0],
+    )
+    return TensorIntrin(description, implementation, key, step_cycles(rows, vectors))
+
+
+def in_registers(
+    c: Buffer,
+    lanes: int,
+    of_a: Callable[[Size, Size], Sequence[Expr]],
+    of_b: Callable[[Size, Size], Sequence[Expr]],
+    step: Callable[[Expr, Sequence[Expr], Sequence[Expr]], Expr],
+) -> LoopFunction:
+    """The loop over `k` of a tile whose accumulators `c` stay in vector registers.
+
+    `of_a(i, k)` gives the vectors that a step loads for a row, and `of_b(k, j)` those for the columns from `j` on.
+    `step` adds the products of the two to a vector of accumulators."""
+    rows, columns = map(largest, c.shape)
     fast, starts = Builder(), range(0, columns, lanes)
     sums = {(i, j): fast.local(f"c{i}_{j}", VectorLoad(c[i, j], lanes)) for i in range(rows) for j in starts}
     with fast.loop("k", DEPTH) as k:
-        across = {j: fast.local(f"b{j}", VectorLoad(b[k, j], lanes)) for j in starts}
+        across = {j: [fast.local(f"b{j}", vector) for vector in of_b(k, j)] for j in starts}
         for i in range(rows):
-            element = fast.local(f"a{i}", Splat(a[i, k], lanes))
+            down = [fast.local(f"a{i}", vector) for vector in of_a(i, k)]
             for j in starts:
-                fast.assign(sums[i, j], sums[i, j] + element * across[j])
+                fast.assign(sums[i, j], step(sums[i, j], down, across[j]))
     for place, total in sums.items():
         fast.store(c[place], total)
-
-    return TensorIntrin(description, LoopFunction("tile", (c,), fast.body), key, step_cycles(rows, vectors))
+    return LoopFunction("tile", (c,), fast.body)
 
 
 def step_cycles(rows: int, vectors: int) -> float:
