@@ -26,7 +26,7 @@ from compiler.ir.expr import Buffer, Expr, Load, Local, Scope, index
 from compiler.ir.origins import Traced
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Dim, Shape, Size, Var, extents, least_at, product, typical
-from compiler.ir.traverse import Rewriter, Substitution, find, substitute, walk
+from compiler.ir.traverse import Rewriter, Substitution, find, replace_all, substitute, walk
 
 Block: TypeAlias = "tuple[Stmt, ...]"
 
@@ -38,7 +38,7 @@ class Compute:
     """`target = value` at every point of the axes, in any order. The value holds at most one `Reduce`.
 
     As a whole stage, it fills its output densely: the target's offset is the row-major position among the axes. After
-    `write_in_place`, a stage may fill only a part of it.
+    the passes of `lower.in_place`, a stage may fill only a part of it.
     """
 
     target: Load
@@ -78,6 +78,10 @@ class Compute:
     def over(self, axes: Iterable[Axis], values: Mapping[Var, Size]) -> Compute:
         """The same computation over new `axes`. `values` gives each old axis in terms of the new ones."""
         return replace(self.rewritten(Substitution(values)), axes=tuple(axes))
+
+    def replacing(self, old: Expr, new: Expr) -> Compute:
+        """The same computation, with `new` wherever its value has `old`."""
+        return Compute(self.target, self.axes, replace_all(self.value, {old: new}))
 
     def rewritten(self, rewriter: Rewriter) -> Compute:
         place = _rewritten_target(self.target, rewriter)
@@ -262,6 +266,9 @@ class LoopFunction(Attributed, Traced):
         """What each task runs, if this is a kernel that Triton builds."""
         body = self.task_loop.body if self.task_loop else self.body
         return body[-1] if body and isinstance(body[-1], BlockProgram) else None
+
+    def loads_of(self, buffer: Buffer) -> list[Load]:
+        return [node for node in walk(*expressions(self.body)) if isinstance(node, Load) and node.buffer is buffer]
 
     def computing(self, compute: Compute) -> LoopFunction:
         """This function with `compute` as its body, and the buffer that `compute` writes as its output."""

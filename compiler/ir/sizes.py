@@ -503,6 +503,9 @@ def recombine(size: Size) -> Size:
     return size
 
 
+# The canonical form of a polynomial
+
+
 def _order(atom: Atom) -> tuple[str, Bounds]:
     return atom.text, atom.bounds
 
@@ -536,6 +539,9 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial:
     for factor in factors:
         rest.remove(factor)
     return tuple(rest)
+
+
+# Division and remainder
 
 
 def _long_divide(size: Size, divisor: Size) -> tuple[Size, Size]:

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 from compiler.ir.cached import cached_property
@@ -255,6 +256,12 @@ def writes(step: Step) -> tuple[Buffer, ...]:
     if isinstance(step, Launch):
         return step.args[len(step.kernel.inputs) :]
     return step.outputs if isinstance(step, LoopFunction) else ()
+
+
+def map_stages(steps: Steps, change: Callable[[LoopFunction], Step]) -> Steps:
+    """The steps, with each stage among them or inside them replaced by what `change` makes of it."""
+    inside = partial(map_stages, change=change)
+    return tuple(change(step) if isinstance(step, LoopFunction) else with_blocks(step, inside) for step in steps)
 
 
 def rewrite_steps(steps: Steps, rewriter: Rewriter) -> Steps:

@@ -1,1 +1,1 @@
-"""From the stages that define a region to scheduled kernels. `backends/native` puts the passes in order."""
+"""Passes from the stages that define a region to the stages that are scheduled. `passes` has them in order."""

@@ -16,7 +16,7 @@ from compiler.ir.expr import Buffer, Expr, Load, NonNegative, non_negative
 from compiler.ir.loops import Compute
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Axes, Axis, Div, Mod, Size, Var
-from compiler.ir.traverse import Rewriter, find, on_loads, replace, substitute, walk
+from compiler.ir.traverse import Rewriter, find, on_loads, substitute, walk
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.segments import Segment
 
@@ -59,7 +59,7 @@ def _regrouped(compute: Compute, old: Axes, new: Axes, values: Mapping[Var, Size
     total = compute.reduction
     assert total is not None
     changed = total.over(swapped(total.axes), tuple(substitute(term, values) for term in total.terms))
-    return Compute(compute.target, compute.axes, replace(compute.value, total, changed))
+    return compute.replacing(total, changed)
 
 
 def _numbered(compute: Compute) -> Compute:

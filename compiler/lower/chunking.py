@@ -16,7 +16,7 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten, point
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axes, Axis, ceil_divide, extents, product, typical
-from compiler.ir.traverse import find, replace, substitute
+from compiler.ir.traverse import find, substitute
 from compiler.lower.axes import normalised
 from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.lower.segments import Segment
@@ -48,7 +48,7 @@ def _chunked(stage: LoopFunction) -> Iterator[LoopFunction]:
     term = guard(below(number, count), substitute(total.body, point(across, number)), total.identity[0])
     yield stage.computing(normalised(Compute(place, axes, Reduce(total.op, (line,), term))))
     rest = Reduce(total.op, (chunk, *(axis for axis in row if axis in total.axes)), place)
-    yield stage.computing(normalised(Compute(compute.target, compute.axes, replace(compute.value, total, rest))))
+    yield stage.computing(normalised(compute.replacing(total, rest)))
 
 
 def _row(compute: Compute, total: Reduce) -> Axes:

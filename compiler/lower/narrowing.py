@@ -8,11 +8,11 @@ moves up through every stage that treats its rows apart:
 from collections.abc import Sequence
 
 from compiler.ir import sizes
-from compiler.ir.expr import TRUE, Buffer, Check, Load
+from compiler.ir.expr import TRUE, Buffer, Check
 from compiler.ir.guards import inside
-from compiler.ir.loops import Compute, LoopFunction, expressions
+from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Axis, Size
-from compiler.ir.traverse import find, on_loads, substitute, walk
+from compiler.ir.traverse import find, on_loads, substitute
 from compiler.lower.in_place.pieces import follows_from_sizes
 from compiler.lower.segments import Segment
 
@@ -26,7 +26,7 @@ def narrow_results(segment: Segment) -> Segment:
         if not (compute and segment.is_private(stages[position])) or find(compute.value, Check):
             continue
         readers = segment.readers[compute.output]
-        loads = [load for reader in readers for load in _loads(stages[reader], compute.output)]
+        loads = [load for reader in readers for load in stages[reader].loads_of(compute.output)]
         parts = [_part([x.indices[n] for x in loads], extent) for n, extent in enumerate(compute.output.shape)]
         axes = [Axis(axis.name, extent) for axis, (_, extent) in zip(compute.axes, parts, strict=True)]
         shape = sizes.extents(axes)
@@ -41,10 +41,6 @@ def narrow_results(segment: Segment) -> Segment:
         for reader in readers:
             stages[reader] = _reading(stages[reader], compute.output, narrow, starts)
     return segment.of(stages, dict.fromkeys(narrowed))
-
-
-def _loads(stage: LoopFunction, buffer: Buffer) -> list[Load]:
-    return [node for node in walk(*expressions(stage.body)) if isinstance(node, Load) and node.buffer is buffer]
 
 
 def _reading(stage: LoopFunction, old: Buffer, new: Buffer, starts: Sequence[Size]) -> LoopFunction:

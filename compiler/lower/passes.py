@@ -18,13 +18,13 @@ from compiler.lower.axes import normalise_axes
 from compiler.lower.choices import Choices
 from compiler.lower.chunking import chunk_reductions
 from compiler.lower.contraction import Contraction
-from compiler.lower.fusion import factors
-from compiler.lower.fusion import policies as fusion
+from compiler.lower.fusion import factors, policies
 from compiler.lower.fusion.attention import chain_attention
 from compiler.lower.fusion.groups import group_contractions, group_reductions
 from compiler.lower.fusion.inlining import inline
 from compiler.lower.fusion.scales import hoist_scales
 from compiler.lower.fusion.siblings import merge_sibling_products
+from compiler.lower.in_place.concat_trees import flatten_concat_trees
 from compiler.lower.in_place.copies import forward_copies
 from compiler.lower.in_place.embedding import embed_operands
 from compiler.lower.layout import choose_layouts
@@ -35,7 +35,7 @@ from compiler.lower.sharing import share_stages
 from compiler.lower.storage.halves import store_in_halves
 from compiler.lower.storage.nibbles import store_nibbles
 from compiler.lower.storage.tables import tabulate_epilogues
-from compiler.lower.wide import split_wide_stages, write_in_place
+from compiler.lower.wide import split_wide_stages
 from compiler.target import Rates
 
 
@@ -86,7 +86,7 @@ def fuse(segment: Segment, cpu: CpuPreferences | None = None, device: DevicePref
                 verify(stage, after=name)
         checked = set(fused.stages)
     # These come last, since every pass before them expects a stage to fill its whole result.
-    fused = write_in_place(fused)
+    fused = flatten_concat_trees(fused)
     fused = embed_operands(fused, cpu.choices) if cpu else fused
     # Safe weights and their spills go by the axes of their contraction, which nothing may split or merge afterwards.
     return spill_weights(fused, cpu.saturating, cpu.choices) if cpu and cpu.saturating else fused
@@ -98,7 +98,7 @@ def _passes(s: Segment, cpu: CpuPreferences | None, device: DevicePreferences | 
     # The passes below take time that is quadratic in the operands of one stage.
     yield "split_wide_stages", (s := split_wide_stages(s))
     # Views go before layouts are chosen, so that a transpose becomes a choice of layout and not a copy.
-    yield "inline views", (s := inline(s, fusion.is_view))
+    yield "inline views", (s := inline(s, policies.is_view))
     yield "inline state", (s := inline(s, factors.views_of_state(s)))
     yield "share_stages", (s := share_stages(s))
     yield "narrow_results", (s := narrow_results(s))
@@ -124,10 +124,10 @@ def _passes(s: Segment, cpu: CpuPreferences | None, device: DevicePreferences | 
     # From here on buffers are flat, and a reshape no longer hides that two stages are aligned.
     yield "normalise_axes", (s := normalise_axes(s))
     # A quantisation joins its producer before its reader can take it, so that what is stored is bytes.
-    yield "inline quantisations", (s := inline(s, fusion.is_quantised_producer, is_flat=True))
+    yield "inline quantisations", (s := inline(s, policies.is_quantised_producer, is_flat=True))
     # Epilogues are fused next, or an activation would leave its contraction for the next pad.
-    yield "inline epilogues", (s := inline(s, fusion.is_aligned_producer, is_flat=True))
-    yield "inline producers", (s := inline(s, fusion.is_cheap_producer, is_flat=True))
+    yield "inline epilogues", (s := inline(s, policies.is_aligned_producer, is_flat=True))
+    yield "inline producers", (s := inline(s, policies.is_cheap_producer, is_flat=True))
     yield "forward_copies", (s := forward_copies(s))
     if cpu:
         # Scales are folded while each quantisation still ends in its cast.

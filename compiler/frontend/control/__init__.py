@@ -1,1 +1,1 @@
-"""Imports control flow: If, Loop and Scan, the sequences that they pass on, and nodes that depend on a test of sizes."""
+"""Imports control flow: If, Loop and Scan, the sequences that they pass on, and nodes that depend on sizes."""

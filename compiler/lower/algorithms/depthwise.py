@@ -8,9 +8,8 @@ many instructions as it saves. So each term takes a dot product of int16, in whi
 
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply, Const, Expr, apply
-from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
-from compiler.ir.traverse import replace
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import contraction_of, stored
 from compiler.lower.segments import Segment
@@ -27,7 +26,7 @@ def _rewritten(stage: LoopFunction, constants: Constants) -> LoopFunction:
     if not c or c.columns or not (_is_short(c.a) and _is_short(c.b) and is_tabulable(c.b, constants)):
         return stage
     total = Reduce("add", c.reduction.axes, apply("short_mul", c.a, tabulated(c.b & 0xFFFF, constants)))
-    return stage.computing(Compute(c.compute.target, c.compute.axes, replace(c.compute.value, c.reduction, total)))
+    return stage.computing(c.compute.replacing(c.reduction, total))
 
 
 def _is_short(x: Expr) -> bool:

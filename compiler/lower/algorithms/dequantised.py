@@ -14,11 +14,12 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply, Buffer, Cast, Const, Expr, Guard, Load, cast, const, guard
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
-from compiler.ir.traverse import children, replace
+from compiler.ir.traverse import children
 from compiler.lower.contraction import contraction_of
 from compiler.lower.fusion.inlining import Use
 from compiler.lower.op_patterns import factors, has_window
 from compiler.lower.segments import Segment, with_provenance
+from compiler.ops.quantization import BYTES
 
 _MOST_TERMS = (1 << 31) // 255**2  # A sum of this many products of bytes cannot overflow.
 
@@ -32,9 +33,9 @@ class Centred(NamedTuple):
     @classmethod
     def of(cls, value: Expr) -> "Centred | None":
         match value:
-            case Apply("sub", (Cast(Load() as x, DType.INT32), zero)) if x.dtype in (DType.INT8, DType.UINT8):
+            case Apply("sub", (Cast(Load() as x, DType.INT32), zero)) if x.dtype in BYTES:
                 return cls(x, zero)
-            case Cast(Load() as x, DType.INT32) if x.dtype in (DType.INT8, DType.UINT8):
+            case Cast(Load() as x, DType.INT32) if x.dtype in BYTES:
                 return cls(x, const(0, DType.INT32))
         return None
 
@@ -75,11 +76,9 @@ def _rewritten(stage: LoopFunction, producers: dict[Buffer, LoopFunction], segme
         compute = found.compute
         if a and b and all(x.variables.isdisjoint(compute.summed) for f in (a, b) for x in (f.scale, f.steps.zero)):
             total = cast(Reduce("add", compute.summed, a.steps.value * b.steps.value), DType.FLOAT32)
-            value = replace(compute.value, found.reduction, total * (a.scale * b.scale))
+            scaled = compute.replacing(found.reduction, total * (a.scale * b.scale))
             yield from (*a.pads, *b.pads)
-            stage = with_provenance(
-                stage.computing(Compute(compute.target, compute.axes, value)), *a.bypassed, *b.bypassed
-            )
+            stage = with_provenance(stage.computing(scaled), *a.bypassed, *b.bypassed)
     yield stage
 
 

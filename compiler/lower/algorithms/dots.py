@@ -10,7 +10,7 @@ Floats are rounded to bfloat16, if the spec's `precision` allows that and one fa
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace as changed
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from compiler.ir.printer import digest
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Size, typical
 from compiler.ir.steps import Layout
-from compiler.ir.traverse import children, find, replace, substitute
+from compiler.ir.traverse import children, find, substitute
 from compiler.lower.algorithms.dequantised import Centred
 from compiler.lower.algorithms.spills import GROUP, SaturatingDot, estimates
 from compiler.lower.axes import normalised
@@ -137,9 +137,8 @@ class _Rewriting:
         total = self._integers(a, b) if a.dtype == DType.INT32 else self._floats(a, b)
         if total is None:
             return self.stage
-        value = replace(compute.value, contraction.reduction, total)
-        stage = self.stage.computing(Compute(compute.target, compute.axes, value))
-        return changed(stage, rounds_to="bfloat16") if a.dtype.is_float else stage
+        stage = self.stage.computing(compute.replacing(contraction.reduction, total))
+        return replace(stage, rounds_to="bfloat16") if a.dtype.is_float else stage
 
     def _floats(self, a: Expr, b: Expr) -> Expr | None:
         if not (isinstance(a, Load) and self._can_store(a) and all(x.buffer in self.constants for x in find(b, Load))):

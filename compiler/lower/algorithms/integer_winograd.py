@@ -11,7 +11,6 @@ shift removes the 64. That leaves 26 bits, and the weights prove at compile time
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product as every
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +19,11 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Expr, apply, cast
 from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
-from compiler.ir.sizes import Axis, typical
+from compiler.ir.sizes import Axis
 from compiler.ir.traverse import substitute
 from compiler.lower.algorithms.dequantised import Centred
 from compiler.lower.algorithms.transforms import Matrix
-from compiler.lower.algorithms.winograd import Convolution, Tiles, convolution_reading
+from compiler.lower.algorithms.winograd import MOST_TIME, PLAIN, TAPS, Convolution, Tiles, convolution_reading
 from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import contraction_of
@@ -32,10 +31,8 @@ from compiler.lower.op_patterns import factors
 from compiler.lower.segments import Segment
 from compiler.lower.storage.tables import is_tabulable, table_of
 
-_TAPS = 3
 _BYTES_PER_CYCLE = 4
 _TRANSFORM_CYCLES = 0.75  # This is the time to transform one element, and to pass it through memory.
-_MOST_TIME = 0.8  # The larger weights are worth it only below this share of the plain convolution's time.
 
 
 class _Tile(NamedTuple):
@@ -48,10 +45,9 @@ class _Tile(NamedTuple):
     b: Matrix
 
     def __repr__(self) -> str:
-        return f"Winograd's F({self.size}, {_TAPS}) in 16 bits"
+        return f"Winograd's F({self.size}, {TAPS}) in 16 bits"
 
 
-_PLAIN = "the plain convolution"
 _TILES = (
     _Tile(
         size=2,
@@ -86,7 +82,7 @@ def integer_winograd(segment: Segment, word_cycles: float, byte_cycles: float | 
             yield stage
             return
         conv, x, w = found
-        times: dict[_Tile | str, float] = {_PLAIN: _MOST_TIME * _cycles(conv, 1, byte_cycles) if byte_cycles else 0}
+        times: dict[_Tile | str, float] = {PLAIN: MOST_TIME * _cycles(conv, 1, byte_cycles) if byte_cycles else 0}
         times |= {tile: _cycles(conv, tile.size, word_cycles) for tile in _exact_tiles(conv, w, constants)}
         options = sorted(times, key=times.__getitem__)
         tile = choices.pick("algorithm", stage, options[0], lambda: options)
@@ -108,14 +104,8 @@ def _convolution(stage: LoopFunction, constants: Constants) -> tuple[Convolution
 
 
 def _cycles(conv: Convolution, m: int, per_product: float) -> float:
-    """The estimated time with tiles of `m` by `m` results, where 1 stands for the plain convolution."""
-    tiles = prod(typical(x.extent) for x in conv.batch) * prod(-(-typical(x.extent) // m) for x in conv.windows)
-    points = prod(m + _TAPS - 1 for _ in conv.windows)
-    c, f = typical(conv.channel.extent), typical(conv.filters.extent)
-    transformed = typical(conv.all_channels.extent) + f
-    computing = tiles * points * (c * f * per_product + (m > 1) * _TRANSFORM_CYCLES * transformed)
-    reading = points * c * f * (DType.INT16 if m > 1 else DType.INT8).bytes / _BYTES_PER_CYCLE
-    return max(computing, reading) + min(computing, reading) / 4
+    weight = DType.INT16 if m > 1 else DType.INT8
+    return conv.time(m, per_product, _TRANSFORM_CYCLES, weight.bytes / _BYTES_PER_CYCLE)
 
 
 def _exact_tiles(conv: Convolution, w: Centred, constants: Constants) -> Iterator[_Tile]:
@@ -156,7 +146,7 @@ def _transformed_weights(
     conv: Convolution, w: Centred, tile: _Tile, points: Sequence[Axis], constants: Constants
 ) -> Expr:
     table, terms = constants.given(f"winograd~int16~{tile.size}", np.array(tile.g, np.int16)), []
-    for taps in every(range(_TAPS), repeat=len(points)):
+    for taps in every(range(TAPS), repeat=len(points)):
         weight = cast(substitute(w.value, dict(zip(conv.windows.values(), taps))), DType.INT16)
         terms.append(reduce(Expr.__mul__, [table[point, tap] for point, tap in zip(points, taps)], weight))
     return reduce(Expr.__add__, terms)

@@ -38,13 +38,15 @@ from compiler.lower.op_patterns import factors
 from compiler.lower.segments import Segment
 from compiler.target import Rates
 
-_TAPS = 3
+TAPS = 3
+MOST_TIME = 0.8  # The larger weights are worth it only below this share of the plain convolution's time.
+PLAIN = "the plain convolution"  # Tuning knows that option by this name.
+
 # The polynomials are evaluated at these points and at infinity. They round several times less than 1 and 2 do.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _FEWEST_CHANNELS = 16
 _TRANSFORM_FLOPS = 40  # Transforming one element takes as long as this many FLOPs of a product.
 _LEAST_NORM = 2.0**-40  # This floor on a squared norm keeps its reciprocal finite for a filter of zeros.
-_MOST_TIME = 0.8  # The larger weights are worth it only below this share of the plain convolution's time.
 
 
 class _Tile(NamedTuple):
@@ -53,7 +55,7 @@ class _Tile(NamedTuple):
     size: int
 
     def __repr__(self) -> str:
-        return f"Winograd's F({self.size}, {_TAPS})" if self.size > 1 else "the plain convolution"
+        return f"Winograd's F({self.size}, {TAPS})" if self.size > 1 else PLAIN
 
 
 @dataclass(frozen=True)
@@ -82,19 +84,25 @@ class Convolution:
         n = self.grouped_dimension
         return self.channel if n is None else Axis(self.channel.name, self.x.buffer.shape[n])
 
-    def seconds(self, m: int, rates: Rates) -> float:
-        """The estimated time with tiles of `m` by `m` results, where 1 stands for the plain convolution."""
+    def time(self, m: int, per_product: float, per_transformed: float, per_weight: float) -> float:
+        """The estimated time with tiles of `m` by `m` results, where 1 stands for the plain convolution.
+
+        The arguments are the times to add one product, to transform one element, and to read one weight."""
         tiles = prod(typical(x.extent) for x in self.batch) * prod(-(-typical(x.extent) // m) for x in self.windows)
-        points = prod(m + _TAPS - 1 for _ in self.windows)
+        points = prod(m + TAPS - 1 for _ in self.windows)
         c, f = typical(self.channel.extent), typical(self.filters.extent)
-        transformed = typical(self.all_channels.extent) + f
-        computing = tiles * points * (2 * c * f + (m > 1) * _TRANSFORM_FLOPS * transformed) / rates.flops_per_second
-        reading = points * c * f * DType.FLOAT32.bytes / rates.bytes_per_second
+        transformed = typical(self.all_channels.extent) + f if m > 1 else 0
+        computing = tiles * points * (c * f * per_product + transformed * per_transformed)
+        reading = points * c * f * per_weight
         return max(computing, reading) + min(computing, reading) / 4
+
+    def seconds(self, m: int, rates: Rates) -> float:
+        flop = 1 / rates.flops_per_second
+        return self.time(m, 2 * flop, _TRANSFORM_FLOPS * flop, DType.FLOAT32.bytes / rates.bytes_per_second)
 
     def best_tile(self, rates: Rates) -> int:
         m = min(_POINTS, key=lambda m: self.seconds(m, rates))
-        return m if self.seconds(m, rates) < _MOST_TIME * self.seconds(1, rates) else 1
+        return m if self.seconds(m, rates) < MOST_TIME * self.seconds(1, rates) else 1
 
 
 def winograd(segment: Segment, rates: Rates, choices: Choices) -> Segment:
@@ -127,7 +135,7 @@ def convolution_reading(compute: Compute, x: Load, w: Load) -> Convolution | Non
     if not 1 <= len(taps) <= 2:
         return None
     filters = [axis for axis in compute.axes if axis in w.variables]
-    windows = {axis: tap for tap in taps for axis in compute.axes if tap.extent == _TAPS and axis + tap in x.indices}
+    windows = {axis: tap for tap in taps for axis in compute.axes if tap.extent == TAPS and axis + tap in x.indices}
     if len(windows) != len(taps) or len(filters) != 1 or children(x) or children(w):
         return None
     selecting = [index for index in x.indices if not sizes.variables(index).isdisjoint({*filters, channel})]
@@ -146,7 +154,7 @@ def _matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
     points = _POINTS[m]
     others = [np.poly([q for q in points if q != p]) for p in points]
     b = [[*each[::-1], 0] for each in others] + [np.poly(points)[::-1]]
-    g = [[p**k / np.polyval(each, p) for k in range(_TAPS)] for p, each in zip(points, others)] + [np.eye(_TAPS)[-1]]
+    g = [[p**k / np.polyval(each, p) for k in range(TAPS)] for p, each in zip(points, others)] + [np.eye(TAPS)[-1]]
     a = [[*(p**row for p in points), row == m - 1] for row in range(m)]
     first, second, third = (tuple(tuple(map(float, row)) for row in matrix) for matrix in (a, g, b))
     return first, second, third
@@ -157,8 +165,8 @@ class Tiles:
 
     def __init__(self, stage: LoopFunction, conv: Convolution, m: int) -> None:
         self._stage, self._conv, self._m = stage, conv, m
-        self.points = [Axis(f"point{n}", m + _TAPS - 1) for n, _ in enumerate(conv.windows)]
-        self._steps = [Axis(f"step{n}", m + _TAPS - 1) for n, _ in enumerate(conv.windows)]
+        self.points = [Axis(f"point{n}", m + TAPS - 1) for n, _ in enumerate(conv.windows)]
+        self._steps = [Axis(f"step{n}", m + TAPS - 1) for n, _ in enumerate(conv.windows)]
         self._tiles = [Axis(f"tile{n}", ceil_divide(axis.extent, m)) for n, axis in enumerate(conv.windows)]
 
     def defined(self, part: str, axes: Sequence[Axis], value: Expr) -> tuple[LoopFunction, Load]:
@@ -179,7 +187,7 @@ class Tiles:
         whole = factor if n is None else replace(factor, x, x.buffer[(*x.indices[:n], channels, *x.indices[n + 1 :])])
         element = substitute(whole, corner | dict(zip(conv.windows.values(), steps)))
         # The last tile stops where the last window does, even if `x` is a slice of something longer.
-        is_read = all_of(below(corner[axis] + step, axis.extent + _TAPS - 1) for axis, step in zip(conv.windows, steps))
+        is_read = all_of(below(corner[axis] + step, axis.extent + TAPS - 1) for axis, step in zip(conv.windows, steps))
         image = self._transformed(b, points, guard(is_read, element, 0))
         first, v = self.defined("v", [*points, *conv.batch, *tiles, channels], image)
         term, dtype = v if n is None else substitute(v, {channels: x.indices[n]}), compute.reduction.dtype
@@ -189,9 +197,8 @@ class Tiles:
         holding: dict[Var, Size] = {tile: axis.index // m for axis, tile in zip(conv.windows, tiles)}
         rows = [axis.index % m for axis in conv.windows]
         total = self._transformed(a, rows, substitute(p, holding | dict(zip(points, steps))))
-        value = replace(compute.value, compute.reduction, finish(total))
-        third = self._stage.computing(Compute(compute.target, compute.axes, value))
-        name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(_TAPS)] * len(tiles))})"
+        third = self._stage.computing(compute.replacing(compute.reduction, finish(total)))
+        name = f"Winograd's F({'x'.join([str(m)] * len(tiles))}, {'x'.join([str(TAPS)] * len(tiles))})"
         for each, innermost in (first, c), (second, f), (third, f):
             yield changed(each, innermost=innermost.name, algorithm=name)
 
@@ -227,7 +234,7 @@ def _transformed_weights(conv: Convolution, g: Matrix, points: Sequence[Axis], c
     """An element of `u`. It is summed in float64, and so rounded only once."""
     table = constants.given(f"winograd~{len(g)}", np.array(g))
     terms, one = [], as_expr(1, DType.FLOAT64)
-    for taps in every(range(_TAPS), repeat=len(points)):
+    for taps in every(range(TAPS), repeat=len(points)):
         factor = reduce(Expr.__mul__, [table[point, tap] for point, tap in zip(points, taps)], one)
         terms.append(factor * cast(substitute(conv.w, dict(zip(conv.windows.values(), taps))), DType.FLOAT64))
     return cast(reduce(Expr.__add__, terms), DType.FLOAT32)

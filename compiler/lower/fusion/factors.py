@@ -47,7 +47,8 @@ def views_of_state(segment: Segment) -> Policy:
     for stage in segment.stages:
         if (compute := stage.compute) and any(is_growing(x) or x in views for x in stage.inputs):
             is_light = len(find(compute.value, Load)) == 1 and compute.reduction is None and cost(compute.value) <= 1
-            views.update([compute.output] * is_light)
+            if is_light:
+                views.add(compute.output)
     return lambda use: use.compute.output in views
 
 

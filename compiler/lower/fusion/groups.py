@@ -45,11 +45,8 @@ class _Members(NamedTuple):
 def group_reductions(segment: Segment) -> Segment:
     def rows_with(stage: LoopFunction, group: _Members) -> Size | None:
         stages, compute = (stage, *group.stages), stage.compute
-        if (
-            not compute
-            or len(stages) > _MOST_ROW_STAGES
-            or hardest(stages) in (OpPattern.OUT_FUSABLE, OpPattern.OPAQUE)
-        ):
+        is_hard = hardest(stages) in (OpPattern.OUT_FUSABLE, OpPattern.OPAQUE)
+        if not compute or is_hard or len(stages) > _MOST_ROW_STAGES:
             return None
         if group.rows is not None:
             return group.rows

@@ -42,8 +42,7 @@ class Use:
 
     @cached_property
     def loads(self) -> list[Load]:
-        nodes = walk(*expressions(self.reader.body))
-        return [node for node in nodes if isinstance(node, Load) and node.buffer is self.compute.output]
+        return self.reader.loads_of(self.compute.output)
 
     @property
     def is_summed(self) -> bool:
@@ -94,7 +93,8 @@ def _merged(reader: LoopFunction, uses: Sequence[Use]) -> LoopFunction | None:
     """The reader with as many of the producers as fit: all that have no reduction, or else the latest one that fits."""
     plain = [use for use in uses if use.compute.reduction is None]
     alone = [*reversed(plain), *(use for use in reversed(uses) if use.compute.reduction is not None)]
-    for chosen in [plain] * (len(plain) > 1) + [[use] for use in alone]:
+    together = [plain] if len(plain) > 1 else []
+    for chosen in together + [[use] for use in alone]:
         merged = _substituted(reader, chosen) if chosen[0].compute.reduction is None else _as_epilogue(chosen[0])
         if _is_small(merged, reader):
             producers = [use.producer for use in chosen]
@@ -118,7 +118,7 @@ def _as_epilogue(use: Use) -> LoopFunction:
     reader, (load,), offset = use.reader.compute, use.loads, use.compute.target.offset
     assert reader
     hole = Local("hole", load.dtype, 1)
-    epilogue = value_at_offset(Compute(reader.target, reader.axes, replace(reader.value, load, hole)), offset)
+    epilogue = value_at_offset(reader.replacing(load, hole), offset)
     return use.reader.computing(
         Compute(reader.output[offset], use.compute.axes, replace(epilogue, hole, use.compute.value))
     )

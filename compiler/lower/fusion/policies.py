@@ -1,11 +1,11 @@
 """The inliner's policies for every target: views, epilogues, and then other producers by their op patterns."""
 
 from compiler.ir import sizes
-from compiler.ir.dtypes import DType
 from compiler.ir.expr import Const, Guard, Load
 from compiler.ir.traverse import children, cost, find, walk
 from compiler.lower.fusion.inlining import Use
 from compiler.lower.op_patterns import OpPattern, hardest, is_aligned, pattern_of
+from compiler.ops.quantization import BYTES
 
 _MOST_ORIGINS = 256  # A chain of views is cut by a copy before the list of its nodes grows without bound.
 _FEW_GUARDS = 8  # A stage with more guards than this counts as choosing between many pieces.
@@ -34,7 +34,7 @@ def is_aligned_producer(use: Use) -> bool:
 
 def is_quantised_producer(use: Use) -> bool:
     """The producer is aligned, and the reader turns its floats into bytes."""
-    is_narrowed = use.compute.output.dtype.is_float and use.reader.outputs[0].dtype in (DType.UINT8, DType.INT8)
+    is_narrowed = use.compute.output.dtype.is_float and use.reader.outputs[0].dtype in BYTES
     return is_narrowed and is_aligned_producer(use)
 
 
@@ -53,7 +53,7 @@ def is_cheap_producer(use: Use) -> bool:
     if use.is_summed and pattern_of(use.reader) == OpPattern.OUT_FUSABLE:
         return False  # A contraction reads each factor many times. `factors` has the policies for those.
     if _joins_many_pieces(use):
-        return False  # `write_in_place` merges these two without making a wider stage.
+        return False  # `flatten_concat_trees` merges these two without making a wider stage.
     is_light = sum(not isinstance(x, Load | Const) for x in walk(use.compute.value)) <= 1
     match pattern_of(use.producer):
         case OpPattern.BROADCAST if is_light:

@@ -7,9 +7,9 @@ PyTorch's exporter scales attention's queries and keys in this way. It takes sta
 """
 
 from compiler.ir.expr import Apply, Const, Expr, Load
-from compiler.ir.loops import Compute, LoopFunction
+from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
-from compiler.ir.traverse import children, replace
+from compiler.ir.traverse import children
 from compiler.lower.contraction import contraction_of
 from compiler.lower.fusion.inlining import Use, inline
 from compiler.lower.segments import Segment
@@ -33,7 +33,7 @@ def _hoisted(stage: LoopFunction) -> LoopFunction:
     if (a, b) == (c.a, c.b):
         return stage
     total = Reduce("add", c.reduction.axes, a * b) * (first * second)
-    return stage.computing(Compute(c.compute.target, c.compute.axes, replace(c.compute.value, c.reduction, total)))
+    return stage.computing(c.compute.replacing(c.reduction, total))
 
 
 def _split(factor: Expr) -> tuple[Expr, float]:

@@ -12,6 +12,7 @@ from compiler.ir.expr import Buffer, Load
 from compiler.ir.loops import LoopFunction
 from compiler.ir.state import is_growing
 from compiler.ir.traverse import renaming
+from compiler.lower.op_patterns import is_aligned
 from compiler.lower.segments import Segment, with_provenance
 
 
@@ -35,4 +36,4 @@ def _copied(stage: LoopFunction) -> Buffer | None:
     compute = stage.compute
     if not (compute and isinstance(load := compute.value, Load)) or is_growing(compute.output):
         return None
-    return load.buffer if load.offset == compute.target.offset and load.buffer.size == compute.output.size else None
+    return load.buffer if is_aligned(load, compute) else None

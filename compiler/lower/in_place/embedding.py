@@ -17,7 +17,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from compiler.ir import sizes
-from compiler.ir.expr import Buffer, Guard, Load
+from compiler.ir.expr import Buffer, Load
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten, point
 from compiler.ir.state import is_growing
@@ -25,7 +25,7 @@ from compiler.ir.steps import Embedding
 from compiler.ir.traverse import on_loads, substitute
 from compiler.lower.axes import divisions_of, normalised
 from compiler.lower.choices import Choices
-from compiler.lower.in_place.pieces import cuts_along, pieces_between, with_unit_stride
+from compiler.lower.in_place.pieces import chooses_pieces, cuts_along, pieces_between, whole_copy, with_unit_stride
 from compiler.lower.segments import Segment, with_provenance
 
 _LEAST_BYTES = 32 << 10  # A smaller operand is copied within the cache, in less time than a border's launches take.
@@ -61,7 +61,7 @@ def embed_operands(segment: Segment, choices: Choices) -> Segment:
 
     for position in range(len(stages)):
         whole = stages[position]
-        if len(whole) != 1 or not _chooses(host := whole[0]) or not host.compute:
+        if len(whole) != 1 or not _can_host(host := whole[0]) or not host.compute:
             continue
         stages[position] = [host.computing(with_unit_stride(box)) for box in _boxes(host.compute)]
         boxes = [stage.compute for stage in stages[position] if stage.compute]
@@ -80,9 +80,9 @@ def _is_whole(stage: LoopFunction) -> bool:
     return compute.target.offset == flatten([axis.index for axis in compute.axes], compute.shape)
 
 
-def _chooses(stage: LoopFunction) -> bool:
-    compute = stage.compute
-    is_choice = compute is not None and isinstance(compute.value, Guard) and compute.reduction is None
+def _can_host(stage: LoopFunction) -> bool:
+    """Whether operands may be stored inside the stage's result."""
+    is_choice = stage.compute is not None and chooses_pieces(stage.compute)
     return is_choice and _is_whole(stage) and not is_growing(stage.outputs[0])
 
 
@@ -103,7 +103,7 @@ def _boxes(compute: Compute) -> Iterator[Compute]:
 
 def _copied(box: Compute) -> Buffer | None:
     """The operand that the box copies whole and in order, if that is worth avoiding."""
-    if not (isinstance(load := box.value, Load) and box.axes and load.buffer.size == sizes.product(box.shape)):
+    if (load := whole_copy(box)) is None or not box.axes:
         return None
     is_large = sizes.is_open(load.buffer.size) or sizes.typical(load.buffer.size) * load.dtype.bytes >= _LEAST_BYTES
     has_lines = sizes.typical(box.shape[-1]) * load.dtype.bytes >= _LEAST_LINE_BYTES

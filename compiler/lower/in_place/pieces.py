@@ -8,10 +8,21 @@ Within a piece the guard is decided by the bounds of the new axis, so it disappe
 from itertools import pairwise
 
 from compiler.ir import sizes
-from compiler.ir.expr import Guard, Lookup, NonNegative
+from compiler.ir.expr import Guard, Load, Lookup, NonNegative
 from compiler.ir.loops import Compute
 from compiler.ir.sizes import Axis, Dim, Size
 from compiler.ir.traverse import find
+
+
+def chooses_pieces(compute: Compute) -> bool:
+    """Whether the stage chooses between values by a guard, as a Concat or a pad does."""
+    return isinstance(compute.value, Guard) and compute.reduction is None
+
+
+def whole_copy(piece: Compute) -> Load | None:
+    """The piece's value, if that is only a load from a buffer that has as many elements as the piece."""
+    load = piece.value
+    return load if isinstance(load, Load) and load.buffer.size == sizes.product(piece.shape) else None
 
 
 def cuts_along(compute: Compute, axis: Axis) -> list[Size]:

@@ -21,7 +21,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Cast, Const, Expr, Guard, Load, Scope, cast, check
 from compiler.ir.loops import Block, Compute, Group, LoopFunction, expressions
 from compiler.ir.sizes import Axis
-from compiler.ir.steps import Step, Steps, with_blocks
+from compiler.ir.steps import Steps, map_stages
 from compiler.ir.traverse import Rewriter, children, on_loads, walk
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import analyse
@@ -56,12 +56,7 @@ def store_rounded_weights(steps: Steps, constants: Constants) -> Steps:
                 return narrow[at]
         return node
 
-    def changed(step: Step) -> Step:
-        if isinstance(step, LoopFunction):
-            return step.rewritten(Rewriter(stored))
-        return with_blocks(step, lambda block: tuple(map(changed, block)))
-
-    return tuple(map(changed, steps))
+    return map_stages(steps, lambda stage: stage.rewritten(Rewriter(stored)))
 
 
 class _Narrowing:
@@ -108,7 +103,8 @@ class _Narrowing:
             is_table = isinstance(node, Load) and node.dtype == DType.FLOAT32 and node.buffer in self._segment.constants
             if isinstance(node, Load) and is_table and children(node):
                 along = (x for x in node.variables if isinstance(x, Axis) and sizes.stride(node.offset, x) == 1)
-                yield from [node] * any(sizes.typical(axis.extent) >= _LEAST_TABLE_ROW for axis in along)
+                if any(sizes.typical(axis.extent) >= _LEAST_TABLE_ROW for axis in along):
+                    yield node
 
     def _storing(self, body: Block, is_checked: bool) -> Block:
         """The body, with its last result narrow."""

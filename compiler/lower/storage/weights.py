@@ -13,7 +13,7 @@ from compiler.ir.guards import inside
 from compiler.ir.loops import Compute, LoopFunction, statements
 from compiler.ir.offsets import unflatten
 from compiler.ir.sizes import Axis, Size, Var, least_at
-from compiler.ir.steps import Step, Steps, stages, with_blocks
+from compiler.ir.steps import Steps, map_stages, stages
 from compiler.ir.traverse import on_loads, substitute
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import analyse
@@ -107,12 +107,10 @@ def _reading(
 ) -> Steps:
     rewriter = on_loads(lambda x: weights[x.buffer.name](x.offset) if x.buffer.name in weights else x)
 
-    def changed(step: Step) -> Step:
-        if not isinstance(step, LoopFunction):
-            return with_blocks(step, lambda block: tuple(map(changed, block)))
-        return step.rewritten(rewriter) if applies(step) and any(x.name in weights for x in step.inputs) else step
+    def changed(stage: LoopFunction) -> LoopFunction:
+        return stage.rewritten(rewriter) if applies(stage) and any(x.name in weights for x in stage.inputs) else stage
 
-    return tuple(map(changed, steps)) if weights else steps
+    return map_stages(steps, changed) if weights else steps
 
 
 def _in_memory_order(data: Array) -> Array:

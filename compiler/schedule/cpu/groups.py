@@ -17,8 +17,9 @@ from compiler.lower.op_patterns import OpPattern, pattern_of
 from compiler.schedule.common.config import Config, Offers, cheapest
 from compiler.schedule.common.summation import part
 from compiler.schedule.cpu.builder import CpuBuilder, lanes_for
+from compiler.schedule.cpu.contraction.config import Blocks, Tile, is_widened
 from compiler.schedule.cpu.contraction.tiling import Tiling, reads_state_in_place, tiles
-from compiler.schedule.cpu.contraction.writer import Blocks, ContractionWriter, Tile, is_widened
+from compiler.schedule.cpu.contraction.writer import ContractionWriter
 from compiler.schedule.cpu.sweep import sweep, tasks, work_per_result
 from compiler.spec import Precision
 from compiler.target import Target

@@ -11,8 +11,8 @@ from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.choices import Choices
 from compiler.lower.contraction import Contraction
 from compiler.lower.passes import CpuPreferences
+from compiler.schedule.cpu.contraction.config import FEWEST_ROWS_TO_PACK
 from compiler.schedule.cpu.contraction.tiling import intrinsics_for
-from compiler.schedule.cpu.contraction.writer import FEWEST_ROWS_TO_PACK
 from compiler.schedule.intrinsics import TensorIntrin, available
 from compiler.spec import Precision
 from compiler.target import Rates, Target

@@ -185,7 +185,7 @@ def _tile(s: CpuBuilder, compute: Compute, spans: Spans, lane: Axis, gauge: _Gau
 
 def _plain_tile(s: CpuBuilder, compute: Compute, shortcut: Shortcut, spans: Spans, inner: Axis) -> None:
     """Computes one tile again by the plain sum."""
-    plain = Compute(compute.target, compute.axes, replace(compute.value, shortcut, shortcut.plain))
+    plain = compute.replacing(shortcut, shortcut.plain)
     phases = {axis: Axis(f"phase_{axis.name}", part(axis.extent, *span)) for axis, span in spans.items()}
     values: dict[Var, Size] = {axis: first + phases[axis].index for axis, (first, _) in spans.items()}
     sweep(s, s.pack_for_vectors(plain, along_reduction=False).over((*list(phases.values())[:-1], inner), values))

@@ -28,7 +28,9 @@ from compiler.schedule.common.config import Config, Offers
 from compiler.schedule.common.summation import part
 from compiler.schedule.common.vectorize import vectorize
 from compiler.schedule.cpu.builder import CpuBuilder
-from compiler.schedule.cpu.contraction.writer import PREFETCH_BYTES, Tile, for_rows_left, prefetch_after, write_epilogue
+from compiler.schedule.cpu.contraction.config import Tile
+from compiler.schedule.cpu.contraction.prefetch import PREFETCH_BYTES, prefetch_after
+from compiler.schedule.cpu.contraction.tile_loops import for_rows_left, write_epilogue
 from compiler.schedule.intrinsics import available, get, tensorize
 from compiler.schedule.intrinsics.nibbles import GROUP, SLOTS, STEPS
 from compiler.spec import Precision

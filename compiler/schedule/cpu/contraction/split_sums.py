@@ -13,8 +13,9 @@ from compiler.lower.contraction import Contraction, contraction_of
 from compiler.schedule.common.config import Config, Offers
 from compiler.schedule.common.summation import part
 from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.contraction.config import Blocks, Tile
 from compiler.schedule.cpu.contraction.tiling import reads_state_in_place, tiles
-from compiler.schedule.cpu.contraction.writer import Blocks, ContractionWriter, Tile
+from compiler.schedule.cpu.contraction.writer import ContractionWriter
 from compiler.spec import Precision
 from compiler.target import Target
 

@@ -17,8 +17,9 @@ from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.common.summation import PRODUCT_RUN
 from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.contraction.config import FEWEST_ROWS_TO_PACK, Blocks, Tile, is_widened
 from compiler.schedule.cpu.contraction.row_starts import is_uneven
-from compiler.schedule.cpu.contraction.writer import FEWEST_ROWS_TO_PACK, Blocks, ContractionWriter, Tile, is_widened
+from compiler.schedule.cpu.contraction.writer import ContractionWriter
 from compiler.schedule.intrinsics import TensorIntrin, available
 from compiler.schedule.intrinsics.narrow import MOST_NARROW_COLUMNS
 from compiler.spec import Precision

@@ -19,19 +19,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
-from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import partial
 from math import gcd
 from typing import NamedTuple
 
 from compiler.ir import sizes
-from compiler.ir.expr import FALSE, TRUE, Buffer, Check, Expr, Load, Scope, below, const, non_negative, same
-from compiler.ir.loops import Compute, Outlined, Prefetch
+from compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Load, below, const, non_negative, same
+from compiler.ir.loops import Compute, Outlined
 from compiler.ir.offsets import flatten, point
-from compiler.ir.sizes import Axis, Shape, Size, Var, ceil_divide, extents, product, typical
-from compiler.ir.state import is_growing
-from compiler.ir.traverse import children, find, on_loads, replace, substitute
+from compiler.ir.sizes import Axis, Shape, Size, ceil_divide, extents, product
+from compiler.ir.traverse import on_loads, replace, substitute
 from compiler.ir.vector import broadcast, load_lanes
 from compiler.lower.algorithms.spills import without_spills
 from compiler.lower.blocking import BlockedLayout, Split
@@ -39,66 +37,17 @@ from compiler.lower.contraction import Contraction, stored
 from compiler.schedule.common.builder import is_constant, is_packable
 from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN, Runs, add_run, most_steps, part
 from compiler.schedule.cpu.builder import CpuBuilder
+from compiler.schedule.cpu.contraction.config import FEWEST_ROWS_TO_PACK, Blocks, Tile, is_widened
 from compiler.schedule.cpu.contraction.masks import is_visible
+from compiler.schedule.cpu.contraction.prefetch import prefetch_after, prefetch_epilogue, prefetch_state
 from compiler.schedule.cpu.contraction.row_starts import RowStarts
 from compiler.schedule.cpu.contraction.spills import add_spills
+from compiler.schedule.cpu.contraction.tile_loops import Batch, for_rows_left, write_epilogue
 from compiler.schedule.cpu.sweep import sweep
 from compiler.schedule.intrinsics import Mismatch, get, tensorize
 
-FEWEST_ROWS_TO_PACK = 4
-PREFETCH_BYTES = 2048  # Memory delivers about this much to one core while a load is under way.
-
-Batch = dict[Var, Size]
 Panel = Callable[[Shape, Size, Size], Expr]
 """Gives the element of `b` at a step of the reduction, a column of the panel and a member of the group."""
-
-
-class Tile(NamedTuple):
-    """A register tile, each step of which sums `group` terms. `intrinsics` has a name or None for each row count.
-
-    A count may have a taller intrinsic, which then computes the last row several times over. If the last panel has few
-    columns, a narrower tile may take it."""
-
-    rows: int
-    columns: int
-    group: int
-    intrinsics: tuple[str | None, ...]
-    for_last_panel: Tile | None = None
-
-    @property
-    def terms(self) -> int:
-        """How many terms must stay together when K is cut up. A matrix instruction takes several groups at once."""
-        return max((get(name).terms for name in self.intrinsics if name), default=self.group)
-
-    def height(self, rows: int) -> int:
-        """How many rows are computed when so many are wanted."""
-        name = self.intrinsics[rows]
-        return min(sizes.largest(get(name).result.shape[0]), self.rows) if name else rows
-
-    def __repr__(self) -> str:
-        return self.intrinsics[-1] or f"{self.rows}x{self.columns}"
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """A task computes this many `rows` of one panel, and goes through K in `splits`.
-
-    If `b` `is_packed`, it is stored in panels before the kernel runs. If it `is_staged`, each task first copies its
-    panel into scratch memory, and widens it on the way. With neither, `b` is read where it lies.
-
-    With `panels_outermost`, the tasks take a `band` of blocks through every panel before they start on the next band,
-    so that its rows stay in the cache. Without a band, they take all the blocks.
-
-    With `batches_inside`, a task takes its rows through the whole of the last batch axis, as through the narrow groups
-    of a convolution."""
-
-    rows: int
-    splits: int
-    panels_outermost: bool
-    is_packed: bool
-    is_staged: bool
-    band: int | None = None
-    batches_inside: bool = False
 
 
 class _Position(NamedTuple):
@@ -114,12 +63,6 @@ class _Position(NamedTuple):
     turn: Size
     starts: RowStarts | None
     rows: int = 0
-
-
-def is_widened(c: Contraction, tile: Tile) -> bool:
-    """Whether `b` is computed from narrow weights, which are packed as they are and widened by the kernel."""
-    is_narrow = any(load.dtype.bytes < c.b.dtype.bytes for load in find(c.b, Load)) or bool(find(c.b, Check))
-    return tile.group == 1 and c.b.dtype.is_float and is_constant(c.b) and is_narrow
 
 
 class ContractionWriter:
@@ -206,7 +149,7 @@ class ContractionWriter:
                 position = _Position(batch, row, panel, split, b, turn, starts)
                 step = partial(self._in_panel, position, sums, carries, held)
                 is_last = same(split, blocks.splits - 1)
-                s.choose((is_last, partial(self._prefetch_epilogue, batch, row, panel)))
+                s.choose((is_last, partial(prefetch_epilogue, s, c, tile, batch, row, panel)))
                 is_needed = is_visible(s, c, batch, row, part(c.m, row, tile.rows), panel * tile.columns)
                 skip = partial(self._clear, sums, held * tile.columns, tile.rows * tile.columns)
                 s.choose((is_needed, partial(for_rows_left, s, c, tile, row, step)), (TRUE, skip))
@@ -314,7 +257,7 @@ class ContractionWriter:
         with s.capture() as nest, loops as steps:
             k = (first + steps[0], *steps[1:])
             self._prefetch_weights(at.b((first, *[0] * len(steps[1:])), 0, 0), at.turn, flatten(steps, shape))
-            self._prefetch_state(at.b(k, 0, 0))
+            prefetch_state(s, tile, at.b(k, 0, 0))
             with s.loop("i", rows) as i, s.loop("j", tile.columns) as j, s.loop("member", tile.group) as member:
                 term: Batch = dict(zip(c.reduction.axes, [*k[:-1], k[-1] * tile.group + member]))
                 row = sizes.least(at.row + i, c.m - 1) if rows > at.rows else at.row + i
@@ -337,11 +280,8 @@ class ContractionWriter:
     def _prefetch_weights(self, start: Expr, turn: Size, step: Size) -> None:
         """The tiles that use one split of large weights take turns to fetch the next one, a little in each step."""
         target, start = self.s.target, stored(start)
-        if not (
-            isinstance(start, Load) and is_constant(self.b) and self.blocks.is_packed and not self.blocks.is_staged
-        ):
-            return
-        if start.buffer.type.max_bytes > target.attrs.l2_bytes // 8:
+        is_read_directly = is_constant(self.b) and self.blocks.is_packed and not self.blocks.is_staged
+        if is_read_directly and isinstance(start, Load) and start.buffer.type.max_bytes > target.attrs.l2_bytes // 8:
             across, depth = self.panels.inner.extent * self.tile.group, product(self.split_shape)
             rows = self.c.m if sizes.is_open(self.c.m) else self.c.planned_m
             if self._band or not self._shares_panel:
@@ -350,58 +290,3 @@ class ContractionWriter:
             each = sizes.least(ceil_divide(across, turns), target.cache_line_bytes // start.dtype.bytes)
             ahead = depth * across + (turn * depth + step) * each
             self.s.add(prefetch_after(start, ahead))
-
-    def _prefetch_state(self, start: Expr) -> None:
-        """A cache that is read in place comes from memory, as one stream."""
-        for load in (x for x in find(start, Load) if is_growing(x.buffer)):
-            ahead, line = (size // load.dtype.bytes for size in (PREFETCH_BYTES, self.s.target.cache_line_bytes))
-            self.s.add(*(prefetch_after(load, ahead + j) for j in range(0, self.tile.columns, line)))
-
-    def _prefetch_epilogue(self, batch: Batch, row: Size, panel: Size) -> None:
-        """A tile's rows lie too far apart for the hardware to foresee them. They arrive while the tile is summed."""
-        s, c, columns = self.s, self.c, self.tile.columns
-        operands = find(replace(c.compute.value, c.reduction, const(0, c.reduction.dtype)), Load)
-        for place in dict.fromkeys([c.compute.target, *operands]):
-            is_far = typical(place.buffer.size) * place.dtype.bytes > s.target.attrs.l2_bytes // 2
-            if (
-                is_far
-                and place.buffer.scope != Scope.LOCAL
-                and not children(place)
-                and sizes.stride(place.offset, c.column) == 1
-            ):
-                with s.loop("i", self.tile.rows) as i:
-                    for j in range(0, columns, s.target.cache_line_bytes // place.dtype.bytes):
-                        ahead = substitute(place, {**batch, **point(c.rows, row + i), c.column: panel * columns + j})
-                        assert isinstance(ahead, Load)
-                        s.add(Prefetch(ahead))
-
-
-def prefetch_after(load: Load, elements: Size) -> Prefetch:
-    return Prefetch(load.buffer[(*load.indices[:-1], load.indices[-1] + elements)])
-
-
-def write_epilogue(s: CpuBuilder, c: Contraction, tile: Tile, batch: Batch, row: Size, panel: Size, sums: Load) -> None:
-    """Finishes the tile whose first accumulator is `sums`. A whole tile has loops of a fixed length, which the C
-    compiler unrolls."""
-    start = panel * tile.columns
-    height, width = part(c.m, row, tile.rows), part(c.n, start, tile.columns)
-
-    def over(columns: Size) -> None:
-        i, j = Axis("i", height), Axis("j", columns)
-        total = sums.buffer[sums.indices[0] + i, j]
-        epilogue = Compute(c.compute.target, (), replace(c.compute.value, c.reduction, total))
-        sweep(s, epilogue.over((i, j), {**batch, **point(c.rows, row + i), c.column: start + j}))
-
-    rest, is_whole = c.n % tile.columns, non_negative(width - tile.columns)
-    s.choose((is_whole, partial(over, tile.columns)), (TRUE, partial(over, rest if isinstance(rest, int) else width)))
-
-
-def for_rows_left(s: CpuBuilder, c: Contraction, tile: Tile, row: Size, write: Callable[[int], None]) -> None:
-    """Calls `write` for each number of rows that a tile can have, under a test that the tile at `row` has that many.
-    Of the numbers that share an intrinsic, the least stands for them all."""
-    rest, names = c.m % tile.rows, tile.intrinsics
-    counts = [rows for rows in range(tile.rows, 0, -1) if not names[rows] or names[rows] != names[rows - 1]]
-    *taller, least = filter(None, [tile.rows, rest]) if isinstance(rest, int) else counts
-    s.choose(
-        *((non_negative(c.m - row - rows), partial(write, rows)) for rows in taller), (TRUE, partial(write, least))
-    )

@@ -6,7 +6,7 @@
         powers = exp(scores - highest);       total = total * decay + sum(powers)
         sums = sums * decay + powers * values                         <- tensorized
 
-`lower.attention` says how the model's own shift and scale are applied at the end.
+`lower.fusion.attention` says how the model's own shift and scale are applied at the end.
 """
 
 import math
