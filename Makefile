@@ -24,8 +24,14 @@ demo: install
 serve: install
 	$(VENV)/bin/kiln serve $(ARGS)
 
-test: install
+test: install | build/clients/.installed
 	$(VENV)/bin/python -m pytest -n auto $(ARGS)
+
+# The tests of `kiln host` use these real clients, which need an older protobuf and ml_dtypes than we do.
+build/clients/.installed:
+	$(PYTHON) -m venv build/clients
+	build/clients/bin/pip install --quiet --disable-pip-version-check --no-compile kserve 'tritonclient[http]'
+	touch $@
 
 # The quick tier has some tests from each folder. It leaves out those that start PostgreSQL or S3, those that make PoCL
 # build kernels, and those that make zig build a libc, which takes minutes on a new machine.

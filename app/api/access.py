@@ -3,8 +3,6 @@
 import logging
 import os
 import re
-from contextlib import suppress
-from ipaddress import ip_address
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -14,6 +12,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api import peers, problems
+from app.listening import sign_of_a_web_page
 from workers.errors import Forbidden
 from workers.records import OUTAGES, Caller, Tokens
 
@@ -35,12 +34,10 @@ def identify(request: Request, given: Credentials) -> Caller:
 class LocalOnly:
     """Until there is a token, this refuses the two ways in which a stranger reaches a port on loopback.
 
-    A web page in the operator's browser can post a form here, which shows in `Origin`, or have its own name resolve to
-    this machine, which shows in `Host`.
-
-    A proxy on this machine can pass on anybody's request. Most proxies add a header that says so, but nginx adds none
-    unless it is told to, and rewrites `Host`. Before version 1.29.7 it stands out by speaking HTTP/1.0. Since then its
-    requests look like a local program's, and the only sign left is that a proxy runs as a user of its own.
+    One is a web page in the operator's browser. The other is a proxy on this machine, which can pass on anybody's
+    request. Most proxies add a header that says so, but nginx adds none unless it is told to, and rewrites `Host`.
+    Before version 1.29.7 it stands out by speaking HTTP/1.0. Since then its requests look like a local program's, and
+    the only sign left is that a proxy runs as a user of its own.
     """
 
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
@@ -73,15 +70,4 @@ class LocalOnly:
         # uvicorn replaces the client's address only for `X-Forwarded-For`, so from here on it is the socket's own.
         if self._knows_users and peers.user_of(scope["client"], scope["server"]) not in (os.geteuid(), 0):
             return "The request comes from another user than the one who runs the service, such as a proxy's"
-        host = headers.get("host", "").lower()
-        if not _is_loopback(re.sub(r":[0-9]+$", "", host)):
-            return f"The request is for the host {host!r}, which is not a loopback address or `localhost`"
-        if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
-            return f"The request comes from a page of {headers['origin']!r}"
-        return None
-
-
-def _is_loopback(name: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(name.strip("[]")).is_loopback
-    return name == "localhost"
+        return sign_of_a_web_page(headers)

@@ -22,6 +22,7 @@ _COMMANDS = {
     "run": "run:run",
     "generate": "generate:generate",
     "verify": "verify:verify",
+    "host": "host:host",
     "serve": "service:serve",
     "worker": "service:worker",
     "targets": "targets:targets",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.bundles import Folder, Threads, checked_manifest, load_here
+from app.cli.bundles import Threads, checked_manifest, load_here
+from app.cli.folders import Folder
 from app.cli.output import note, reporting_errors
 from app.cli.secrets import shed_secrets
 from compiler.extras import how_to_add

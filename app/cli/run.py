@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from app.cli.bundles import Folder, Manifest, Threads, checked_manifest, load_here
+from app.cli.bundles import Manifest, Threads, checked_manifest, load_here
+from app.cli.folders import Folder
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from app.cli.secrets import shed_secrets
 from app.cli.sizes import dim_flag, memory_row, size_rows

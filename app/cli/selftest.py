@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from app.cli.bundles import Manifest, damaged
+from app.cli.bundles import Manifest
+from app.cli.folders import damaged
 from tensorkiln_client.bundle import digest_of
 from workers.archive import VERIFICATION
 

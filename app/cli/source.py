@@ -4,18 +4,17 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
-from pydantic import BaseModel, ValidationError
 
+from app.cli.documents import parse_report, read_file
 from compiler.spec import Benchmark, Placement
 from tensorkiln_client import Client, ClientError
 from workers.archive import BENCHMARK, PLACEMENT
 from workers.errors import InvalidRequest, NoResult, NotFound
 
 Server = Annotated[str, typer.Option(metavar="URL", help="The service to ask about a job.")]
-Report = TypeVar("Report", bound=BaseModel)
 
 _JOB_ID = re.compile("[0-9a-f]{16}")
 _PLACEMENT_FILE = re.compile(r"(?P<prefix>(.+\.)?)placement(\.x86-64[\w+.-]*)?\.json")
@@ -30,10 +29,6 @@ class Source:
     placement: Placement
     folder: Path | None
     benchmark: Benchmark | None
-
-
-class _Format(BaseModel):
-    format: int = 1
 
 
 def open_source(argument: str, server: str) -> Source:
@@ -54,33 +49,10 @@ def open_source(argument: str, server: str) -> Source:
         raise InvalidRequest(
             f"There is no folder or file {argument!r}, and it is not a job's id, which is 16 hexadecimal digits."
         )
-    placement = _parse_report(Placement, content, f"The placement in {name}")
-    benchmark = None if measured is None else _parse_report(Benchmark, measured, f"The benchmark that goes with {name}")
+    placement = parse_report(Placement, content, f"The placement in {name}")
+    benchmark = None if measured is None else parse_report(Benchmark, measured, f"The benchmark that goes with {name}")
     folder = file.parent if file and file.name in (PLACEMENT, f"placement.{placement.level}.json") else None
     return Source(name, content, placement, folder, benchmark)
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InvalidRequest(f"{str(path)!r} cannot be read: {error.strerror}.") from None
-
-
-def parse(report: type[Report], content: bytes, what: str) -> Report:
-    """Parses `content` as a `report`. `what` names the file in the error message."""
-    try:
-        return report.model_validate_json(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        fault = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-        raise InvalidRequest(f"{what} is damaged, or is another kind of file. {fault}.") from None
-
-
-def _parse_report(report: type[Report], content: bytes, what: str) -> Report:
-    if (version := parse(_Format, content, what).format) > 1:
-        raise InvalidRequest(f"{what} has format {version}; this release reads format 1. Upgrade Tensorkiln.")
-    return parse(report, content, what)
 
 
 def _read_benchmark(placement: Path) -> bytes | None:

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.bundles import Folder, Threads, checked_manifest
+from app.cli.bundles import Threads, checked_manifest
+from app.cli.folders import Folder
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from app.cli.secrets import shed_secrets
 from app.cli.selftest import PROGRAM, RECORDING, check_selftest

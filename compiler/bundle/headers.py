@@ -3,7 +3,7 @@
 from pathlib import Path
 from string import Template
 
-from compiler.bundle.manifest import memory_bytes
+from compiler.bundle.manifest import run_limit_bytes
 from compiler.bundle.toolchain import RUNTIME, library_file
 from compiler.bundle.weights import Fingerprint
 from compiler.codegen.text import c_comment, c_string
@@ -50,8 +50,7 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
 
 def build_header(spec: Spec, weights: Fingerprint, linked: Linked) -> str:
     """Returns kiln_build.h, which tells `runtime/exports.c` the library's name, levels and checksums."""
-    name, target, most = spec.name, spec.host, spec.require.max_memory_bytes
-    constant = memory_bytes(linked) - linked.arena_bytes - linked.scratch_bytes - linked.state_bytes
+    name, target = spec.name, spec.host
     sections = (f"{{{c_string(section)}, UINT64_C({value:#018x})}}" for section, value in weights.checksums.items())
     return fill(
         "kiln_build.h",
@@ -64,7 +63,7 @@ def build_header(spec: Spec, weights: Fingerprint, linked: Linked) -> str:
         sections=", ".join(sections),
         team="&kiln_openmp_team" if linked.uses_openmp else "NULL",
         uses_devices=int(bool(linked.devices)),
-        most_bytes=0 if most is None or not linked.signature.is_open else max(most - constant, 1),
+        most_bytes=run_limit_bytes(linked, spec) or 0,
     )
 
 

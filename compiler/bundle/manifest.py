@@ -27,6 +27,14 @@ def memory_bytes(linked: Linked) -> int:
     return max(map(_level_bytes, linked.levels))
 
 
+def run_limit_bytes(linked: Linked, spec: Spec) -> int | None:
+    """Returns the working memory that the spec leaves a run with open sizes, or None if it sets no limit."""
+    if (most := spec.require.max_memory_bytes) is None or not linked.signature.is_open:
+        return None
+    constant = memory_bytes(linked) - linked.arena_bytes - linked.scratch_bytes - linked.state_bytes
+    return max(most - constant, 1)
+
+
 def _level_bytes(linked: Linked) -> int:
     host = section_bytes(linked.weights) + linked.arena_bytes + linked.scratch_bytes + linked.backend_bytes
     return (
@@ -116,6 +124,7 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         **({"card": _card_report(linked.card, signature)} if linked.card else {}),
         "dims": {dim.name: Range.of(dim).model_dump() for dim in signature.dims},
         "memory": _memory_report(max(linked.levels, key=_level_bytes)),
+        **({"run_limit_bytes": limit} if (limit := run_limit_bytes(linked, spec)) else {}),
         **({"levels": list(map(_level_report, levels_of(target), linked.levels))} if target.higher else {}),
         "files": {name: describe_file(out / name) for name in files if name not in _UNLISTED},
     }

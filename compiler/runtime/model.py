@@ -36,6 +36,7 @@ _ABI_VERSION = 1
 _MAX_THREADS = 1024
 _MOST_COPIED_BYTES = 32 << 10  # Copying this much takes about as long as asking numpy for one array's address.
 _CALLERS_FAULTS = (1, 2, 3)  # KILN_BAD_ARGUMENT, KILN_BAD_TENSOR and KILN_BAD_DATA.
+_NO_RESOURCES = 6
 _STOPPED = 11
 _ON_CARD = (2, 13)  # These are DLPack's numbers for a CUDA device's own memory and its managed memory.
 _PROMPT_PIECE = 512  # A longer prompt is fed in pieces, so that the working memory does not grow with it.
@@ -79,7 +80,8 @@ class Model:
     A run uses `threads` threads, by default one for each CPU that the process may use. Runs may overlap: each takes a
     context of its own, and the contexts are kept for later runs. A bundle of several x86 levels takes the best that
     this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed. A run
-    with open sizes is refused if it needs more working memory than `max_memory_bytes`, or than the machine has."""
+    with open sizes is refused if it needs more working memory than `max_memory_bytes`, or than the machine has. Any run
+    is refused if its outputs would take more than `max_output_bytes`."""
 
     def __init__(
         self,
@@ -89,17 +91,19 @@ class Model:
         *,
         skip_checksum: bool = False,
         max_memory_bytes: int | None = None,
+        max_output_bytes: int | None = None,
     ) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
-        if max_memory_bytes is not None and not 1 <= operator.index(max_memory_bytes) <= sys.maxsize:
-            raise ValueError(f"max_memory_bytes is {max_memory_bytes}; it must be None or a positive number.")
+        for name, limit in ("max_memory_bytes", max_memory_bytes), ("max_output_bytes", max_output_bytes):
+            if limit is not None and not 1 <= operator.index(limit) <= sys.maxsize:
+                raise ValueError(f"{name} is {limit}; it must be None or a positive number.")
         folder = _FILE.parent if path is None else Path(path).resolve()  # A link may be repointed between two reads.
         manifest = json.loads((folder / "manifest.json").read_bytes())
         if manifest["format"] != _MANIFEST_FORMAT:
             raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
-        self._arguments = str(folder), threads, level, skip_checksum, max_memory_bytes
-        self._settings = threads or 0, max_memory_bytes or 0
+        self._arguments = str(folder), threads, level, skip_checksum, max_memory_bytes, max_output_bytes
+        self._settings = threads or 0, max_memory_bytes or 0, max_output_bytes or 0
         self._manifest, state = manifest, manifest.get("state", ())
         self._ports = self._all_ports = _Ports(manifest["inputs"], manifest["outputs"])
         if state:
@@ -394,12 +398,13 @@ class _Unpickler:
 
 
 def _unpickled(
-    module: str, path: str, threads: int | None, level: str | None, skip_checksum: bool, most_bytes: int | None
+    module: str, path: str, threads: int | None, level: str | None, skip_checksum: bool, *limits: int | None
 ) -> Model:
     """Loads a model. If the process has imported this file as `module`, the model is of that module's class."""
     imported = sys.modules.get(module)
     kind: type[Model] = vars(imported)["Model"] if getattr(imported, "_FILE", None) == _FILE else Model
-    return kind(path, threads, level, skip_checksum=skip_checksum, max_memory_bytes=most_bytes)
+    memory, output = limits
+    return kind(path, threads, level, skip_checksum=skip_checksum, max_memory_bytes=memory, max_output_bytes=output)
 
 
 class _Strings:
@@ -660,7 +665,14 @@ class _Context:
     """Holds a context of the C API and its tensors, whose shapes are set anew only when the inputs' shapes change."""
 
     def __init__(
-        self, library: _Library, threads: int, most_bytes: int, ports: _Ports, *, keeps_state: bool = False
+        self,
+        library: _Library,
+        threads: int,
+        most_bytes: int,
+        most_output_bytes: int,
+        ports: _Ports,
+        *,
+        keeps_state: bool = False,
     ) -> None:
         inputs, outputs = ports.inputs, ports.outputs
         handle, options = ctypes.c_void_p(), _Options(ctypes.sizeof(_Options), threads)
@@ -670,6 +682,7 @@ class _Context:
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
         taken = (_Tensor * len(outputs))()
         self._library, self._handle, self._ports = library, handle, ports
+        self._most_output_bytes = most_output_bytes
         self._arguments = _c_arguments(handle, given, taken)
         self._inputs: list[_Tensor] = list(given)
         self._outputs: list[_Tensor] = list(taken)
@@ -739,6 +752,8 @@ class _Context:
 
     def _fit(self, results: list[Any]) -> None:
         """Gives each result whose size only the run could tell its true shape."""
+        if self._lent:
+            self._check_output_bytes(map(_shape, self._outputs))
         for index in self._varying:
             shape, room = _shape(self._outputs[index]), results[index]
             if index in self._lent:
@@ -781,7 +796,15 @@ class _Context:
         # Only the run can tell an open size that data decides, so the library lends the memory for such an output.
         self._lent = [index for index, shape in enumerate(shapes) if -1 in shape]
         self._output_shapes = [(0,) if -1 in shape else shape for shape in shapes]
+        self._check_output_bytes(self._output_shapes)
         self._input_shapes = [array.shape for array in arrays]
+
+    def _check_output_bytes(self, shapes: Iterable[tuple[int, ...]]) -> None:
+        if most := self._most_output_bytes:
+            needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes))
+            if needed > most:
+                message = f"The outputs would take {needed} bytes, and `max_output_bytes` is {most}."
+                raise _with_status(RuntimeError(message), _NO_RESOURCES)
 
 
 class _Rerun:

@@ -13,9 +13,10 @@ from urllib.parse import quote
 from pydantic import BaseModel, RootModel
 
 from app import schemas, web
+from app.cli.documents import parse, read_file
 from app.cli.explain.profile import Profile
 from app.cli.outcome import OUTCOME, SHOWN_SPEC_FIELDS, Outcome
-from app.cli.source import Source, parse, read_file
+from app.cli.source import Source
 from tensorkiln_client import Client
 from workers.archive import ACCURACY, MANIFEST, VERIFICATION
 from workers.errors import InvalidRequest

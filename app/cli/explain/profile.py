@@ -10,9 +10,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from app.cli.bundles import checked_manifest
+from app.cli.documents import parse, read_file
 from app.cli.measured import case_name
 from app.cli.selftest import PROGRAM, check_selftest
-from app.cli.source import Source, parse, read_file
+from app.cli.source import Source
 from compiler.errors import VerificationFailed
 from compiler.spec.benchmark import KernelTime
 from workers.archive import MANIFEST
