@@ -4,12 +4,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 
 from compiler.errors import InvalidSpec
 from compiler.runtime.model import _sampler
 from tests.support import decoders
 from tests.support.decoders import CONTEXT, VOCABULARY, Reference
+from tests.support.graphs import parse
 from tests.support.running import compiled, imported
 
 PROMPT = [5, 17, 3, 90, 41]
@@ -98,12 +98,32 @@ def test_a_model_with_a_sliding_cache_needs_no_size_for_it():
         assert list(model.generate(PROMPT, 12)) == want
 
 
-def test_positions_are_followed_through_a_view_to_their_table():
+AS_OPT_COUNTS = """counts = CumSum(attention_mask, one)
+    unmasked = Mul(counts, attention_mask)
+    every = Sub(unmasked, one)
+    cached = Shape<start=2, end=3>("past_key_values.0.key")
+    end = Shape<start=1>(attention_mask)
+    along = Constant<value=int64[1] {1}>()
+    new = Slice(every, cached, end, along)
+    row = Add(two, new)"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "context"),
+    [
+        ("row = Cast<to=6>(position_ids)", CONTEXT),
+        ("shift = Constant<value=int64 {2}>()  row = Add(position_ids, shift)", CONTEXT - 2),
+        (AS_OPT_COUNTS, CONTEXT - 2),
+        ("row = Mod(position_ids, two)", None),
+    ],
+    ids=["viewed", "shifted", "counted", "wrapped"],
+)
+def test_positions_are_followed_to_their_table(nodes, context):
     model = decoders.spelled_out()
-    lookup = next(node for node in model.graph.node if "places" in node.input)
-    lookup.input[1] = "viewed"
-    model.graph.node.insert(0, helper.make_node("Cast", ["position_ids"], ["viewed"], to=TensorProto.INT32))
-    assert imported(model, generate=True).signature.context == CONTEXT
+    next(node for node in model.graph.node if "places" in node.input).input[1] = "row"
+    for node in reversed(parse(f"() => () {{ {nodes} }}").graph.node):
+        model.graph.node.insert(0, node)
+    assert imported(model, generate=True).signature.context == context
 
 
 def test_the_context_comes_from_the_tables_or_from_the_spec():

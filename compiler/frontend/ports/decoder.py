@@ -6,7 +6,7 @@
 The new nodes go after the model's own, which so keep their numbers. Lowering moves the final Slice up the graph.
 """
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler.errors import InvalidSpec, did_you_mean
-from compiler.frontend.files import subgraphs
+from compiler.frontend.ports.context_length import context_length
 from compiler.frontend.ports.state import fed_inputs, matches, pair_state
 from compiler.frontend.schemas import opset_versions
 from compiler.ir.expr import Expr, non_negative
@@ -26,8 +26,6 @@ from compiler.spec.request import Generate
 _CACHES = {"past_key_values*": "present*", "past*": "present*", "*past*": "*present*"}
 _HAS_CACHE = "use_cache_branch"  # Optimum's merged decoders have this input.
 _LEAST_OPSET = 11
-_VIEWS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_ROTARY_TABLES = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}  # Each has its cosines as this input.
 
 
 class Generator(NamedTuple):
@@ -74,7 +72,7 @@ def make_generator(model: onnx.ModelProto, spec: Spec) -> Generator:
         raise InvalidSpec(f"generate: nothing would feed the input {others[0]!r}. {advice}")
     if not state:
         raise InvalidSpec("generate: the model has no cache. Export it with its past, or name the cache in `state`.")
-    context = min(_table_lengths(graph, {names.position_ids}), default=None) if names.context is None else names.context
+    context = context_length(graph, names) if names.context is None else names.context
 
     _let_caches_grow(graph)
     nodes = _Nodes(graph)
@@ -125,20 +123,6 @@ def _growing_axis(
         if len(changed) == 1:
             return name, changed[0]
     return next(iter(state)), -2
-
-
-def _table_lengths(graph: onnx.GraphProto, positions: Set[str], outer: Mapping[str, int] = {}) -> Iterator[int]:
-    """Yields the number of rows of each weight that the tensors `positions`, or views of them, are looked up in."""
-    rows = {**outer, **{tensor.name: tensor.dims[0] for tensor in graph.initializer if tensor.dims}}
-    for node in graph.node:
-        if node.op_type in _VIEWS and not positions.isdisjoint(node.input[:1]):
-            positions = {*positions, *node.output}
-        if node.op_type in ("Cast", "DequantizeLinear") and node.input and node.input[0] in rows:
-            rows |= dict.fromkeys(node.output, rows[node.input[0]])
-        is_embedding = node.op_type == "Gather" and not positions.isdisjoint(node.input[1:])
-        table = 0 if is_embedding else _ROTARY_TABLES.get(node.op_type, len(node.input))
-        yield from (rows[name] for name in node.input[table : table + 1] if name in rows)
-        yield from (length for _, body in subgraphs(node) for length in _table_lengths(body, positions, rows))
 
 
 def _default_dims(ids: onnx.ValueInfoProto, spec: Spec) -> dict[str, int | Range]:
