@@ -25,6 +25,7 @@ from compiler.lower.choices import Choices
 from compiler.placement import Backend, Decision, Library, LibraryBackend, Options, annotate, decide, report_placement
 from compiler.placement.device import Device, compile_region
 from compiler.spec import Placement, Spec
+from compiler.spec.tuning import options_of
 from compiler.target import Target
 from compiler.transform import simplify
 
@@ -66,7 +67,7 @@ class Driver:
         on_devices = [backend for device in devices for backend in backends_on(device)]
         backends = sorted([*on_host, *on_devices], key=lambda each: each.device != spec.default_device)
         register_installed_intrinsics()
-        choices = Choices(spec.tuning.options if spec.tuning else None)
+        choices = Choices(options_of(spec.tuning.choices) if spec.tuning else None)
         allows_winograd = not (spec.has_tight_tolerance or spec.quantises)
         return cls(model, spec, backends, libraries, devices, allows_winograd, choices)
 

@@ -1,5 +1,6 @@
 """tuning.json: the choices that timing has found, and the evidence for them. A spec's `tuning` takes it as it is."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -43,6 +44,7 @@ class Tuning(_Part):
     stale: list[StaleChoice] = Field(default=[], description="The given choices that this compile could not take.")
     search: Search | None = Field(None, description="It is null if this compile timed nothing.")
 
-    @property
-    def options(self) -> dict[str, str]:
-        return {key: entry.option for key, entry in self.choices.items()}
+
+def options_of(choices: Mapping[str, TunedChoice]) -> dict[str, str]:
+    """The option to take for each key, which is all that a compile reads of the choices."""
+    return {key: entry.option for key, entry in choices.items()}

@@ -27,6 +27,7 @@ from compiler.ir.graph import Module
 from compiler.ir.origins import Origin
 from compiler.lower.choices import Choice, Choices, Kind
 from compiler.spec import Search, TunedChoice, Tuning
+from compiler.spec.tuning import options_of
 from compiler.target import usable_cpus
 from compiler.tune.race import Race
 from compiler.tune.trials import Trial, Workload
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 _LEAST_SHARE = 0.005  # A choice whose kernels take less of the run than this cannot gain more than the noise.
 _EARLY_SHARE = 1 / 3  # Plans and algorithms each get this share of the time that is left, and schedules the rest.
 _RESERVED_LIBRARIES = 2  # The winners are built once, and again without any that a longer race does not confirm.
+_LONGEST_FAULT = 1000
 
 # An option goes on if it wins four pairs of five. Most options that are no faster still fail the second, longer race.
 _FIRST_PAIRS, _FIRST_CHANCE = 5, 0.2
@@ -54,7 +56,7 @@ def tune(driver: Driver, module: Module, inputs: Inputs, progress: Callable[[flo
         workload = Workload(driver, module, inputs, threads, Path(scratch))
         kept = dict(spec.tuning.choices) if spec.tuning else {}
         try:
-            reference = libraries.enter_context(workload.built(_options(kept)))
+            reference = libraries.enter_context(workload.built(options_of(kept)))
         except CannotRun as error:
             raise InvalidSpec(f"tune: this machine cannot time the library. {error}") from None
         if isinstance(reference.results, Refusal):
@@ -67,7 +69,7 @@ def tune(driver: Driver, module: Module, inputs: Inputs, progress: Callable[[flo
     seconds, speedup = round(time.monotonic() - began, 1), round(search.speedup, 3)
     summary = Search(threads=threads, seconds=seconds, speedup=speedup, rejected=search.rejected, **counts)
     log.info("Tuning kept %d choices. The model is %.3f times as fast.", len(search.kept), speedup)
-    tuned = replace(driver, choices=Choices(_options(search.kept)))
+    tuned = replace(driver, choices=Choices(options_of(search.kept)))
     return tuned, Tuning(format=1, choices=search.kept, search=summary)
 
 
@@ -128,7 +130,7 @@ class _Search:
             winners |= {key: x for key, x in faster.items() if _speedup(x) > _speedup(winners.get(key))}
             log.info("Library %d tried %d %ss, of which %d were faster.", self.built, len(varied), kind, len(faster))
         self.tried, self.untried = self.tried + sum(tries.values()), self.untried + sum(map(len, left.values()))
-        self._confirm(_options(winners))
+        self._confirm(options_of(winners))
 
     def _confirm(self, winners: Mapping[str, str]) -> None:
         """Keeps the winners if a longer race finds the whole model faster. Those that gain nothing in it go first."""
@@ -145,17 +147,23 @@ class _Search:
                     return
             if len(confirmed) in (0, len(winners)):
                 return
-            winners = _options(confirmed)
+            winners = options_of(confirmed)
 
     @contextmanager
     def _race(self, varied: Mapping[str, str], pairs: int) -> Iterator[Race | None]:
         """Races the reference against the same library with the `varied` options, unless that one is of no use."""
         with ExitStack() as stack:
             try:
-                trial = stack.enter_context(self.workload.built({**_options(self.kept), **varied}))
+                trial = stack.enter_context(self.workload.built({**options_of(self.kept), **varied}))
                 fault = trial.fault_against(self.reference)
             except GateFailed as error:
                 fault = error.detail
+            except (OSError, MemoryError):  # The machine is at fault, and not an option.
+                raise
+            except Exception as error:
+                # The reference was built, so the model compiles well without these options.
+                fault = f"It could not be built. {type(error).__name__}: {error}"[:_LONGEST_FAULT]
+                log.warning("Tuning passes over %d options whose library could not be built.", len(varied))
             self.built += 1
             if fault:
                 self.rejected.append(f"Library {self.built}: {fault}")
@@ -186,7 +194,3 @@ def _entry(race: Race, key: str, option: str) -> TunedChoice:
 
 def _speedup(entry: TunedChoice | None) -> float:
     return (entry and entry.speedup) or 1.0
-
-
-def _options(entries: Mapping[str, TunedChoice]) -> dict[str, str]:
-    return {key: entry.option for key, entry in entries.items()}

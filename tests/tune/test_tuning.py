@@ -8,6 +8,8 @@ from itertools import count
 import pytest
 
 from compiler.errors import InvalidSpec
+from compiler.ir.dtypes import DType
+from compiler.ir.loops import Instruction
 from compiler.schedule.cpu.contraction.tiling import Tiling
 from compiler.tune import search
 from compiler.tune.race import Gain
@@ -139,6 +141,25 @@ def test_a_faster_config_with_other_results_is_rejected(timed_as, monkeypatch):
         tuning = tuning_in(out)
     assert tuning["choices"] == {}
     assert "Output 'y'" in tuning["search"]["rejected"][0]
+
+
+@pytest.mark.parametrize(("step", "cause"), [("emit", "ZeroDivisionError"), ("build", "The C compiler failed")])
+def test_a_config_that_fails_to_compile_is_passed_over(timed_as, monkeypatch, step, cause):
+    timed_as(first_likes_outer_panels)
+    emit, others = Tiling.emit, count()
+
+    def failing_once(self, s, stage):
+        emit(self, s, stage)
+        if self.blocks.panels_outermost and next(others) == 0:
+            s.add(Instruction("unknown", DType.FLOAT32, (), ()) if step == "build" else 1 / 0)
+
+    monkeypatch.setattr(Tiling, "emit", failing_once)
+    with bundle(perceptron(), tune={"seconds": 30}) as out:
+        found = tuning_in(out)["search"]
+    (reason,) = found["rejected"]
+    number, _, fault = reason.removeprefix("Library ").partition(": ")
+    assert fault.startswith("It could not be built.") and cause in fault
+    assert found["libraries"] > int(number), "the search goes on"
 
 
 def test_an_algorithm_is_chosen_by_its_time(timed_as):
