@@ -1,7 +1,9 @@
 """How much of this machine a process and its children may use, given the limits of its control groups."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -10,9 +12,9 @@ _MEMBERSHIP, _MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def usable_memory(membership: Path = _MEMBERSHIP, mount: Path = _MOUNT) -> int:
     """The machine's memory, or the tightest limit of the process's control groups if that is less."""
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     groups = _groups("memory", membership, mount)
-    return min([machine, *(limit for it in groups for limit in _numbers(it, "memory.max", "memory.limit_in_bytes"))])
+    limits = (limit for group in groups for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"))
+    return min([_machines_memory(), *limits])
 
 
 def usable_cpus(membership: Path = _MEMBERSHIP, mount: Path = _MOUNT) -> int:
@@ -23,6 +25,15 @@ def usable_cpus(membership: Path = _MEMBERSHIP, mount: Path = _MOUNT) -> int:
             case [quota, period]:
                 counts.append(math.ceil(quota / period))
     return min(counts)
+
+
+def _machines_memory() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # A MEMORYSTATUSEX begins with its own size, and has the total next.
+        if not ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            raise ctypes.WinError()
+        return int(status[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _groups(controller: str, membership: Path, mount: Path) -> Iterator[Path]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from workers.errors import InvalidRequest
 
@@ -55,8 +55,8 @@ class Workspace:
 
 def stays_inside(name: str) -> bool:
     """Whether `folder / name` is a file below `folder`, given that no links lie on the way."""
-    path = PurePosixPath(name)
-    if not name.isprintable() or path.is_absolute() or not path.parts or len(name.encode()) > 1024:
+    path = PurePath(name)  # On Windows, a backslash also separates folders, and a name may begin with a drive.
+    if not name.isprintable() or path.anchor or not path.parts or len(name.encode()) > 1024:
         return False
     return all(part != ".." and len(part.encode()) <= 255 for part in path.parts)
 

@@ -3,9 +3,11 @@
 `kiln --help` imports them all, on any system. So what is heavy, or what only Linux has, is imported where it is used.
 """
 
+import os
 import sys
 from collections import UserDict
 from contextlib import suppress
+from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -72,15 +74,23 @@ def _options(
 
 def _allow_many_open_files() -> None:
     """A model may keep each of a thousand tensors in a file of its own, and the API holds a form's files all open."""
-    if sys.platform != "win32":
+    with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS refuses the ceiling that it reports.
         import resource
 
-        with suppress(ValueError):  # macOS reports a ceiling that it then refuses.
-            _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+        _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+
+
+def _allow_any_text() -> None:
+    """A model's names may have any letters, but Windows writes to a file or a pipe in a code page that has few."""
+    is_code_page = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8" if is_code_page else None, errors="backslashreplace")
 
 
 def main() -> None:
     _allow_many_open_files()
+    _allow_any_text()
     # On Windows, Typer would otherwise expand wildcards and variables in every argument, even in a prompt or a label.
     kiln(obj=OWN_PROCESS, windows_expand_args=False)

@@ -21,6 +21,7 @@ from app.cli.output import AsJson, OnProgress, print_json, print_table, reportin
 from app.cli.remote import compile_remotely
 from app.cli.secrets import shed_secrets
 from app.cli.sizes import hints, memory_row, size_rows
+from app.cli.systems import require_linux
 from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
@@ -60,6 +61,8 @@ def compile(
 ) -> None:
     """Compile a model into a bundle."""
     if server is None:
+        with reporting_errors(as_json):
+            require_linux("Compiling", "Give --server the URL of a service, which builds for this machine too.")
         shed_secrets(context)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled pipeline cleans up as Ctrl-C does.
     logging.basicConfig(format="%(message)s")

@@ -6,15 +6,15 @@ The folder never holds a mix of two compiles, loses no file of the user's, and l
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from app.cli.outcome import OUTCOME
 from app.cli.replacement import locked, replace_files
 from compiler.errors import NO_ROOM, DiskFull, KilnError
 from tensorkiln_client import ClientError
+from tensorkiln_client.bundle import staging_in
 from workers.archive import MANIFEST, is_report, names_in, reports_in
 from workers.errors import InvalidRequest
 from workers.workspace import stays_inside
@@ -103,10 +103,10 @@ def _staging(out: Path) -> Iterator[Path]:
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     try:
-        with locked(out):  # If the last compile was killed halfway, its bundle is back even if this one fails.
-            temporary = TemporaryDirectory(prefix=".kiln-", dir=out)
-        with temporary as folder:
-            yield Path(folder).absolute()
+        with ExitStack() as stack:
+            with locked(out):  # If the last compile was killed halfway, its bundle is back even if this one fails.
+                folder = stack.enter_context(staging_in(out))
+            yield folder.absolute()
     finally:
         if is_new:
             with suppress(OSError):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from app.cli.output import OnProgress, note
 from compiler.spec import Spec
@@ -47,7 +47,7 @@ def _external_data(model: Path) -> dict[str, Path]:
     """
     from compiler.frontend import external_locations
 
-    named = {Path(location) for location in external_locations(model.absolute()) if stays_inside(location)}
+    named = {PurePosixPath(location) for location in external_locations(model.absolute()) if stays_inside(location)}
     return {str(location): model.parent / location for location in sorted(named) if (model.parent / location).is_file()}
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from compiler.ir.sizes import Dim, OpenDim
 from compiler.ir.types import Port, Signature, TensorType
 from compiler.limits import OPEN
 from compiler.spec import TensorReport, duration
+from tensorkiln_client.bundle import staging_in
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -190,8 +190,8 @@ def _save(path: Path, results: Sequence[_Result]) -> None:
         for name, array in result.outputs.items()
     }
     try:
-        with TemporaryDirectory(prefix=".kiln-", dir=path.parent) as temporary:
-            with zipfile.ZipFile(staged := Path(temporary, "outputs.npz"), "w") as archive:
+        with staging_in(path.parent) as temporary:
+            with zipfile.ZipFile(staged := temporary / "outputs.npz", "w") as archive:
                 for key, array in arrays.items():
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                         is_foreign = array.dtype.isbuiltin == 2  # An .npz cannot name the types of ml_dtypes.

@@ -2,9 +2,12 @@
 
 Deleting a variable would not do. It would stay in the process's memory and in its entry under /proc, where a library
 in the process, or a child of it, can read it. So the process replaces itself with one that never had the variable.
+Windows cannot replace a process. There the command runs again as a child, and the first process waits for it.
 """
 
 import os
+import signal
+import subprocess
 import sys
 
 import typer
@@ -17,17 +20,25 @@ OWN_PROCESS = object()
 # These are passed on besides what a worker passes to a compile. They serve the terminal and the interpreter.
 _PASSED = (
     *("TMPDIR", "TERM", "COLORTERM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR"),
-    *("PYTHONIOENCODING", "PYTHONUNBUFFERED", "PYTHONWARNINGS", "LD_PRELOAD"),
+    *("PYTHONIOENCODING", "PYTHONUNBUFFERED", "PYTHONWARNINGS", "LD_PRELOAD", "DYLD_*"),
+)
+# A program on Windows does not start, or does not find its folders and its CPU, without these.
+_PASSED_ON_WINDOWS = (
+    *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP"),
+    *("USERPROFILE", "APPDATA", "LOCALAPPDATA", "PROCESSOR_*", "NUMBER_OF_PROCESSORS"),
 )
 
-# This variable holds the id of the process that has replaced itself. The id survives exec, and a child has another.
-_REPLACED = "KILN_REPLACED_PROCESS"
+# This variable tells the restarted command that it is that. The command removes it, so that no child inherits it.
+_RESTARTED = "KILN_RESTARTED"
 
 
 def shed_secrets(context: typer.Context) -> None:
-    """Restarts the command without the caller's variables. Call this before anything is read or written."""
-    process = str(os.getpid())
-    if context.obj is OWN_PROCESS and os.environ.get(_REPLACED) != process:
-        named = os.environ.get("KILN_PASS_ENV", "").replace(",", " ").split()
-        environment = child_environment([*_PASSED, *named]) | {_REPLACED: process}
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+    """Restarts the command without the caller's variables. Call this once, before anything is read or written."""
+    if context.obj is not OWN_PROCESS or os.environ.pop(_RESTARTED, ""):
+        return
+    passed = [*_PASSED, *os.environ.get("KILN_PASS_ENV", "").replace(",", " ").split()]
+    command, mark = [sys.executable, *sys.orig_argv[1:]], {_RESTARTED: "1"}
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda number, frame: None)  # Ctrl-C reaches the child too, which answers it.
+        raise typer.Exit(subprocess.call(command, env=child_environment([*passed, *_PASSED_ON_WINDOWS]) | mark))
+    os.execve(sys.executable, command, child_environment(passed) | mark)

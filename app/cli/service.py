@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.output import reporting_errors
+from app.cli.systems import require_linux
 from workers.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def serve(
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Run the API alone.")] = False,
 ) -> None:
     """Run the HTTP API and a worker."""
+    _require_linux()
     from app.server import serving
     from workers.worker import Worker
 
@@ -46,6 +48,7 @@ def worker(
     check: Annotated[bool, typer.Option("--check", help="Only ask whether a worker on this host takes jobs.")] = False,
 ) -> None:
     """Run a worker, which compiles the jobs that an API queues."""
+    _require_linux()
     from workers.worker import Worker
 
     with reporting_errors():
@@ -55,6 +58,11 @@ def worker(
                 raise typer.Exit(Worker(service, expects_others=True).run())
         if not service.fleet.is_alive_on(socket.gethostname()):
             raise Unavailable("No worker on this host has said lately that it takes jobs.")
+
+
+def _require_linux() -> None:
+    with reporting_errors():
+        require_linux("The service", "Run it there or in a container, and use `kiln compile --server` from here.")
 
 
 def _open_service(data: Path | None) -> "Service":

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
+from app.cli.systems import require_linux
 from app.schemas import Targets
 from compiler.target import PRESETS, Target, host_libc, probe_host
 from compiler.target.card import probe_card
@@ -36,4 +37,6 @@ def probe(
 ) -> None:
     """Print this machine's target, as JSON for --target or a spec."""
     with reporting_errors():
+        if card or index:
+            require_linux("Probing a card", "Run this on the machine that has the card.")
         print(json.dumps((probe_card(index).target if card or index else probe_host()).describe()))

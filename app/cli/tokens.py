@@ -7,6 +7,7 @@ import typer
 
 from app.cli.output import AsJson, note, print_json, print_table, reporting_errors
 from app.cli.service import Data
+from app.cli.systems import require_linux
 
 if TYPE_CHECKING:
     from workers.records import Token, Tokens
@@ -57,6 +58,7 @@ def revoke(id: Annotated[str, typer.Argument(metavar="ID", help="As `list` shows
 
 
 def _open(data: Path | None) -> "Tokens":
+    require_linux("Managing tokens", "Run this where the service runs.")
     from workers.records import Tokens
     from workers.service import open_database
     from workers.settings import load_settings

@@ -2,8 +2,13 @@
 
 import hashlib
 import os
+import re
 import shutil
+import sys
 import tarfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +17,9 @@ from pydantic import BaseModel, ValidationError
 from tensorkiln_client.errors import ClientError
 
 StrPath = str | os.PathLike[str]
+
+# Windows takes such a name for a device, for a hidden stream of another file, or for another name, or else refuses it.
+_NOT_A_FILE_ON_WINDOWS = re.compile(r'(?i)(^|/)(aux|con|nul|prn|com\d|lpt\d) *([./]|$)|[. ](/|$)|[<>:"\\|?*]')
 
 
 class _File(BaseModel):
@@ -57,6 +65,19 @@ def digest_of(path: StrPath) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@contextmanager
+def staging_in(parent: Path) -> Iterator[Path]:
+    """Yields a new folder, in which files are made before they are renamed into place.
+
+    On Windows, a file from a `TemporaryDirectory` would keep that folder's rights, and no other user could read it.
+    """
+    (folder := parent / f".kiln-{uuid.uuid4().hex[:12]}").mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def unpack(archive: IO[bytes], folder: Path) -> None:
     """Extracts the archive into `folder`. Anything but a plain file below the root is refused."""
     with tarfile.open(fileobj=archive, mode="r:") as tar:
@@ -72,5 +93,7 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
 
 
 def _is_below(name: str) -> bool:
+    if sys.platform == "win32" and _NOT_A_FILE_ON_WINDOWS.search(name):
+        return False
     path = Path(name)
     return name.isprintable() and bool(path.parts) and not path.anchor and ".." not in path.parts

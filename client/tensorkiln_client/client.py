@@ -9,16 +9,17 @@ import tarfile
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from io import BufferedRandom
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
 
-from tensorkiln_client.bundle import StrPath, check_bundle, digest_of, unpack
+from tensorkiln_client.bundle import StrPath, check_bundle, digest_of, staging_in, unpack
 from tensorkiln_client.connection import TIMEOUT, Answer, Connection, TransientFailure
 from tensorkiln_client.errors import ClientError
 from tensorkiln_client.models import Artifact, Job, JobPage, Status
@@ -118,16 +119,16 @@ class Client:
         if final.exists() and any(final.iterdir()):
             raise FileExistsError(f"{str(folder)!r} is not empty. Download the bundle beside it, and then swap them.")
         final.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".kiln-", dir=final.parent) as temporary:
-            staged = Path(temporary, "bundle")
-            staged.mkdir()
+        with staging_in(final.parent) as staged:
             if job.spec.get("plan_only"):
                 reports = {it.name for it in job.artifacts if re.fullmatch(r"\w[\w+.-]*\.json", it.name)}
                 for name in {"placement.json", *reports}:
                     (staged / name).write_bytes(self.read(job, name))
             else:
                 self._unpack(job, staged)
-            staged.replace(final)
+            with suppress(FileNotFoundError):
+                final.rmdir()  # On Windows, a folder cannot replace even an empty one.
+            staged.rename(final)
         return Path(folder)
 
     def read(self, job: Job, name: str) -> bytes:

@@ -82,8 +82,8 @@ NEW = "libnew.so", "lib/carried.so", "weights.bin"
 
 
 def strike_at_rename(patch, number, strike):
-    renames, rename = count(), Path.rename
-    patch.setattr(Path, "rename", lambda *paths: strike() if next(renames) == number else rename(*paths))
+    renames, rename = count(), Path.replace
+    patch.setattr(Path, "replace", lambda *paths: strike() if next(renames) == number else rename(*paths))
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def write_html(what: str, source: Source, server: str, profile: Profile | None, 
         entry=_ENTRY,
     )
     try:
-        path.write_text(page, encoding="utf-8")
+        path.write_text(page, encoding="utf-8", newline="\n")
     except OSError as error:
         raise InvalidRequest(f"{str(path)!r} cannot be written: {error.strerror}.") from None
 

@@ -1,0 +1,11 @@
+"""The compiler and the service need Linux. Every other command also runs on Windows and macOS."""
+
+import platform
+
+from workers.errors import InvalidRequest
+
+
+def require_linux(what: str, advice: str) -> None:
+    """Call this before importing what it guards, whose packages are installed only on Linux."""
+    if (system := platform.system()) != "Linux":
+        raise InvalidRequest(f"{what} needs Linux, and this is {system.replace('Darwin', 'macOS')}. {advice}")
