@@ -1,1 +1,1 @@
-"""What users talk to: the HTTP routes, the web page and the `kiln` command."""
+"""What users talk to: the HTTP routes, the web page, the endpoint of a bundle, and the `kiln` command."""

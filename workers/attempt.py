@@ -9,7 +9,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import IO, Any, TypeVar
 
 import tenacity
 
+from compiler.bundle.wheel import CannotPackage
 from compiler.errors import CompilerBug, DiskFull, LimitExceeded
 from workers.archive import ARCHIVE, MANIFEST, VERIFICATION, names_in, pack, reports_in
 from workers.errors import WorkerLost
@@ -24,9 +25,10 @@ from workers.events import Events
 from workers.forkserver import ForkServer
 from workers.guard import Command
 from workers.policy import policy_for
-from workers.records import OUTAGES, Lease, Outcome, Role
+from workers.records import OUTAGES, Blob, Lease, Outcome, Role
 from workers.service import Service
 from workers.store import is_out_of_space, measure
+from workers.wheels import SplitWheel, split_wheel
 from workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -177,20 +179,34 @@ class Attempt:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _store(self, problem: dict[str, Any] | None) -> Outcome:
-        """Stores the bundle and its archive, or only the reports if there is a `problem`."""
+        """Stores the bundle with its archive and its wheel, or only the reports if there is a `problem`."""
         self._events.begin("store")
         out = self._workspace.out
         names = names_in(out) if problem is None else reports_in(out)
         with ExitStack() as stack:
             files: dict[str, IO[bytes]] = {name: stack.enter_context((out / name).open("rb")) for name in names}
-            if MANIFEST in names:
-                pack(out, archive := stack.enter_context(tempfile.TemporaryFile(dir=self._workspace.root)))
-                files[ARCHIVE] = archive
             blobs = {name: measure(file) for name, file in files.items()}
+            stored, parts = {blobs[name]: files[name] for name in files}, {}
+            if MANIFEST in names:
+                if wheel := self._wheel(blobs):
+                    blobs[wheel.name], parts[wheel.name] = wheel.whole, wheel.parts
+                    stored |= wheel.new_files
+                pack(out, archive := stack.enter_context(tempfile.TemporaryFile(dir=self._workspace.root)))
+                blobs[ARCHIVE] = measure(archive)
+                stored[blobs[ARCHIVE]] = archive
             if not self._with_retries(self._lease.renew):
                 raise _LeaseLost
-            self._with_retries(self._files.add, {blobs[name]: files[name] for name in files}, is_upload=False)
-        return Outcome(problem, json.loads((out / VERIFICATION).read_bytes()) if VERIFICATION in names else None, blobs)
+            self._with_retries(self._files.add, stored, is_upload=False)
+        verification = json.loads((out / VERIFICATION).read_bytes()) if VERIFICATION in names else None
+        return Outcome(problem, verification, blobs, parts)
+
+    def _wheel(self, artifacts: Mapping[str, Blob]) -> SplitWheel | None:
+        """A bundle that cannot be a wheel is still a good result, so the job's log only says why it has none."""
+        try:
+            return split_wheel(self._workspace.out, artifacts, self._workspace.root)
+        except CannotPackage as error:
+            self._events.lines.append(("INFO", f"The job has no wheel. {error}"))
+            return None
 
     def _report(self) -> None:
         """Writes any new progress and log lines to the job's record."""

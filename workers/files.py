@@ -1,11 +1,11 @@
 """One tenant's files: the store, kept in step with the ledger."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import accumulate, chain, compress
 from pathlib import Path
 from typing import IO
 
@@ -68,6 +68,13 @@ class Files:
 
     def stream(self, sha256: str, span: range | None = None) -> Iterator[bytes]:
         return self.store.stream(self.ledger.key_of(sha256), span)
+
+    def stream_joined(self, parts: Sequence[Blob], span: range) -> Iterator[bytes]:
+        """The bytes in `span` of the `parts`, laid end to end. If the first that is needed is missing, this raises."""
+        starts = accumulate((part.size for part in parts), initial=0)
+        own = [range(part.size)[max(span.start - at, 0) : max(span.stop - at, 0)] for part, at in zip(parts, starts)]
+        streams = (self.stream(part.sha256, needed) for part, needed in zip(parts, own) if needed)
+        return chain(next(streams, ()), chain.from_iterable(streams))
 
     def read(self, sha256: str) -> bytes:
         return b"".join(self.stream(sha256))

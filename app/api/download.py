@@ -1,6 +1,7 @@
 """Serves a stored file as RFC 9110 asks. Starlette's `FileResponse` does so only for files on the local disk."""
 
 import re
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -10,7 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from app.api import problems
 from workers.files import Files
-from workers.records import JobFile
+from workers.records import Job, JobFile
 
 _MEDIA_TYPES = {".json": "application/json", ".tar": "application/x-tar"}
 _OTHER = "application/octet-stream"
@@ -23,16 +24,17 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def download(request: Request, files: Files, file: JobFile) -> Response:
+def download(request: Request, files: Files, job: Job, file: JobFile) -> Response:
     etag, path = f'"{file.sha256}"', PurePosixPath(file.name)
     if {etag, f"W/{etag}", "*"} & {tag.strip() for tag in request.headers.get("if-none-match", "").split(",")}:
         return Response(status_code=304, headers={"ETag": etag})
+    file_name = quote(path.name, safe="+")  # A wheel's version may have a plus, and curl saves the name as it is.
     headers = {
         "ETag": etag,
         "Accept-Ranges": "bytes",
         "Content-Length": str(file.size),
         "Content-Type": _MEDIA_TYPES.get(path.suffix, _OTHER),
-        "Content-Disposition": f'attachment; filename="{quote(path.name)}"',
+        "Content-Disposition": f'attachment; filename="{file_name}"',
         "X-Content-Type-Options": "nosniff",
     }
     if request.method == "HEAD":
@@ -40,12 +42,18 @@ def download(request: Request, files: Files, file: JobFile) -> Response:
 
     span = _span(request.headers.get("range", ""), file.size)
     if span is None or request.headers.get("if-range", etag) != etag:
-        return StreamingResponse(files.stream(file.sha256), headers=headers)
+        return StreamingResponse(content(files, job, file), headers=headers)
     if not span:
         error = problems.InvalidRange(f"{file.name!r} has {file.size} bytes, and the range holds none of them.")
         return problems.respond(error, {"Content-Range": f"bytes */{file.size}"})
     headers |= {"Content-Length": str(len(span)), "Content-Range": f"bytes {span[0]}-{span[-1]}/{file.size}"}
-    return StreamingResponse(files.stream(file.sha256, span), 206, headers)
+    return StreamingResponse(content(files, job, file, span), 206, headers)
+
+
+def content(files: Files, job: Job, artifact: JobFile, span: range | None = None) -> Iterator[bytes]:
+    if parts := job.parts.get(artifact.name):
+        return files.stream_joined(parts, span or range(artifact.size))
+    return files.stream(artifact.sha256, span)
 
 
 def _span(header: str, size: int) -> range | None:

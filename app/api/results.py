@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from app import schemas
 from app.api import views
 from app.api.dependencies import TenantFiles, TenantJobs, TheJob
-from app.api.download import RESPONSES, download
+from app.api.download import RESPONSES, content, download
 from app.api.prefix import Prefix
 from compiler.errors import did_you_mean
 from compiler.spec import Placement
@@ -35,12 +35,12 @@ def get_result(
     if job.status is not Status.SUCCEEDED:
         raise _lacks(job, "result")
     artifacts = [schemas.InlineArtifact(**artifact.model_dump()) for artifact in views.artifacts(job, prefix)]
+    files = job.files_of(Role.ARTIFACT)
     if inline:
         room = MAX_INLINE_BYTES
         for artifact in sorted(artifacts, key=lambda artifact: artifact.size):
             if (room := room - artifact.size) >= 0:
-                artifact.content_base64 = b64encode(store.read(artifact.sha256)).decode()
-    files = job.files_of(Role.ARTIFACT)
+                artifact.content_base64 = b64encode(b"".join(content(store, job, files[artifact.name]))).decode()
     return schemas.Result(
         manifest=json.loads(store.read(files[MANIFEST].sha256)) if MANIFEST in files else None,
         placement=json.loads(store.read(files[PLACEMENT].sha256)),
@@ -65,8 +65,8 @@ def get_logs(id: str, jobs: TenantJobs) -> str:
 @router.head("/artifacts/{name:path}", name="head_artifact", response_class=Response)
 @router.get("/artifacts/{name:path}", response_class=Response, responses=RESPONSES)
 def get_artifact(name: str, job: TheJob, store: TenantFiles, request: Request) -> Response:
-    """One file, with `ETag` and `Range`. `bundle.tar` holds the whole bundle."""
-    return download(request, store, _artifact(job, name))
+    """One file, with `ETag` and `Range`. `bundle.tar` holds the whole bundle, and the `.whl` is for pip."""
+    return download(request, store, job, _artifact(job, name))
 
 
 def _artifact(job: Job, name: str) -> JobFile:

@@ -14,7 +14,7 @@ def job_url(job: Job, prefix: str) -> str:
 def artifacts(job: Job, prefix: str) -> list[schemas.Artifact]:
     folder = f"{job_url(job, prefix)}/artifacts"
     return [
-        schemas.Artifact(name=name, size=file.size, sha256=file.sha256, url=f"{folder}/{quote(name)}")
+        schemas.Artifact(name=name, size=file.size, sha256=file.sha256, url=f"{folder}/{quote(name, safe='/+')}")
         for name, file in job.files_of(Role.ARTIFACT).items()
     ]
 

@@ -24,6 +24,7 @@ _COMMANDS = {
     "run": "run:run",
     "generate": "generate:generate",
     "verify": "verify:verify",
+    "package": "package:package",
     "host": "host:host",
     "serve": "service:serve",
     "worker": "service:worker",

@@ -1,14 +1,16 @@
 """`kiln jobs`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from app.cli.output import AsJson, print_json, print_table, reporting_errors
+from app.cli.destination import delivering
+from app.cli.output import AsJson, note, print_json, print_table, reporting_errors, saving
 from tensorkiln_client import DEFAULT_URL, Client, Job, Status
 from workers.errors import InvalidRequest
 
-jobs = typer.Typer(name="jobs", subcommand_metavar="[cancel ID | delete ID]")
+jobs = typer.Typer(name="jobs", subcommand_metavar="[download ID | cancel ID | delete ID]")
 
 Server = Annotated[str, typer.Option(metavar="URL", help="The service to ask.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="As `kiln jobs` shows it.")]
@@ -23,7 +25,7 @@ def list_jobs(
     limit: Annotated[int, typer.Option(help="How many to list, at most 200.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List a service's jobs, newest first, or cancel or delete one."""
+    """List a service's jobs, newest first, or download, cancel or delete one."""
     with reporting_errors(as_json):
         if verb := context.invoked_subcommand:
             if status or label:
@@ -37,6 +39,35 @@ def list_jobs(
         print_json(page.model_dump(mode="json"))
     else:
         print_table([("ID", "CREATED", "NAME", "STATUS", "LABELS"), *map(_row, page.jobs)])
+
+
+@jobs.command()
+def download(
+    id: JobId,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for its bundle.")] = None,
+    wheel: Annotated[Path | None, typer.Option(metavar="FOLDER", help="The folder for its wheel.")] = None,
+    server: Server = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch the bundle or the wheel of a job that has succeeded, and print where it is."""
+    paths = {}
+    with reporting_errors(as_json), Client(server) as client:
+        if out is None and wheel is None:
+            raise InvalidRequest("Give --out DIR for the job's bundle, --wheel FOLDER for its wheel, or both.")
+        job = client.job(id)
+        if out is not None:
+            with delivering(out) as delivery:
+                client.download(job, delivery.folder)
+            if delivery.kept_bundle:
+                note(delivery.kept_bundle)
+            paths["out"] = str(out)
+        if wheel is not None:
+            with saving("The wheel", wheel):
+                paths["wheel"] = str(client.download_wheel(job, wheel))
+    if as_json:
+        print_json({"out": None, "wheel": None} | paths)
+    else:
+        print(*paths.values(), sep="\n")
 
 
 @jobs.command()

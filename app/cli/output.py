@@ -4,13 +4,14 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from compiler.errors import DiskFull, GateFailed, InvalidSpec, KilnError, VerificationFailed
+from compiler.errors import NO_ROOM, DiskFull, GateFailed, InvalidSpec, KilnError, VerificationFailed
 from tensorkiln_client import ClientError
 from workers.errors import InvalidRequest, InvalidSettings, Unavailable
 
@@ -45,6 +46,16 @@ def reporting_errors(as_json: bool = False) -> Iterator[None]:
         if as_json:
             print_json(problem)
         raise typer.Exit(_EXIT_CODES.get(problem["code"], 1)) from None
+
+
+@contextmanager
+def saving(what: str, place: Path) -> Iterator[None]:
+    """Turns an `OSError` of the block into an error that says what could not be saved, and where."""
+    try:
+        yield
+    except OSError as error:
+        kind = DiskFull if error.errno in NO_ROOM else InvalidRequest
+        raise kind(f"{what} cannot be put in {str(place)!r}: {error.strerror}.") from None
 
 
 def problem_of(error: KilnError | ClientError) -> dict[str, Any]:

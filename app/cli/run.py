@@ -13,10 +13,10 @@ import typer
 
 from app.cli.bundles import Manifest, Threads, checked_manifest, load_here
 from app.cli.folders import Folder
-from app.cli.output import AsJson, print_json, print_table, reporting_errors
+from app.cli.output import AsJson, print_json, print_table, reporting_errors, saving
 from app.cli.secrets import shed_secrets
 from app.cli.sizes import dim_flag, memory_row, size_rows
-from compiler.errors import NO_ROOM, BackendFailed, DiskFull, InvalidSamples, LimitExceeded
+from compiler.errors import BackendFailed, InvalidSamples, LimitExceeded
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim, OpenDim
 from compiler.ir.types import Port, Signature, TensorType
@@ -189,14 +189,10 @@ def _save(path: Path, results: Sequence[_Result]) -> None:
         for result in results
         for name, array in result.outputs.items()
     }
-    try:
-        with staging_in(path.parent) as temporary:
-            with zipfile.ZipFile(staged := temporary / "outputs.npz", "w") as archive:
-                for key, array in arrays.items():
-                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        is_foreign = array.dtype.isbuiltin == 2  # An .npz cannot name the types of ml_dtypes.
-                        np.save(member, array.astype(np.float32) if is_foreign else array)
-            staged.replace(path)
-    except OSError as error:
-        kind = DiskFull if error.errno in NO_ROOM else InvalidRequest
-        raise kind(f"The outputs cannot be put in {str(path)!r}: {error.strerror}.") from None
+    with saving("The outputs", path), staging_in(path.parent) as temporary:
+        with zipfile.ZipFile(staged := temporary / "outputs.npz", "w") as archive:
+            for key, array in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    is_foreign = array.dtype.isbuiltin == 2  # An .npz cannot name the types of ml_dtypes.
+                    np.save(member, array.astype(np.float32) if is_foreign else array)
+        staged.replace(path)

@@ -111,12 +111,17 @@ class _Inference:
             share.hold(0)
 
     async def _answer(self, request: Request, share: _Share) -> Answer:
-        body = await self._receive(request, share)
-        async with self._turns:
-            if await request.is_disconnected():  # Under overload, runs for clients that have given up would fill it.
-                raise ClientDisconnect
-            share.check_room()
-            return await to_thread.run_sync(self._endpoint.infer, request.headers, body, limiter=self._threads)
+        try:
+            body = await self._receive(request, share)
+            must_wait = self._turns.locked()
+            async with self._turns:
+                # An overloaded server would otherwise end up working only for clients that have given up.
+                if must_wait and await request.is_disconnected():
+                    raise ClientDisconnect
+                share.check_room()
+                return await to_thread.run_sync(self._endpoint.infer, request.headers, body, limiter=self._threads)
+        except asyncio.CancelledError:  # uvicorn cancels what is left when the time for stopping has run out.
+            raise Refusal("The server has stopped.", HTTPStatus.SERVICE_UNAVAILABLE) from None
 
     async def _receive(self, request: Request, share: _Share) -> bytes:
         check_encoding(request.headers)

@@ -27,6 +27,7 @@ from tensorkiln_client.models import Artifact, Job, JobPage, Status
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 _ARCHIVE = "bundle.tar"
+_WHEEL = re.compile(r"\w[\w+.!-]*\.whl")
 _HOLD_SECONDS = 25  # Proxies commonly drop a connection that is silent for 30.
 _WATCH_SECONDS = 0.5
 _UPLOAD_TIMEOUT = httpx.Timeout(600, connect=TIMEOUT.connect)  # The service is silent while it stores a large file.
@@ -130,6 +131,21 @@ class Client:
                 final.rmdir()  # On Windows, a folder cannot replace even an empty one.
             staged.rename(final)
         return Path(folder)
+
+    def download_wheel(self, job: Job, folder: StrPath) -> Path:
+        """Puts the job's wheel into `folder`, whole and checked, under the name that pip needs. Returns its path."""
+        _check_succeeded(job)
+        if not (name := next((it.name for it in job.artifacts if _WHEEL.fullmatch(it.name)), None)):
+            raise ClientError.of(
+                "no_result",
+                f"Job {job.id} has no wheel. A plan has none, and for a bundle the job's log says why. If the job is "
+                "older than the service's wheels, download its bundle, and run `kiln package`.",
+            )
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with staging_in(Path(folder)) as staged:
+            with (staged / name).open("w+b") as file:
+                self._fetch(job, name, file)
+            return (staged / name).replace(Path(folder, name))
 
     def read(self, job: Job, name: str) -> bytes:
         """One of the job's `artifacts`, checked against its digest. A failed job has its reports, if any."""

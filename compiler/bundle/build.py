@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from compiler.bundle import headers, recipes, toolchain
 from compiler.bundle.devices import runtime_files, write_device_sources
 from compiler.bundle.manifest import memory_bytes, write_manifest
+from compiler.bundle.npm import write_npm_files
 from compiler.bundle.toolchain import RUNTIME
 from compiler.bundle.weights import write_weights
 from compiler.errors import BackendFailed, CompilerBug, InvalidSpec, LimitExceeded
@@ -43,6 +44,8 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
     python = ("model.py", "__init__.py", "card.py") if linked.card else ("model.py", "__init__.py")
     for name in ("model.mjs",) if spec.host.is_wasm else python:
         shutil.copyfile(RUNTIME / name, out / name)
+    if spec.host.is_wasm:
+        write_npm_files(spec.name, linked.signature, out)
     selftest = toolchain.selftest_program(spec.host, is_static=spec.host.attrs.libc == "musl")
     shutil.copyfile(selftest, out / "selftest")
     (out / "selftest").chmod(0o755)

@@ -193,6 +193,11 @@ if "workers.forkserver" in sys.orig_argv:
         (self._folder / "open").touch()
 
 
+def wheel_of(job):
+    [wheel] = [artifact for artifact in job["artifacts"] if artifact["name"].endswith(".whl")]
+    return wheel
+
+
 def problem(response, status, code):
     """Checks that the response is this RFC 9457 problem, and gives its `detail`."""
     assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")

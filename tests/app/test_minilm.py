@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from compiler.bundle.load import load_model
+from tests.app.harness import wheel_of
 from tests.app.models import HOST, assert_computes
 from tests.support.minilm import download_minilm, tokens
 
@@ -23,7 +24,8 @@ def test_minilm_is_posted_polled_downloaded_and_run(server, minilm, tmp_path):
 
     # The weights are too large to go inline, and do not crowd the library out.
     result = server.get(f"/v1/jobs/{job['id']}/result", inline=True)
-    assert {it["name"] for it in result["artifacts"] if "content_base64" not in it} == {"weights.bin", "bundle.tar"}
+    left_out = [it["name"] for it in result["artifacts"] if "content_base64" not in it]
+    assert left_out == ["bundle.tar", wheel_of(job)["name"], "weights.bin"]
 
 
 @pytest.mark.parametrize("more", [{}, {"backends": ["dnnl"], "require": {"min_offload": 0.95}}], ids=["native", "dnnl"])

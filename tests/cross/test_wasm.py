@@ -41,6 +41,8 @@ def test_the_bundle_has_a_loader_in_place_of_python(out):
     assert {name for name in manifest["files"] if "/" not in name} == {
         "model.wasm",
         "model.mjs",
+        "model.d.mts",
+        "package.json",
         "model.h",
         "selftest",
         "weights.bin",

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.app import models
 from tests.app.harness import ROOT
 from tests.app.placements import answer, report_in, run
 from tests.app.test_bundle_code import RUNS_SELFTEST, refused_files, replace_selftest
+from tests.host.hosting import Host, outputs_of, tensor
 from tests.release import released
 from tests.web.conftest import browser, page  # noqa: F401
 from tests.web.looking import box, card, details, edges
@@ -90,6 +92,11 @@ def test_a_bundle_verifies_and_runs_but_only_with_its_own_selftest(built_bundle,
     assert answer("explain", built_bundle, "--time")["measured"]["runs"]
     np.savez(tmp_path / "in.npz", **models.rows_of(4))
     assert answer("run", built_bundle, "--inputs", tmp_path / "in.npz", "--runs", 1)["cases"]
+    with zipfile.ZipFile(answer("package", built_bundle, "--wheel", tmp_path)["wheel"]) as wheel:
+        wheel.extractall(tmp_path / "installed")
+    models.assert_computes(tmp_path / "installed/model", tmp_path / "dense.onnx")
+    with Host(tmp_path, built_bundle) as host:
+        assert sum(outputs_of(host.post([tensor("x", "FP32", models.rows_of(4)["x"])]))["y"]) == pytest.approx(4)
 
     replace_selftest(built_bundle)
     assert [refused_files(command, built_bundle) for command in RUNS_SELFTEST] == [["selftest"]] * 2

@@ -54,7 +54,7 @@ def test_the_downloaded_bundle_computes_the_model(server, job, dense, tmp_path):
 
 def test_each_artifact_is_the_file_in_the_archive(server, job, tmp_path):
     server.download(job, tmp_path)
-    artifacts = [artifact for artifact in job["artifacts"] if artifact["name"] != "bundle.tar"]
+    artifacts = [artifact for artifact in job["artifacts"] if not artifact["name"].endswith((".tar", ".whl"))]
     assert [artifact["name"] for artifact in artifacts] == names_in(tmp_path)
     for artifact in artifacts:
         content = server.http.get(artifact["url"]).content

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tensorkiln_client.bundle import unpack
 from tests.app import models
-from tests.app.harness import problem, until
+from tests.app.harness import problem, until, wheel_of
 from tests.app.placements import run
 from tests.service.nginx import nginx
 from tests.web.looking import HOSTILE, box, card, details, hostile, saved
@@ -51,6 +51,8 @@ def test_a_dropped_model_is_compiled_explained_and_downloaded(page, server, tmp_
     with download(page, "bundle.tar").open("rb") as archive:
         unpack(archive, tmp_path / "bundle")
     models.assert_computes(tmp_path / "bundle", model)
+    wheel = wheel_of(job)
+    assert download(page, wheel["name"], "Python wheel").stat().st_size == wheel["size"]
 
     page.get_by_role("link", name="Jobs").click()
     expect(page.get_by_role("row").filter(has_text=model.name)).to_have_text(re.compile(f"{job['id']}.*verified"))

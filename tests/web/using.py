@@ -34,9 +34,9 @@ def expect_status(page, status):
     expect(page.get_by_role("status").locator(".badge")).to_have_attribute("data-status", status)
 
 
-def download(page, name):
+def download(page, name, label=None):
     with page.expect_download() as started:
-        page.get_by_role("link", name=name).press("Enter")
+        page.get_by_role("link", name=label or name).press("Enter")
     assert started.value.suggested_filename == name
     return started.value.path()
 

@@ -1,6 +1,6 @@
 """The one way in which a job ends. All of it happens under the tenant's lock, and so happens once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -21,10 +21,17 @@ class Outcome:
     error: dict[str, Any] | None = None
     verification: dict[str, Any] | None = None
     artifacts: Mapping[str, Blob] = field(default_factory=dict)
+    parts: Mapping[str, Sequence[Blob]] = field(default_factory=dict)
+    """For each artifact that is not stored itself, the stored files that make it up."""
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls(job.error, job.verification, {name: it.blob for name, it in job.files_of(Role.ARTIFACT).items()})
+        artifacts = {name: it.blob for name, it in job.files_of(Role.ARTIFACT).items()}
+        return cls(job.error, job.verification, artifacts, job.parts)
+
+    @property
+    def stored(self) -> list[Blob]:
+        return [part for name, blob in self.artifacts.items() for part in self.parts.get(name, [blob])]
 
 
 def end(session: Session, job: Job, outcome: Outcome | None) -> None:
@@ -43,6 +50,8 @@ def end(session: Session, job: Job, outcome: Outcome | None) -> None:
         job.error, job.verification = outcome.error, outcome.verification
         for name, blob in outcome.artifacts.items():
             job.files.append(JobFile(role=Role.ARTIFACT, name=name, sha256=blob.sha256, size=blob.size))
+            for number, part in enumerate(outcome.parts.get(name, ())):
+                job.files.append(JobFile(role=Role.PART, name=f"{name}/{number}", sha256=part.sha256, size=part.size))
     job.finished_at, job.lease_expires_at = clock(session), None
     if job.webhook:
         job.webhook.due_at = job.finished_at

@@ -72,7 +72,7 @@ class Jobs:
         """
         with self.database.locking(self.tenant) as (session, tenant):
             if earlier := self._with_key(session, order.idempotency_key):
-                self.ledger.name_in_job(session, (file.blob for file in earlier.files))
+                self.ledger.name_in_job(session, (file.blob for file in earlier.inputs))
                 return _repeated(earlier, order)
             self._check_queue(session)
             check_room(tenant.stored_bytes, 0, self.max_stored)
@@ -211,7 +211,7 @@ def _repeated(job: Job, order: Order) -> Job:
     """Returns the earlier job of an idempotency key, or raises if the `order` differs from that job's.
 
     The job's digest is worked out again, since the spec may have gained fields after the job was stored."""
-    inputs = [Input(file.role, file.name, file.blob) for file in job.files if file.role is not Role.ARTIFACT]
+    inputs = [Input(file.role, file.name, file.blob) for file in job.inputs]
     was = Order(parse_spec(job.spec), inputs).digest, {label.key: label.value for label in job.labels}
     if was != (order.digest, order.labels) or (job.webhook and job.webhook.url) != order.webhook:
         raise IdempotencyConflict(

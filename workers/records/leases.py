@@ -152,7 +152,7 @@ class Lease:
         with self.leases.database.locking(self.job.tenant) as (session, _):
             if (job := session.scalar(select(Job).where(self._is_held))) is None:
                 return False
-            ledger.name_in_job(session, outcome.artifacts.values())
+            ledger.name_in_job(session, outcome.stored)
             endings.end(session, job, outcome)
             tallies.time_stages(session, job.tenant, seconds)
             equal = select(Job).where(Job.tenant == job.tenant, Job.request == job.request, Job.status == Status.QUEUED)

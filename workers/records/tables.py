@@ -17,6 +17,7 @@ class Role(StrEnum):
     DATA = "data"
     SAMPLES = "samples"
     ARTIFACT = "artifact"
+    PART = "part"
 
 
 @dataclass(frozen=True)
@@ -131,13 +132,30 @@ class Job(Base):
     def files_of(self, role: Role) -> dict[str, "JobFile"]:
         return {file.name: file for file in sorted(self.files, key=lambda file: file.name) if file.role is role}
 
+    @property
+    def inputs(self) -> list["JobFile"]:
+        return [file for file in self.files if file.role not in (Role.ARTIFACT, Role.PART)]
+
+    @property
+    def parts(self) -> dict[str, list[Blob]]:
+        """The artifacts that are stored in parts, each with its parts in order."""
+        found: dict[str, dict[int, Blob]] = {}
+        for name, file in self.files_of(Role.PART).items():
+            artifact, _, number = name.rpartition("/")
+            found.setdefault(artifact, {})[int(number)] = file.blob
+        return {artifact: [parts[n] for n in range(len(parts))] for artifact, parts in found.items()}
+
 
 def _job_id(*, primary_key: bool) -> Mapped[str]:
     return mapped_column(ForeignKey(Job.id, ondelete="CASCADE"), primary_key=primary_key)
 
 
 class JobFile(Base):
-    """A stored file that a job reads or made. These rows are the only references to stored files."""
+    """A stored file that a job reads or made. These rows are the only references to stored files.
+
+    An artifact may be stored in parts instead. Its own row then refers to no stored file, and each part has a row with
+    the name `ARTIFACT/N`.
+    """
 
     __tablename__ = "job_files"
 

@@ -9,7 +9,8 @@ const KEPT_MILLISECONDS = 60_000;
 
 /** `attempt` runs an action, and shows its error. */
 export function downloadLink(id, { name, size: bytes }, isPrimary, attempt) {
-  const [path, text] = [artifactPath(id, name), isPrimary ? `Download ${name} (${size(bytes)})` : name];
+  const label = name.endsWith(".whl") ? "Python wheel" : name; // A wheel's own name is too long for a button.
+  const [path, text] = [artifactPath(id, name), isPrimary ? `Download ${label} (${size(bytes)})` : label];
   const link = h(isPrimary ? "a.button.primary" : "a.button", { href: urlOf(path), download: name, onclick }, text);
 
   async function onclick(event) {
@@ -22,7 +23,7 @@ export function downloadLink(id, { name, size: bytes }, isPrimary, attempt) {
   }
 
   async function save() {
-    const blob = await request("GET", path, { onProgress: (share) => fill(link, `${name}: ${percent(share)}`) });
+    const blob = await request("GET", path, { onProgress: (share) => fill(link, `${label}: ${percent(share)}`) });
     const saved = h("a", { href: URL.createObjectURL(blob), download: name });
     saved.click();
     setTimeout(() => URL.revokeObjectURL(saved.href), KEPT_MILLISECONDS);

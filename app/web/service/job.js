@@ -84,6 +84,7 @@ function actionsOf(job, attempt, signal) {
   const editStyle = hasSucceeded ? "a.button" : "a.button.primary";
   const edit = h(editStyle, { href: `#/jobs/${job.id}/edit` }, "Edit and compile again");
   const offered = OFFERED_FILES.flatMap((name) => job.artifacts.filter((it) => it.name === name));
+  offered.splice(1, 0, ...job.artifacts.filter(({ name }) => /^[^/]+\.whl$/.test(name)));
   const downloads = offered.map((artifact, n) => downloadLink(job.id, artifact, hasSucceeded && n === 0, attempt));
   return hasSucceeded ? [downloads, edit, remove] : [edit, downloads, remove];
 }
