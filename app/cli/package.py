@@ -1,16 +1,18 @@
 """`kiln package`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from pydantic import BaseModel
 
 from app.cli.folders import Folder, check_verdict, read_checked
 from app.cli.output import AsJson, note, print_json, reporting_errors, saving
-from compiler.bundle.wheel import CannotPackage, Wheel
 from tensorkiln_client.bundle import staging_in
 from workers.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from compiler.bundle.wheel import Wheel
 
 
 class _Manifest(BaseModel):
@@ -25,6 +27,8 @@ def package(
     as_json: AsJson = False,
 ) -> None:
     """Make a Python wheel of a bundle, and print its path."""
+    from compiler.bundle.wheel import CannotPackage, Wheel
+
     with reporting_errors(as_json):
         read_checked(folder, _Manifest)
         check_verdict(folder)
@@ -43,7 +47,7 @@ def package(
         print(path)
 
 
-def _save(wheel: Wheel, out: Path) -> Path:
+def _save(wheel: "Wheel", out: Path) -> Path:
     """The wheel appears whole or not at all."""
     with saving("The wheel", out):
         out.mkdir(parents=True, exist_ok=True)
