@@ -1,7 +1,8 @@
 """Loads a bundle as its users do, through its own model.py."""
 
+from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from compiler.runtime import Model
 
@@ -11,6 +12,12 @@ def load_model(bundle: Path, threads: int | None = None, level: str | None = Non
     path = bundle / "model.py"
     module = ModuleType("model")
     module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    exec(_compiled(path.read_bytes()), vars(module))
     model: Model = module.Model(threads=threads, level=level or None, **options)
     return model
+
+
+@lru_cache(maxsize=2)
+def _compiled(source: bytes) -> CodeType:
+    """The bundles that one process builds all have the same model.py, which takes longer to compile than to load."""
+    return compile(source, "<bundle>/model.py", "exec")

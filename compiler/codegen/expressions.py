@@ -15,7 +15,7 @@ from compiler.ir.expr import Buffer, Const, Expr, Load, Local
 from compiler.ir.guards import clamp_bounds
 from compiler.ir.primitives import PRIMITIVES
 from compiler.ir.sizes import Atom, Size, Var
-from compiler.ir.traverse import children, walk
+from compiler.ir.traverse import walk
 
 Named = Atom | Buffer | Expr
 
@@ -70,7 +70,7 @@ class ExpressionPrinter:
     @contextmanager
     def statement(self, *roots: Expr) -> Iterator[None]:
         """Shares the common subexpressions of `roots` within one statement. A later one may find memory changed."""
-        uses = Counter(child for node in walk(*roots) for child in children(node))
+        uses = Counter(child for node in walk(*roots) for child in node.children)
         self._shared = {node for node, n in uses.items() if n > 1 and not isinstance(node, Const | vector.Splat)}
         self.names = self.names.new_child()
         yield

@@ -150,7 +150,7 @@ def _divisions_by_sizes(body: Block) -> list[Div | Mod]:
     """The divisions in the body whose divisor is not a constant and that read no data, each after those inside it."""
     nodes = walk(*loops.expressions(body))
     used = (size for node in nodes for size in ([node.offset] if isinstance(node, Load) else node.parts[1]))
-    found = dict.fromkeys(atom for size in used for atom in reversed(list(atoms(size))) if isinstance(atom, Div | Mod))
+    found = dict.fromkeys(atom for size in used for atom in reversed(atoms(size)) if isinstance(atom, Div | Mod))
     return [x for x in found if not isinstance(x.right, int) and not any(isinstance(y, Lookup) for y in atoms(x))]
 
 

@@ -5,7 +5,6 @@ from compiler.ir import loops
 from compiler.ir.expr import Apply, Expr, NonNegative, index
 from compiler.ir.loops import Block, For, Stmt
 from compiler.ir.sizes import Binary, Size, Var, atoms
-from compiler.ir.traverse import children
 from compiler.ir.vector import load_lanes
 
 
@@ -82,7 +81,7 @@ class StatementPrinter(ExpressionPrinter):
 
 def _needs_setup(test: NonNegative) -> bool:
     """Whether printing the test declares a variable first, for which there is no place before an `else if`."""
-    return bool(children(test)) or any(isinstance(atom, Binary) and atom.is_named for atom in atoms(test.size))
+    return bool(test.children) or any(isinstance(atom, Binary) and atom.is_named for atom in atoms(test.size))
 
 
 def _with_fma(accumulator: Expr, value: Expr) -> Expr:

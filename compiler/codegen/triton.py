@@ -30,7 +30,7 @@ from compiler.ir.loops import Block, BlockProgram, LoopFunction
 from compiler.ir.primitives import PRIMITIVES
 from compiler.ir.reductions import Reduce, Terms
 from compiler.ir.sizes import Atom, Axes, Axis, Dim, Size, Var
-from compiler.ir.traverse import children, find, walk
+from compiler.ir.traverse import find, walk
 
 _WARP = 32
 _HEAD = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
@@ -195,7 +195,7 @@ class _Printer:
 
     @contextmanager
     def _statement(self, value: Expr) -> Iterator[None]:
-        uses = Counter(child for node in walk(value) for child in children(node))
+        uses = Counter(child for node in walk(value) for child in node.children)
         self._shared, self._held_in_statement = {node for node, n in uses.items() if n > 1}, {}
         yield
 

@@ -9,6 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler.ir.cached import cached_property
+
 Array = NDArray[Any]
 
 
@@ -36,15 +38,15 @@ class DType(StrEnum):
     FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
     FLOAT8_E8M0FNU = "float8_e8m0fnu"
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(self.value)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self
 
@@ -57,7 +59,7 @@ class DType(StrEnum):
     def is_float8(self) -> bool:
         return self.startswith("float8")
 
-    @property
+    @cached_property
     def is_storage(self) -> bool:
         """Whether this is a float that is narrower than float32, and so is cast to float32 for any arithmetic."""
         return self.is_half or self.is_float8
@@ -84,12 +86,12 @@ class DType(StrEnum):
     def is_signed(self) -> bool:
         return self.startswith("int") or self.is_float
 
-    @property
+    @cached_property
     def lowest(self) -> int | float:
         """The value that no other is below: minus infinity for floats."""
         return -np.inf if self.is_float else int(self._iinfo.min) if self.is_integer else False
 
-    @property
+    @cached_property
     def highest(self) -> int | float:
         return np.inf if self.is_float else int(self._iinfo.max) if self.is_integer else True
 

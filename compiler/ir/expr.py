@@ -108,10 +108,16 @@ class Expr(metaclass=Interned):
         return [getattr(self, name) for name in type(self).__match_args__]  # type: ignore[attr-defined]
 
     @cached_property
-    def parts(self) -> tuple[tuple[Expr, ...], tuple[Size, ...]]:
+    def parts(self) -> tuple[tuple[Expr, ...], tuple[Term, ...]]:
         """The expressions and the sizes directly inside this node."""
         inside = [item for field in self._fields() for item in (field if isinstance(field, tuple) else (field,))]
         return tuple(x for x in inside if isinstance(x, Expr)), tuple(x for x in inside if isinstance(x, Term))
+
+    @cached_property
+    def children(self) -> tuple[Expr, ...]:
+        """The expressions directly inside this node, including those that its indices look up."""
+        exprs, terms = self.parts
+        return (*exprs, *(atom.value for term in terms for atom in term.atoms if isinstance(atom, Lookup)))
 
     @cached_property
     def variables(self) -> frozenset[Var]:
@@ -361,6 +367,7 @@ def const(value: float, dtype: DType) -> Const:
 TRUE, FALSE = const(True, DType.BOOL), const(False, DType.BOOL)
 
 
+@lru_cache(maxsize=1 << 12)
 def index(size: Size) -> Expr:
     return Index(size) if isinstance(size, Term) else const(size, DType.INT64)
 

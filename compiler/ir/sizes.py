@@ -45,17 +45,33 @@ class Term(metaclass=Interned):
     def text(self) -> str:
         raise NotImplementedError
 
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        """Every atom in the term, outermost first. The parts of a named atom are listed only once."""
+        named: set[Atom] = set()
+
+        def inside(part: Size) -> Iterator[Atom]:
+            for monomial, _ in terms(part):
+                for atom in monomial:
+                    yield atom
+                    if isinstance(atom, Binary) and atom not in named:
+                        named.update([atom] if atom.is_named else [])
+                        yield from inside(atom.left)
+                        yield from inside(atom.right)
+
+        return tuple(inside(self))
+
     def __repr__(self) -> str:
         return self.text
 
     def __add__(self, other: Size) -> Size:
-        return total((self, other))
+        return _add(self, other)
 
     def __sub__(self, other: Size) -> Size:
-        return total((self, -other))
+        return _add(self, -other)
 
     def __rsub__(self, other: Size) -> Size:
-        return total((other, -self))
+        return _add(other, -self)
 
     def __neg__(self) -> Size:
         return _multiply(self, -1)
@@ -321,20 +337,8 @@ def is_unbounded(size: Size) -> bool:
     return is_open(size) and largest(size) >= OPEN // 64
 
 
-def atoms(size: Size) -> Iterator[Atom]:
-    """Every atom in `size`, outermost first. The parts of a named atom are visited only once."""
-    named: set[Atom] = set()
-
-    def inside(part: Size) -> Iterator[Atom]:
-        for monomial, _ in terms(part):
-            for atom in monomial:
-                yield atom
-                if isinstance(atom, Binary) and atom not in named:
-                    named.update([atom] if atom.is_named else [])
-                    yield from inside(atom.left)
-                    yield from inside(atom.right)
-
-    return inside(size)
+def atoms(size: Size) -> tuple[Atom, ...]:
+    return size.atoms if isinstance(size, Term) else ()
 
 
 def stride(size: Size, var: Var) -> Size | None:
@@ -362,6 +366,7 @@ def least_at(size: Size, values: Mapping[Var, int]) -> int:
     return max(bounds(substitute(size, values))[0], 0)
 
 
+@lru_cache(maxsize=1 << 14)
 def typical(size: Size) -> int:
     """The value that tiles and estimates assume. A `Dim` is at its typical value, and all else at its largest."""
     return largest(substitute(size, {var: _typical_value(var) for var in variables(size)}))
@@ -523,6 +528,12 @@ def _from_terms(found: Mapping[Monomial, int]) -> Size:
     return Poly(tuple(kept))
 
 
+@lru_cache(maxsize=1 << 14, typed=True)
+def _add(a: Size, b: Size) -> Size:
+    return total((a, b))
+
+
+@lru_cache(maxsize=1 << 14, typed=True)
 def _multiply(a: Size, b: Size) -> Size:
     if not isinstance(b, Term | int):
         raise TypeError(f"a size cannot be multiplied by {type(b).__name__}")

@@ -13,12 +13,6 @@ from compiler.ir.sizes import Atom, Shape, Size, Var
 E = TypeVar("E", bound=Expr)
 
 
-def children(expr: Expr) -> list[Expr]:
-    """The expressions directly inside `expr`, including those that its indices look up."""
-    exprs, terms = expr.parts
-    return [*exprs, *(atom.value for term in terms for atom in sizes.atoms(term) if isinstance(atom, Lookup))]
-
-
 def walk(*roots: Expr) -> Iterator[Expr]:
     """Every node, parents before their children and left to right."""
     seen: set[Expr] = set()
@@ -28,7 +22,7 @@ def walk(*roots: Expr) -> Iterator[Expr]:
         if node not in seen:
             seen.add(node)
             yield node
-            pending.extend(reversed(children(node)))
+            pending.extend(reversed(node.children))
 
 
 def find(expr: Expr, kind: type[E]) -> list[E]:

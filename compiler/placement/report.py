@@ -100,17 +100,18 @@ def _places(plan: Plan) -> Iterator[tuple[Origin, _Place]]:
         chosen = (plan.placed[call] for call in region.calls if call.op != DEVICE_COPY)
         for position, seconds in (share for choice in chosen for share in choice.shares.items()):
             call = plan.annotation.function.calls[position]
-            for origin, share in _shares(call).items():
-                yield origin, _Place(position, number, share, round(work_of(call).flops * share), seconds * share)
+            total = work_of(call).flops
+            for origin, share in _shares(call, total).items():
+                yield origin, _Place(position, number, share, round(total * share), seconds * share)
 
 
-def _shares(call: Call) -> dict[Origin, float]:
-    """Divides the call's work among nodes. A subgraph's nodes get their own stages, and the call's nodes the rest."""
+def _shares(call: Call, total: int) -> dict[Origin, float]:
+    """Divides the call's `total` FLOPs among nodes. A subgraph's nodes get their own stages, the call's the rest."""
     shares = dict.fromkeys(call.origins, 0.0)
     for step in all_steps(call.definition.steps):
         shares |= {origin: 0.0 for origin in step.origins if origin not in shares}
         if isinstance(step, LoopFunction) and step.origins:
-            shares[step.origins[0]] += flops(step.body) / max(work_of(call).flops, 1)
+            shares[step.origins[0]] += flops(step.body) / max(total, 1)
     owners = [origin for origin in call.origins if origin.op == call.op] or call.origins
     rest = max(1 - sum(shares.values()), 0)
     return shares | {origin: shares[origin] + rest / len(owners) for origin in owners}

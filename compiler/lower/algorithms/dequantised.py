@@ -14,7 +14,6 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Apply, Buffer, Cast, Const, Expr, Guard, Load, cast, const, guard
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
-from compiler.ir.traverse import children
 from compiler.lower.contraction import contraction_of
 from compiler.lower.fusion.inlining import Use
 from compiler.lower.op_patterns import factors, has_window
@@ -86,7 +85,7 @@ def _factor(value: Expr, producers: dict[Buffer, LoopFunction], segment: Segment
     """Follows a float back through its producers to the integers that it was dequantised from, if there are any."""
     match value:
         case Cast(whole, DType.FLOAT32) if (steps := Centred.of(whole)) is not None:
-            return None if children(steps.element) else _Factor(steps, const(1, DType.FLOAT32))
+            return None if steps.element.children else _Factor(steps, const(1, DType.FLOAT32))
         case Apply("mul", (x, scale)):  # A scale for each row comes in a Mul of its own, after the dequantisation.
             found = _factor(x, producers, segment)
             return found and found._replace(scale=found.scale * scale)

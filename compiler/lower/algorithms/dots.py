@@ -24,7 +24,7 @@ from compiler.ir.printer import digest
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Size, typical
 from compiler.ir.steps import Layout
-from compiler.ir.traverse import children, find, substitute
+from compiler.ir.traverse import find, substitute
 from compiler.lower.algorithms.dequantised import Centred
 from compiler.lower.algorithms.spills import GROUP, SaturatingDot, estimates
 from compiler.lower.axes import normalised
@@ -83,7 +83,7 @@ def _faster(widened: "_Rewriting", c: Contraction, dot: SaturatingDot, choices: 
 
 def _gathered_weights(segment: Segment) -> list[Array]:
     """The given constants from which data selects elements."""
-    loads = (x for stage in segment.stages if stage.compute for x in find(stage.compute.value, Load) if children(x))
+    loads = (x for stage in segment.stages if stage.compute for x in find(stage.compute.value, Load) if x.children)
     return _given(loads, segment.constants)
 
 
@@ -189,7 +189,7 @@ class _Rewriting:
         """Whether the dimensions that the innermost term runs along have no other axis."""
         moved = [sizes.variables(index) for index in x.indices if self.term in sizes.variables(index)]
         return (
-            not children(x)
+            not x.children
             and bool(moved)
             and all(each.isdisjoint({*self.compute.all_axes} - {self.term}) for each in moved)
         )
@@ -210,7 +210,7 @@ class _Rewriting:
         """The one dimension along which the innermost term reads a run of neighbours, as in a window or a group."""
         moved = [n for n, index in enumerate(x.indices) if self.term in sizes.variables(index)]
         is_run = len(moved) == 1 and sizes.stride(x.indices[moved[0]], self.term) == 1
-        return moved[0] if is_run and not children(x) else None
+        return moved[0] if is_run and not x.children else None
 
     def _stored_in_runs(self, x: Load, convert: Callable[[Expr], Expr]) -> Load:
         """The same element in a converted copy whose last dimension is that of the runs. A padded run reads on into

@@ -28,7 +28,7 @@ from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axis, Size, Var, ceil_divide, typical
-from compiler.ir.traverse import children, replace, substitute
+from compiler.ir.traverse import replace, substitute
 from compiler.lower.algorithms.transforms import Entry, Matrix, Shortcut
 from compiler.lower.choices import Choices
 from compiler.lower.constants import Constants
@@ -136,7 +136,7 @@ def convolution_reading(compute: Compute, x: Load, w: Load) -> Convolution | Non
         return None
     filters = [axis for axis in compute.axes if axis in w.variables]
     windows = {axis: tap for tap in taps for axis in compute.axes if tap.extent == TAPS and axis + tap in x.indices}
-    if len(windows) != len(taps) or len(filters) != 1 or children(x) or children(w):
+    if len(windows) != len(taps) or len(filters) != 1 or x.children or w.children:
         return None
     selecting = [index for index in x.indices if not sizes.variables(index).isdisjoint({*filters, channel})]
     if filters[0] in x.variables and [sizes.variables(index) for index in selecting] != [{*filters, channel}]:

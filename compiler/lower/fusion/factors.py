@@ -6,7 +6,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Cast, Const, Expr, Guard, Load, guard
 from compiler.ir.loops import LoopFunction
 from compiler.ir.state import is_growing
-from compiler.ir.traverse import children, cost, find
+from compiler.ir.traverse import cost, find
 from compiler.lower.contraction import contraction_of
 from compiler.lower.fusion.inlining import Policy, Use
 from compiler.lower.op_patterns import OpPattern, pattern_of
@@ -79,7 +79,7 @@ def is_fetched_factor(use: Use) -> bool:
 def is_pad(stage: LoopFunction) -> bool:
     match stage.compute and stage.compute.value:
         case Guard(condition, Load() as load, fill):
-            return not (find(condition, Load) or children(load) or fill.variables)
+            return not (find(condition, Load) or load.children or fill.variables)
     return False
 
 
@@ -102,13 +102,13 @@ def _is_plain_operand(use: Use) -> bool:
 def _is_gathered(use: Use) -> bool:
     """Whether the reader takes only the elements of the producer that data selects."""
     is_plain = use.compute.reduction is None and pattern_of(use.producer) != OpPattern.OPAQUE
-    return is_plain and all(map(children, use.loads))
+    return is_plain and all(load.children for load in use.loads)
 
 
 def _only_moves(value: Expr) -> bool:
     match narrowed(value):
         case Load() as load:
-            return not children(load)
+            return not load.children
         case Guard(condition, then, Const()):
             return not find(condition, Load) and _only_moves(then)
     return False

@@ -136,4 +136,4 @@ def _is_small(merged: LoopFunction, before: LoopFunction) -> bool:
 def _size(stage: LoopFunction) -> tuple[int, int]:
     """The nodes of the stage's expressions, and the most atoms in any one offset."""
     nodes = list(walk(*([stage.compute.value] if stage.compute else expressions(stage.body))))
-    return len(nodes), max((len(list(sizes.atoms(x.offset))) for x in nodes if isinstance(x, Load)), default=0)
+    return len(nodes), max((len(sizes.atoms(x.offset)) for x in nodes if isinstance(x, Load)), default=0)

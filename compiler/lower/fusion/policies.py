@@ -2,7 +2,7 @@
 
 from compiler.ir import sizes
 from compiler.ir.expr import Const, Guard, Load
-from compiler.ir.traverse import children, cost, find, walk
+from compiler.ir.traverse import cost, find, walk
 from compiler.lower.fusion.inlining import Use
 from compiler.lower.op_patterns import OpPattern, hardest, is_aligned, pattern_of
 from compiler.ops.quantization import BYTES
@@ -20,7 +20,7 @@ def is_view(use: Use) -> bool:
     if use.is_folded or pattern_of(use.producer) == OpPattern.OPAQUE or len(use.reader.origins) > _MOST_ORIGINS:
         return False
     if isinstance(value, Load):
-        return not children(value)
+        return not value.children
     return use.compute.reduction is None and not find(value, Load) and cost(value) <= 1
 
 

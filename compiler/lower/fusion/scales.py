@@ -9,7 +9,6 @@ PyTorch's exporter scales attention's queries and keys in this way. It takes sta
 from compiler.ir.expr import Apply, Const, Expr, Load
 from compiler.ir.loops import LoopFunction
 from compiler.ir.reductions import Reduce
-from compiler.ir.traverse import children
 from compiler.lower.contraction import contraction_of
 from compiler.lower.fusion.inlining import Use, inline
 from compiler.lower.segments import Segment
@@ -40,6 +39,6 @@ def _split(factor: Expr) -> tuple[Expr, float]:
     """A load of floats and its scale, or else the factor and 1."""
     match factor:
         case Apply("mul", (Load() as load, Const(scale)) | (Const(scale), Load() as load)):
-            if load.dtype.is_float and not children(load) and 1 / _MOST_SCALE <= abs(scale) <= _MOST_SCALE:
+            if load.dtype.is_float and not load.children and 1 / _MOST_SCALE <= abs(scale) <= _MOST_SCALE:
                 return load, scale
     return factor, 1

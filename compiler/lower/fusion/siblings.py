@@ -18,7 +18,7 @@ from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten
 from compiler.ir.reductions import Reduce
 from compiler.ir.sizes import Axes, Axis, extents, product
-from compiler.ir.traverse import children, find, on_loads, replace, replace_all, substitute
+from compiler.ir.traverse import find, on_loads, replace, replace_all, substitute
 from compiler.lower.axes import normalised
 from compiler.lower.contraction import Contraction, contraction_of
 from compiler.lower.segments import Segment, with_provenance
@@ -63,7 +63,7 @@ def _family(c: Contraction, segment: Segment) -> Hashable | None:
     form = replace_all(c.b, {load: Local(f"weight{n}", load.dtype, 1) for n, load in enumerate(weights)})
     summed = tuple(_summed_axes(c, load) for load in weights)
     is_joinable = all(
-        not children(load)
+        not load.children
         and load.variables <= {c.column, *axes}
         and isinstance(size := product(extents(axes)) * c.n, int)
         and size <= _MOST_GROWTH * sizes.largest(load.buffer.size)

@@ -22,7 +22,7 @@ from compiler.ir.expr import Buffer, Cast, Const, Expr, Guard, Load, Scope, cast
 from compiler.ir.loops import Block, Compute, Group, LoopFunction, expressions
 from compiler.ir.sizes import Axis
 from compiler.ir.steps import Steps, map_stages
-from compiler.ir.traverse import Rewriter, children, on_loads, walk
+from compiler.ir.traverse import Rewriter, on_loads, walk
 from compiler.lower.constants import Constants
 from compiler.lower.contraction import analyse
 from compiler.lower.op_patterns import OpPattern, factors, pattern_of
@@ -101,7 +101,7 @@ class _Narrowing:
         """Yields the loads that take whole rows of a float32 table by index, as from an embedding."""
         for node in walk(*expressions(stage.body)) if stage.compute or stage.group else ():
             is_table = isinstance(node, Load) and node.dtype == DType.FLOAT32 and node.buffer in self._segment.constants
-            if isinstance(node, Load) and is_table and children(node):
+            if isinstance(node, Load) and is_table and node.children:
                 along = (x for x in node.variables if isinstance(x, Axis) and sizes.stride(node.offset, x) == 1)
                 if any(sizes.typical(axis.extent) >= _LEAST_TABLE_ROW for axis in along):
                     yield node

@@ -9,7 +9,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import TRUE, Buffer, Expr, Load, Scope
 from compiler.ir.loops import Compute
 from compiler.ir.sizes import Axis, Shape, Size, Var
-from compiler.ir.traverse import children, find, on_loads
+from compiler.ir.traverse import find, on_loads
 from compiler.lower.blocking import BlockedLayout
 
 
@@ -68,4 +68,4 @@ def is_constant(value: Expr) -> bool:
 
 def is_packable(load: Load, layout: BlockedLayout) -> bool:
     """Whether the load reads a weight directly, which would take no more room in the layout."""
-    return is_constant(load) and not children(load) and layout.keeps_size(load)
+    return is_constant(load) and not load.children and layout.keeps_size(load)

@@ -10,7 +10,7 @@ from compiler.ir import sizes
 from compiler.ir.expr import Expr, Guard, Load
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.sizes import Axis, Size, Var, ceil_divide, extents, typical
-from compiler.ir.traverse import children, find, replace, substitute
+from compiler.ir.traverse import find, replace, substitute
 from compiler.schedule.common.builder import is_constant
 from compiler.schedule.common.config import Config, Offers
 from compiler.schedule.common.summation import part
@@ -58,7 +58,7 @@ def _crossing(compute: Compute) -> tuple[Expr, Axis] | None:
     if compute.reduction is not None or not compute.axes or (find(value, Guard) and not is_padded):
         return None
     *others, along = compute.axes
-    for load in (x for x in find(compute.value, Load) if not (children(x) or is_constant(x))):
+    for load in (x for x in find(compute.value, Load) if not (x.children or is_constant(x))):
         stride = sizes.stride(load.offset, along) or 0
         across = next((axis for axis in others if sizes.stride(load.offset, axis) == 1), None)
         if across is not None and min(map(typical, (stride, across.extent, along.extent))) >= _SIDE:

@@ -17,7 +17,7 @@ from compiler.ir.guards import all_of
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.reductions import Accumulators
 from compiler.ir.sizes import Axis, Shape, Size, Var
-from compiler.ir.traverse import Rewriter, children, cost, find, replace, substitute, walk
+from compiler.ir.traverse import Rewriter, cost, find, replace, substitute, walk
 from compiler.lower.algorithms.transforms import Entry
 from compiler.lower.op_patterns import factors
 from compiler.schedule.common.builder import is_constant
@@ -93,7 +93,7 @@ def _away_from_the_sides(compute: Compute, n: Axis) -> tuple[Expr, Compute]:
     tap, tests = compute.summed[-1], dict[Expr, Expr]()
     for test in find(compute.value, NonNegative) if sizes.largest(tap.extent) >= _FEWEST_TAPS_TO_SPLIT else ():
         slopes = [sizes.stride(test.size, axis) for axis in (n, tap)]
-        is_linear = all(isinstance(slope, int) for slope in slopes) and not children(test)
+        is_linear = all(isinstance(slope, int) for slope in slopes) and not test.children
         if is_linear and test.variables & {*compute.all_axes} == {tap}:
             worst: dict[Var, Size] = {
                 x: x.extent - 1 if sizes.largest(by or 0) < 0 else 0 for x, by in zip((n, tap), slopes)

@@ -8,7 +8,7 @@ from compiler.ir.loops import Prefetch
 from compiler.ir.offsets import point
 from compiler.ir.sizes import Size, typical
 from compiler.ir.state import is_growing
-from compiler.ir.traverse import children, find, replace, substitute
+from compiler.ir.traverse import find, replace, substitute
 from compiler.lower.contraction import Contraction
 from compiler.schedule.cpu.builder import CpuBuilder
 from compiler.schedule.cpu.contraction.config import Tile
@@ -33,7 +33,7 @@ def prefetch_epilogue(s: CpuBuilder, c: Contraction, tile: Tile, batch: Batch, r
     operands = find(replace(c.compute.value, c.reduction, const(0, c.reduction.dtype)), Load)
     for place in dict.fromkeys([c.compute.target, *operands]):
         is_far = typical(place.buffer.size) * place.dtype.bytes > s.target.attrs.l2_bytes // 2
-        is_in_order = not children(place) and sizes.stride(place.offset, c.column) == 1
+        is_in_order = not place.children and sizes.stride(place.offset, c.column) == 1
         if is_far and is_in_order and place.buffer.scope != Scope.LOCAL:
             with s.loop("i", tile.rows) as i:
                 for j in range(0, tile.columns, s.target.cache_line_bytes // place.dtype.bytes):

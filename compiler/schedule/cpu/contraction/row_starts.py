@@ -18,7 +18,7 @@ from compiler.ir.dtypes import DType
 from compiler.ir.expr import Buffer, Expr, Load, equal, index, trusted_index
 from compiler.ir.offsets import point
 from compiler.ir.sizes import Axis, Size, Var
-from compiler.ir.traverse import children, find, on_loads
+from compiler.ir.traverse import find, on_loads
 from compiler.lower.contraction import Contraction
 
 
@@ -35,7 +35,7 @@ class RowStarts:
     def write(cls, s: Builder, c: Contraction, first: Size, count: Size) -> Self | None:
         """Fills a table for `count` rows. It gives None if they need none, or have no start apart from the terms."""
         loads = [load for load in find(c.a, Load) if is_uneven(c, load)]
-        if len(loads) != 1 or children(load := loads[0]) or load.buffer.rank != 1:
+        if len(loads) != 1 or (load := loads[0]).children or load.buffer.rank != 1:
             return None
         of_row = load.offset - sizes.substitute(load.offset, dict.fromkeys(c.rows, 0))
         if not sizes.variables(of_row).isdisjoint((*c.batch, *c.reduction.axes)) or not sizes.never_negative(of_row):

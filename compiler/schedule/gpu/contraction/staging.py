@@ -11,7 +11,7 @@ from compiler.ir.expr import TRUE, Buffer, Check, Expr, Guard, Load, Local, Scop
 from compiler.ir.loops import Instruction
 from compiler.ir.offsets import point, unflatten
 from compiler.ir.sizes import Axes, Axis, Size, Var, extents, largest, product, variables
-from compiler.ir.traverse import children, find, replace, substitute, walk
+from compiler.ir.traverse import find, replace, substitute, walk
 from compiler.lower.blocking import BlockedLayout, Split
 from compiler.lower.contraction import Contraction
 from compiler.lower.fusion.factors import narrowed
@@ -169,7 +169,7 @@ def _unguarded(value: Expr) -> tuple[Expr, Expr]:
 def _comes_whole(factor: Expr, axis: Axis, width: int) -> bool:
     """Whether each `width` elements along the axis are aligned neighbours in memory, or else all zero."""
     inside, load = _unguarded(factor)
-    if not isinstance(load, Load) or children(load) or find(inside, Load) or axis in inside.variables:
+    if not isinstance(load, Load) or load.children or find(inside, Load) or axis in inside.variables:
         return False
     start = load.offset - axis
     return axis not in variables(start) and start % width == axis.extent % width == 0
