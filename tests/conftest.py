@@ -1,4 +1,3 @@
-import gc
 import os
 from unittest.mock import patch
 
@@ -8,6 +7,7 @@ from hypothesis import settings
 from compiler.schedule.intrinsics.registry import REGISTRY
 from tests.support import object_cache
 from tests.support.configs import recorded
+from tests.support.garbage import collect_less
 
 pytest_plugins = ["tests.service.fixtures"]
 
@@ -30,8 +30,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    """The imported modules hold most of the objects and never go away, so the garbage collector need not visit them."""
-    gc.freeze()
+    collect_less()
 
 
 @pytest.fixture

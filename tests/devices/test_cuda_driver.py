@@ -180,6 +180,7 @@ def test_whichever_call_fails_is_reported_and_nothing_is_kept(emulator, out):
         return emulator.card.live
 
     before = held()
+    gc.freeze()  # Otherwise each of the many collections would visit all that earlier tests have left.
     with emulator.watched() as calls:
         life()
     assert held() == before

@@ -4,7 +4,7 @@ from tests.app.harness import Server
 from tests.release import released
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def upgraded(tmp_path_factory):
     """Today's `kiln serve`, on the release's data folder."""
     folder = tmp_path_factory.mktemp("upgraded")

@@ -24,6 +24,7 @@ from compiler.ir.dtypes import DTYPE_OF_CODE
 from compiler.ops import OPERATORS
 from compiler.verify.compare import Limits
 from tests.support import object_cache, running
+from tests.support.garbage import collect_less
 
 BATCH = 120
 DRAWS = 400
@@ -93,8 +94,13 @@ def plain_cases():
 
 def outcomes(cases):
     """Each case's outcome, by name."""
-    with ProcessPoolExecutor(2, get_context("spawn"), object_cache.install) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn"), _prepare_process) as pool:
         return {name: outcome for found in pool.map(_outcomes, _batches(cases)) for name, outcome in found.items()}
+
+
+def _prepare_process():
+    object_cache.install()
+    collect_less()
 
 
 def outcomes_here(cases, **spec):

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
-SENTENCE = "The potter loaded the kiln on Tuesday, and fired it for 14 hours."
 DECODER_SPEC = {"state": {"past_key_values.*": "present.*"}}
 
+# The potter loaded the kiln on Tuesday, and fired it for 14 hours.
 _PHONEMES = "ðə pˈɑːɾɚ lˈoʊdᵻd ðə kˈɪln ˌɔn tˈuːzdeɪ, ænd fˈaɪɚd ɪt fɔːɹ fˈoːɹtiːn ˈaʊɚz."  # noqa: RUF001
 
 

@@ -93,6 +93,8 @@ def test_unruly_networks_pass(network):
     model, spec, _ = network()
     report = verdict(model, **spec)
     assert (report["status"], report["selftest"][:6]) == ("passed", "passed")
+    if network is switches:  # It has branches inside branches.
+        assert [each["reached"] for each in report["branches"]] == [True] * 6
 
 
 def test_a_nan_that_onnx_leaves_open_is_no_fault():
@@ -148,11 +150,6 @@ def test_a_rate_is_tried_at_the_value_that_it_is_compared_with():
         ("else_branch", False),
     ]
     assert "No case reached the else_branch of If (node 1)." in report["summary"]
-
-
-def test_branches_inside_branches_are_reached():
-    model, spec, _ = switches()
-    assert [each["reached"] for each in verdict(model, **spec)["branches"]] == [True] * 6
 
 
 def test_a_branch_on_data_inside_a_loop_is_reached():
