@@ -24,12 +24,12 @@ from compiler.frontend.expansion import Expansion, FunctionKey, require_shallow
 from compiler.frontend.external import DataFiles
 from compiler.frontend.files import read_tensor, subgraphs
 from compiler.frontend.known import shape_value, with_checked_bound
-from compiler.frontend.nodes import Node, inner_path, needed_in_order, qualified
+from compiler.frontend.nodes import Node, needed_in_order, qualified
 from compiler.frontend.ports.relations import Relations
 from compiler.frontend.site import Site, Skipped, Value, described, flattened, names_for, regrouped
 from compiler.ir.expr import TRUE, Buffer, Expr, Load, same
 from compiler.ir.graph import Call, Fate
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Origin, Place, inner_path
 from compiler.ir.sizes import Dim, largest, variables
 from compiler.ir.steps import Definition, Require
 from compiler.ir.tensor import Malformed, Unsupported, copy, require, trace
@@ -48,7 +48,7 @@ class Model:
     files: DataFiles
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     expansion: Expansion
-    origins: Mapping[tuple[str | None, int], Origin]
+    origins: Mapping[Place, Origin]
     bounds: Mapping[str, int]
     input_dims: frozenset[Dim]
     relations: Relations
@@ -124,7 +124,7 @@ class Importer:
         body = site.subgraph(attribute)
         if len(body.input) != len(arguments):
             raise Malformed(f"its {attribute} must have {len(arguments)} inputs, but has {len(body.input)}")
-        path = inner_path(site.origins[0], attribute) if site.origins else None
+        path = inner_path(site.origins[0].place, attribute) if site.origins else None
         prefix = f"{site.names[0]}~{attribute}{trip}~"
         values = self.values.new_child({value.name: given for value, given in zip(body.input, arguments)})
         return replace(
@@ -251,7 +251,7 @@ class Importer:
         """Notes the unknown operators inside a node that was not imported, which needs none of their types."""
         for attribute, body in subgraphs(node):
             for position, inner in enumerate(body.node):
-                place = self.model.origins[inner_path(origin, attribute), position]
+                place = self.model.origins[inner_path(origin.place, attribute), position]
                 if reason := self._why_unknown(inner):
                     self.model.refusals.setdefault(place, reason)
                 self._refuse_unknown_in_subgraphs(inner, place)

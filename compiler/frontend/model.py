@@ -52,7 +52,7 @@ def import_model(path: Path, spec: Spec, given_pins: PinsByPlace | None = None) 
         raise InvalidSpec(f"bounds: no node gives {unknown[0]!r}. {did_you_mean(unknown[0], tensors)}")
     for name, bound in spec.bounds.items():
         VARYING_SIZE.require(bound, f"By `bounds`, a size of {name!r} can be")
-    places = {(origin.path, origin.index): origin for origin in origins}
+    places = {origin.place: origin for origin in origins}
     if given_pins is None:
         pins = resolve_pins(origins, spec.on_device)
     else:

@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any
 
 import onnx
 
 from compiler.errors import InvalidModel
 from compiler.frontend.files import subgraphs
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Origin, inner_path
 
 Node = onnx.NodeProto
 
@@ -75,12 +76,12 @@ def all_origins(graph: onnx.GraphProto, path: str | None = None) -> Iterator[Ori
         origin = Origin(index, str(node.name), qualified(node.domain, node.op_type), scope, outputs, path, inputs)
         yield origin
         for name, inner in subgraphs(node):
-            yield from all_origins(inner, inner_path(origin, name))
+            yield from all_origins(inner, inner_path(origin.place, name))
 
 
-def inner_path(origin: Origin, attribute: str) -> str:
-    """A subgraph is named by its node's index and its attribute, as in `3/body/0/then_branch`."""
-    return f"{origin.path + '/' if origin.path else ''}{origin.index}/{attribute}"
+def attributes_of(node: Node) -> dict[str, Any]:
+    """The node's attributes, as onnx reads them."""
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
 def reads(node: Node) -> list[str]:

@@ -7,12 +7,12 @@ from compiler.errors import InvalidSpec, did_you_mean
 from compiler.ir.devices import on_device
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Function
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Origin, Place
 from compiler.ir.pins import Pin
 from compiler.ir.steps import all_steps
 from compiler.spec import OnDevice
 
-PinsByPlace = Mapping[tuple[str | None, int], Pin]
+PinsByPlace = Mapping[Place, Pin]
 """Pins by the path of a node's graph, and its index there."""
 
 

@@ -13,9 +13,9 @@ import onnx
 from compiler.errors import UnsupportedOps
 from compiler.frontend.expansion import FunctionKey
 from compiler.frontend.files import subgraphs
-from compiler.frontend.nodes import Node, inner_path, qualified
+from compiler.frontend.nodes import Node, qualified
 from compiler.frontend.schemas import opset_versions, why_unknown
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Origin, Place, inner_path
 from compiler.ir.tensor import Unsupported
 from compiler.ops.common import dtype_of
 
@@ -28,7 +28,7 @@ def refuse_unknown_operators(model: onnx.ModelProto, origins: Sequence[Origin]) 
     The caller has checked that the model's functions are not recursive."""
     scan = _Scan(
         functions={(qualified(each.domain, each.name), each.overload): each for each in model.functions},
-        origins={(origin.path, origin.index): origin for origin in origins},
+        origins={origin.place: origin for origin in origins},
         opset=opset_versions(model.opset_import).get("", 0),
     )
     if refusals := dict(scan.graph(model.graph, None, {})):
@@ -52,7 +52,7 @@ def refusal_error(refusals: Mapping[Origin, str]) -> UnsupportedOps:
 @dataclass(frozen=True)
 class _Scan:
     functions: Mapping[FunctionKey, onnx.FunctionProto]
-    origins: Mapping[tuple[str | None, int], Origin]
+    origins: Mapping[Place, Origin]
     opset: int
 
     def graph(self, graph: onnx.GraphProto, path: str | None, outer: Mapping[str, str]) -> Iterator[tuple[Origin, str]]:
@@ -64,7 +64,9 @@ class _Scan:
             if reason := self._why_refused(node, self.opset) or next(by_type, None):
                 yield origin, reason
             # Constants or sizes may rule out one branch of an If, so it counts only if both of them are refused.
-            bodies = [list(self.graph(body, inner_path(origin, name), unreadable)) for name, body in subgraphs(node)]
+            bodies = [
+                list(self.graph(body, inner_path(origin.place, name), unreadable)) for name, body in subgraphs(node)
+            ]
             if all(bodies):
                 yield from (refusal for body in bodies for refusal in body)
 

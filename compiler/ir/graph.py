@@ -120,6 +120,11 @@ class Module(Attributed):
     data_files: Sequence[str] = ()
     """The locations of the model's external data."""
 
+    @property
+    def given_inputs(self) -> set[str]:
+        """The names of the model's inputs that a run or the spec gives a value, although they may have initialisers."""
+        return {*self.fixed_inputs, *(port.name for port in self.signature.inputs)}
+
 
 def _with_origins(steps: Steps, origins: tuple[Origin, ...]) -> Steps:
     """Appends `origins` to those of every step, so that a subgraph's node comes before the node that holds it."""

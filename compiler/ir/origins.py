@@ -2,6 +2,15 @@
 
 from dataclasses import dataclass, field
 
+Place = tuple[str | None, int]
+"""The path of a node's subgraph, and its index there."""
+
+
+def inner_path(node: Place, attribute: str) -> str:
+    """A subgraph is named by its node's index and its attribute, as in `3/body/0/then_branch`."""
+    path, index = node
+    return f"{path}/{index}/{attribute}" if path else f"{index}/{attribute}"
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:
@@ -15,9 +24,13 @@ class Origin:
     path: str | None = None
     inputs: tuple[str, ...] = ()
 
+    @property
+    def place(self) -> Place:
+        return self.path, self.index
+
     def encloses(self, other: "Origin") -> bool:
         """Whether `other` is in a subgraph of this node, at any depth."""
-        return (other.path or "").startswith(f"{self.path + '/' if self.path else ''}{self.index}/")
+        return (other.path or "").startswith(inner_path(self.place, ""))
 
     def __str__(self) -> str:
         where = f" in {self.path}" if self.path else ""

@@ -105,8 +105,7 @@ class _Search:
             if tensor not in call.constants:
                 hold(tensor, live.pop(tensor, self._untouched), backend)
         for tensor in call.results:
-            hold(
-                tensor, _Ownership(backend), self._annotation.fallback if tensor in self._annotation.ports else backend
-            )
+            reader = self._annotation.fallback if tensor in self._annotation.ports else backend
+            hold(tensor, _Ownership(backend), reader)
         promised = so_far.promised | dict.fromkeys(choice.shares, choice)
         return _Partial(seconds, live, {at: each for at, each in promised.items() if at > position}, choice, so_far)

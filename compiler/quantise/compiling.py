@@ -38,7 +38,7 @@ def quantise(driver: Driver, reference: Reference, out: Path) -> tuple[Driver, M
     sources, first = dict(outcome.sources), sum(path is None for path, _ in outcome.sources)
     appended = [node for node in submitted.nodes if node.path is None][outcome.submitted_nodes :]
     sources |= {(None, index): (None, node.index) for index, node in enumerate(appended, first)}
-    pins = {(node.path, node.index): pin for node, pin in submitted.pins.items()}
+    pins = {node.place: pin for node, pin in submitted.pins.items()}
     module = load(graph, spec, {place: pins[source] for place, source in sources.items() if source in pins})
     for name in (GRAPH, *module.data_files) if spec.plan_only else ():
         (out / name).unlink()

@@ -13,13 +13,12 @@ import onnx
 from onnx import helper
 
 from compiler.frontend.files import subgraphs
-from compiler.frontend.nodes import Node, inner_path, qualified, reads
+from compiler.frontend.nodes import Node, qualified, reads
 from compiler.ir.dtypes import Array
 from compiler.ir.graph import Module
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Place, inner_path
 from compiler.quantise.model_files import ModelFolder
 from compiler.spec import NodeReport, Placement
-from compiler.verify.model_analysis import Place
 
 Kind = Literal["product", "convolution", "table"]
 
@@ -126,7 +125,7 @@ class _Finder:
         self.obstacles: dict[Place, str] = {}
         self._folder = folder
         self._reports = {(node.path, node.index): node for node in placement.nodes}
-        self._fed = {*module.fixed_inputs, *(port.name for port in module.signature.inputs)}
+        self._fed = module.given_inputs
         self._folded = {x.name: data for x, data in module.main.constants.items()}
         self._read: dict[int, tuple[onnx.TensorProto, Array]] = {}
 
@@ -140,7 +139,7 @@ class _Finder:
             if (operator := OPERATORS.get(qualified(node.domain, node.op_type))) and report.fate != "folded":
                 self._add(node, report, operator, scope, shortcuts.get(index, ()))
             for name, body in subgraphs(node):
-                self.visit(body, inner_path(Origin(index, "", "", path=path), name), scope)
+                self.visit(body, inner_path((path, index), name), scope)
 
     def _add(
         self, node: Node, report: NodeReport, operator: Operator, scope: _Scope, shortcuts: tuple[int, ...]

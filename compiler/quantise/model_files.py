@@ -10,9 +10,8 @@ from onnx.external_data_helper import set_external_data, uses_external_data
 
 from compiler.frontend.external import DataFiles, all_tensors
 from compiler.frontend.files import read_model, read_tensor, subgraphs
-from compiler.frontend.nodes import inner_path
 from compiler.ir.dtypes import Array
-from compiler.ir.origins import Origin
+from compiler.ir.origins import inner_path
 
 _STORE = "weights"
 _MOST_INLINE_ELEMENTS = 1024  # A smaller tensor may be a shape, which onnxruntime reads only from the model itself.
@@ -80,7 +79,7 @@ def all_graphs(graph: onnx.GraphProto, path: str | None = None) -> Iterator[tupl
     yield path, graph
     for index, node in enumerate(graph.node):
         for name, body in subgraphs(node):
-            yield from all_graphs(body, inner_path(Origin(index, "", "", path=path), name))
+            yield from all_graphs(body, inner_path((path, index), name))
 
 
 def _move_data(tensor: onnx.TensorProto, file: Path) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from compiler.ir.graph import Module
+from compiler.ir.origins import Place
 from compiler.quantise.accuracy import Accuracy, Ranking
 from compiler.quantise.calibration import calibrate
 from compiler.quantise.cases import Split
@@ -29,7 +30,6 @@ from compiler.quantise.similarity import Similarity
 from compiler.quantise.trials import Examination, Run, Trials
 from compiler.spec import Placement, Spec
 from compiler.verify.cases import Case
-from compiler.verify.model_analysis import Place
 
 _PROBE_FLOPS = 4e12  # Trying every layer alone may take about so many operations in all.
 _MOST_PROBES = 8
@@ -66,7 +66,7 @@ def quantise_file(
     operands = Operands(folder, chosen, seen, has_ranges=spec.precision == "int8")
     ladders = {layer: _as_calibrated(ladder, layer, operands) for layer, ladder in ladders.items()}
 
-    fed = {*module.fixed_inputs, *(port.name for port in module.signature.inputs)}
+    fed = module.given_inputs
     held_out, plan = trials.examination(split.held_out), {layer: ladders[layer].forms[0] for layer in chosen}
     graph = rewritten(operands, plan, fed)
     found = Widening(plan, first := held_out.similarity(trials.open(graph)))

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from compiler.ir.origins import Place
 from compiler.quantise.forms import Form, Ladder
 from compiler.quantise.layers import Layer, Use
 from compiler.quantise.search import Widening
 from compiler.spec import Spec
 from compiler.spec.report import PrecisionCode
-from compiler.verify.model_analysis import Place
 
 
 class Verdict(NamedTuple):

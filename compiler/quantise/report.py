@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from compiler.ir.graph import Module
 from compiler.ir.loops import LoopFunction
+from compiler.ir.origins import Place
 from compiler.ir.steps import all_steps
 from compiler.quantise.reasons import Verdict
 from compiler.spec import NodeReport, Placement
-from compiler.verify.model_analysis import Place
 
 _NO_FORM = Verdict(None, "op", "Only matrix products, convolutions and tables with weights are quantised.")
 _INTO_WEIGHT = "It only prepares a weight, which was quantised."
@@ -44,8 +44,8 @@ def result_types(module: Module) -> dict[Place, str]:
     types: dict[Place, str] = {}
     for call in module.main.calls:
         stages = (x for x in all_steps(call.definition.steps) if isinstance(x, LoopFunction) and x.outputs)
-        types |= {(node.path, node.index): x.outputs[0].dtype.value for x in stages for node in x.origins}
-        types |= {(node.path, node.index): call.results[0].dtype.value for node in call.origins}
+        types |= {node.place: x.outputs[0].dtype.value for x in stages for node in x.origins}
+        types |= {node.place: call.results[0].dtype.value for node in call.origins}
     return types
 
 

@@ -8,15 +8,14 @@ import onnx
 from onnx import helper
 
 from compiler.frontend.files import subgraphs
-from compiler.frontend.nodes import Node, inner_path, needed_in_order, reads
+from compiler.frontend.nodes import Node, needed_in_order, reads
 from compiler.ir.dtypes import Array
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Place, inner_path
 from compiler.quantise.forms import Form
 from compiler.quantise.layers import Layer, Use
 from compiler.quantise.model_files import all_graphs, copy_of
 from compiler.quantise.nodes import CONTRIB, NodeWriter
 from compiler.quantise.operands import Operands
-from compiler.verify.model_analysis import Place
 
 Plan = Mapping[Layer, Form]
 Ladders = Mapping[Layer, Sequence[Form]]
@@ -67,7 +66,7 @@ class _Rewriter:
         for index in _needed(graph.node, graph):
             node, first = graph.node[index], len(writer.nodes)
             for name, body in subgraphs(node):
-                self._rewrite(body, inner_path(Origin(index, "", "", path=path), name))
+                self._rewrite(body, inner_path((path, index), name))
             if (path, index) in self._uses:
                 layer, use = self._uses[path, index]
                 shortcut = self._operands.name("shortcut") * bool(use.shortcuts and Form.STATIC in self._ladders[layer])
@@ -109,7 +108,8 @@ class _Rewriter:
         for entries in graph.initializer, graph.input, graph.value_info:
             for position in reversed(range(len(entries))):
                 name = entries[position].name
-                if name not in present if entries is graph.value_info else name in unused:
+                is_dropped = name not in present if entries is graph.value_info else name in unused
+                if is_dropped:
                     del entries[position]
 
 

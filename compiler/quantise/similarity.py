@@ -22,14 +22,11 @@ class Similarity:
     @classmethod
     def of(cls, results: Iterable[Tensors | Refusal], answers: Iterable[Tensors], names: Sequence[str]) -> Self:
         """A run that failed counts as unlike the answer."""
-        return cls(
-            np.array(
-                [
-                    [_sums(None if isinstance(got, Refusal) else got[name], want[name]) for name in names]
-                    for got, want in zip(results, answers, strict=True)
-                ]
-            )
-        )
+        sums = [
+            [_sums(None if isinstance(got, Refusal) else got[name], want[name]) for name in names]
+            for got, want in zip(results, answers, strict=True)
+        ]
+        return cls(np.array(sums))
 
     @property
     def by_output(self) -> Array:

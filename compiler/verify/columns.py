@@ -8,8 +8,9 @@ columns the node reads.
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
+from compiler.frontend.nodes import attributes_of
 from compiler.ir.dtypes import Array
 from compiler.verify.graphs import Node
 from compiler.verify.nodewise import Nodewise, Run
@@ -49,7 +50,7 @@ def find_columns(oracle: Nodewise, feeds: Tensors) -> Columns:
 
 def _values_by_feature(node: Node) -> Callable[[int], Array]:
     """A threshold comes with its neighbours on either side, so that a wrong turn at a tie shows."""
-    given = {each.name: helper.get_attribute_value(each) for each in node.proto.attribute}
+    given = attributes_of(node.proto)
     if node.origin.op == _ENCODER:
         return lambda _: np.array(given.get("cats_int64s", []))
     tensor = given.get("nodes_values_as_tensor") or given.get("nodes_splits")

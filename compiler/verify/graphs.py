@@ -7,11 +7,10 @@ from typing import Any
 import onnx
 
 from compiler.frontend.files import subgraphs
-from compiler.frontend.nodes import inner_path, needed_in_order, qualified, reads
+from compiler.frontend.nodes import needed_in_order, qualified, reads
 from compiler.frontend.schemas import with_attributes
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Origin, Place, inner_path
 from compiler.ops import OPERATORS
-from compiler.verify.model_analysis import Place
 
 Opsets = tuple[tuple[str, int], ...]
 
@@ -66,13 +65,15 @@ class _Scope:
     def _node(self, proto: onnx.NodeProto, index: int) -> Node:
         op = qualified(proto.domain, proto.op_type)
         origin = Origin(index, proto.name, op, outputs=tuple(proto.output), path=self.path, inputs=tuple(proto.input))
-        place, inside = (self.caller, inner_path(origin, "")) if self.caller else ((self.path, index), "")
+        place, inside = (self.caller, inner_path(origin.place, "")) if self.caller else ((self.path, index), "")
         function, bodies = None, {}
         if op not in OPERATORS and (called := self.functions.get((op, proto.overload))):
             opsets = {**self.opsets, **_versions(called.opset_import)}
-            function = _Scope(self.functions, opsets, inner_path(origin, "function"), place)._function(called, proto)
+            scope = _Scope(self.functions, opsets, inner_path(origin.place, "function"), place)
+            function = scope._function(called, proto)
         else:
-            bodies = {name: replace(self, path=inner_path(origin, name)).graph(body) for name, body in subgraphs(proto)}
+            for name, body in subgraphs(proto):
+                bodies[name] = replace(self, path=inner_path(origin.place, name)).graph(body)
         return Node(proto, origin, place, inside, tuple(self.opsets.items()), reads(proto), bodies, function)
 
     def _function(self, body: onnx.FunctionProto, call: onnx.NodeProto) -> Graph:

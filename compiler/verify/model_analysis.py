@@ -10,7 +10,7 @@ from compiler.ir.dtypes import Array, DType
 from compiler.ir.expr import HOST, Apply, Buffer, Cast, Check, Const, Expr, Guard, Load, Lookup
 from compiler.ir.graph import Call, Function, Module
 from compiler.ir.loops import LoopFunction, expressions
-from compiler.ir.origins import Origin
+from compiler.ir.origins import Origin, Place
 from compiler.ir.sizes import Dim
 from compiler.ir.steps import Branch, Definition, Program, all_steps, launches, stages
 from compiler.ir.traverse import find, walk
@@ -19,9 +19,6 @@ from compiler.verify.size_conditions import branch_conditions, size_conditions
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16", "quantised"]
 """The precisions, from the finest to the coarsest."""
-
-Place = tuple[str | None, int]
-"""A node's subgraph, and its index there."""
 
 BRANCHES = ("then_branch", "else_branch")
 
@@ -110,7 +107,7 @@ def facts_of(module: Module, programs: Sequence[Program]) -> ModelFacts:
         draws=draws,
         random_tensors=frozenset([*inner, *(port.name for port, y in outputs if y in random)]),
         precisions={port.name: precisions[y] for port, y in outputs},
-        roundings={(node.path, node.index): _OPERAND_ROUNDING[each] for node, each in rounded.items()},
+        roundings={node.place: _OPERAND_ROUNDING[each] for node, each in rounded.items()},
         has_bfloat16=any(x.dtype == DType.BFLOAT16 for call in main.calls for x in call.definition.buffers),
         has_sliding_cache=any(call.options.get("sliding_window_cache") for call in main.calls),
     )

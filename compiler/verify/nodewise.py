@@ -19,6 +19,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler.frontend.files import subgraphs
+from compiler.frontend.nodes import attributes_of
 from compiler.frontend.ports.labels import ZIP_MAP, number_labels
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.evaluate import evaluate
@@ -192,7 +193,7 @@ class Nodewise:
         """Runs a Scan. It returns nothing for zero trips or opset 8's batched form, which are left to onnxruntime."""
         if dict(node.opsets).get("", 0) < 9:
             return []
-        options = {each.name: helper.get_attribute_value(each) for each in node.proto.attribute}
+        options = attributes_of(node.proto)
 
         def settings(side: str) -> Iterator[tuple[int, int]]:
             """Yields each scanned tensor's axis, and the step along that axis."""

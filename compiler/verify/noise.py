@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from compiler.ir.dtypes import Array
+from compiler.ir.origins import Place
 from compiler.verify.families import (
     ABSOLUTE,
     ARITHMETIC,
@@ -26,7 +27,6 @@ from compiler.verify.families import (
     TRANSFORMS,
     is_float,
 )
-from compiler.verify.model_analysis import Place
 
 ROUNDING = 2.0**-20
 """The noise's relative size: 4 to 16 units in the last place of float32, which covers our sums and functions."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from compiler.frontend.nodes import qualified
+from compiler.frontend.nodes import attributes_of, qualified
 from compiler.ir.dtypes import Array
 from compiler.ops.quantised_weights import INT8_ACTIVATIONS
 from compiler.verify.families import IN_FLOAT64, is_float
@@ -96,7 +96,7 @@ def _pooled(x: Array, apply: Apply) -> Sequence[Any]:
 
 def _normalised(node: onnx.NodeProto, x: Array, scale: Array, bias: Array) -> Array:
     """Computes a group or instance normalisation in float64. Before opset 21, the scale and the bias are by group."""
-    options: dict[str, Any] = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    options: dict[str, Any] = attributes_of(node)
     groups = x.reshape(len(x), int(options.get("num_groups") or x.shape[1]), -1).astype(np.float64)
     groups -= groups.mean(-1, keepdims=True)
     groups /= np.sqrt(np.square(groups).mean(-1, keepdims=True) + options.get("epsilon", 1e-5))

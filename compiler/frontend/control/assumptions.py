@@ -63,9 +63,8 @@ class _Simplifier(Rewriter):
     def __init__(self, assumptions: Assumptions) -> None:
         super().__init__()
         self._sizes: dict[Atom, Size] = dict(assumptions.fixed)
-        self._truths = {negation(each): not holds for each, holds in assumptions.truths.items()} | dict(
-            assumptions.truths
-        )
+        opposites = {negation(each): not holds for each, holds in assumptions.truths.items()}
+        self._truths = {**opposites, **assumptions.truths}
 
     def expr(self, node: Expr) -> Expr:
         if node in self._truths:

@@ -8,11 +8,12 @@ from compiler.frontend.control.assumptions import Assumptions
 from compiler.frontend.control.joins import Way, join, kind_of
 from compiler.frontend.files import subgraphs
 from compiler.frontend.importer import Importer, structured
-from compiler.frontend.nodes import all_origins, inner_path
+from compiler.frontend.nodes import all_origins
 from compiler.frontend.site import Site, Value, tensor
 from compiler.ir.dtypes import DType
 from compiler.ir.expr import Const, Expr, Load
 from compiler.ir.graph import Fate
+from compiler.ir.origins import inner_path
 from compiler.ir.tensor import Malformed, Unsupported
 from compiler.ops.common import scalar
 from compiler.transform import GraphBuilder
@@ -57,9 +58,9 @@ def _record_taken(scope: Importer, site: Site, taken: str) -> None:
     for origin in site.origins:
         scope.graph.fates[origin] = Fate("folded", f"Its condition is known, and always picks the {taken}.")
         for name, body in subgraphs(site.node):
-            unused = [] if name == taken else all_origins(body, inner_path(origin, name))
+            unused = [] if name == taken else all_origins(body, inner_path(origin.place, name))
             never = Fate("removed", "Its branch is never taken.")
-            scope.graph.fates.update({scope.model.origins[each.path, each.index]: never for each in unused})
+            scope.graph.fates.update({scope.model.origins[each.place]: never for each in unused})
 
 
 def _import_both_branches(scope: Importer, site: Site, condition: Expr) -> Sequence[Value]:

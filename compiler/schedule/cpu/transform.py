@@ -47,11 +47,8 @@ class UnrolledTransform(Config[CpuBuilder]):
     def describe(self, stage: LoopFunction) -> str:
         assert stage.compute
         shape = "x".join(str(axis.extent) for axis in stage.compute.summed)
-        direct = (
-            " A tile that holds an outlier or a NaN is computed directly."
-            if find(stage.compute.value, Shortcut)
-            else ""
-        )
+        has_shortcut = find(stage.compute.value, Shortcut)
+        direct = " A tile that holds an outlier or a NaN is computed directly." if has_shortcut else ""
         return f"A transform of tiles of {shape}, unrolled, in vectors along the innermost axis.{direct}"
 
 

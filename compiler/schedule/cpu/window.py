@@ -104,11 +104,8 @@ def _away_from_the_sides(compute: Compute, n: Axis) -> tuple[Expr, Compute]:
 
 def _slides(compute: Compute, target: Target) -> bool:
     """Whether the windows of neighbours along the last axis but one overlap, and vectors suit the last axis."""
-    if (
-        compute.reduction is None
-        or len(compute.axes) < 2
-        or any(isinstance(x, Check | Entry) for x in walk(compute.value))
-    ):
+    is_plain = not any(isinstance(x, Check | Entry) for x in walk(compute.value))
+    if compute.reduction is None or len(compute.axes) < 2 or not is_plain:
         return False
     *_, along, channel = compute.axes
     tap, loads = compute.summed[-1], [x for x in find(compute.reduction, Load) if not is_constant(x)]
