@@ -121,7 +121,7 @@ class Needs(_Frozen):
         whole, is_timed = Machine.of(levels, devices), bool(spec.measure or spec.tune)
         is_compared = spec.require.min_similarity is not None and not spec.quantises
         least = Machine.of(levels[:1], devices) if is_timed or (is_compared and devices) else None
-        required = whole if spec.require.verified == "native" else least
+        required = whole if spec.require.verified == "native" and not spec.host.is_desktop else least
         return cls(
             backends=backends,
             device_kinds=tuple(sorted({device.kind for device in devices})),

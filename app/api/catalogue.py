@@ -18,8 +18,9 @@ def list_targets(service: TheService) -> schemas.ServedTargets:
     workers = [schemas.Worker(name=name, hardware=it.hardware) for name, it in service.fleet.workers().items()]
 
     def served(preset: schemas.Preset) -> schemas.ServedPreset:
-        machine = Machine.of([PRESETS[preset.name]])
-        return schemas.ServedPreset(**vars(preset), runs_on=[it.name for it in workers if machine.is_in(it.hardware)])
+        machine = Machine.of([target := PRESETS[preset.name]])
+        hosts = [it.name for it in workers if machine.is_in(it.hardware) and not target.is_desktop]
+        return schemas.ServedPreset(**vars(preset), runs_on=hosts)
 
     return schemas.ServedTargets(targets=list(map(served, schemas.Targets.presets().targets)), workers=workers)
 

@@ -14,7 +14,7 @@ from compiler.backends.triton import Triton
 from compiler.errors import InvalidSpec, did_you_mean
 from compiler.placement import Backend, Device, Library, LibraryBackend, Unavailable
 from compiler.spec import Spec
-from compiler.target import CudaAttrs, Target
+from compiler.target import SYSTEMS, CudaAttrs, Target
 
 __all__ = ["BACKENDS", "DEVICES", "NATIVE", "backends_on", "devices_of", "find", "in_priority_order", "library_of"]
 
@@ -58,7 +58,7 @@ def in_priority_order(names: Sequence[str], target: Target) -> tuple[list[Backen
 
 def devices_of(spec: Spec) -> list[Device]:
     if spec.devices and (spec.host.higher or spec.host.attrs.libc != "glibc"):
-        why = "lists several levels" if spec.host.higher else f"has {spec.host.attrs.libc}"
+        why = "lists several levels" if spec.host.higher else _without_glibc(spec.host)
         raise InvalidSpec(f"devices: they need a target of one level, on Linux with glibc. This one {why}.")
     devices = [DEVICES[each.kind](name, each) for name, each in spec.device_targets.items()]
     for device in devices if not spec.plan_only else ():
@@ -83,6 +83,10 @@ def library_of(backend: LibraryBackend, target: Target) -> Library:
         for path in (*library.links, *library.carries):
             path.stat()
     if target.attrs.libc != "glibc" and (library.links or library.needs or library.openmp):
-        libc = target.attrs.libc
-        raise Unavailable(f"It needs shared libraries, which only targets with glibc take. This has {libc}.")
+        why = _without_glibc(target)
+        raise Unavailable(f"It needs shared libraries, which only targets with glibc take. This {why}.")
     return library
+
+
+def _without_glibc(target: Target) -> str:
+    return f"is for {SYSTEMS[target.system].title}" if target.is_desktop else f"has {target.attrs.libc}"

@@ -12,6 +12,7 @@ from compiler.bundle import headers, recipes, toolchain
 from compiler.bundle.devices import runtime_files, write_device_sources
 from compiler.bundle.manifest import memory_bytes, write_manifest
 from compiler.bundle.npm import write_npm_files
+from compiler.bundle.systems import library_file, system_of
 from compiler.bundle.toolchain import RUNTIME
 from compiler.bundle.weights import write_weights
 from compiler.errors import BackendFailed, CompilerBug, InvalidSpec, LimitExceeded
@@ -25,7 +26,7 @@ MAX_WASM_BYTES = (2 << 30) - (1 << 20)  # wasm32 has 4 GiB, and its allocator ma
 # These are the same in every library, and so are compiled once. Only exports.c knows the name and the weights.
 _SHARED_SOURCES = (
     *("api.c", "checksum.c", "cpu.c", "error.c", "memory.c", "pool.c"),
-    *("profile.c", "quotas.c", "routines.c", "state.c", "tensors.c", "weights.c"),
+    *("profile.c", "routines.c", "state.c", "tensors.c", "weights.c"),
 )
 _RUNTIME_HEADERS = ("kiln_backend.h", "kiln_program.h", "kiln_runtime.h", "kiln_types.h")
 
@@ -47,8 +48,7 @@ def build_bundle(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> No
     if spec.host.is_wasm:
         write_npm_files(spec.name, linked.signature, out)
     selftest = toolchain.selftest_program(spec.host, is_static=spec.host.attrs.libc == "musl")
-    shutil.copyfile(selftest, out / "selftest")
-    (out / "selftest").chmod(0o755)
+    shutil.copyfile(selftest, out / system_of(spec.host).selftest).chmod(0o755)
     write_manifest(linked, spec, model_sha256, out)
 
 
@@ -64,28 +64,34 @@ def _check_fits_wasm32(linked: Linked) -> None:
 
 def _carry_libraries(linked: Linked, spec: Spec, out: Path) -> None:
     for name, path in linked.carried.items():
-        if path.name == f"lib{spec.name}.so":
+        if path.name == library_file(spec.name, spec.host):
             raise InvalidSpec(f"name: the bundle carries a backend's library {name}. Choose another name.")
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, out / name)
 
 
-def _shared_files(linked: Linked) -> list[str]:
+def _shared_files(linked: Linked, target: Target) -> list[str]:
     """Returns the files of the runtime that the library needs and that do not depend on the model."""
     openmp = ["openmp.c"] if linked.uses_openmp else []
-    return [*_SHARED_SOURCES, *openmp, *runtime_files(linked.devices), *_RUNTIME_HEADERS]
+    return [
+        *_SHARED_SOURCES,
+        *system_of(target).runtime_files,
+        *openmp,
+        *runtime_files(linked.devices),
+        *_RUNTIME_HEADERS,
+    ]
 
 
-def _shared_sources(linked: Linked) -> list[str]:
-    return [name for name in _shared_files(linked) if name.endswith(".c")]
+def _shared_sources(linked: Linked, target: Target) -> list[str]:
+    return [name for name in _shared_files(linked, target) if name.endswith(".c")]
 
 
 def _write_sources(linked: Linked, spec: Spec, src: Path) -> None:
-    (src / "runtime").mkdir(parents=True, exist_ok=True)
-    for name in (*_shared_files(linked), "exports.c", *(["fork_guard.c"] if linked.uses_openmp else [])):
+    (src / "runtime/systems").mkdir(parents=True, exist_ok=True)
+    for name in (*_shared_files(linked, spec.host), "exports.c", *(["fork_guard.c"] if linked.uses_openmp else [])):
         shutil.copyfile(RUNTIME / name, src / "runtime" / name)
     images = write_device_sources(linked.devices, src) if linked.devices else []
-    runtime = [f"runtime/{name}" for name in (*_shared_sources(linked), "exports.c")]
+    runtime = [f"runtime/{name}" for name in (*_shared_sources(linked, spec.host), "exports.c")]
     texts = {**linked.sources, "Makefile": recipes.makefile(spec.name, spec.host, linked, runtime, images)}
     if not spec.host.is_wasm:  # CMake has no kind of library that is a WebAssembly module.
         texts["CMakeLists.txt"] = recipes.cmake_lists(spec.name, spec.host, linked, runtime, images)
@@ -106,9 +112,9 @@ def _write_binaries(linked: Linked, spec: Spec, out: Path) -> None:
         header = headers.build_header(spec, fingerprint, linked)
         (src / "kiln_build.h").write_text(header, encoding="utf-8")
         exports = toolchain.compile_baseline(src / "runtime/exports.c", target, objects / "exports.rt.o", headers=src)
-        shared = [toolchain.runtime_object(name, target) for name in _shared_sources(linked)]
+        shared = [toolchain.runtime_object(name, target) for name in _shared_sources(linked, target)]
         with _attributing_errors(linked.libraries):
-            parts, library = [*model.result(), exports, *shared], out / toolchain.library_file(spec.name, target)
+            parts, library = [*model.result(), exports, *shared], out / library_file(spec.name, target)
             toolchain.link_library(parts, target, library, linked.links, linked.uses_dlopen)
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 from string import Template
 
 from compiler.bundle.manifest import run_limit_bytes
-from compiler.bundle.toolchain import RUNTIME, library_file
+from compiler.bundle.systems import library_file, system_of
+from compiler.bundle.toolchain import RUNTIME
 from compiler.bundle.weights import Fingerprint
 from compiler.codegen.text import c_comment, c_string
 from compiler.ir.sizes import is_open, is_unbounded
@@ -15,6 +16,7 @@ from compiler.spec import Spec
 from compiler.target import Target
 
 _MAPS = "Maps the bundle's weights.bin, read-only, and checks its contents."
+_MAPS_ON_WINDOWS = f"{_MAPS} The path is in UTF-8, and of any length.\n  "
 _IN_MEMORY = "In place of a path, takes the whole of weights.bin in memory, aligned to 64 bytes, and borrows it.\n  "
 
 
@@ -33,7 +35,7 @@ def public_header(name: str, target: Target, linked: Linked) -> str:
         "library.h",
         name=name,
         library=library_file(name, target),
-        loading=_IN_MEMORY if target.is_wasm else _MAPS,
+        loading={"wasi": _IN_MEMORY, "windows": _MAPS_ON_WINDOWS}.get(target.system, _MAPS),
         levels=fill("levels.h", name=name, levels=levels) if target.higher else "",
         state=fill("state.h", name=name, count=signature.state_count) if signature.state_count else "",
         needs=" and ".join(needs) or "nothing else",
@@ -56,6 +58,7 @@ def build_header(spec: Spec, weights: Fingerprint, linked: Linked) -> str:
         "kiln_build.h",
         name=name,
         levels=" \\\n    ".join(map(_level_entry, levels_of(target))),
+        export=system_of(target).export,
         has_state=int(bool(linked.signature.state_count)),
         has_card=int(linked.card is not None),
         has_levels=int(bool(target.higher)),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler import __version__
-from compiler.bundle.toolchain import GLIBC
+from compiler.bundle.systems import GLIBC, library_file, system_of
 from compiler.bundle.weights import section_bytes
 from compiler.ir.types import Port, Signature
 from compiler.link.levels import Level, levels_of
@@ -108,7 +108,8 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "model": {"sha256": model_sha256},
         "target": target.describe(),
         "requires": {
-            "os": "wasi" if target.is_wasm else "linux",
+            "os": target.system,
+            "os_version": system_of(target).oldest_version,
             "arch": target.attrs.arch,
             "cpu_features": target.attrs.features,
             "libc": target.attrs.libc,
@@ -116,6 +117,7 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
             "libraries": _system_libraries(linked),
             **({"devices": list(map(_device_needs, linked.devices))} if linked.devices else {}),
         },
+        "library": library_file(spec.name, target),
         "links": list(linked.links),
         "inputs": list(map(_port, signature.visible[0])),
         "outputs": list(map(_port, signature.visible[1])),

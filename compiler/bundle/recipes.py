@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler.bundle.headers import fill
-from compiler.bundle.toolchain import language_flags, library_file, library_flags, link_flags, portable_target_flags
+from compiler.bundle.systems import import_library_file, library_file
+from compiler.bundle.toolchain import language_flags, library_flags, link_flags, portable_target_flags
 from compiler.link.levels import Level, levels_of
 from compiler.link.linked import DEVICE_TABLE, Linked, backend_folder
 from compiler.target import Target
+
+_WAITING_ON_WINDOWS = "synchronization"  # This import library has WaitOnAddress.
 
 
 def files_by_level(linked: Linked, target: Target) -> dict[Level, list[str]]:
@@ -29,16 +32,24 @@ def makefile(name: str, target: Target, linked: Linked, runtime: Sequence[str], 
     rules += [f"{folder}/%.o: KILN_FLAGS += -I {folder}\n" for folder in map(backend_folder, linked.libraries)]
     if images:
         rules.append(f"\n# These are embedded as they are.\n{_objects([DEVICE_TABLE])}: {' '.join(images)}\n")
+    is_windows = target.system == "windows"
+    # Apple's linker hides symbols as it merges objects. Those for Windows cannot, so there is no static library.
+    hide = "" if target.system == "macos" else "\t$(OBJCOPY) --localize-hidden whole.o\n"
+    libraries = link_flags(linked.links, linked.uses_dlopen, bundle="../") + [f"-l{_WAITING_ON_WINDOWS}"] * is_windows
     return fill(
         "Makefile",
         name=name,
         library=library,
         threads=int(not target.is_wasm),
+        thread_flags="" if is_windows else "-pthread",
+        compilers=_compilers(target),
+        static="" if is_windows else fill("static.mk", name=name, hide=hide),
+        products=import_library_file(library) if is_windows else f"lib{name}.a whole.o",
         flags=" ".join(language_flags(target)),
         target_flags=_flags(best),
         link_flags=" ".join(library_flags(library, target)),
         model_objects=_objects(linked.c_files),
-        libraries=shlex.join(link_flags(linked.links, linked.uses_dlopen, bundle="../")).replace("$", "$$"),
+        libraries=shlex.join(libraries).replace("$", "$$"),
         rules="".join(rules),
         runtime_objects=_objects(runtime),
     )
@@ -54,15 +65,21 @@ def cmake_lists(name: str, target: Target, linked: Linked, runtime: Sequence[str
         rules.append(_property([DEVICE_TABLE], "OBJECT_DEPENDS", " ".join(f'"${{BUNDLE}}/src/{x}"' for x in images)))
     carried = [f'"${{BUNDLE}}/{path}"' for path in linked.links]
     kept = ["-Wl,--no-as-needed", *carried, "-Wl,--as-needed"] if carried else []
+    own = [_WAITING_ON_WINDOWS] if target.system == "windows" else ["dl", "m"] if linked.uses_dlopen else ["m"]
     return fill(
         "CMakeLists.txt",
         name=name,
+        compilers=_compilers(target),
         flags=" ".join(language_flags(target)),
         runtime_files=" ".join(runtime),
         model_files=" ".join(linked.c_files),
-        libraries=" ".join([*kept, "dl m" if linked.uses_dlopen else "m"]),
+        libraries=" ".join([*kept, *own]),
         rules="".join(rules),
     )
+
+
+def _compilers(target: Target) -> str:
+    return {"windows": "clang for MinGW", "macos": "clang"}.get(target.system, "gcc or clang")
 
 
 def _objects(files: Sequence[str]) -> str:

@@ -11,7 +11,6 @@ import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -21,13 +20,13 @@ import ziglang  # type: ignore[import-untyped]
 
 from compiler.bundle.cache import cache_folder, cache_root
 from compiler.bundle.disks import is_full
+from compiler.bundle.signature import sign
+from compiler.bundle.systems import GLIBC, import_library_file, system_of
 from compiler.errors import CompilerBug
 from compiler.target import Target, usable_cpus
 from compiler.target.kinds import ARM_DOTS, x86_level
 
-GLIBC = "2.28"
 RUNTIME = Path(__file__).parents[1] / "runtime"
-_SELFTEST = RUNTIME / "selftest.c"
 
 # What the code needs of any compiler. Kernels say themselves where a product is fused into a sum.
 _LANGUAGE_FLAGS = (
@@ -46,21 +45,23 @@ _LINK_FLAGS = ("-O2", "-s", "-rtlib=none")
 # A program that brings its libc along needs the compiler's own helpers too.
 _STATIC_LINK_FLAGS = ("-O2", "-s")
 _WASM_STACK_BYTES = 1 << 20
-
-
-def library_file(name: str, target: Target) -> str:
-    return f"{name}.wasm" if target.is_wasm else f"lib{name}.so"
+# Windows has had all these DLLs since version 10. The parts are those of its C library, the Universal C Runtime.
+_UCRT_PARTS = ("convert", "environment", "heap", "math", "private", "runtime", "stdio", "string", "time", "utility")
+_WINDOWS_DLLS = ("kernel32", "api-ms-win-core-synch-l1-2-0", *(f"api-ms-win-crt-{part}-l1-1-0" for part in _UCRT_PARTS))
 
 
 def language_flags(target: Target) -> list[str]:
-    return [*_LANGUAGE_FLAGS, *["-fPIC"] * (not target.is_wasm)]
+    return [*_LANGUAGE_FLAGS, *["-fPIC"] * (target.system == "linux")]
 
 
 def library_flags(file: str, target: Target) -> list[str]:
     """What makes a library of objects, as any compiler spells it."""
-    if target.is_wasm:
-        return ["-mexec-model=reactor", "-rdynamic", f"-Wl,-z,stack-size={_WASM_STACK_BYTES}"]
-    return ["-shared", f"-Wl,-soname,{file}"]
+    return {
+        "linux": ["-shared", f"-Wl,-soname,{file}"],
+        "macos": ["-shared", f"-Wl,-install_name,@rpath/{file}"],
+        "windows": ["-shared", f"-Wl,--out-implib,{import_library_file(file)}"],
+        "wasi": ["-mexec-model=reactor", "-rdynamic", f"-Wl,-z,stack-size={_WASM_STACK_BYTES}"],
+    }[target.system]
 
 
 def compile_objects(folder: Path, sources: Sequence[str], target: Target, into: Path) -> list[Path]:
@@ -91,15 +92,29 @@ def link_library(
     links: Mapping[str, Path] = {},
     uses_dlopen: bool = False,
 ) -> None:
-    arguments: list[str | Path] = [
-        *_machine_flags(target, tuned=False),
-        *(_STATIC_LINK_FLAGS if target.is_wasm else (*_LINK_FLAGS, "-Wl,-z,defs")),
-        *library_flags(library.name, target),
-        *objects,
-        *link_flags(links, uses_dlopen),
-        *["-lpthread"] * (not target.is_wasm),
-    ]
-    _zig(library, *arguments, links=links)
+    flags = [*_machine_flags(target, tuned=False), *library_flags(library.name, target), *objects]
+    match target.system:
+        case "linux":
+            _zig(
+                library, *flags, *_LINK_FLAGS, "-Wl,-z,defs", *link_flags(links, uses_dlopen), "-lpthread", links=links
+            )
+        case "macos":
+            _zig(library, *flags, *_system_flags(target))
+            sign(library)
+        case "windows":
+            _zig(library, *flags, *_system_flags(target), "-Wl,-e,DllMain", also=[import_library_file(library.name)])
+        case _:
+            _zig(library, *flags, *_STATIC_LINK_FLAGS, "-lm")
+
+
+def _system_flags(target: Target) -> list[str | Path]:
+    """What links a program or a library against the system's own libraries, and no others."""
+    if target.system == "windows":
+        missing = runtime_object("systems/windows_crt.c", target)
+        return [*_LINK_FLAGS, "-nostdlib", missing, *(f"-l{name}" for name in _WINDOWS_DLLS)]
+    if target.system == "macos":
+        return [*_LINK_FLAGS, "-Wl,-headerpad,0x100"]  # A signature needs room for its load command.
+    return [*_LINK_FLAGS, "-lm", "-ldl"]
 
 
 def link_flags(links: Collection[str], uses_dlopen: bool, bundle: str = "") -> list[str]:
@@ -118,11 +133,14 @@ def selftest_program(target: Target, *, is_static: bool) -> Path:
     """From the cache. A static one has musl and a loader of its own, which takes a minute to build once."""
     if target.is_wasm:
         return RUNTIME / "selftest.js"
-    if not is_static:
-        return _cached("selftest", target, [*_compile_flags(target), *_LINK_FLAGS, _SELFTEST, "-lm", "-ldl"])
-    musl = replace(target, attrs=target.attrs.model_copy(update={"libc": "musl"}))
-    flags = [*_compile_flags(target), *_STATIC_LINK_FLAGS, "-static"]
-    return _cached("selftest", musl, [*flags, _SELFTEST, RUNTIME / "loader.c", "-lm"])
+    system = system_of(target)
+    if is_static:
+        sources = [RUNTIME / name for name in (*system.selftest_sources, "loader.c")]
+        flags = [*_compile_flags(target), *_STATIC_LINK_FLAGS, "-static"]
+        return _cached(system.selftest, target.on_linux("musl"), [*flags, *sources, "-lm"])
+    objects = [runtime_object(name, target) for name in system.selftest_sources]
+    entry = ["-Wl,-e,mainCRTStartup", "-Wl,--subsystem,console"] if target.system == "windows" else []
+    return _cached(system.selftest, target, [*objects, *_system_flags(target), *entry])
 
 
 def runtime_library(name: str, soname: str, target: Target) -> Path:
@@ -151,11 +169,19 @@ def _width_flags(target: Target) -> list[str]:
 
 
 def _compile_flags(target: Target) -> list[str]:
-    return [*language_flags(target), "-O2", "-g0", "-fomit-frame-pointer"]
+    """Apple's ABI needs frame pointers. A call that the oldest macOS lacks would link, and so is made an error."""
+    own = "-Werror=unguarded-availability" if target.system == "macos" else "-fomit-frame-pointer"
+    return [*language_flags(target), "-O2", "-g0", own, *["-DKILN_NO_THREADS"] * target.is_wasm]
 
 
 def _machine_flags(target: Target, *, tuned: bool) -> list[str]:
-    system = {"glibc": f"linux-gnu.{GLIBC}", "musl": "linux-musl", "wasi": "wasi"}[target.attrs.libc]
+    system = {
+        "glibc": f"linux-gnu.{GLIBC}",
+        "musl": "linux-musl",
+        "libsystem": f"macos.{system_of(target).oldest_version}",
+        "ucrt": "windows-gnu",
+        "wasi": "wasi",
+    }[target.attrs.libc]
     triple = ["-target", f"{target.attrs.arch}-{system}"]
     if not tuned:
         return [*triple, "-mcpu=baseline"]
@@ -174,13 +200,15 @@ def _cached(name: str, target: Target, arguments: Sequence[str | Path]) -> Path:
     if not path.exists():
         with TemporaryDirectory(dir=path.parent) as temporary:  # Other processes see the whole file, or none.
             _zig(Path(temporary, name), *command)
+            if target.system == "macos" and path.suffix != ".o":
+                sign(Path(temporary, name))
             Path(temporary, name).replace(path)
     return path
 
 
 @cache
 def _runtime_digest() -> str:
-    files = [(path.name, path.read_bytes()) for path in sorted(RUNTIME.glob("*.[ch]"))]
+    files = [(path.name, path.read_bytes()) for path in sorted(RUNTIME.rglob("*.[ch]"))]
     return hashlib.sha256(repr((version("ziglang"), files)).encode()).hexdigest()
 
 
@@ -189,11 +217,12 @@ def working_folders() -> dict[str, Path]:
     return {"TMPDIR": Path(os.environ.get("TMPDIR") or "/tmp"), "KILN_CACHE_DIR": cache_root()}
 
 
-def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}) -> None:
+def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}, also: Sequence[str] = ()) -> None:
     """Runs `zig cc` in a bare environment, so that variables such as CPATH cannot change what it builds.
 
     It writes only to relative paths, since LLVM takes a `%` in the path of an output for a random letter.
-    `links` appear at such paths too, so that no path of this machine gets into the output."""
+    `links` appear at such paths too, so that no path of this machine gets into the output.
+    `also` names further files that zig writes, which are put beside the output."""
     words = [word if isinstance(word, str) else str(word.absolute()) for word in arguments]
     with TemporaryDirectory(prefix="kiln-zig-") as local:
         Path(local, "shared").symlink_to(cache_folder("zig"))
@@ -213,4 +242,5 @@ def _zig(output: Path, *arguments: str | Path, links: Mapping[str, Path] = {}) -
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), local)
         if done.returncode:
             raise CompilerBug(f"The C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")
-        shutil.move(Path(local, output.name), output)
+        for name in (output.name, *also):
+            shutil.move(Path(local, name), output.with_name(name))

@@ -42,8 +42,8 @@ class Choices:
     hardware: str = ""
 
     def on(self, target: Target | GpuTarget, precision: str) -> Self:
-        """The same choices, as seen by the passes for one target. The C library changes no kernel."""
-        attrs = {name: value for name, value in target.describe().items() if name != "libc"}
+        """The same choices, as seen by the passes for one target. The system changes no kernel."""
+        attrs = {name: value for name, value in target.describe().items() if name not in ("system", "libc")}
         return replace(self, hardware=f"{sorted(attrs.items())} {precision}")
 
     def pick(self, kind: Kind, stage: LoopFunction, default: T, options: Callable[[], Iterable[T]]) -> T:

@@ -1,5 +1,4 @@
 /* Implements models and contexts. Unless sizes are open, a new context has all the memory that our kernels need. */
-#define _GNU_SOURCE
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -117,7 +116,7 @@ kiln_status kiln_open_context(const kiln_model *model, const kiln_context_option
     *context = NULL;
     KILN_TRY(check_handle("model", model));
     KILN_TRY(check_options(options, sizeof *options, sizeof *options));
-    size_t threads = options && options->threads ? options->threads : kiln_usable_cpus();
+    size_t threads = options && options->threads ? options->threads : kiln_default_threads();
     if (threads > KILN_MAX_THREADS)
         return kiln_refuse(KILN_BAD_ARGUMENT, "%zu threads were asked for; the most is %d.", threads, KILN_MAX_THREADS);
 

@@ -1,10 +1,5 @@
 /* The checksum is XXH64 with the seed 0. Without vector instructions, it keeps up with the memory of most machines. */
-#define _GNU_SOURCE
 #include <string.h>
-#include <unistd.h>
-#ifndef __wasm__
-#include <sys/mman.h>
-#endif
 
 #include "kiln_runtime.h"
 
@@ -38,10 +33,7 @@ uint64_t kiln_checksum(const char *section, size_t bytes) {
             c = mixed(c, word_at(data + 16));
             d = mixed(d, word_at(data + 24));
         }
-#ifndef __wasm__
-        size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-        madvise((void *)(start - into_page), into_page + piece, MADV_DONTNEED);
-#endif
+        kiln_drop_pages(start, piece);
     }
     uint64_t hash = PRIME_5, lanes[] = {a, b, c, d};
     if (bytes >= STRIPE_BYTES) {

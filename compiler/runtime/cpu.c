@@ -1,6 +1,4 @@
 /* Finds out which level this CPU can run. Like all of the runtime, this file is built for the baseline CPU. */
-#define _GNU_SOURCE
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -44,50 +42,15 @@ static bool system_saves(unsigned registers) {
 static bool has_feature(const char *name) {
     for (const struct feature *f = FEATURES; f < FEATURES + sizeof FEATURES / sizeof *FEATURES; f++)
         if (strcmp(f->name, name) == 0)
-            return cpuid_bit(f->leaf, f->subleaf, f->word, f->bit) && (!f->registers || system_saves(f->registers));
+            return cpuid_bit(f->leaf, f->subleaf, f->word, f->bit) &&
+                   (!f->registers || system_saves(f->registers) || kiln_system_reports(name));
     return false;
 }
-
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-
-/* The bits are those of Linux's asm/hwcap.h, of which an older libc's headers lack some. */
-static const struct feature {
-    const char *name;
-    unsigned word, bit;
-} FEATURES[] = {{"neon", AT_HWCAP, 1}, {"dotprod", AT_HWCAP, 20}, {"i8mm", AT_HWCAP2, 13}, {"bf16", AT_HWCAP2, 14}};
-
-static bool has_feature(const char *name) {
-    for (const struct feature *f = FEATURES; f < FEATURES + sizeof FEATURES / sizeof *FEATURES; f++)
-        if (strcmp(f->name, name) == 0) return getauxval(f->word) >> f->bit & 1;
-    return false;
-}
-
-#elif defined(__wasm__)
-
-/* An engine validates all of a module's instructions before it runs any, so running code has its features. */
-static bool has_feature(const char *name) { return strcmp(name, "simd128") == 0; }
 
 #else
 
-static bool has_feature(const char *name) {
-    (void)name;
-    return false;
-}
+static bool has_feature(const char *name) { return kiln_system_reports(name); }
 
-#endif
-
-#if defined(__x86_64__)
-#include <sys/syscall.h>
-#include <unistd.h>
-
-enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* These are ARCH_REQ_XCOMP_PERM and AMX's number in XCR0. */
-
-/* Linux kills a process that uses AMX without having asked. Its permission covers every thread and survives a fork.
-   From then on it refuses small signal stacks, so only a program that does use AMX asks. Returns 0 or an errno. */
-static int ask_for_amx(void) { return syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) ? errno : 0; }
-#else
-static int ask_for_amx(void) { return ENOSYS; }
 #endif
 
 #define LIST_BYTES 512
@@ -103,7 +66,7 @@ static bool has_all(const char *const *features, char missing[LIST_BYTES]) {
 
 static bool can_run(const kiln_level *level) {
     char missing[LIST_BYTES];
-    return has_all(level->cpu_features, missing) && !(level->program->uses_amx && ask_for_amx());
+    return has_all(level->cpu_features, missing) && !(level->program->uses_amx && kiln_ask_for_amx());
 }
 
 kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level) {
@@ -116,12 +79,7 @@ kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level)
     if (!has_all(at->cpu_features, missing))
         return kiln_refuse(KILN_BAD_CPU, "This CPU lacks %s, which the library needs. Compile the model for the target "
                                          "that `kiln probe` prints on this machine.", missing);
-    int error = at->program->uses_amx ? ask_for_amx() : 0;
-    if (!error) return KILN_OK;
-    return kiln_refuse(KILN_BAD_CPU, "Linux does not let this process use AMX, which the library needs: %s. Or compile "
-                                     "the model for x86-64-v4-bf16, which does not use AMX.",
-                       error == ENOSPC ? "a thread's signal stack is too small. Give sigaltstack at least "
-                                         "getauxval(AT_MINSIGSTKSZ) bytes"
-                                       : "arch_prctl has refused. Use Linux 5.16 or later, and let any sandbox pass "
-                                         "ARCH_REQ_XCOMP_PERM");
+    const char *refusal = at->program->uses_amx ? kiln_ask_for_amx() : NULL;
+    if (!refusal) return KILN_OK;
+    return kiln_refuse(KILN_BAD_CPU, "%s. Or compile the model for x86-64-v4-bf16, which does not use AMX.", refusal);
 }

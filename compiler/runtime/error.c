@@ -13,25 +13,11 @@ static char *message_buffer(void) {
 }
 
 #else
-#include <pthread.h>
-
-/* The buffer hangs on a key, because `_Thread_local` would make the library link against the dynamic loader. */
-static pthread_key_t key;
-static bool has_key;
-
-__attribute__((constructor)) static void create_key(void) { has_key = pthread_key_create(&key, free) == 0; }
-
-__attribute__((destructor)) static void delete_key(void) {
-    if (!has_key) return;
-    free(pthread_getspecific(key));
-    pthread_key_delete(key);
-}
 
 /* A thread gets its buffer when it first needs one. */
 static char *message_buffer(void) {
-    if (!has_key) return NULL;
-    char *buffer = pthread_getspecific(key);
-    if (!buffer && (buffer = calloc(1, KILN_MESSAGE_BYTES)) && pthread_setspecific(key, buffer) != 0) {
+    char *buffer = kiln_thread_value();
+    if (!buffer && (buffer = calloc(1, KILN_MESSAGE_BYTES)) && !kiln_set_thread_value(buffer)) {
         free(buffer);
         return NULL;
     }

@@ -122,7 +122,7 @@ typedef struct kiln_program {
     kiln_size least_blocks;
     /* Sets the sizes that only the state has to those of a first run, from the others. */
     void (*start)(kiln_size *sizes);
-    bool uses_amx; /* A process must have Linux's permission before it runs such a program. */
+    bool uses_amx; /* A process may need the system's permission before it runs such a program. */
 } kiln_program;
 
 /* A library of several x86 levels has a further program for each lower level. */

@@ -7,10 +7,6 @@
 #include "kiln_program.h"
 #include "kiln_types.h"
 
-#if defined(__wasm__) && !defined(KILN_NO_THREADS)
-#define KILN_NO_THREADS
-#endif
-
 #define KILN_DIGEST_BYTES 32
 #define KILN_MAX_THREADS 1024
 #define KILN_MESSAGE_BYTES 4096
@@ -21,6 +17,72 @@
 static inline uint64_t kiln_padded(uint64_t bytes) { return bytes + -bytes % KILN_PART_ALIGNMENT; }
 
 typedef struct kiln_pool kiln_pool;
+
+/* The files in systems/ define all that differs between operating systems. No other file asks which one it is on. */
+
+/* Messages call a file by its `name`. An empty file has no `data`. */
+typedef struct kiln_file {
+    const char *name;
+    void *data;
+    size_t bytes;
+} kiln_file;
+
+#define KILN_NO_FILE "'%s' is not a file. Pass the path of the bundle's weights.bin."
+
+/* Maps the whole file, read-only. */
+kiln_status kiln_map_file(const char *path, kiln_file *file);
+void kiln_unmap_file(void *data, size_t bytes);
+/* Takes a part of a mapped file out of the process's memory, until it is read again. */
+void kiln_drop_pages(const char *start, size_t bytes);
+/* The system may ignore this advice. It covers only the huge pages wholly inside the range, so it costs no memory. */
+void kiln_ask_for_huge_pages(char *start, size_t bytes);
+/* The memory is aligned to KILN_PART_ALIGNMENT, of which `bytes` must be a multiple. */
+void *kiln_allocate_aligned(size_t bytes);
+void kiln_release_aligned(void *memory);
+
+size_t kiln_usable_memory(void);
+/* Reads a monotonic clock. A coarse one is cheaper to read, and may tick only every few milliseconds. */
+int64_t kiln_nanoseconds(bool may_be_coarse);
+/* Whether the system vouches for a CPU feature that a process cannot read from the CPU's own registers. */
+bool kiln_system_reports(const char *feature);
+/* Returns NULL if the process may use AMX from now on, or else a sentence without its full stop that says why not. */
+const char *kiln_ask_for_amx(void);
+
+/* Only Linux has these two. Each returns what the control groups in the file `membership` allow, or else SIZE_MAX. */
+size_t kiln_cpu_quota(const char *membership, const char *mount);
+size_t kiln_memory_quota(const char *membership, const char *mount);
+
+/* A library that is built with KILN_NO_THREADS needs none of the rest of this group. */
+
+#define KILN_STACK_BYTES (4 << 20)
+
+/* The thread calls `work` with `argument`. It has this `number` in its pool, in which the caller's thread has 0. */
+typedef struct kiln_thread {
+    void (*work)(void *argument);
+    void *argument;
+    size_t number;
+    uintptr_t handle;
+} kiln_thread;
+
+size_t kiln_usable_cpus(void);
+/* Returns NULL, or the reason why there is no thread. */
+const char *kiln_start_thread(kiln_thread *thread);
+void kiln_join_thread(kiln_thread *thread);
+void kiln_yield(void);
+uint32_t kiln_process_id(void);
+/* Each thread has one value, which is NULL at first, and is passed to `free` when the thread ends. */
+void *kiln_thread_value(void);
+bool kiln_set_thread_value(void *value);
+
+/* A system that cannot wait on a word itself keeps here what it needs instead. It is cleared before its first use. */
+typedef struct kiln_sleepers {
+    void *room[16];
+} kiln_sleepers;
+
+void kiln_clear_sleepers(kiln_sleepers *sleepers);
+/* Sleeps until it is woken, unless the word has another value already. It may also return for no reason. */
+void kiln_sleep_on(_Atomic uint32_t *word, uint32_t value, kiln_sleepers *sleepers);
+void kiln_wake_all(_Atomic uint32_t *word, kiln_sleepers *sleepers);
 
 /* openmp.c is only in a library whose backend uses OpenMP. */
 
@@ -53,6 +115,8 @@ kiln_status kiln_weights_find(const char *path, const kiln_weights *weights, con
                               const char **contents);
 kiln_status kiln_weights_unchanged(const kiln_weights *weights);
 void kiln_weights_unmap(kiln_weights *weights);
+/* Returns the size that the header at the start of `contents` gives for the whole file. */
+size_t kiln_weights_stated_bytes(const void *contents);
 
 /* device.c is only in a library that uses devices. */
 
@@ -121,16 +185,8 @@ const char *kiln_message(void);
 /* cpu.c */
 
 /* Finds the level of this name, or for NULL the best that this CPU can run. It fails if the CPU lacks a feature,
-   or if the level uses AMX and Linux refuses that. */
+   or if the level uses AMX and the system refuses that. */
 kiln_status kiln_choose_among_levels(const char *name, const kiln_level **level);
-
-/* quotas.c */
-
-/* Each returns what the control groups listed in the file `membership` allow, or SIZE_MAX if they set no limit. */
-size_t kiln_cpu_quota(const char *membership, const char *mount);
-size_t kiln_memory_quota(const char *membership, const char *mount);
-size_t kiln_usable_cpus(void);
-size_t kiln_usable_memory(void);
 
 /* memory.c */
 
@@ -149,8 +205,6 @@ bool kiln_account(kiln_frame *frame, double bytes, const char *site);
 void kiln_blocks_begin(kiln_blocks *blocks);
 bool kiln_blocks_hold(const kiln_blocks *blocks, const void *data);
 void kiln_blocks_release(kiln_blocks *blocks);
-/* The system may ignore this advice. It covers only the huge pages wholly inside the range, so it costs no memory. */
-void kiln_ask_for_huge_pages(char *start, size_t bytes);
 
 /* state.c */
 
@@ -179,6 +233,7 @@ uint64_t kiln_checksum(const char *section, size_t bytes);
 
 /* pool.c */
 
+size_t kiln_default_threads(void);
 /* Thread `i` gets the scratch memory at `scratch + i * scratch_stride`. A pool with a `team` starts no threads. */
 kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratch, size_t scratch_stride,
                              kiln_pool **pool);

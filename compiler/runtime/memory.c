@@ -1,27 +1,11 @@
 /* Holds the blocks of a library with open sizes. Each grows when a run needs more of it, and is kept for later runs. */
-#define _GNU_SOURCE
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#ifndef __wasm__
-#include <sys/mman.h>
-#endif
 
 #include "kiln_runtime.h"
 
-#define HUGE_PAGE ((size_t)2 << 20)
-
-void kiln_ask_for_huge_pages(char *start, size_t bytes) {
-#ifdef __wasm__
-    (void)start, (void)bytes;
-#else
-    size_t before = -(uintptr_t)start % HUGE_PAGE;
-    if (bytes >= before + HUGE_PAGE) madvise(start + before, (bytes - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
-}
-
 static void release(kiln_block *block) {
-    free(block->data);
+    kiln_release_aligned(block->data);
     *block = (kiln_block){0};
 }
 
@@ -41,12 +25,12 @@ static bool grow(kiln_blocks *blocks, kiln_block *block, size_t bytes) {
     size_t spare = block->data ? (size_t)kiln_padded(bytes / 2 < left ? bytes / 2 : left) : 0;
     if (!block->needed) release(block);
     make_room(blocks, bytes);
-    char *data = aligned_alloc(KILN_PART_ALIGNMENT, bytes + spare);
-    if (!data && spare) data = aligned_alloc(KILN_PART_ALIGNMENT, bytes + (spare = 0));
+    char *data = kiln_allocate_aligned(bytes + spare);
+    if (!data && spare) data = kiln_allocate_aligned(bytes + (spare = 0));
     if (!data) return false;
     kiln_ask_for_huge_pages(data, bytes + spare);
     if (block->needed) memcpy(data, block->data, block->needed);
-    free(block->data);
+    kiln_release_aligned(block->data);
     block->data = data;
     block->capacity = bytes + spare;
     return true;

@@ -12,6 +12,7 @@ import operator
 import os
 import runpy
 import sys
+import tempfile
 import warnings
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -532,7 +533,7 @@ class _Library:
         self.interruptions: list[BaseException] = []
         self.card_facts: Mapping[str, Any] | None = manifest.get("card")
         self._card_code = (folder / "card.py").read_bytes() if self.card_facts else b""
-        self._code = _PrivateCopy(folder / f"lib{self._name}.so")
+        self._code = _Code(folder / manifest.get("library", f"lib{self._name}.so"))
         status, pointer = ctypes.c_int32, ctypes.c_void_p
         if (version := function("abi_version", status)()) != _ABI_VERSION:
             raise RuntimeError(f"The library in '{folder}' has ABI version {version}. Use its own model.py.")
@@ -627,38 +628,63 @@ def _load_permanently(path: Path) -> None:
             raise OSError(message) from None
 
 
-class _PrivateCopy:
-    """Loads a shared library from a copy in memory.
+class _Code:
+    """Holds a shared library, which is unloaded when this object is no longer referenced.
 
-    Given the file itself, the loader would hand back whatever it had once loaded from that path, and the process
-    would crash if the file were overwritten. The copy stays open while it is loaded, so that its path is unique.
-    """
+    Given a path, a loader hands back whatever it still holds from that path, and on Linux and macOS the process would
+    crash if the file were overwritten. So those two load a copy that has no name. Windows locks the file instead."""
 
     def __init__(self, path: Path) -> None:
         code = path.read_bytes()
-        libc = ctypes.CDLL(None, use_errno=True)
-        descriptor = libc.memfd_create(os.fsencode(path.name), 1)  # MFD_CLOEXEC. Some builds of `os` lack the call.
-        if descriptor < 0:
-            raise OSError(ctypes.get_errno(), f"'{path}' cannot be loaded: {os.strerror(ctypes.get_errno())}")
-        alias = f"/proc/self/fd/{descriptor}"
         try:
-            with open(descriptor, "wb", closefd=False) as copy:
-                copy.write(code)
-            self._library = ctypes.CDLL(alias)
+            self._library, unload = _LOADERS.get(sys.platform, _load_from_memory)(path, code)
         except OSError as error:
-            os.close(descriptor)
-            cause = str(error).removeprefix(f"{alias}: ")
-            raise OSError(f"'{path}' cannot be loaded: {cause}. Was it compiled for this kind of machine?") from None
-        handle = ctypes.c_void_p(self._library._handle)
-
-        def unload() -> None:
-            libc.dlclose(handle)
-            os.close(descriptor)
-
+            raise OSError(f"'{path}' cannot be loaded: {error}. Was it compiled for this kind of machine?") from None
         _free_with(self, unload)
 
     def address(self, symbol: str) -> int:
         return ctypes.cast(self._library[symbol], ctypes.c_void_p).value or 0
+
+
+_Loaded: TypeAlias = tuple[ctypes.CDLL, Callable[[], object]]
+
+
+def _load_from_memory(path: Path, code: bytes) -> _Loaded:
+    """The copy stays open while it is loaded, so that its path is unique."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor = libc.memfd_create(os.fsencode(path.name), 1)  # MFD_CLOEXEC. Some builds of `os` lack the call.
+    if descriptor < 0:
+        raise OSError(os.strerror(ctypes.get_errno()))
+    alias = f"/proc/self/fd/{descriptor}"
+    try:
+        with open(descriptor, "wb", closefd=False) as copy:
+            copy.write(code)
+        library = ctypes.CDLL(alias)
+    except OSError as error:
+        os.close(descriptor)
+        raise OSError(str(error).removeprefix(f"{alias}: ")) from None
+    return library, lambda: (libc.dlclose(ctypes.c_void_p(library._handle)), os.close(descriptor))
+
+
+def _load_from_removed_file(path: Path, code: bytes) -> _Loaded:
+    with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
+        (copy := Path(folder, path.name)).write_bytes(code)
+        library = ctypes.CDLL(str(copy))
+    return library, partial(ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
+
+
+def _load_in_place(path: Path, code: bytes) -> _Loaded:
+    """A loaded DLL can be renamed, and another put in its place. The stamp in their headers tells the two apart."""
+    library = ctypes.CDLL(str(path.resolve()))
+    unload = partial(ctypes.CDLL("kernel32").FreeLibrary, ctypes.c_void_p(library._handle))
+    stamp = int.from_bytes(code[0x3C:0x40], "little") + 8  # A DLL's handle is the address of its first byte.
+    if ctypes.string_at(library._handle + stamp, 4) != code[stamp : stamp + 4]:
+        unload()
+        raise RuntimeError(f"'{path}' has been replaced while a model that uses it is open. Close that model first.")
+    return library, unload
+
+
+_LOADERS = {"darwin": _load_from_removed_file, "win32": _load_in_place}
 
 
 class _Context:

@@ -16,24 +16,17 @@
    after claiming a task. That task belongs to the current launch, which cannot end until the worker has done it.
 
    A pool that has a team starts no workers. The team's threads take the shares, and a launch waits for them all. */
-#define _GNU_SOURCE
 #include <stdlib.h>
-#include <time.h>
 
 #include "kiln_runtime.h"
 
 #define POLL_NS 100000000
-#ifndef CLOCK_MONOTONIC_COARSE
-#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
-#endif
 
 /* Returns the fault of a run that its caller wants stopped, or else NULL. Only the caller's thread calls this. */
 static const char *stop_request(kiln_frame *frame) {
     kiln_poll *poll = frame->poll;
     if (!poll) return NULL;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
-    int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec, due = poll->due;
+    int64_t now = kiln_nanoseconds(true), due = poll->due;
     if (now < due) return NULL;
     poll->due = now + POLL_NS;
     if (!due || !poll->should_stop(poll->argument)) return NULL;
@@ -54,6 +47,8 @@ static void run_in_order(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks
 struct kiln_pool {
     char *scratch;
 };
+
+size_t kiln_default_threads(void) { return 1; }
 
 kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratch, size_t scratch_stride,
                              kiln_pool **pool) {
@@ -82,18 +77,10 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
 }
 
 #else
-#include <limits.h>
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#define OWN_LINE _Alignas(128) /* This covers two cache lines, since CPUs fetch them in pairs. */
-#define STACK_BYTES (4 << 20)
+#define OWN_LINE _Alignas(KILN_PART_ALIGNMENT)
 
 /* A waiting thread first spins, and then yields its CPU between polls. A worker finally sleeps. Waking it takes tens of
    microseconds, which is a few percent of a pause that is long enough to put it to sleep. */
@@ -108,13 +95,14 @@ typedef struct member {
     atomic_bool is_backwards;        /* It decides only the order of the tasks, so a stale value does no harm. */
     OWN_LINE kiln_pool *pool;
     char *scratch;
-    pthread_t thread;
+    kiln_thread thread;
 } member;
 
 struct kiln_pool {
     size_t threads;
     const kiln_team *team;
-    pid_t process; /* The id of the process that has the workers, or 0 if there are none. */
+    uint32_t process; /* The id of the process that has the workers, or 0 if there are none. */
+    OWN_LINE kiln_sleepers sleepers;
 
     OWN_LINE _Atomic uint32_t epoch;
     atomic_bool stopping;
@@ -147,11 +135,9 @@ static int64_t back_off(backoff *wait) {
     __asm__ volatile("isb");
 #endif
     if (++wait->polls % 128 != 0) return 0;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec;
+    int64_t now = kiln_nanoseconds(false);
     if (!wait->since) wait->since = now;
-    if (now - wait->since > YIELD_AFTER_NS) sched_yield();
+    if (now - wait->since > YIELD_AFTER_NS) kiln_yield();
     return now - wait->since;
 }
 
@@ -161,7 +147,7 @@ static uint32_t await_epoch(kiln_pool *pool, uint32_t seen) {
         uint32_t epoch = atomic_load_explicit(&pool->epoch, memory_order_acquire);
         if ((epoch & ~SLEEPER) != seen) return epoch & ~SLEEPER;
         if (back_off(&wait) > SLEEP_AFTER_NS && atomic_compare_exchange_strong(&pool->epoch, &epoch, seen | SLEEPER))
-            syscall(SYS_futex, &pool->epoch, FUTEX_WAIT_PRIVATE, seen | SLEEPER, NULL, NULL, 0);
+            kiln_sleep_on(&pool->epoch, seen | SLEEPER, &pool->sleepers);
     }
 }
 
@@ -171,8 +157,7 @@ static uint32_t current_epoch(kiln_pool *pool) {
 
 static uint32_t advance_epoch(kiln_pool *pool) {
     uint32_t next = current_epoch(pool) + 2;
-    if (atomic_exchange(&pool->epoch, next) & SLEEPER)
-        syscall(SYS_futex, &pool->epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    if (atomic_exchange(&pool->epoch, next) & SLEEPER) kiln_wake_all(&pool->epoch, &pool->sleepers);
     return next;
 }
 
@@ -216,11 +201,11 @@ static void take_part(kiln_pool *pool, member *self, uint32_t epoch) {
     } while (owner != self && !is_finished(pool) && current_epoch(pool) == epoch);
 }
 
-static void *work(void *argument) {
+static void work(void *argument) {
     member *self = argument;
     for (uint32_t epoch = 0;;) {
         epoch = await_epoch(self->pool, epoch);
-        if (atomic_load_explicit(&self->pool->stopping, memory_order_relaxed)) return NULL;
+        if (atomic_load_explicit(&self->pool->stopping, memory_order_relaxed)) return;
         take_part(self->pool, self, epoch);
     }
 }
@@ -267,49 +252,41 @@ void kiln_launch(kiln_frame *frame, kiln_kernel *kernel, kiln_size tasks, void *
 
 /* Starting and stopping */
 
+size_t kiln_default_threads(void) {
+    size_t cpus = kiln_usable_cpus();
+    return cpus < KILN_MAX_THREADS ? cpus : KILN_MAX_THREADS;
+}
+
 /* Ends the workers among the first `count` members. */
 static void stop(kiln_pool *pool, size_t count) {
     atomic_store(&pool->stopping, true);
     advance_epoch(pool);
-    for (size_t i = 1; i < count; i++) pthread_join(pool->members[i].thread, NULL);
-}
-
-/* Workers block every signal, so that the program's handlers run on its own threads. */
-static int spawn(member *worker) {
-    pthread_attr_t attributes;
-    int error = pthread_attr_init(&attributes);
-    if (error) return error;
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    error = pthread_create(&worker->thread, &attributes, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    return error;
+    for (size_t i = 1; i < count; i++) kiln_join_thread(&pool->members[i].thread);
 }
 
 kiln_status kiln_pool_start(kiln_pool *pool) {
-    if (pool->threads == 1 || pool->team || pool->process == getpid()) return KILN_OK;
+    if (pool->threads == 1 || pool->team || pool->process == kiln_process_id()) return KILN_OK;
     pool->process = 0;
     atomic_store(&pool->stopping, false);
     atomic_store(&pool->epoch, 0);
+    kiln_clear_sleepers(&pool->sleepers);
     for (size_t i = 1; i < pool->threads; i++) {
-        int error = spawn(&pool->members[i]);
-        if (error) {
+        pool->members[i].thread = (kiln_thread){.work = work, .argument = &pool->members[i], .number = i};
+        const char *refusal = kiln_start_thread(&pool->members[i].thread);
+        if (refusal) {
             stop(pool, i);
             return kiln_refuse(KILN_NO_RESOURCES, "Only %zu of %zu threads could be started: %s. Ask for fewer.", i,
-                               pool->threads, strerror(error));
+                               pool->threads, refusal);
         }
     }
-    pool->process = getpid();
+    pool->process = kiln_process_id();
     return KILN_OK;
 }
 
 kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratch, size_t scratch_stride,
                              kiln_pool **pool) {
     size_t bytes = sizeof(kiln_pool) + threads * sizeof(member);
-    kiln_pool *made = aligned_alloc(_Alignof(kiln_pool), bytes);
+    kiln_pool *made = kiln_allocate_aligned(bytes);
     if (!made) return kiln_refuse(KILN_NO_RESOURCES, "There is no memory for %zu threads.", threads);
     memset(made, 0, bytes);
     made->threads = threads;
@@ -320,14 +297,14 @@ kiln_status kiln_pool_create(size_t threads, const kiln_team *team, char *scratc
     }
     kiln_status status = kiln_pool_start(made);
     if (status == KILN_OK) *pool = made;
-    else free(made);
+    else kiln_release_aligned(made);
     return status;
 }
 
 void kiln_pool_destroy(kiln_pool *pool) {
-    if (pool->process == getpid()) stop(pool, pool->threads);
+    if (pool->process == kiln_process_id()) stop(pool, pool->threads);
     if (pool->team && pool->threads > 1) pool->team->dismiss();
-    free(pool);
+    kiln_release_aligned(pool);
 }
 
 #endif

@@ -1,13 +1,7 @@
 /* Times the kernels of a profiled run. A kernel is charged all the time since the previous kernel ended. */
-#include <time.h>
-
 #include "kiln_runtime.h"
 
-static double now(void) {
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    return (double)clock.tv_sec + (double)clock.tv_nsec * 1e-9;
-}
+static double now(void) { return (double)kiln_nanoseconds(false) * 1e-9; }
 
 void kiln_stopwatch_reset(const kiln_program *program, kiln_stopwatch *watch) {
     watch->runs = 0;

@@ -17,22 +17,17 @@
    fields of a file up to `outputs`, and for each run any one byte and the inputs. Loading and each run are answered by
 
        reply   = status, and then the error as text, or the outputs as tensors  */
-#define _GNU_SOURCE
-#define _FILE_OFFSET_BITS 64
-#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "kiln_types.h"
+#include "systems/selftest.h"
 
 #define FORMAT 2
 #define MOST_TIMINGS 101
@@ -86,11 +81,9 @@ static void *allocate(uint64_t count, size_t each) {
 
 /* Returns the path of a file in the bundle's folder. The text is valid until the next call. */
 static const char *bundle_path(const char *prefix, const char *name, const char *suffix) {
-    static char path[PATH_MAX + 128];
-    ssize_t length = flags.serve ? snprintf(path, PATH_MAX, "%.*s/", PATH_MAX - 2, flags.serve)
-                                 : readlink("/proc/self/exe", path, PATH_MAX);
-    if (length < 0) die("This program cannot find its own folder: %s.", strerror(errno));
-    path[length] = '\0';
+    static char path[PATH_BYTES + 128];
+    if (flags.serve) snprintf(path, PATH_BYTES, "%.*s/", PATH_BYTES - 2, flags.serve);
+    else if (!find_own_path(path)) die("This program cannot find its own folder: %s.", strerror(errno));
     char *file = strrchr(path, '/') + 1;
     snprintf(file, sizeof path - (size_t)(file - path), "%s%s%s", prefix, name, suffix);
     return path;
@@ -99,17 +92,17 @@ static const char *bundle_path(const char *prefix, const char *name, const char 
 static void *look_up(void *library, const char *name, const char *function) {
     char symbol[128];
     snprintf(symbol, sizeof symbol, "%s_%s", name, function);
-    return dlsym(library, symbol);
+    return find_function(library, symbol);
 }
 
 #define FIND(function) (api.function = look_up(library, name, #function))
 
-static void open_library(const char *name) {
-    void *library = dlopen(bundle_path("lib", name, ".so"), RTLD_NOW);
+static void find_api(const char *name) {
+    void *library = open_library(bundle_path(LIBRARY_PREFIX, name, LIBRARY_SUFFIX));
     bool is_whole = library && FIND(check_cpu) && FIND(load) && FIND(context_create) && FIND(output_shapes) &&
                     FIND(run) && FIND(profile_start) && FIND(profile_stop) && FIND(last_error) && FIND(context_free) &&
                     FIND(free);
-    if (!is_whole) die("%s.", dlerror());
+    if (!is_whole) die("%s.", library_error());
     if (FIND(device_name)) FIND(device_type);
     if (FIND(load_level)) FIND(level_name);
 }
@@ -254,8 +247,8 @@ static void write_text(FILE *file, const char *text) {
    with. Each lower level of a library has its own placement file. */
 static void write_placement_crc(const kiln_model *model, FILE *file) {
     const char *level = api.level_name ? api.level_name(model) : NULL;
-    FILE *placement = level ? fopen(bundle_path("placement.", level, ".json"), "rb") : NULL;
-    if (!placement && !(placement = fopen(bundle_path("", "placement", ".json"), "rb"))) return;
+    FILE *placement = level ? open_file(bundle_path("placement.", level, ".json"), "rb") : NULL;
+    if (!placement && !(placement = open_file(bundle_path("", "placement", ".json"), "rb"))) return;
     uint32_t crc = UINT32_MAX;
     for (int byte; (byte = fgetc(placement)) != EOF;) {
         crc ^= (uint32_t)byte;
@@ -276,7 +269,7 @@ static void write_devices(const kiln_model *model, const char *key, const char *
 }
 
 static void write_profile(const kiln_model *model, const char *case_name, const kiln_profile *profile) {
-    FILE *file = fopen(flags.profile, "w");
+    FILE *file = open_file(flags.profile, "w");
     if (!file) die("'%s' cannot be written: %s.", flags.profile, strerror(errno));
     fputs("{\"case\": ", file);
     write_text(file, case_name);
@@ -296,19 +289,6 @@ static void write_profile(const kiln_model *model, const char *case_name, const 
 }
 
 /* Running */
-
-static double seconds(void) {
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    return (double)clock.tv_sec + (double)clock.tv_nsec * 1e-9;
-}
-
-/* qemu makes /proc/self/exe point to its guest, but leaves /proc/thread-self/exe pointing to qemu itself. */
-static bool is_emulated(void) {
-    static char process[PATH_MAX], thread[PATH_MAX];
-    if (readlink("/proc/self/exe", process, PATH_MAX - 1) < 0) return false;
-    return readlink("/proc/thread-self/exe", thread, PATH_MAX - 1) >= 0 && strcmp(process, thread) != 0;
-}
 
 static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -470,7 +450,7 @@ static bool parse_flag(const char *flag, const char *value) {
     return strcmp(flag, "--threads") == 0 && threads >= 1 && !*end;
 }
 
-int main(int argc, char **argv) {
+int run_selftest(int argc, char **argv) {
     for (char **word = argv + 1; word < argv + argc; word++) {
         if (strcmp(*word, "--check-cpu") == 0) flags.only_checks_cpu = true;
         else if (word[1] && parse_flag(word[0], word[1])) word++;
@@ -478,13 +458,14 @@ int main(int argc, char **argv) {
     }
     if (flags.profile && is_emulated()) die("Under emulation there is no profile: its times would mean nothing.");
     const char *path = bundle_path("", "selftest", ".bin");
-    if (!(recording = flags.serve ? stdin : fopen(path, "rb"))) die("'%s' cannot be opened: %s.", path, strerror(errno));
+    if (!(recording = flags.serve ? stdin : open_file(path, "rb")))
+        die("'%s' cannot be opened: %s.", path, strerror(errno));
     char magic[8];
     read_bytes(magic, sizeof magic);
     if (memcmp(magic, "KILNTEST", sizeof magic) != 0 || read_number() != FORMAT)
         die("'%s' is not the recording that came with this program.", path);
     char *name = read_data(NULL);
-    open_library(name);
+    find_api(name);
     free(name);
     input_count = (size_t)read_number();
     output_count = (size_t)read_number();

@@ -1,16 +1,6 @@
 /* Maps weights.bin. Its numbers are little-endian, and its sections start on page boundaries. */
-#define _GNU_SOURCE
-#define _FILE_OFFSET_BITS 64
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#ifndef __wasm__
-#include <sys/mman.h>
-#endif
 
 #include "kiln_runtime.h"
 
@@ -39,6 +29,7 @@ static bool is_ours(const header *head) {
 static kiln_status open_section(const char *path, const char *name, kiln_weights *weights) {
     const header *head = weights->file;
     size_t bytes = weights->file_bytes;
+    if (bytes < sizeof(header)) return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is truncated: it has %zu bytes.", path, bytes);
     if (memcmp(head->magic, MAGIC, sizeof head->magic) != 0)
         return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is not a Tensorkiln weights file.", path);
     if (head->format != FORMAT)
@@ -81,46 +72,15 @@ kiln_status kiln_weights_unchanged(const kiln_weights *weights) {
     return kiln_refuse(KILN_BAD_WEIGHTS, "The weights file was overwritten while in use. Load the model again.");
 }
 
-#ifdef __wasm__
-
-/* WebAssembly has no files. The caller has put the contents in memory, and gives their address in place of a path. */
-kiln_status kiln_weights_map(const char *contents, const char *name, bool skips_checksum, kiln_weights *weights) {
-    if ((uintptr_t)contents % KILN_ALIGNMENT)
-        return kiln_refuse(KILN_BAD_ARGUMENT, "The weights are not aligned to %d bytes.", KILN_ALIGNMENT);
-    *weights = (kiln_weights){(void *)contents, (size_t)((const header *)contents)->file_bytes, NULL, skips_checksum};
-    return open_section("weights.bin", name, weights);
-}
-
-void kiln_weights_unmap(kiln_weights *weights) { (void)weights; }
-
-#else
-
-static kiln_status map_file(const char *path, int descriptor, kiln_weights *weights) {
-    struct stat info;
-    if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode))
-        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is not a file. Pass the path of the bundle's weights.bin.", path);
-    if (info.st_size < (off_t)sizeof(header))
-        return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' is truncated: it has %d bytes.", path, (int)info.st_size);
-    weights->file_bytes = (size_t)info.st_size;
-    if ((off_t)weights->file_bytes != info.st_size)
-        return kiln_refuse(KILN_NO_RESOURCES, "'%s' is larger than this process can address.", path);
-    weights->file = mmap(NULL, weights->file_bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (weights->file == MAP_FAILED)
-        return kiln_refuse(KILN_NO_RESOURCES, "'%s' cannot be mapped: %s.", path, strerror(errno));
-    return KILN_OK;
-}
-
 kiln_status kiln_weights_map(const char *path, const char *name, bool skips_checksum, kiln_weights *weights) {
-    weights->skips_checksum = skips_checksum;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) return kiln_refuse(KILN_BAD_WEIGHTS, "'%s' cannot be opened: %s.", path, strerror(errno));
-    kiln_status status = map_file(path, descriptor, weights);
-    close(descriptor);
-    if (status != KILN_OK) return status;
-    if ((status = open_section(path, name, weights)) != KILN_OK) kiln_weights_unmap(weights);
+    kiln_file file;
+    KILN_TRY(kiln_map_file(path, &file));
+    *weights = (kiln_weights){file.data, file.bytes, NULL, skips_checksum};
+    kiln_status status = open_section(file.name, name, weights);
+    if (status != KILN_OK) kiln_weights_unmap(weights);
     return status;
 }
 
-void kiln_weights_unmap(kiln_weights *weights) { munmap(weights->file, weights->file_bytes); }
+void kiln_weights_unmap(kiln_weights *weights) { kiln_unmap_file(weights->file, weights->file_bytes); }
 
-#endif
+size_t kiln_weights_stated_bytes(const void *contents) { return (size_t)((const header *)contents)->file_bytes; }

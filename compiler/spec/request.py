@@ -12,11 +12,13 @@ from compiler.errors import InvalidSpec, did_you_mean
 from compiler.ir.expr import HOST
 from compiler.ir.sizes import Dim, is_unbounded
 from compiler.spec.tuning import Tuning
-from compiler.target import GpuTarget, Target, resolve_device, resolve_target
+from compiler.target import SYSTEMS, GpuTarget, Target, resolve_device, resolve_target
 
 Policy = Literal["priority", "cost"]
 Precision = Literal["float32", "tf32", "float16", "bfloat16", "int8", "int4"]
 Count = Annotated[int, Field(ge=0, lt=1 << 31, strict=True)]
+
+_TAKEN_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d|kernel32|kernelbase|ntdll|ucrtbase", re.IGNORECASE)
 
 
 class _Strict(BaseModel):
@@ -206,6 +208,13 @@ class Spec(_Strict):
         except InvalidSpec as error:
             raise ValueError(error.detail) from None
 
+    @field_validator("name")
+    @classmethod
+    def _windows_takes_the_name(cls, name: str, info: ValidationInfo) -> str:
+        if info.data.get("target", {}).get("system") == "windows" and _TAKEN_ON_WINDOWS.fullmatch(name):
+            raise ValueError(f"Windows keeps the name {name!r} for a device or a DLL of its own. Choose another.")
+        return name
+
     @field_validator("devices")
     @classmethod
     def _devices_are_well_named(cls, devices: dict[str, Any]) -> dict[str, Any]:
@@ -260,6 +269,17 @@ class Spec(_Strict):
     def _a_latency_gate_measures(cls, given: Measuring, info: ValidationInfo) -> Measuring:
         has_gate = "require" in info.data and info.data["require"].max_latency_ms is not None
         return given or (has_gate and Measure())
+
+    @field_validator("tune", "measure")
+    @classmethod
+    def _timing_is_for_linux(cls, given: Any, info: ValidationInfo) -> Any:
+        if given and "target" in info.data and (target := resolve_target(info.data["target"])).is_desktop:
+            system = SYSTEMS[target.system].title
+            raise ValueError(
+                f"Only the target's own machine can time a library, and no compile runs on {system}."
+                " The same CPU under Linux gets the same kernels: measure those, or give its tuning.json as `tuning`."
+            )
+        return given
 
     @property
     def stated_tolerance(self) -> dict[str, float]:

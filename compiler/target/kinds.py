@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -27,27 +27,58 @@ FEATURES = {
 }
 
 
+class _System(NamedTuple):
+    """An operating system's name in a sentence, the architectures that it has, and its C libraries, the usual first."""
+
+    title: str
+    archs: tuple[str, ...]
+    libcs: tuple[str, ...]
+
+
+SYSTEMS = {
+    "linux": _System("Linux", ("x86_64", "aarch64", "riscv64"), ("glibc", "musl")),
+    "windows": _System("Windows", ("x86_64",), ("ucrt",)),
+    "macos": _System("macOS", ("x86_64", "aarch64"), ("libsystem",)),
+    "wasi": _System("WASI", ("wasm32",), ("wasi",)),
+}
+
+
 class CpuAttrs(BaseModel):
     """The schema of the `cpu` kind."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     arch: Literal["x86_64", "aarch64", "riscv64", "wasm32"]
-    libc: Literal["glibc", "musl", "wasi"] = Field(default="glibc", description="For wasm32 it is always `wasi`.")
+    system: Literal["linux", "windows", "macos", "wasi"] = Field(default="linux", description="wasm32 has `wasi`.")
+    libc: Literal["glibc", "musl", "ucrt", "libsystem", "wasi"] = Field(
+        default="glibc", description="Only Linux has a choice. For any other system it follows from that."
+    )
     features: tuple[str, ...] = ()
     l1_bytes: int = Field(default=32 << 10, ge=4 << 10, le=1 << 30, description="First-level data cache of one core.")
     l2_bytes: int = Field(default=512 << 10, ge=32 << 10, le=1 << 30, description="Second-level cache of one core.")
 
     @model_validator(mode="before")
     @classmethod
-    def _wasm_has_its_own_libc(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {"libc": "wasi", **given} if given.get("arch") == "wasm32" else given
+    def _system_and_libc_imply_each_other(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name, system in SYSTEMS.items():
+            if given.get("system") == name or ("system" not in given and given.get("libc") in system.libcs):
+                return {"system": name, "libc": system.libcs[0], **given}
+        return {"system": "wasi", "libc": "wasi", **given} if given.get("arch") == "wasm32" else given
 
     @model_validator(mode="after")
-    def _libc_fits(self) -> Self:
-        if (self.arch == "wasm32") != (self.libc == "wasi"):
-            raise ValueError(f"{self.arch} does not go with {self.libc}: wasm32 has wasi, and Linux glibc or musl.")
+    def _system_fits(self) -> Self:
+        title, archs, libcs = SYSTEMS[self.system]
+        if self.libc not in libcs:
+            raise ValueError(f"{self.system} does not go with {self.libc}: {title} has {' or '.join(libcs)}.")
+        if self.arch not in archs:
+            raise ValueError(f"{self.arch} does not go with {self.libc}: targets for {title} are {', '.join(archs)}.")
+        if self.system == "macos" and set(self.features).intersection(AMX):
+            raise ValueError("No Mac has AMX. Leave out its features.")
         return self
+
+    def describe(self) -> dict[str, Any]:
+        """The system is left out where it is the default, so that a target reads the same in every release."""
+        return self.model_dump(mode="json", exclude={"system"} if self.system in ("linux", "wasi") else None)
 
     @model_validator(mode="after")
     def _features_are_known(self) -> Self:
@@ -78,6 +109,20 @@ class Target:
         return self.attrs.arch == "wasm32"
 
     @property
+    def system(self) -> str:
+        return self.attrs.system
+
+    @property
+    def is_desktop(self) -> bool:
+        """Whether it is for Windows or macOS, on which the compiler itself does not run."""
+        return self.system in ("windows", "macos")
+
+    def on_linux(self, libc: str) -> "Target":
+        """The same CPU under Linux. The same C is generated for it."""
+        attrs = (each.model_copy(update={"system": "linux", "libc": libc}) for each in (self.attrs, *self.higher))
+        return Target(self.kind, next(attrs), tuple(attrs))
+
+    @property
     def keys(self) -> tuple[str, ...]:
         """The keys that select schedules and intrinsics, most specific first."""
         has = set(self.attrs.features)
@@ -100,8 +145,8 @@ class Target:
 
     def describe(self) -> dict[str, Any]:
         """The explicit form of this target in a spec."""
-        higher = {"higher_levels": [attrs.model_dump(mode="json") for attrs in self.higher]} if self.higher else {}
-        return {"kind": self.kind, **self.attrs.model_dump(mode="json"), **higher}
+        higher = {"higher_levels": [attrs.describe() for attrs in self.higher]} if self.higher else {}
+        return {"kind": self.kind, **self.attrs.describe(), **higher}
 
 
 def x86_level(target: Target) -> tuple[str, list[str]]:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from compiler.errors import InvalidSpec
-from compiler.target.kinds import AMX, ARM_DOTS, X86_LEVELS, CpuAttrs, Target, checked_attrs, x86_level
+from compiler.target.kinds import AMX, ARM_DOTS, SYSTEMS, X86_LEVELS, CpuAttrs, Target, checked_attrs, x86_level
 
 MOST_LEVELS = 6
 
@@ -41,14 +41,27 @@ _LINUX = {
     "raspberry-pi-5": _arm(64 << 10, 512 << 10, "dotprod"),
     "riscv64": Target("cpu", CpuAttrs(arch="riscv64")),
 }
+_MACS = ("x86-64-v2", "x86-64-v3", "x86-64-v4")
+
+
+def _under(system: str, linux: Target) -> Target:
+    return replace(linux, attrs=linux.attrs.model_copy(update={"system": system, "libc": SYSTEMS[system].libcs[0]}))
+
+
 PRESETS = {
     **_LINUX,
     "wasm32": Target("cpu", CpuAttrs(arch="wasm32", features=("simd128",))),
-    **{f"{name}-musl": replace(it, attrs=it.attrs.model_copy(update={"libc": "musl"})) for name, it in _LINUX.items()},
+    **{f"{name}-musl": it.on_linux("musl") for name, it in _LINUX.items()},
+    **{f"{name}-windows": _under("windows", it) for name, it in _LINUX.items() if it.attrs.arch == "x86_64"},
+    **{f"{name}-macos": _under("macos", _LINUX[name]) for name in _MACS},
+    # Every Apple CPU has the dot product, and from the M2 on the matrix instructions. These are its small cores' caches.
+    "aarch64-macos": _under("macos", _arm(64 << 10, 1 << 20, "dotprod")),
+    "aarch64-i8mm-macos": _under("macos", _arm(64 << 10, 1 << 20, *ARM_DOTS)),
 }
 
-# Other tools use these names for architectures. They serve only to suggest a preset.
+# Other tools use these names for architectures and systems. They serve only to suggest a preset.
 _ARCH_NAMES = {"x86": "x86_64", "x64": "x86_64", "amd64": "x86_64", "arm64": "aarch64"}
+_SUFFIX_NAMES = {"-macos": "mac|darwin|apple|osx", "-windows": "win|mingw|msvc", "-musl": "musl"}
 
 
 def resolve_target(given: str | Mapping[str, Any] | Sequence[Any]) -> Target:
@@ -83,6 +96,8 @@ def _combine_levels(given: Sequence[Any]) -> Target:
         return lowest
     if others := sorted({level.attrs.arch for level in levels} - {"x86_64"}):
         raise InvalidSpec(f"One library can hold several levels only of x86-64. Compile for {others[0]} separately.")
+    if len(systems := sorted({level.system for level in levels})) > 1:
+        raise InvalidSpec(f"The levels of one library are for one system, and these are for {' and '.join(systems)}.")
     if len({level.attrs.libc for level in levels}) > 1:
         raise InvalidSpec("The levels of one library have one libc. Name musl for all of them, or for none.")
     for below, level in zip(levels, higher):
@@ -109,7 +124,8 @@ def _resolve_level(given: Any) -> Target:
     if kind not in (None, "cpu"):
         raise InvalidSpec(f"The target's kind is {kind!r}; it must be 'cpu'. Other hardware goes under `devices`.")
     if preset is not None:
-        attrs = _preset(str(preset)).attrs.model_dump() | attrs
+        implied = {"system", "libc"} if attrs.keys() & {"system", "libc"} else None  # Either decides the other.
+        attrs = _preset(str(preset)).attrs.model_dump(exclude=implied) | attrs
     checked = checked_attrs(CpuAttrs, attrs, "A cpu target", ["preset", "kind"])
     return Target("cpu", checked.model_copy(update={"features": tuple(sorted(set(checked.features)))}))
 
@@ -129,14 +145,17 @@ def _preset(name: str) -> Target:
 def _suggestion(name: str) -> str:
     """Suggests the preset whose name `name` contains, or else the lowest preset of the nearest architecture. The
     closest spelling may need more of the CPU, as x86-64-v4 does for `x86_64`, and its library would not load."""
-    presets = {_without_punctuation(preset): preset for preset in PRESETS if not preset.endswith("-musl")}
-    typed, libc = _without_punctuation(name), "-musl" if "musl" in name and "wasm" not in name else ""
+    suffixes = (suffix for suffix, words in _SUFFIX_NAMES.items() if re.search(words, name) and "wasm" not in name)
+    suffix, typed = next(suffixes, ""), _without_punctuation(name)
+    own = (it for it in PRESETS if (it.endswith(suffix) if suffix else not it.endswith(tuple(_SUFFIX_NAMES))))
+    presets = {_without_punctuation(preset.removesuffix(suffix)): preset for preset in own}
     if held := [letters for letters in presets if letters in typed]:
-        return f"Did you mean {presets[max(held, key=len)] + libc!r}?"
+        return f"Did you mean {presets[max(held, key=len)]!r}?"
     archs = _ARCH_NAMES | {letters: PRESETS[preset].attrs.arch for letters, preset in presets.items()}
-    if not (near := [letters for letters in archs if letters in typed] or get_close_matches(typed, archs, n=1)):
+    near = [letters for letters in archs if letters in typed] or get_close_matches(typed, archs, n=1)
+    if not (alike := [repr(it) for it in presets.values() if near and PRESETS[it].attrs.arch == archs[near[0]]]):
         return f"Choose from {', '.join(map(repr, presets.values()))}."
-    lowest, *others = (repr(it + libc) for it in presets.values() if PRESETS[it].attrs.arch == archs[near[0]])
+    lowest, *others = alike
     faster = f" It asks the least of a CPU. For a newer one, choose from {', '.join(others)}." if others else ""
     return f"Did you mean {lowest}?{faster}"
 

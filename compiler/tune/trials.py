@@ -86,7 +86,7 @@ class Workload:
 
     def __init__(self, driver: Driver, module: Module, inputs: Inputs, threads: int, scratch: Path) -> None:
         level = require_hardware(driver.spec)
-        self._target = replace(level, attrs=level.attrs.model_copy(update={"libc": host_libc()}))
+        self._target = level.on_linux(host_libc())
         self._driver, self._module = driver.for_target(self._target), module
         self._threads, self._scratch, self._runs = threads, scratch, 1
         case = (

@@ -5,11 +5,14 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compiler.target import Target, host_features, resolve_target
+from compiler.bundle.systems import system_of
+from compiler.target import SYSTEMS, Target, host_features, resolve_target
+from compiler.verify import wine
 
 # This has each architecture's glibc loader, and the Debian package that provides it on other architectures.
 _GLIBC = {
@@ -31,6 +34,14 @@ class Command:
     words: tuple[str, ...]
     emulator: str | None = None
 
+    def environment(self, bundle: Path) -> AbstractContextManager[Mapping[str, str] | None]:
+        """The variables that the command needs in order to run the bundle, or None if any will do."""
+        return wine.environment(Path(self.words[0]), bundle) if self.emulator == wine.NAME else nullcontext()
+
+    def path_of(self, bundle: Path) -> str:
+        """Returns the bundle's folder, as the program that this command runs will see it."""
+        return wine.DRIVE if self.emulator == wine.NAME else str(bundle.absolute())
+
 
 def selftest_command(bundle: Path) -> Command:
     """Returns the command that runs the bundle's self-test. Raises `CannotRun`."""
@@ -40,8 +51,8 @@ def selftest_command(bundle: Path) -> Command:
     if target.attrs.libc == "glibc" and not glibc_root(target):
         package = _GLIBC[target.attrs.arch][1]
         raise CannotRun(f"The self-test needs glibc for {target.attrs.arch}, which Debian's package {package} has.")
-    command = Command((*runner.words, str(bundle.absolute() / "selftest")), runner.emulator)
-    if command.emulator and not target.is_wasm:
+    command = Command((*runner.words, f"{runner.path_of(bundle)}/{system_of(target).selftest}"), runner.emulator)
+    if command.emulator and target.system == "linux":
         asked = subprocess.run([*command.words, "--check-cpu"], capture_output=True, text=True, errors="replace")
         if _LACKS in asked.stderr:
             raise unemulated(command.emulator, asked.stderr)
@@ -52,6 +63,10 @@ def runner_for(target: Target, manifest: Mapping[str, Any]) -> Command:
     """Returns the prefix of a command that runs a program for the target: empty, or an emulator. Raises `CannotRun`."""
     if not (obstacle := why_not_native(target)):
         return Command(())
+    if target.system == "macos":
+        raise CannotRun(obstacle)
+    if target.system == "windows":
+        return _wine_for(target, obstacle)
     if manifest.get("links") or manifest["requires"].get("libraries"):
         raise CannotRun(f"{obstacle} A bundle that needs drivers or other libraries is not run under emulation.")
     name, package = ("node", "nodejs") if target.is_wasm else (f"qemu-{target.attrs.arch}", "qemu-user")
@@ -63,8 +78,21 @@ def runner_for(target: Target, manifest: Mapping[str, Any]) -> Command:
     return Command((path, "-cpu", _qemu_cpu(target), *(("-L", str(root)) if root else ())), name)
 
 
+def _wine_for(target: Target, obstacle: str) -> Command:
+    if lack := why_not_native(target.on_linux("glibc")):
+        raise CannotRun(f"{obstacle} Wine would run it on this machine's own CPU. {lack}")
+    if not (path := shutil.which(wine.NAME)):
+        raise CannotRun(f"{obstacle} {wine.NAME}, of the packages wine and wine64, is not on PATH.")
+    if not wine.can_reach_its_server():
+        cause = "A sandbox keeps Wine from its own socket. The service's permits that from Linux 7.1 on."
+        raise CannotRun(f"{obstacle} {cause}")
+    return Command((path,), wine.NAME)
+
+
 def why_not_native(target: Target) -> str | None:
     system, arch = platform.system(), platform.machine()
+    if target.is_desktop:
+        return f"The library is for {SYSTEMS[target.system].title}, and this machine is {system}."
     if (system, arch) != ("Linux", target.attrs.arch):
         return f"The library is for {target.attrs.arch}, and this machine is {system} on {arch}."
     if missing := sorted(set(target.attrs.features).difference(host_features())):

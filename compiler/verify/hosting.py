@@ -6,7 +6,7 @@ import runpy
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,10 +59,12 @@ def last_words(process: subprocess.Popen[bytes], printed: IO[bytes], hint: str =
 
 
 @contextmanager
-def child(command: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+def child(
+    command: Sequence[str], env: Mapping[str, str] | None = None
+) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
     """Starts a process with pipes for requests and replies, and yields it with the file that holds its stderr."""
     with TemporaryFile() as printed:
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=printed)
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=printed, env=env)
         try:
             yield process, printed
         finally:

@@ -118,13 +118,20 @@ def _reason(attempt: Attempt, is_seeded: bool) -> str | None:
     obstacle, failure = attempt.subject.obstacle, attempt.failure
     if failure:
         sizes = ", ".join(f"{name} = {size}" for name, size in failure.case.dims.items())
-        where = " in a build of the same C for the compiling machine" if obstacle else ""
+        where = f" in a build of the same C for {_stand_in_machine(attempt.subject)}" if obstacle else ""
         heading = f"Case {failure.case.name!r}{f' ({sizes})' if sizes else ''} failed{where}."
         return f"{heading} {failure.reason} {_advice(failure, is_seeded)}".strip()
+    unrun = ["It has not run on a Mac."] if attempt.subject.level.target.system == "macos" else []
     if obstacle and attempt.is_stand_in and not attempt.doubt:
-        instead = "The shipped binary was never run. The same generated C passed when it was built for that machine."
-        return f"{obstacle} {instead} {_DEPLOYED}"
-    return " ".join(filter(None, [obstacle, attempt.doubt, _DEPLOYED if obstacle else None])) or None
+        instead = f"The same generated C passed when it was built for {_stand_in_machine(attempt.subject)}."
+        return " ".join([obstacle, *(unrun or ["The shipped binary was never run."]), instead, _DEPLOYED])
+    return " ".join(filter(None, [obstacle, attempt.doubt, *unrun, _DEPLOYED if obstacle else None])) or None
+
+
+def _stand_in_machine(subject: Subject) -> str:
+    if subject.emulator:
+        return f"Linux on {subject.target.attrs.arch}, under {subject.emulator}"
+    return "the compiling machine"
 
 
 def _advice(failure: Outcome, is_seeded: bool) -> str:

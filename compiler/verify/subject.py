@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -71,7 +71,7 @@ class Subject:
 
 
 def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, scratch: Path) -> Subject:
-    """Returns the level as it can run here. If only the CPU is lacking, the same C is built here as a stand-in."""
+    """Returns the level as it can run here. If the CPU or the system is lacking, the same C is built as a stand-in."""
     try:
         return _opened(Subject(level, out, level.target), spec)
     except CannotRun as error:
@@ -79,11 +79,14 @@ def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, s
     is_foreign = level.target.attrs.arch != (host := probe_host()).attrs.arch
     if not (compiled and why_not_native(level.target)) or (is_foreign and _manifest(out).get("links")):
         return absent
-    stand_in = replace(absent, target=host).rebuilt(compiled, compiled.module, compiled.programs[level], scratch)
-    try:
-        return _opened(stand_in, spec)
-    except CannotRun:
-        return absent  # A device is lacking too.
+    # The same CPU under Linux is the nearest, since its kernels use the very same instructions.
+    twins = [level.target.on_linux("glibc" if is_foreign else host_libc())] if level.target.is_desktop else []
+    for target in (*twins, host):
+        with suppress(CannotRun):  # An emulator, one of its features or a device is lacking too.
+            runner_for(target, _manifest(out))
+            stand_in = replace(absent, target=target)
+            return _opened(stand_in.rebuilt(compiled, compiled.module, compiled.programs[level], scratch), spec)
+    return absent
 
 
 def load_for_trial(
@@ -95,7 +98,7 @@ def load_for_trial(
     level = level or resolve_target(manifest["target"])
     runner = runner_for(level, manifest)
     if runner.emulator or level.attrs.libc != host_libc():
-        return load_served(bundle, manifest, level, runner, name)
+        return load_served(bundle, manifest, level, runner, name, threads)
     return load_in_child(bundle) if devices_of(bundle) else load_model(bundle, threads, name)
 
 

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from compiler.bundle.systems import system_of
 from compiler.bundle.toolchain import selftest_program
 from compiler.ir.dtypes import DTYPE_OF_CODE, Array
 from compiler.target import Target
@@ -87,12 +88,17 @@ class ModelServed:
 
 @contextmanager
 def load_served(
-    bundle: Path, manifest: Mapping[str, Any], target: Target, runner: Command, level: str | None
+    bundle: Path, manifest: Mapping[str, Any], target: Target, runner: Command, level: str | None, threads: int | None
 ) -> Iterator[ModelServed]:
     """Starts the server, or raises `CannotRun`. Without the target's glibc, a static self-test with musl is used."""
-    program = selftest_program(target, is_static=not glibc_root(target))
-    words = [*runner.words, str(program), "--serve", str(bundle.absolute()), *(("--level", level) if level else ())]
-    with child(words) as (process, printed):
+    folder = runner.path_of(bundle)
+    if target.system == "windows":
+        program = f"{folder}/{system_of(target).selftest}"
+    else:
+        program = str(selftest_program(target, is_static=not glibc_root(target)))
+    flags = [*(("--level", level) if level else ()), *(("--threads", str(threads)) if threads else ())]
+    words = [*runner.words, program, "--serve", folder, *flags]
+    with runner.environment(bundle) as variables, child(words, variables) as (process, printed):
         model = ModelServed(process, printed, manifest)
         model.start(runner.emulator)
         yield model

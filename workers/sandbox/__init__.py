@@ -56,7 +56,7 @@ def confine(workspace: Workspace, policy: Policy) -> None:
     if not seccomp.is_available():
         return
     privileges.drop()
-    seccomp.restrict(has_network=policy.has_network)
+    seccomp.restrict(has_network=policy.has_network, may_connect=landlock.governs_sockets())
     if landlock.is_available():
         landlock.restrict(
             [
@@ -64,8 +64,10 @@ def confine(workspace: Workspace, policy: Policy) -> None:
                 *((path, Access.READ | Access.WRITE_FILE) for path in [*software.devices(), workspace.events]),
                 # The worker reads this folder with its own rights, so nothing in it may lead elsewhere.
                 (workspace.out, Access.READ | Access.WRITE),
-                *((path, Access.READ | Access.WRITE | Access.LINK) for path in (workspace.temporary, cache)),
-            ]
+                (cache, Access.READ | Access.WRITE | Access.LINK),
+                (workspace.temporary, Access.READ | Access.WRITE | Access.LINK | Access.MAKE_SOCKET),
+            ],
+            has_network=policy.has_network,
         )
 
 

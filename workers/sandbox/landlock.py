@@ -13,7 +13,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _PATH_BENEATH = 1, 1
 
 _OLDEST_VERSION = 2  # Version 1 refuses every rename between folders, which the C compiler's cache needs.
-_TRUNCATE_VERSION, _SCOPE_VERSION = 3, 6
+_TRUNCATE_VERSION, _SCOPE_VERSION, _SOCKET_VERSION = 3, 6, 9
 _SCOPES = 0b11  # Abstract sockets and signals reach only the processes that are confined together.
 
 
@@ -26,9 +26,12 @@ class Access(IntFlag):
     REMOVE_FILE = 1 << 5
     MAKE_FOLDER = 1 << 7
     MAKE_FILE = 1 << 8
+    MAKE_SOCKET = 1 << 9
     MAKE_SYMBOLIC_LINK = 1 << 12
     MOVE_BETWEEN_FOLDERS = 1 << 13
     TRUNCATE = 1 << 14
+    CONNECT_TO_OTHERS = 1 << 16
+    """To reach a Unix socket that was made by a process outside. Those made inside can always be reached."""
 
     READ = EXECUTE | READ_BYTES | LIST
     WRITE_FILE = WRITE_BYTES | TRUNCATE
@@ -43,11 +46,17 @@ def is_available() -> bool:
     return _version() >= _OLDEST_VERSION
 
 
-def restrict(rules: Iterable[tuple[Path, Access]]) -> None:
+def governs_sockets() -> bool:
+    """Whether `restrict` can keep the caller from all the Unix sockets of other processes, as from Linux 7.1 on."""
+    return _version() >= _SOCKET_VERSION
+
+
+def restrict(rules: Iterable[tuple[Path, Access]], *, has_network: bool) -> None:
     """From now on the caller has only these rights, each at and below its path. A path that is absent is skipped."""
     version = _version()
     # The rights that `Access` leaves out, as to make a pipe or a device, are governed too and never granted.
     governed = (1 << (15 if version >= _TRUNCATE_VERSION else 14)) - 1
+    governed |= Access.CONNECT_TO_OTHERS if governs_sockets() and not has_network else 0
     attributes = struct.pack("QQQ", governed, 0, _SCOPES if version >= _SCOPE_VERSION else 0)
     ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     for path, access in rules:

@@ -40,7 +40,8 @@ def is_available() -> bool:
     return platform.machine() in _MACHINES and b"\nSeccomp:" in Path("/proc/self/status").read_bytes()
 
 
-def restrict(*, has_network: bool) -> None:
+def restrict(*, has_network: bool, may_connect: bool) -> None:
+    """Without the network, only Unix sockets can be made, and they can be connected only if `may_connect`."""
     calls = _MACHINES[platform.machine()]
     refused = [
         *(calls.setpgid, calls.setsid),  # The guard measures and ends a compile by its process group.
@@ -57,9 +58,9 @@ def restrict(*, has_network: bool) -> None:
         *(each for number in refused for each in _fail_if(_IF_EQUAL, number, errno.EPERM)),
     ]
     if not has_network:
-        # NVIDIA's driver needs a Unix socket of its own. To connect one, as to a database's, is refused all the same.
+        # NVIDIA's driver and Wine need Unix sockets of their own. A filter cannot tell those from a database's.
         program += [
-            *_fail_if(_IF_EQUAL, calls.connect, errno.ECONNREFUSED),
+            *(() if may_connect else _fail_if(_IF_EQUAL, calls.connect, errno.ECONNREFUSED)),
             _instruction(_IF_EQUAL, calls.socket, skip_if_false=3),
             _instruction(_LOAD, _FIRST_ARGUMENT),
             _instruction(_IF_EQUAL, socket.AF_UNIX, skip_if_true=1),

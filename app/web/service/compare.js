@@ -10,7 +10,7 @@ import { marker, scatter } from "./plot.js";
 
 export const MOST_COMPARED = 8;
 
-const DEPLOYED = /^(lib\w+\.so|\w+\.wasm|weights\.bin|lib\/.*)$/;
+const DEPLOYED = /^(\w+\.(so|dylib|dll|wasm)|weights\.bin|lib\/.*)$/;
 const LATENCY = { title: "Latency", of: (row) => row.benchmark?.latency_ms, format: milliseconds };
 const SIZE = { title: "Size", of: (row) => row.bytes, format: size };
 const ACCURACY = { title: "Similarity", of: (row) => row.similarity, format: similarity, top: 1 };

@@ -1,6 +1,6 @@
-# Builds the model with gcc or clang. The library goes with the bundle's @{name}.h and weights.bin.
+# Builds the model with @{compilers}. The library goes with the bundle's @{name}.h and weights.bin.
 #
-#     cmake -S src -B build && cmake --build build       a static library
+#     cmake -S src -B build && cmake --build build       a static library, or on Windows a DLL
 #     cmake -S src -B build -DBUILD_SHARED_LIBS=ON       a shared one
 #     cmake -S src -B build -DKILN_THREADS=OFF           without threads
 #
@@ -28,7 +28,10 @@ else()
     target_compile_definitions(kiln_@{name}_objects PRIVATE KILN_NO_THREADS)
 endif()
 
-if(BUILD_SHARED_LIBS)
+if(WIN32)
+    add_library(kiln_@{name} SHARED $<TARGET_OBJECTS:kiln_@{name}_objects>)
+    set_target_properties(kiln_@{name} PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+elseif(BUILD_SHARED_LIBS)
     add_library(kiln_@{name} SHARED $<TARGET_OBJECTS:kiln_@{name}_objects>)
 else()
     # The objects are merged into one that shows only the API, so that a program can link several models.
@@ -36,10 +39,13 @@ else()
     if(CMAKE_C_COMPILER_TARGET)
         list(APPEND GIVEN_FLAGS --target=${CMAKE_C_COMPILER_TARGET})
     endif()
+    if(NOT APPLE) # Apple's linker hides the symbols itself.
+        set(HIDE COMMAND ${CMAKE_OBJCOPY} --localize-hidden whole.o)
+    endif()
     add_custom_command(
         OUTPUT whole.o
         COMMAND ${CMAKE_C_COMPILER} ${GIVEN_FLAGS} -r -nostdlib -o whole.o $<TARGET_OBJECTS:kiln_@{name}_objects>
-        COMMAND ${CMAKE_OBJCOPY} --localize-hidden whole.o
+        ${HIDE}
         DEPENDS kiln_@{name}_objects $<TARGET_OBJECTS:kiln_@{name}_objects>
         COMMAND_EXPAND_LISTS VERBATIM)
     add_library(kiln_@{name} STATIC whole.o)

@@ -1,5 +1,6 @@
 /* These macros are all that sets this library's runtime apart from any other's. Only runtime/exports.c reads them. */
 #define KILN_NAMED(function) @{name}_##function
+#define KILN_PUBLIC @{export}
 #define KILN_LEVELS(LEVEL) @{levels}
 #define KILN_HAS_LEVELS @{has_levels}
 #define KILN_HAS_STATE @{has_state}

@@ -122,7 +122,7 @@ def _cannot_measure(obstacle: str) -> InvalidSpec:
 
 def _loadable(subject: Subject, compiled: Compiled, stack: ExitStack) -> Subject:
     """Python cannot load a library for another libc. The same C is then built for this one, and for the same CPU."""
-    target = replace(subject.target, attrs=subject.target.attrs.model_copy(update={"libc": host_libc()}))
+    target = subject.target.on_linux(host_libc())
     if target == subject.target:
         return subject
     scratch = Path(stack.enter_context(TemporaryDirectory(prefix="kiln-")))

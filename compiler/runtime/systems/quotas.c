@@ -1,18 +1,12 @@
-/* Finds the CPUs and the memory that this process may use: those of the machine, capped by its control groups. */
+/* Finds the CPUs and the memory that a process may use on Linux: the machine's, capped by its control groups. */
 #define _GNU_SOURCE
-#include "kiln_runtime.h"
-
-#ifdef KILN_NO_THREADS
-
-size_t kiln_usable_cpus(void) { return 1; }
-size_t kiln_usable_memory(void) { return SIZE_MAX; }
-
-#else
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "../kiln_runtime.h"
 
 typedef size_t quota_of(const char *folder);
 
@@ -99,7 +93,5 @@ size_t kiln_usable_memory(void) {
 size_t kiln_usable_cpus(void) {
     cpu_set_t sets[8]; /* Linux takes up to 8,192 CPUs, and refuses a mask that is shorter than its own. */
     size_t allowed = sched_getaffinity(0, sizeof sets, sets) == 0 ? (size_t)CPU_COUNT_S(sizeof sets, sets) : 1;
-    return least(least(allowed, kiln_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup")), KILN_MAX_THREADS);
+    return least(allowed, kiln_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
-
-#endif
