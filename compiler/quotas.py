@@ -18,7 +18,7 @@ def usable_memory(membership: Path = _MEMBERSHIP, mount: Path = _MOUNT) -> int:
 
 
 def usable_cpus(membership: Path = _MEMBERSHIP, mount: Path = _MOUNT) -> int:
-    """The number of threads that a bundle takes by default, as `runtime/quotas.c` works it out."""
+    """The number of threads that a bundle takes by default, as `runtime/systems/quotas.c` works it out."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _groups("cpu", membership, mount):
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):

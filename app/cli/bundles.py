@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from app.cli.folders import read_checked
 from app.cli.output import note
+from compiler.bundle.systems import system_of
 from compiler.spec import Range, TensorReport
 from compiler.target import host_libc, resolve_target
 from workers.errors import InvalidRequest
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from compiler.runtime import Model
 
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: one for each CPU]")]
+
+_ON_A_MAC = "On a Mac, run its `selftest`, or load it through its model.py."
 
 
 class Manifest(BaseModel):
@@ -29,6 +32,11 @@ class Manifest(BaseModel):
     generate: dict[str, Any] | None = None
     dims: dict[str, Range]
     memory: dict[str, Any]
+
+    @property
+    def selftest(self) -> str:
+        """The file of the self-test's program."""
+        return system_of(resolve_target(self.target)).selftest
 
     def with_state(self, side: Literal["input", "output"]) -> list[TensorReport]:
         """Returns the inputs or the outputs of a run that is given its state."""
@@ -48,7 +56,7 @@ def load_here(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
     refusal, target = f"The bundle {str(folder)!r} does not run here.", resolve_target(manifest.target)
     if obstacle := why_not_native(target):
         advice = "`kiln verify` can test it under an emulator, but only the target's own hardware can time it."
-        raise InvalidRequest(f"{refusal} {obstacle} {advice}")
+        raise InvalidRequest(f"{refusal} {obstacle} {_ON_A_MAC if target.system == 'macos' else advice}")
     if target.attrs.libc != host_libc():
         obstacle = f"The library is for {target.attrs.libc}, and this Python runs on {host_libc()}."
         raise InvalidRequest(f"{refusal} {obstacle} Try `kiln verify`, which runs its self-test.")

@@ -11,7 +11,7 @@ from app.cli.folders import damaged
 from tensorkiln_client.bundle import digest_of
 from workers.archive import VERIFICATION
 
-PROGRAM, RECORDING = "selftest", "selftest.bin"
+RECORDING = "selftest.bin"
 
 # The manifests of release 0.1.0 do not list the program. It was the same for all models, and these are its digests.
 _RELEASED_PROGRAMS = {
@@ -38,7 +38,7 @@ class _Verification(BaseModel):
 
 def check_selftest(folder: Path, manifest: Manifest) -> None:
     """Raises `damaged_bundle` unless the self-test and its recording belong to the already checked `manifest`."""
-    if absent := [name for name in (PROGRAM, RECORDING) if not (folder / name).is_file()]:
+    if absent := [name for name in (manifest.selftest, RECORDING) if not (folder / name).is_file()]:
         raise damaged(dict.fromkeys(absent, "is missing"))
     try:
         faults = dict(_faults(folder, manifest))
@@ -50,9 +50,9 @@ def check_selftest(folder: Path, manifest: Manifest) -> None:
 
 def _faults(folder: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
     """Yields the name of each self-test file that cannot be trusted, with the reason."""
-    is_listed = PROGRAM in manifest.files
-    if not is_listed and digest_of(folder / PROGRAM) not in _RELEASED_PROGRAMS:
-        yield PROGRAM, "is neither in the manifest, nor a program that Tensorkiln has released"
+    is_listed = manifest.selftest in manifest.files
+    if not is_listed and digest_of(folder / manifest.selftest) not in _RELEASED_PROGRAMS:
+        yield manifest.selftest, "is neither in the manifest, nor a program that Tensorkiln has released"
     # The self-test loads whichever library its recording names.
     if not _names_library(folder / RECORDING, manifest.name):
         yield RECORDING, "is not a recording for this bundle's library"

@@ -17,8 +17,8 @@ def targets(as_json: AsJson = False) -> None:
     if as_json:
         print_json(Targets.presets().model_dump())
         return
-    rows = [(name, it.attrs.arch, _vectors(it), _runs_here(it)) for name, it in PRESETS.items()]
-    print_table([("TARGET", "ARCH", "VECTORS", "RUNS HERE"), *rows])
+    rows = [(name, it.system, it.attrs.arch, _vectors(it), _runs_here(it)) for name, it in PRESETS.items()]
+    print_table([("TARGET", "SYSTEM", "ARCH", "VECTORS", "RUNS HERE"), *rows])
 
 
 def _vectors(target: Target) -> str:

@@ -12,7 +12,7 @@ from app.cli.bundles import Threads, checked_manifest
 from app.cli.folders import Folder
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from app.cli.secrets import shed_secrets
-from app.cli.selftest import PROGRAM, RECORDING, check_selftest
+from app.cli.selftest import RECORDING, check_selftest
 from compiler.errors import VerificationFailed
 from workers.errors import InvalidRequest
 
@@ -37,8 +37,8 @@ def verify(
         print_json({"files": list(manifest.files), "selftest": selftest})
         return
     rows = [("digests", f"{len(manifest.files)} files match the manifest")]
-    if PROGRAM not in manifest.files:
-        rows.append(("", f"{PROGRAM} is that of an earlier release, which kept no digest of {RECORDING}"))
+    if manifest.selftest not in manifest.files:
+        rows.append(("", f"{manifest.selftest} is that of an earlier release, which kept no digest of {RECORDING}"))
     if selftest:
         where = f"under {selftest['emulator']}" if selftest["emulator"] else "on this machine"
         rows += [("selftest", f"ran {where}"), *(("", line) for line in selftest["output"].splitlines())]
@@ -51,7 +51,8 @@ def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
     try:
         command = selftest_command(folder)
         words = [*command.words, *(("--threads", str(threads)) if threads else ())]
-        done = subprocess.run(words, capture_output=True, text=True, errors="replace")
+        with command.environment(folder) as variables:
+            done = subprocess.run(words, env=variables, capture_output=True, text=True, errors="replace")
     except CannotRun as error:
         raise _cannot_run_here(
             f"{error} Run `selftest` where the bundle is deployed, or pass --digests-only."

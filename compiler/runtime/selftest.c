@@ -216,7 +216,7 @@ typedef struct answer {
 
 static bool is_right(const kiln_tensor *got, const answer *want, size_t i) {
     const double g = value_at(got, i), w = value_at(&want->values, i);
-    if (!isfinite(g) || !isfinite(w)) return g == w || (isnan(g) && isnan(w));
+    if (!__builtin_isfinite(g) || !__builtin_isfinite(w)) return g == w || (g != g && w != w);
     if (want->rtol > 0 || want->slack >= 1) return fabs(g - w) <= want->rtol * fabs(w) + want->slack;
     const size_t each = element_bytes(got->dtype); /* Integers are compared as bytes, since doubles would round them. */
     return memcmp((const char *)got->data + i * each, (const char *)want->values.data + i * each, each) == 0;
@@ -346,6 +346,7 @@ typedef struct tally {
 static void run_case(kiln_model *model, kiln_context *context, tally *total) {
     char *case_name = read_data(NULL);
     printf("%s\n", case_name);
+    fflush(stdout); /* If the library crashes, the output still shows in which case. */
     kiln_tensor *tensors = read_inputs();
     require(compute(context, tensors));
 

@@ -117,7 +117,8 @@ def test_code_is_built_for_its_target_and_no_more(tmp_path, target, condition):
 
 
 def test_the_runtime_can_ask_for_every_feature_of_a_target():
-    known = set(re.findall(r'"([a-z0-9.-]+)"', (RUNTIME / "cpu.c").read_text()))
+    code = "".join((RUNTIME / name).read_text() for name in ("cpu.c", "systems/linux.c", "systems/wasi.c"))
+    known = set(re.findall(r'"([a-z0-9.-]+)"', code))
     assert {feature for features in FEATURES.values() for feature in features} <= known
 
 

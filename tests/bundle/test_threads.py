@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from compiler.bundle.load import load_model
+from compiler.bundle.systems import system_of
 from compiler.bundle.toolchain import RUNTIME
 from compiler.target import probe_host
 from tests.bundle import toy
@@ -32,7 +33,8 @@ def eventually(condition):
 
 def launches(folder, *flags):
     need("gcc")
-    sources = [Path(__file__).with_name("launches.c"), RUNTIME / "pool.c", RUNTIME / "error.c"]
+    system = system_of(probe_host()).runtime_files
+    sources = [Path(__file__).with_name("launches.c"), *(RUNTIME / name for name in ("pool.c", "error.c", *system))]
     run("gcc", "-O2", *flags, "-pthread", "-iquote", RUNTIME, *sources, "-o", folder / "launches")
     return run(folder / "launches")
 
@@ -75,7 +77,7 @@ def test_the_default_follows_the_affinity(toy_bundle):
 def cpu_quota(tmp_path_factory):
     path = tmp_path_factory.mktemp("quota") / "libquota.so"
     source = """
-        #include "quotas.c"
+        #include "systems/quotas.c"
         __attribute__((visibility("default"))) size_t quota(char *a, char *b) { return kiln_cpu_quota(a, b); }"""
     compile_library({"quota.c": source}, probe_host(), path)
     function = ctypes.CDLL(path).quota

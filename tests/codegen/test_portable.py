@@ -5,7 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
+from compiler.bundle.systems import system_of
 from compiler.bundle.toolchain import RUNTIME
+from compiler.target import probe_host
 from tests.bundle.programs import need, need_gcc_with, on_x86, run
 from tests.support.graphs import Graph, normal
 from tests.support.kernels import runnable
@@ -38,7 +40,8 @@ def selftest_with_gcc(network, flags, *settings):
     with bundle(model, **spec, verify={}, target=runnable("x86-64-v3").describe()) as out:
         run("make", "CC=gcc", f"CFLAGS=-Wall -Werror {flags}", *settings, cwd=out / "src")
         shutil.move(out / "src/libmodel.so", out / "libmodel.so")
-        run("gcc", *flags.split(), RUNTIME / "selftest.c", "-o", out / "selftest", "-lm", "-ldl")
+        sources = [RUNTIME / name for name in system_of(probe_host()).selftest_sources]
+        run("gcc", *flags.split(), *sources, "-o", out / "selftest", "-lm", "-ldl")
         return run(out / "selftest")
 
 

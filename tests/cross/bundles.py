@@ -17,7 +17,9 @@ def all_passed(out):
 
 def selftest(out, *flags, status=0):
     """With nothing on PATH, and so without Python."""
-    return run(*selftest_command(out).words, *flags, status=status, env={}, cwd="/")
+    command = selftest_command(out)
+    with command.environment(out) as variables:
+        return run(*command.words, *flags, status=status, env=variables or {}, cwd="/")
 
 
 def on_cpu(cpu, *command, **options):

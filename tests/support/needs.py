@@ -15,7 +15,7 @@ _CROSS_GLIBC = {"aarch64": "libc6-arm64-cross", "riscv64": "libc6-riscv64-cross"
 def emulator_for(preset):
     """The name of the program that runs the preset's self-test, which also needs the target's glibc if it uses one."""
     target = PRESETS[preset]
-    need(emulator := "node" if target.is_wasm else f"qemu-{target.attrs.arch}")
+    need(emulator := {"wasi": "node", "windows": "wine"}.get(target.system, f"qemu-{target.attrs.arch}"))
     if target.attrs.libc == "glibc" and not glibc_root(target):
         lacking(_CROSS_GLIBC[target.attrs.arch])
     return emulator

@@ -1,6 +1,6 @@
 """Runs a model through the compiler, and holds the results against the oracle or against given values.
 
-`TEST_TARGET=aarch64 pytest tests/ops` runs the operators' tests for another target, under emulation.
+`TEST_TARGET=aarch64 pytest tests/ops` runs the operators' tests for another target, under an emulator or Wine.
 """
 
 import json
@@ -53,7 +53,8 @@ def bundle(model, **spec):
 
 def loaded(out):
     """On two threads. A library for another machine is run as verification runs it."""
-    is_ours = json.loads((out / "manifest.json").read_bytes())["requires"]["arch"] == HOST["arch"]
+    requires = json.loads((out / "manifest.json").read_bytes())["requires"]
+    is_ours = (requires["os"], requires["arch"]) == ("linux", HOST["arch"])
     return load_model(out, threads=2) if is_ours else load_for_trial(out)
 
 

@@ -17,7 +17,7 @@ from tests.app.harness import ROOT, Server, lacking
 from workers import sandbox
 from workers.isolation import child_environment
 from workers.records import Database, Tokens
-from workers.sandbox import software
+from workers.sandbox import landlock, software
 from workers.workspace import Workspace
 
 # Only the compile's own process tries these. It gives the name of each error, or "done".
@@ -159,6 +159,7 @@ def test_a_folder_that_holds_a_store_is_readable_only_around_it(tmp_path):
         ({"target": models.HOST, "devices": {"gpu": {"kind": "opencl"}}, "default_device": "gpu"}, None),
         ({"target": "aarch64"}, "qemu-aarch64"),
         ({"target": "wasm32"}, "node"),
+        ({"target": "x86-64-v2-windows"}, "wine"),
     ],
 )
 def test_a_confined_compile_has_its_libraries_drivers_and_emulators(spec, tool, tmp_path):
@@ -177,4 +178,7 @@ def test_a_confined_compile_has_its_libraries_drivers_and_emulators(spec, tool, 
     subprocess.run(child, env=child_environment(()), check=True)
     assert "problem" not in workspace.events.read_text()
     report = json.loads((workspace.out / "verification.json").read_text())
-    assert report["status"] == "passed", report["reason"]
+    if tool == "wine" and not landlock.governs_sockets():
+        assert report["status"] == "not_run" and "A sandbox keeps Wine from its own socket" in report["reason"]
+    else:
+        assert report["status"] == "passed", report["reason"]

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from app.cli.bundles import checked_manifest
 from app.cli.documents import parse, read_file
 from app.cli.measured import case_name
-from app.cli.selftest import PROGRAM, check_selftest
+from app.cli.selftest import check_selftest
 from app.cli.source import Source
 from compiler.errors import VerificationFailed
 from compiler.spec.benchmark import KernelTime
@@ -36,6 +36,7 @@ class Profile(BaseModel):
 
 
 class _Requires(BaseModel):
+    os: str
     arch: str
 
 
@@ -103,8 +104,10 @@ def _selftest(source: Source) -> Path:
     folder, manifest = repr(str(source.folder)), source.folder / MANIFEST
     if not manifest.exists():
         raise InvalidRequest(f"{folder} has a placement but no library to time, as after `plan_only` or a missed gate.")
-    arch = parse(_Manifest, read_file(manifest), f"The manifest in {folder}").requires.arch
-    if arch != platform.machine():  # An emulator might run it, and the times would mean nothing.
+    requires = parse(_Manifest, read_file(manifest), f"The manifest in {folder}").requires
+    if (arch := requires.arch) != platform.machine():  # An emulator might run it, and the times would mean nothing.
         raise InvalidRequest(f"The bundle {folder} is for {arch}; this machine is {platform.machine()}. {_ELSEWHERE}")
-    check_selftest(source.folder, checked_manifest(source.folder))
-    return source.folder / PROGRAM
+    if requires.os != "linux":
+        raise InvalidRequest(f"The bundle {folder} is for {requires.os}; this machine runs Linux. {_ELSEWHERE}")
+    check_selftest(source.folder, checked := checked_manifest(source.folder))
+    return source.folder / checked.selftest

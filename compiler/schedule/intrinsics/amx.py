@@ -14,7 +14,7 @@ A register is loaded from rows that are evenly spaced. Those of a convolution ar
 copies them side by side.
 
 Each tile configures the registers as it starts, and releases them as it ends. So any thread may run it, beside any
-other library that uses AMX, and no state is left for Linux to save. runtime/cpu.c asks for Linux's permission.
+other library that uses AMX, and no state is left for Linux to save. The runtime asks for Linux's permission.
 """
 
 from functools import partial
