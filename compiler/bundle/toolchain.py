@@ -48,6 +48,7 @@ _WASM_STACK_BYTES = 1 << 20
 # Windows has had all these DLLs since version 10. The parts are those of its C library, the Universal C Runtime.
 _UCRT_PARTS = ("convert", "environment", "heap", "math", "private", "runtime", "stdio", "string", "time", "utility")
 _WINDOWS_DLLS = ("kernel32", "api-ms-win-core-synch-l1-2-0", *(f"api-ms-win-crt-{part}-l1-1-0" for part in _UCRT_PARTS))
+_WINDOWS_PROGRAM = ("-Wl,-e,mainCRTStartup", "-Wl,--subsystem,console")
 
 
 def language_flags(target: Target) -> list[str]:
@@ -139,7 +140,7 @@ def selftest_program(target: Target, *, is_static: bool) -> Path:
         flags = [*_compile_flags(target), *_STATIC_LINK_FLAGS, "-static"]
         return _cached(system.selftest, target.on_linux("musl"), [*flags, *sources, "-lm"])
     objects = [runtime_object(name, target) for name in system.selftest_sources]
-    entry = ["-Wl,-e,mainCRTStartup", "-Wl,--subsystem,console"] if target.system == "windows" else []
+    entry = _WINDOWS_PROGRAM if target.system == "windows" else ()
     return _cached(system.selftest, target, [*objects, *_system_flags(target), *entry])
 
 

@@ -54,7 +54,7 @@ PRESETS = {
     **{f"{name}-musl": it.on_linux("musl") for name, it in _LINUX.items()},
     **{f"{name}-windows": _under("windows", it) for name, it in _LINUX.items() if it.attrs.arch == "x86_64"},
     **{f"{name}-macos": _under("macos", _LINUX[name]) for name in _MACS},
-    # Every Apple CPU has the dot product, and from the M2 on the matrix instructions. These are its small cores' caches.
+    # Every Apple CPU has the dot product, and from the M2 on the matrix instructions. The caches are a small core's.
     "aarch64-macos": _under("macos", _arm(64 << 10, 1 << 20, "dotprod")),
     "aarch64-i8mm-macos": _under("macos", _arm(64 << 10, 1 << 20, *ARM_DOTS)),
 }

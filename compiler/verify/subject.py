@@ -80,8 +80,9 @@ def subject_of(out: Path, level: Level, spec: Spec, compiled: Compiled | None, s
     if not (compiled and why_not_native(level.target)) or (is_foreign and _manifest(out).get("links")):
         return absent
     # The same CPU under Linux is the nearest, since its kernels use the very same instructions.
-    twins = [level.target.on_linux("glibc" if is_foreign else host_libc())] if level.target.is_desktop else []
-    for target in (*twins, host):
+    twin = level.target.on_linux("glibc" if is_foreign else host_libc())
+    tries_twin = level.target.is_desktop and (is_foreign or not why_not_native(twin))
+    for target in (twin, host) if tries_twin else (host,):
         with suppress(CannotRun):  # An emulator, one of its features or a device is lacking too.
             runner_for(target, _manifest(out))
             stand_in = replace(absent, target=target)

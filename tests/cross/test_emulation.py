@@ -190,6 +190,8 @@ def test_a_bundle_with_a_device_is_not_emulated():
         ({"target": "wasm32", "backends": ["dnnl"]}, "the target is wasm32"),
         ({"target": "x86-64-v3-musl", "backends": ["dnnl"]}, "only targets with glibc"),
         ({"target": "wasm32", "devices": {"gpu": {"kind": "opencl"}}}, "on Linux with glibc. This one has wasi"),
+        ({"target": "x86-64-v3-windows", "backends": ["dnnl"]}, "only targets with glibc take. This is for Windows"),
+        ({"target": "aarch64-macos", "devices": {"gpu": {"kind": "opencl"}}}, "glibc. This one is for macOS"),
         ({"target": ["x86-64-v2", "x86-64-v3"], "devices": {"gpu": {"kind": "opencl"}}}, "lists several levels"),
     ],
 )

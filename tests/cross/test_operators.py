@@ -1,5 +1,6 @@
-"""The operators on aarch64, under qemu. `make test-cross` runs all of `tests/ops` there; this is the share that CI has
-time for."""
+"""The operators under qemu and Wine. `make test-cross` runs all of `tests/ops` there. CI has time for this share."""
+
+import pytest
 
 from tests.support.needs import emulator_for
 from tests.support.node_cases import outcomes_here, plain_cases
@@ -16,8 +17,9 @@ def one_of_each_kind(cases):
     return list(kinds.values())
 
 
-def test_onnxs_node_cases():
-    emulator_for("aarch64")
-    results = outcomes_here(one_of_each_kind(plain_cases()), target="aarch64")
+@pytest.mark.parametrize("target", ["aarch64", "x86-64-v3-windows"])
+def test_onnxs_node_cases(target):
+    emulator_for(target)
+    results = outcomes_here(one_of_each_kind(plain_cases()), target=target)
     assert {name: it.detail for name, it in results.items() if it.kind not in ("passed", "refused")} == {}
     assert sum(it.kind == "passed" for it in results.values()) >= 380

@@ -10,6 +10,7 @@ import onnx
 from compiler.target import PRESETS
 from tests.bundle.programs import run
 from tests.bundle.test_build import ANSWER, EVIDENCE, contents
+from tests.cross.test_emulation import RELU
 from tests.lower.test_dots import dequantised_network
 from tests.support.kernels import compile_library
 from tests.support.networks import convnet, transformer
@@ -31,6 +32,7 @@ def test_the_same_request_gives_the_same_bytes(tmp_path):
         "levels": (convnet().model, {**convnet().spec, "target": ["x86-64-v2", "x86-64-v4"]}),
         "wasm": (transformer().model, {**transformer().spec, "target": "wasm32"}),
         "arm": (dequantised_network().model(), {"target": "graviton3"}),
+        **{name: (RELU, {"target": f"x86-64-v2-{name}"}) for name in ("windows", "macos")},
     }
     specs = json.dumps({name: {**spec, "verify": False} for name, (_, spec) in requests.items()})
     cpus, made = sorted(os.sched_getaffinity(0)), []
@@ -44,5 +46,6 @@ def test_the_same_request_gives_the_same_bytes(tmp_path):
         run(sys.executable, "-c", SCRIPT, json.dumps(allowed), specs, out, cwd=here, env=os.environ | threads | changes)
         made.append({name: data for name, data in contents(out).items() if Path(name).name not in EVIDENCE})
     assert {"levels/libmodel.so", "wasm/model.wasm", "arm/weights.bin", "arm/placement.json"} < set(made[0])
+    assert {"windows/model.dll", "windows/model.lib", "macos/libmodel.dylib"} < set(made[0])
     assert set(made[0]) == set(made[1])
     assert [name for name in made[0] if made[0][name] != made[1][name]] == []

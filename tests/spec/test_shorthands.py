@@ -34,6 +34,9 @@ def test_a_target_may_be_any_json_that_a_spec_takes(typed, meant):
         ("x86-64-v4vnni", "x86-64-v4-vnni"),
         *((name, "aarch64") for name in ("linux/arm64", "graviton", "graviton1", "raspberry-pi-3")),
         ("wasm", "wasm32"),
+        *((name, "x86-64-v2-windows") for name in ("x86_64-pc-windows-msvc", "win-amd64", "x64-mingw")),
+        ("windows-x86-64-v3", "x86-64-v3-windows"),
+        *((name, "aarch64-macos") for name in ("arm64-apple-darwin", "macos-arm64")),
     ],
 )
 def test_a_suggested_target_needs_no_more_of_the_cpu_than_was_named(typed, suggested):

@@ -51,3 +51,35 @@ def test_the_probe_gives_an_explicit_target():
 def test_a_bad_spec_says_what_to_do(fields, advice):
     with pytest.raises(InvalidSpec, match=advice):
         parse_spec({"target": "x86-64-v3", **fields})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"preset": "x86-64-v3", "system": "windows"},
+        {"preset": "x86-64-v3-macos", "libc": "ucrt"},
+        PRESETS["x86-64-v3-windows"].describe(),
+    ],
+)
+def test_a_targets_system_and_its_libc_imply_each_other(given):
+    assert resolve_target(given) == PRESETS["x86-64-v3-windows"]
+    assert resolve_target({"preset": "x86-64-v3-windows", "system": "linux"}) == PRESETS["x86-64-v3"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"target": {"preset": "aarch64", "system": "windows"}}, "targets for Windows are x86_64"),
+        ({"target": {"preset": "x86-64-v3", "system": "macos", "libc": "musl"}}, "macOS has libsystem"),
+        ({"target": {"preset": "x86-64-v3", "system": "plan9"}}, "system: Input should be 'linux'"),
+        ({"target": {"preset": "x86-64-v4-amx", "system": "macos"}}, "No Mac has AMX"),
+        ({"target": "x86-64-v2-windows,x86-64-v3"}, "for one system, and these are for linux and windows"),
+        ({"target": "x86-64-v3-windows", "name": "Aux"}, "name: Windows keeps the name 'Aux'"),
+        ({"target": "x86-64-v3-windows", "measure": True}, "measure: .*no compile runs on Windows"),
+        ({"target": "aarch64-macos", "require": {"max_latency_ms": 1}}, "measure: .*no compile runs on macOS"),
+        ({"target": "aarch64-macos", "tune": {"seconds": 1}}, "tune: .*give its tuning.json as `tuning`"),
+    ],
+)
+def test_what_a_system_cannot_do_is_refused_in_the_spec(fields, words):
+    with pytest.raises(InvalidSpec, match=words):
+        parse_spec(fields)

@@ -79,7 +79,9 @@ def _emulators() -> Iterator[Path]:
     A program there may be a link to an installation elsewhere.
     """
     for folder in os.get_exec_path():
-        for program in (each.resolve() for pattern in ("node", "qemu-*", "wine") for each in Path(folder).glob(pattern)):
+        for program in (
+            each.resolve() for pattern in ("node", "qemu-*", "wine") for each in Path(folder).glob(pattern)
+        ):
             yield from (program, program.parent.parent / "lib")
 
 

@@ -39,7 +39,7 @@ static void *checked(void *found, const char *subject) {
 
 void *open_library(const char *path) {
     wchar_t *wide = wide_path(path);
-    void *library = checked(wide ? LoadLibraryExW(wide, NULL, LOAD_LIBRARY_SEARCH_SYSTEM32) : NULL, path);
+    void *library = checked(wide ? LoadLibraryExW(wide, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS) : NULL, path);
     free(wide);
     return library;
 }
