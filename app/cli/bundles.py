@@ -11,7 +11,7 @@ from app.cli.folders import read_checked
 from app.cli.output import note
 from compiler.bundle.systems import system_of
 from compiler.spec import Range, TensorReport
-from compiler.target import host_libc, resolve_target
+from compiler.target import host_libc, host_system, resolve_target
 from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: one for each CPU]")]
 
-_ON_A_MAC = "On a Mac, run its `selftest`, or load it through its model.py."
 
 
 class Manifest(BaseModel):
@@ -56,7 +55,8 @@ def load_here(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
     refusal, target = f"The bundle {str(folder)!r} does not run here.", resolve_target(manifest.target)
     if obstacle := why_not_native(target):
         advice = "`kiln verify` can test it under an emulator, but only the target's own hardware can time it."
-        raise InvalidRequest(f"{refusal} {obstacle} {_ON_A_MAC if target.system == 'macos' else advice}")
+        is_emulated = host_system() == "linux" and target.system != "macos"
+        raise InvalidRequest(f"{refusal} {obstacle} {advice if is_emulated else 'Run it on such a machine.'}")
     if target.attrs.libc != host_libc():
         obstacle = f"The library is for {target.attrs.libc}, and this Python runs on {host_libc()}."
         raise InvalidRequest(f"{refusal} {obstacle} Try `kiln verify`, which runs its self-test.")

@@ -20,6 +20,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The bundle's folder
 
 class _Contents(BaseModel):
     format: int
+    library: str = ""
     links: list[str] = []
     files: dict[str, Any]
 
@@ -75,9 +76,11 @@ def _check_no_unlisted_libraries(folder: Path, manifest: _Contents) -> None:
     """Refuses libraries that the manifest does not list.
 
     The dynamic loader searches the folders of the `links` before the system's folders, so it could load any library
-    that lies in them.
+    that lies in them. Windows does so with the folder of the self-test.
     """
     searched = {Path(link).parent for link in manifest.links if link in manifest.files}
     found = {path.relative_to(folder).as_posix() for each in searched for path in (folder / each).rglob("*.so*")}
+    if manifest.library.endswith(".dll"):
+        found |= {path.name for path in folder.iterdir() if path.suffix.lower() == ".dll"}
     if unlisted := sorted(found.difference(manifest.files)):
         raise damaged(dict.fromkeys(unlisted, "is not in the manifest, and lies where the library would load it"))

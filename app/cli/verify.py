@@ -52,7 +52,7 @@ def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
         command = selftest_command(folder)
         words = [*command.words, *(("--threads", str(threads)) if threads else ())]
         with command.environment(folder) as variables:
-            done = subprocess.run(words, env=variables, capture_output=True, text=True, errors="replace")
+            done = subprocess.run(words, env=variables, capture_output=True, encoding="utf-8", errors="replace")
     except CannotRun as error:
         raise _cannot_run_here(
             f"{error} Run `selftest` where the bundle is deployed, or pass --digests-only."

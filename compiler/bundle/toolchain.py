@@ -93,7 +93,7 @@ def link_library(
     links: Mapping[str, Path] = {},
     uses_dlopen: bool = False,
 ) -> None:
-    flags = [*_machine_flags(target, tuned=False), *library_flags(library.name, target), *objects]
+    flags: list[str | Path] = [*_machine_flags(target, tuned=False), *library_flags(library.name, target), *objects]
     match target.system:
         case "linux":
             _zig(

@@ -663,7 +663,13 @@ def _load_from_memory(path: Path, code: bytes) -> _Loaded:
     except OSError as error:
         os.close(descriptor)
         raise OSError(str(error).removeprefix(f"{alias}: ")) from None
-    return library, lambda: (libc.dlclose(ctypes.c_void_p(library._handle)), os.close(descriptor))
+    handle = ctypes.c_void_p(library._handle)
+
+    def unload() -> None:
+        libc.dlclose(handle)
+        os.close(descriptor)
+
+    return library, unload
 
 
 def _load_from_removed_file(path: Path, code: bytes) -> _Loaded:

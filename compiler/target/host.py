@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 
 from compiler.errors import InvalidSpec
-from compiler.target.kinds import AMX, FEATURES, Target
+from compiler.target.kinds import AMX, FEATURES, SYSTEMS, Target
 from compiler.target.presets import resolve_target
 
 _ARCHS = ("x86_64", "aarch64", "riscv64")
@@ -48,8 +48,20 @@ def _linux_offers_amx() -> bool:
     return bool(offered.value >> _TILE_DATA & 1)
 
 
+def host_system() -> str:
+    """This machine's operating system, by the name that a target gives it."""
+    return platform.system().lower().replace("darwin", "macos")
+
+
+def host_arch() -> str:
+    """This machine's architecture, by the name that a target gives it. Windows and macOS have names of their own."""
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name := platform.machine().lower(), name)
+
+
 def host_libc() -> str:
-    """This machine's C library. Python detects only glibc, so any other is taken to be musl."""
+    """This machine's C library. On Linux, Python detects only glibc, so any other is taken to be musl."""
+    if (system := host_system()) in ("windows", "macos"):
+        return SYSTEMS[system].libcs[0]
     return "glibc" if platform.libc_ver()[0] == "glibc" else "musl"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler.bundle.systems import system_of
-from compiler.target import SYSTEMS, Target, host_features, resolve_target
+from compiler.target import SYSTEMS, Target, host_arch, host_features, host_system, resolve_target
 from compiler.verify import wine
 
 # This has each architecture's glibc loader, and the Debian package that provides it on other architectures.
@@ -63,7 +63,7 @@ def runner_for(target: Target, manifest: Mapping[str, Any]) -> Command:
     """Returns the prefix of a command that runs a program for the target: empty, or an emulator. Raises `CannotRun`."""
     if not (obstacle := why_not_native(target)):
         return Command(())
-    if target.system == "macos":
+    if target.system == "macos" or (host_system() != "linux" and not target.is_wasm):
         raise CannotRun(obstacle)
     if target.system == "windows":
         return _wine_for(target, obstacle)
@@ -90,12 +90,13 @@ def _wine_for(target: Target, obstacle: str) -> Command:
 
 
 def why_not_native(target: Target) -> str | None:
-    system, arch = platform.system(), platform.machine()
-    if target.is_desktop:
+    """Only Linux lists its CPU's features. On another system, the library itself refuses a CPU that lacks one."""
+    system, arch = platform.system().replace("Darwin", "macOS"), host_arch()
+    if target.system != host_system() and not target.is_wasm:
         return f"The library is for {SYSTEMS[target.system].title}, and this machine is {system}."
-    if (system, arch) != ("Linux", target.attrs.arch):
+    if arch != target.attrs.arch:
         return f"The library is for {target.attrs.arch}, and this machine is {system} on {arch}."
-    if missing := sorted(set(target.attrs.features).difference(host_features())):
+    if not target.is_desktop and (missing := sorted(set(target.attrs.features).difference(host_features()))):
         return f"This machine's CPU lacks {', '.join(missing)}."
     return None
 

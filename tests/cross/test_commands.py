@@ -1,11 +1,14 @@
 """The `kiln` command on bundles of several x86 levels, and on those for another libc."""
 
 import json
+import platform
 import shutil
 
 import pytest
 
 from compiler.bundle import toolchain
+from compiler.target import PRESETS, host_libc
+from compiler.verify.emulation import CannotRun, Command, selftest_command
 from tests.app import models
 from tests.app.harness import kiln
 from tests.app.test_run_and_verify import answer
@@ -70,3 +73,19 @@ def test_run_says_that_a_library_is_for_another_libc(monkeypatch, tmp_path):
     monkeypatch.setattr(toolchain, "selftest_program", unlinked)
     with bundle(parse("(float[4] x) => (float[4] y) { y = Relu(x) }"), target=f"{V2}-musl") as out:
         assert "The library is for musl, and this Python runs on glibc." in answer(2, "run", out)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "target", "program"),
+    [("Windows", "AMD64", "x86-64-v3-windows", "selftest.exe"), ("Darwin", "arm64", "aarch64-macos", "selftest")],
+)
+def test_windows_and_macos_run_their_own_bundles_and_no_others(system, machine, target, program, monkeypatch, tmp_path):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(json.dumps({"target": target}))
+    assert selftest_command(tmp_path) == Command((str(tmp_path / program),))
+    assert host_libc() == PRESETS[target].attrs.libc
+    manifest.write_text(json.dumps({"target": V3}))
+    with pytest.raises(CannotRun, match=r"^The library is for Linux, and this machine is (Windows|macOS)\.$"):
+        selftest_command(tmp_path)

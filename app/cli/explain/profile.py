@@ -1,6 +1,5 @@
 """Measured times: those of the compile's benchmark, a profile that a selftest takes now, or one from elsewhere."""
 
-import platform
 import subprocess
 import zlib
 from pathlib import Path
@@ -16,6 +15,7 @@ from app.cli.selftest import check_selftest
 from app.cli.source import Source
 from compiler.errors import VerificationFailed
 from compiler.spec.benchmark import KernelTime
+from compiler.target import host_arch, host_system
 from workers.archive import MANIFEST
 from workers.errors import InvalidRequest
 
@@ -85,7 +85,7 @@ def take_profile(source: Source, threads: int) -> Profile:
         command = [str(selftest.absolute()), "--threads", str(threads), "--profile", str(path)]
         command += ["--level", level] if level else []
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
         except OSError as error:
             raise InvalidRequest(f"{str(selftest)!r} cannot be run: {error.strerror}.") from None
         if done.returncode == 0:
@@ -105,9 +105,9 @@ def _selftest(source: Source) -> Path:
     if not manifest.exists():
         raise InvalidRequest(f"{folder} has a placement but no library to time, as after `plan_only` or a missed gate.")
     requires = parse(_Manifest, read_file(manifest), f"The manifest in {folder}").requires
-    if (arch := requires.arch) != platform.machine():  # An emulator might run it, and the times would mean nothing.
-        raise InvalidRequest(f"The bundle {folder} is for {arch}; this machine is {platform.machine()}. {_ELSEWHERE}")
-    if requires.os != "linux":
-        raise InvalidRequest(f"The bundle {folder} is for {requires.os}; this machine runs Linux. {_ELSEWHERE}")
+    if (arch := requires.arch) != host_arch():  # An emulator might run it, and the times would mean nothing.
+        raise InvalidRequest(f"The bundle {folder} is for {arch}; this machine is {host_arch()}. {_ELSEWHERE}")
+    if requires.os != host_system():
+        raise InvalidRequest(f"The bundle {folder} is for {requires.os}; this machine runs {host_system()}. {_ELSEWHERE}")
     check_selftest(source.folder, checked := checked_manifest(source.folder))
     return source.folder / checked.selftest
