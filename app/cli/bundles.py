@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: one for each CPU]")]
 
 
-
 class Manifest(BaseModel):
     name: str
     target: dict[str, Any]

@@ -28,7 +28,9 @@ def _vectors(target: Target) -> str:
 def _runs_here(target: Target) -> str:
     from compiler.verify.emulation import why_not_native
 
-    return "no" if why_not_native(target) or target.attrs.libc != host_libc() else "yes"
+    if why_not_native(target) or target.attrs.libc != host_libc():
+        return "no"
+    return "if the CPU can" if target.is_desktop else "yes"
 
 
 def probe(

@@ -109,7 +109,7 @@ def write_manifest(linked: Linked, spec: Spec, model_sha256: str, out: Path) -> 
         "target": target.describe(),
         "requires": {
             "os": target.system,
-            "os_version": system_of(target).oldest_version,
+            **({"os_version": oldest} if (oldest := system_of(target).oldest_version) else {}),
             "arch": target.attrs.arch,
             "cpu_features": target.attrs.features,
             "libc": target.attrs.libc,

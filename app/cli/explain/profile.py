@@ -36,7 +36,7 @@ class Profile(BaseModel):
 
 
 class _Requires(BaseModel):
-    os: str
+    os: str = "linux"
     arch: str
 
 
@@ -108,6 +108,8 @@ def _selftest(source: Source) -> Path:
     if (arch := requires.arch) != host_arch():  # An emulator might run it, and the times would mean nothing.
         raise InvalidRequest(f"The bundle {folder} is for {arch}; this machine is {host_arch()}. {_ELSEWHERE}")
     if requires.os != host_system():
-        raise InvalidRequest(f"The bundle {folder} is for {requires.os}; this machine runs {host_system()}. {_ELSEWHERE}")
+        raise InvalidRequest(
+            f"The bundle {folder} is for {requires.os}; this machine runs {host_system()}. {_ELSEWHERE}"
+        )
     check_selftest(source.folder, checked := checked_manifest(source.folder))
     return source.folder / checked.selftest
