@@ -8,10 +8,21 @@ from http.client import HTTPResponse
 import httpx
 import numpy as np
 
+from app.host.limits import Limits
 from tests.app.harness import PATIENCE, Daemon
 
 INFER = "/v2/models/model/infer"
 JSON_LENGTH = "Inference-Header-Content-Length"
+LIMITS = Limits(
+    threads=1,
+    concurrency=1,
+    request_bytes=8 << 20,
+    output_bytes=64,
+    memory_bytes=None,
+    pending_bytes=1 << 20,
+    sequences=2,
+    timeout_seconds=100,
+)
 
 
 class Host(Daemon):

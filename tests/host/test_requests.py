@@ -1,5 +1,6 @@
 """`kiln host` over plain HTTP: its routes, its refusals and its limits."""
 
+import asyncio
 import gzip
 import json
 import re
@@ -9,11 +10,14 @@ import socket
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import pytest
 
+from app.host.endpoint import Endpoint, Manifest
+from app.host.routes import create_app
 from tests.app.harness import kiln, until
-from tests.host.hosting import INFER, JSON_LENGTH, Host, error_of, outputs_of, response_on, tensor
+from tests.host.hosting import INFER, JSON_LENGTH, LIMITS, Host, error_of, outputs_of, response_on, tensor
 from tests.support.graphs import normal
 from tests.support.running import oracle
 
@@ -126,6 +130,13 @@ def test_a_wrong_request_is_told_why(host, fields, message):
 def test_a_wrong_body_is_told_why_and_harms_no_other(host, content, headers, status, message):
     assert message in error_of(host.http.post(INFER, content=content, headers=headers), status)
     assert outputs_of(host.post(inputs()))
+
+
+def test_off_loopback_any_host_is_served(folder):
+    manifest = Manifest.model_validate_json((folder / "manifest.json").read_bytes())
+    app = create_app(Endpoint("model", folder, manifest, LIMITS), LIMITS, is_on_loopback=False)
+    in_process = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://model.cluster.invalid")
+    assert outputs_of(asyncio.run(in_process.post(INFER, content=body())))["total"] == [1]
 
 
 def test_a_large_body_is_refused_before_it_ends(host):

@@ -2,18 +2,18 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
 from app.host.endpoint import Endpoint, Manifest
-from app.host.limits import Limits, Refusal
+from app.host.limits import Refusal
 from app.host.messages import Parameters
 from app.host.sequences import Sequences
-from tests.host.hosting import tensor
+from tests.host.hosting import LIMITS, tensor
 from tests.support.graphs import parse
 from tests.support.running import bundle
 
-LIMITS = Limits(1, 1, 1 << 20, 64, None, 1 << 20, sequences=2, timeout_seconds=100)
 START, END = {"sequence_start": True}, {"sequence_end": True}
 
 
@@ -68,7 +68,7 @@ def test_a_request_has_a_sequence_or_the_state(step):
 
 def test_the_specs_limit_on_memory_still_holds(summing):
     manifest = Manifest.model_validate_json((summing / "manifest.json").read_text())
-    endpoint = Endpoint("model", summing, manifest, Limits(1, 1, 8 << 20, 8 << 20, None, 1, 2, 100))
+    endpoint = Endpoint("model", summing, manifest, replace(LIMITS, output_bytes=8 << 20))
     request = {"inputs": [tensor("x", "FP32", [0] * 300_000)], "parameters": {"sequence_id": 1, **START}}
     refused(413, "max_memory_bytes", endpoint.infer, {}, json.dumps(request).encode())
 
