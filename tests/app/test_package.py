@@ -137,19 +137,20 @@ def test_large_files_are_streamed_and_get_zip64(folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("requires", "tag"),
+    ("target", "library", "tag"),
     [
-        ({"arch": "x86_64"}, "manylinux_2_28_x86_64"),
-        ({"arch": "riscv64"}, "manylinux_2_28_riscv64"),
-        ({"arch": "aarch64", "libc": "musl", "glibc": None}, "musllinux_1_2_aarch64"),
-        ({"os": "windows", "os_version": "10", "arch": "x86_64", "libc": "ucrt", "glibc": None}, "win_amd64"),
-        ({"os": "macos", "os_version": "11.0", "arch": "aarch64", "libc": "libsystem"}, "macosx_11_0_arm64"),
-        ({"os": "macos", "os_version": "11.0", "arch": "x86_64", "libc": "libsystem"}, "macosx_11_0_x86_64"),
+        ("aarch64", "libmodel.so", "manylinux_2_28_aarch64"),
+        ("x86-64-v3-musl", "libmodel.so", "musllinux_1_2_x86_64"),
+        ("x86-64-v3-windows", "model.dll", "win_amd64"),
+        ("aarch64-macos", "libmodel.dylib", "macosx_11_0_arm64"),
+        ("x86-64-v3-macos", "libmodel.dylib", "macosx_11_0_x86_64"),
     ],
 )
-def test_the_tag_follows_the_target(folder, requires, tag):
-    rewrite_manifest(folder, requires=requires)
-    assert Wheel.of(folder).file_name.endswith(f"-py3-none-{tag}.whl")
+def test_the_tag_and_the_library_follow_the_target(target, library, tag):
+    with bundle(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), target=target) as out:
+        wheel = Wheel.of(out)
+    assert wheel.file_name.endswith(f"-py3-none-{tag}.whl")
+    assert set(wheel.members) == {"__init__.py", "manifest.json", "model.py", "weights.bin", library}
 
 
 def test_a_wheel_states_what_its_libraries_and_types_need(folder):
