@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from app.cli.folders import read_checked
 from app.cli.output import note
-from compiler.bundle.systems import system_of
 from compiler.spec import Range, TensorReport
 from compiler.target import host_libc, host_system, resolve_target
 from workers.errors import InvalidRequest
@@ -34,6 +33,8 @@ class Manifest(BaseModel):
     @property
     def selftest(self) -> str:
         """The file of the self-test's program."""
+        from compiler.bundle.systems import system_of
+
         return system_of(resolve_target(self.target)).selftest
 
     def with_state(self, side: Literal["input", "output"]) -> list[TensorReport]:
