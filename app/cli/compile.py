@@ -17,7 +17,7 @@ from app.cli.explain.precisions import precision_sentence, precisions_of
 from app.cli.figures import percent, place
 from app.cli.measured import benchmark_rows
 from app.cli.outcome import model_label, recording_outcome
-from app.cli.output import AsJson, OnProgress, print_json, print_table, reporting_errors, showing_progress
+from app.cli.output import AsJson, OnProgress, note, print_json, print_table, reporting_errors, showing_progress
 from app.cli.remote import compile_remotely
 from app.cli.secrets import shed_secrets
 from app.cli.sizes import hints, memory_row, size_rows
@@ -26,7 +26,7 @@ from app.schemas import MAX_LABELS
 from app.specs import merge_spec
 from compiler.errors import CompilerBug, InvalidSpec
 from compiler.spec import Benchmark, Placement, Spec, Tuning, parse_spec, read_json
-from compiler.target import probe_host
+from compiler.target import PRESETS, host_system, probe_host
 from workers.archive import ACCURACY, BENCHMARK, MANIFEST, PLACEMENT, TUNING, VERIFICATION
 from workers.errors import InvalidRequest, as_kiln_error
 
@@ -38,7 +38,8 @@ def compile(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The ONNX file, with any external data beside it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets the bundle.")] = Path("bundle"),
     target: Annotated[
-        str | None, typer.Option(help="A preset, `host`, or a target as JSON. [default without --server: host]")
+        str | None,
+        typer.Option(help="A preset, `host`, or JSON. [default: host; required with --server on Linux]"),
     ] = None,
     dim: Annotated[
         list[str] | None,
@@ -76,9 +77,7 @@ def compile(
         fields = _with_tuning(_read_object("spec", spec), tune, tuning)
         fields |= {} if precision is None else {"precision": precision}
         switches = {"generate": generate, "measure": measure}
-        resolved = _resolve_spec(
-            fields, target, dim or (), shape or (), switches, default_target="host" if server is None else None
-        )
+        resolved = _resolve_spec(fields, target, dim or (), shape or (), switches, is_remote=server is not None)
         with (
             delivering(out) as delivery,
             recording_outcome(delivery.folder, model, resolved),
@@ -157,17 +156,28 @@ def _resolve_spec(
     dims: Sequence[str],
     shapes: Sequence[str],
     switches: Mapping[str, bool],
-    default_target: str | None,
+    *,
+    is_remote: bool,
 ) -> Spec:
     """Lays the flags over the spec's fields, and replaces the target `host` by this machine's."""
     fields = merge_spec(given_fields, target=target, dims=dims, shapes=shapes)
     fields |= {name: True for name, is_on in switches.items() if is_on and not fields.get(name)}
-    given = fields.get("target", default_target)
+    given = fields.get("target") if "target" in fields else _default_target(is_remote)
     if given is None:
         raise InvalidSpec("Name the machine that will run the model, as in `--target x86-64-v3` or `--target host`.")
     if isinstance(given, str) and given.strip().lower() == "host":
         fields["target"] = probe_host().describe()
     return parse_spec(fields)
+
+
+def _default_target(is_remote: bool) -> str | None:
+    """A Linux machine that submits a job is often a pipeline's runner, whose CPU says nothing of the model's."""
+    if is_remote and host_system() == "linux":
+        return None
+    if is_remote:
+        host = probe_host()
+        note(f"The target is this machine, {next(name for name, preset in PRESETS.items() if preset == host)}.")
+    return "host"
 
 
 def _compile_here(model: Path, spec: Spec, folder: Path, samples: Path | None, progress: OnProgress) -> None:

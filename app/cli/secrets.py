@@ -5,6 +5,7 @@ in the process, or a child of it, can read it. So the process replaces itself wi
 Windows cannot replace a process. There the command runs again as a child, and the first process waits for it.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -39,6 +40,20 @@ def shed_secrets(context: typer.Context) -> None:
     passed = [*_PASSED, *os.environ.get("KILN_PASS_ENV", "").replace(",", " ").split()]
     command, mark = [sys.executable, *sys.orig_argv[1:]], {_RESTARTED: "1"}
     if sys.platform == "win32":
-        signal.signal(signal.SIGINT, lambda number, frame: None)  # Ctrl-C reaches the child too, which answers it.
-        raise typer.Exit(subprocess.call(command, env=child_environment([*passed, *_PASSED_ON_WINDOWS]) | mark))
+        raise typer.Exit(_run_instead(command, child_environment([*passed, *_PASSED_ON_WINDOWS]) | mark))
     os.execve(sys.executable, command, child_environment(passed) | mark)
+
+
+if sys.platform == "win32":
+    _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
+
+    def _run_instead(command: list[str], environment: dict[str, str]) -> int:
+        """Runs a child that ends with this process however that ends, since both are in a job that only this holds."""
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        job, this_process = ctypes.c_void_p(kernel.CreateJobObjectW(None, None)), ctypes.c_void_p(-1)
+        limits = (ctypes.c_uint64 * 18)(0, 0, _KILL_ON_CLOSE)  # The flags follow two limits on time.
+        is_set = kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+        if not (is_set and kernel.AssignProcessToJobObject(job, this_process)):
+            raise ctypes.WinError(ctypes.get_last_error())
+        signal.signal(signal.SIGINT, lambda number, frame: None)  # Ctrl-C reaches the child too, which answers it.
+        return subprocess.call(command, env=environment)

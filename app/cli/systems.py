@@ -7,5 +7,5 @@ from workers.errors import InvalidRequest
 
 def require_linux(what: str, advice: str) -> None:
     """Call this before importing what it guards, whose packages are installed only on Linux."""
-    if (system := platform.system()) != "Linux":
-        raise InvalidRequest(f"{what} needs Linux, and this is {system.replace('Darwin', 'macOS')}. {advice}")
+    if (system := platform.system().replace("Darwin", "macOS")) != "Linux":
+        raise InvalidRequest(f"{what} needs Linux, and this is {system}. {advice}")

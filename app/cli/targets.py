@@ -8,8 +8,9 @@ import typer
 from app.cli.output import AsJson, print_json, print_table, reporting_errors
 from app.cli.systems import require_linux
 from app.schemas import Targets
-from compiler.target import PRESETS, Target, host_libc, probe_host
+from compiler.target import PRESETS, Target, host_features, host_libc, probe_host
 from compiler.target.card import probe_card
+from compiler.target.host import unreported_features
 
 
 def targets(as_json: AsJson = False) -> None:
@@ -28,9 +29,10 @@ def _vectors(target: Target) -> str:
 def _runs_here(target: Target) -> str:
     from compiler.verify.emulation import why_not_native
 
-    if why_not_native(target) or target.attrs.libc != host_libc():
+    missing = set(target.attrs.features).difference(host_features())
+    if why_not_native(target) or target.attrs.libc != host_libc() or missing.difference(unreported_features()):
         return "no"
-    return "if the CPU can" if target.is_desktop else "yes"
+    return "perhaps" if missing else "yes"
 
 
 def probe(

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from compiler.errors import InvalidSpec
 from compiler.target.kinds import AMX, FEATURES, SYSTEMS, Target
-from compiler.target.presets import resolve_target
+from compiler.target.presets import PRESETS, resolve_target
 
-_ARCHS = ("x86_64", "aarch64", "riscv64")
 _CPUINFO, _CACHES = Path("/proc/cpuinfo"), Path("/sys/devices/system/cpu/cpu0/cache")
 _ARCH_PRCTL, _GET_XCOMP_SUPP, _TILE_DATA = 158, 0x1021, 18  # These are x86-64's system call, its request and AMX's bit.
+_PF_AVX2, _PF_AVX512F = 40, 41  # These are the numbers that Windows has for those features.
 
 # These features have another name in Linux than in the C compilers.
 _LINUX_NAMES = {
@@ -33,12 +33,42 @@ _LINUX_NAMES = {
 
 def host_features() -> tuple[str, ...]:
     """The features of this machine that a target can name. There are none on a machine that no target describes."""
-    if platform.system() != "Linux":
-        return ()
+    if host_system() != "linux":
+        return preset.attrs.features if (preset := _highest_preset()) else ()
     lines = _CPUINFO.read_text().splitlines()
     flags = next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
-    listed = tuple(name for name in FEATURES.get(platform.machine(), ()) if _LINUX_NAMES.get(name, name) in flags)
+    listed = tuple(name for name in FEATURES.get(host_arch(), ()) if _LINUX_NAMES.get(name, name) in flags)
     return tuple(name for name in listed if name not in AMX or _linux_offers_amx())
+
+
+def unreported_features() -> set[str]:
+    """The features of which this machine's system says nothing. Only a library's own check of the CPU finds them."""
+    if host_system() == "linux":
+        return set()
+    return set(FEATURES["x86_64"]).difference(PRESETS["x86-64-v4"].attrs.features)
+
+
+def _highest_preset() -> Target | None:
+    """Windows and macOS have no list of the CPU's features, but answer for one that marks each preset."""
+    match host_system(), host_arch():
+        case "windows", "x86_64":
+            has = ctypes.CDLL("kernel32").IsProcessorFeaturePresent
+            name = "x86-64-v4" if has(_PF_AVX512F) else "x86-64-v3" if has(_PF_AVX2) else "x86-64-v2"
+        case "macos", "x86_64":
+            name = "x86-64-v4" if _mac_has("avx512bw") else "x86-64-v3" if _mac_has("avx2_0") else "x86-64-v2"
+        case "macos", "aarch64":
+            name = "aarch64-i8mm" if _mac_has("arm.FEAT_I8MM") and _mac_has("arm.FEAT_BF16") else "aarch64"
+        case _:
+            return None
+    return PRESETS[f"{name}-{host_system()}"]
+
+
+def _mac_has(feature: str) -> bool:
+    """A name that this release of macOS does not know leaves the value at 0."""
+    value, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    name, no_new_value = f"hw.optional.{feature}".encode(), (None, ctypes.c_size_t())
+    ctypes.CDLL("libSystem.B.dylib").sysctlbyname(name, ctypes.byref(value), ctypes.byref(size), *no_new_value)
+    return bool(value)
 
 
 def _linux_offers_amx() -> bool:
@@ -66,12 +96,14 @@ def host_libc() -> str:
 
 
 def probe_host() -> Target:
-    if platform.system() != "Linux" or platform.machine() not in _ARCHS:
+    if preset := _highest_preset():
+        return preset
+    if host_system() != "linux" or host_arch() not in SYSTEMS["linux"].archs:
         raise InvalidSpec(
-            f"This machine is {platform.system()} on {platform.machine()}; libraries are built for Linux on "
-            f"{', '.join(_ARCHS)}. Name the target that the model will run on, as in `--target x86-64-v3`."
+            f"This machine is {platform.system()} on {platform.machine()}, for which there is no target. Name the one "
+            "that the model will run on, as in `--target x86-64-v3`."
         )
-    attrs = {"arch": platform.machine(), "libc": host_libc(), "features": host_features(), **_caches()}
+    attrs = {"arch": host_arch(), "libc": host_libc(), "features": host_features(), **_caches()}
     return resolve_target({"kind": "cpu", **attrs})
 
 

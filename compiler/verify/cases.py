@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from compiler import limits
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.types import Port, Signature
-from compiler.verify.columns import Columns
 from compiler.verify.model_analysis import FEW, ModelFacts
 from compiler.verify.sizes import TYPICAL, Sizes, as_labelled, halved, is_valid, shape_at, sizes_meeting
+
+if TYPE_CHECKING:  # That module imports onnxruntime, which `kiln run` must do without.
+    from compiler.verify.columns import Columns
 
 _VARIED_SEED = 4
 
@@ -59,7 +62,7 @@ class Seeder:
     signature: Signature
     facts: ModelFacts
     fits: Callable[[Case], bool] = lambda case: True
-    columns: Columns = field(default_factory=dict)
+    columns: "Columns" = field(default_factory=dict)
 
     def at_sizes(self, named: Mapping[str, Sizes]) -> list[Case]:
         """Returns a case for each named choice of sizes. Sizes are halved until the case fits or they are smallest.

@@ -1,7 +1,7 @@
 """`kiln` and the client on Windows and macOS, as far as Linux can pose as them.
 
-The process says that it is on that system. It lacks the modules, functions and files that Windows lacks, and the packages
-that are required only on Linux.
+The process says that it is on that system. It lacks the modules, functions and files that Windows lacks, and the
+packages that are required only on Linux.
 """
 
 import json
@@ -89,7 +89,8 @@ def test_the_default_target_is_the_machine_itself(system, preset, posing, server
 
 def test_every_command_loads_and_those_that_need_linux_say_so(posing, tmp_path):
     script = """
-import app.host.routes, compiler.bundle.load, compiler.verify.samples  # `kiln host` and `kiln run` import these late.
+# `kiln host`, `kiln package` and `kiln run` import these only as they run.
+import app.host.routes, compiler.bundle.wheel, compiler.bundle.load, compiler.verify.samples
 from app.cli import kiln
 for words in "--help", "targets", "compile m.onnx", "serve", "worker", "token list", "probe --card":
     print("exit", kiln(words.split(), standalone_mode=False) or 0)
