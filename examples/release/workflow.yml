@@ -1,4 +1,5 @@
-# Copy this to .github/workflows/, and release.sh and spec.json to release/. A tag then publishes the model's bundles.
+# Copy this to .github/workflows/, and release.sh and spec.json to release/. A tag then publishes the model's bundles,
+# once each has passed its self-test on its own system. This workflow has been linted, but has never run on GitHub.
 # Give the repository these:
 #   variable KILN_PACKAGE   what pip installs Tensorkiln from, such as the address of a wheel
 #   variable KILN_SERVER    your service, which the runner must be able to reach
@@ -10,13 +11,13 @@ on:
     tags: ["v*"]
 
 permissions:
-  contents: write
+  contents: read
 
 # Each tag has a group of its own. In a shared one, a new tag would cancel a tag that is still waiting.
 concurrency: release-${{ github.ref }}
 
 jobs:
-  release:
+  compile:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
@@ -51,12 +52,71 @@ jobs:
         env:
           SERVER: ${{ vars.KILN_SERVER }}
           KILN_TOKEN: ${{ secrets.KILN_TOKEN }}
-          TARGETS: x86-64-v3 aarch64
+          # Each of these needs a runner in the next job.
+          TARGETS: x86-64-v3 aarch64 x86-64-v3-windows aarch64-macos x86-64-v3-macos
           # SAMPLES: release/samples.npz
-        run: sh release/release.sh model.onnx release/spec.json out "${LAST-}"
+        run: |
+          # No worker can run a library for macOS, and few one for Windows. Their self-tests are their gate instead.
+          for target in $TARGETS; do
+            own=release/spec.$target.json
+            if [[ $target =~ -(windows|macos)$ && ! -f $own ]]; then
+              jq 'del(.require.verified)' release/spec.json > "$own"
+            fi
+          done
+          sh release/release.sh model.onnx release/spec.json out "${LAST-}"
+
+      - uses: actions/upload-artifact@v4
+        with:
+          name: release
+          path: out
+
+  selftest:
+    needs: compile
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { target: x86-64-v3, runner: ubuntu-latest }
+          - { target: aarch64, runner: ubuntu-24.04-arm }
+          - { target: x86-64-v3-windows, runner: windows-latest }
+          - { target: aarch64-macos, runner: macos-latest }
+          - { target: x86-64-v3-macos, runner: macos-15-intel }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 15
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          name: release
+          path: out
+
+      - name: Run the self-test
+        shell: bash
+        env:
+          TARGET: ${{ matrix.target }}
+        run: |
+          mkdir bundle
+          tar -xzf "out/$TARGET.tar.gz" -C bundle
+          program=bundle/selftest
+          [ ! -f $program.exe ] || program=$program.exe
+          # A self-test that has no answers to compare with also exits with 0, so its verdict is read too.
+          $program | tee printed
+          grep --quiet '^passed' printed
+
+  publish:
+    needs: selftest
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          name: release
+          path: out
 
       - name: Publish
         env:
+          GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}
         run: |
           # A release that is published on GitHub's page exists before its tag starts this workflow.

@@ -8,10 +8,12 @@ import subprocess
 import pytest
 import yaml
 
+from compiler.target import PRESETS
 from tests.app.harness import ROOT, lacking
 
 FILE = ROOT / "examples/release/workflow.yml"
 WORKFLOW = yaml.safe_load(FILE.read_text())
+STEPS = [step for job in WORKFLOW["jobs"].values() for step in job["steps"]]
 OURS = "SHA256SUMS", "aarch64.placement.json", "aarch64.tar.gz"
 
 # It answers from the file `releases`, which holds what GitHub's API lists, and notes what it is asked to do.
@@ -44,13 +46,13 @@ def step(tmp_path):
     done, told = tmp_path / "done", tmp_path / "told"
     settings = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GITHUB_REF_NAME": "v9", "GITHUB_ENV": told}
 
-    def run(name, releases):
+    def run(name, releases, **variables):
         if releases is not None:
             (tmp_path / "releases").write_text(json.dumps(releases))
         done.touch()
         told.touch()
-        [script] = [it["run"] for it in WORKFLOW["jobs"]["release"]["steps"] if it.get("name", "").startswith(name)]
-        exit_code = subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=settings).returncode
+        [script] = [it["run"] for it in STEPS if it.get("name", "").startswith(name)]
+        exit_code = subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=settings | variables).returncode
         return exit_code, done.read_text().strip(), told.read_text().strip()
 
     return run
@@ -81,6 +83,41 @@ def test_the_comparison_is_not_skipped_if_github_fails(step):
 @pytest.mark.parametrize(("releases", "verb"), [([], "create"), ([release("v9")], "upload")])
 def test_the_tag_may_have_its_release_already(step, releases, verb):
     assert step("Publish", releases) == (0, f"{verb} v9", "")
+
+
+def test_nothing_is_published_until_every_target_has_run_on_its_own_system():
+    jobs = WORKFLOW["jobs"]
+    runners = {it["target"]: it["runner"] for it in jobs["selftest"]["strategy"]["matrix"]["include"]}
+    [targets] = [it["env"]["TARGETS"] for it in STEPS if "TARGETS" in it.get("env", {})]
+    assert list(runners) == targets.split()
+    for target, runner in runners.items():
+        assert runner.replace("ubuntu", "linux").startswith(PRESETS[target].system)
+    assert (jobs["selftest"]["needs"], jobs["publish"]["needs"]) == ("compile", "selftest")
+
+
+@pytest.mark.parametrize(
+    ("program", "verdict", "passes"),
+    [("selftest", "passed", True), ("selftest.exe", "passed", True), ("selftest", "ran, but compared nothing", False)],
+)
+def test_a_selftest_must_say_that_it_has_passed(step, tmp_path, program, verdict, passes):
+    (tmp_path / "out").mkdir()
+    (tmp_path / program).write_text(f"#!/bin/sh\necho {verdict}\n")
+    (tmp_path / program).chmod(0o755)
+    subprocess.run(["tar", "-czf", "out/any.tar.gz", program], cwd=tmp_path, check=True)
+    assert (step("Run the self-test", None, TARGET="any")[0] == 0) == passes
+
+
+def test_only_windows_and_macos_are_compiled_without_the_gate_of_verification(step, tmp_path):
+    (folder := tmp_path / "release").mkdir()
+    shutil.copy(FILE.with_name("spec.json"), folder)
+    (folder / "release.sh").touch()
+    (folder / "spec.x86-64-v3-macos.json").write_text('{"require": "its own"}')
+    assert step("Compile", None, TARGETS="aarch64 x86-64-v3-windows x86-64-v3-macos")[0] == 0
+    gates = {path.name: json.loads(path.read_text())["require"] for path in folder.glob("spec.*.json")}
+    assert gates == {
+        "spec.x86-64-v3-windows.json": {"max_memory_bytes": 64 << 20},
+        "spec.x86-64-v3-macos.json": "its own",
+    }
 
 
 def test_no_tag_cancels_another():
