@@ -51,8 +51,8 @@ def environment(wine: Path, folder: Path) -> Iterator[dict[str, str]]:
 
 
 def _end_server(server: Path, prefix: Path, variables: dict[str, str]) -> None:
-    """Each prefix has a server of its own, which writes to it as it ends. Its socket may lie in a folder outside."""
-    for flag in ("--kill", "--wait") if server.exists() else ():
+    """Each prefix has a server of its own, which has nothing worth saving. Its socket may lie in a folder outside."""
+    for flag in ("--kill=9", "--wait") if server.exists() else ():
         subprocess.run([server, flag], env=variables, stdin=subprocess.DEVNULL, capture_output=True)
     status, user = prefix.stat(), os.getuid()
     for sockets in (f"/run/user/{user}/wine", f"/tmp/.wine-{user}"):
