@@ -73,13 +73,8 @@ def _carry_libraries(linked: Linked, spec: Spec, out: Path) -> None:
 def _shared_files(linked: Linked, target: Target) -> list[str]:
     """Returns the files of the runtime that the library needs and that do not depend on the model."""
     openmp = ["openmp.c"] if linked.uses_openmp else []
-    return [
-        *_SHARED_SOURCES,
-        *system_of(target).runtime_files,
-        *openmp,
-        *runtime_files(linked.devices),
-        *_RUNTIME_HEADERS,
-    ]
+    own = [*system_of(target).runtime_files, *openmp, *runtime_files(linked.devices)]
+    return [*_SHARED_SOURCES, *own, *_RUNTIME_HEADERS]
 
 
 def _shared_sources(linked: Linked, target: Target) -> list[str]:

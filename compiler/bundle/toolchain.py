@@ -96,9 +96,8 @@ def link_library(
     flags: list[str | Path] = [*_machine_flags(target, tuned=False), *library_flags(library.name, target), *objects]
     match target.system:
         case "linux":
-            _zig(
-                library, *flags, *_LINK_FLAGS, "-Wl,-z,defs", *link_flags(links, uses_dlopen), "-lpthread", links=links
-            )
+            libraries = [*link_flags(links, uses_dlopen), "-lpthread"]
+            _zig(library, *flags, *_LINK_FLAGS, "-Wl,-z,defs", *libraries, links=links)
         case "macos":
             _zig(library, *flags, *_system_flags(target))
             sign(library)
@@ -109,7 +108,7 @@ def link_library(
 
 
 def _system_flags(target: Target) -> list[str | Path]:
-    """What links a program or a library against the system's own libraries, and no others."""
+    """Returns the arguments that link a binary against its system's own libraries, and no others."""
     if target.system == "windows":
         missing = runtime_object("systems/windows_crt.c", target)
         return [*_LINK_FLAGS, "-nostdlib", missing, *(f"-l{name}" for name in _WINDOWS_DLLS)]

@@ -84,7 +84,7 @@ def _wine_for(target: Target, obstacle: str) -> Command:
     if not (path := shutil.which(wine.NAME)):
         raise CannotRun(f"{obstacle} {wine.NAME}, of the packages wine and wine64, is not on PATH.")
     if not wine.can_reach_its_server():
-        cause = "A sandbox keeps Wine from its own socket. The service's permits that from Linux 7.1 on."
+        cause = "A sandbox keeps Wine from its own socket, as the service's must on a kernel before Linux 7.1."
         raise CannotRun(f"{obstacle} {cause}")
     return Command((path,), wine.NAME)
 

@@ -11,6 +11,7 @@ import pytest
 
 from compiler.bundle import toolchain
 from compiler.errors import GateFailed, VerificationFailed
+from compiler.lower.choices import Choices
 from compiler.target import PRESETS
 from compiler.verify import emulation, wine
 from tests.app.harness import ROOT
@@ -140,6 +141,11 @@ def test_without_wine_or_the_cpu_only_the_same_c_is_checked(lack, words, monkeyp
         assert "is for windows" in answer(2, "explain", out, "--time")["detail"]
     assert (found["status"], found["how"], found["stand_in"]["status"]) == ("not_run", None, "passed")
     assert words in found["reason"] and "The shipped binary was never run." in found["reason"]
+
+
+def test_what_was_tuned_on_linux_holds_for_windows():
+    linux, windows = (Choices().on(PRESETS[name], "float32") for name in ("x86-64-v2", WINDOWS))
+    assert linux == windows != Choices().on(PRESETS["x86-64-v3-windows"], "float32")
 
 
 def test_wine_does_not_meet_the_native_gate():

@@ -58,6 +58,7 @@ def test_each_job_goes_to_the_worker_that_can_do_it(setup, dense, tmp_path):
     targets = {it["name"]: it["runs_on"] for it in api.get("/v1/targets")["targets"]}
     runs_on = {name: {int(worker.rpartition(":")[2]) for worker in workers} for name, workers in targets.items()}
     assert [runs_on[name] for name in ("x86-64-v2", "x86-64-v3", "riscv64")] == [{old, new}, {new}, set()]
+    assert runs_on["x86-64-v2-windows"] == runs_on["x86-64-v2-macos"] == set()
 
 
 def test_a_busy_tenant_does_not_starve_another(setup):

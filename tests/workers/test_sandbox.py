@@ -58,6 +58,7 @@ def probe(job, data, here, port):
         "connect by TCP": lambda: socket.create_connection(("127.0.0.1", port)),
         "send by UDP": lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"", ("127.0.0.1", port)),
         "connect to a local server": lambda: socket.socket(socket.AF_UNIX).connect(os.environ["ACME_SOCKET"]),
+        "connect to one with no file": lambda: socket.socket(socket.AF_UNIX).connect("\\0" + os.environ["ACME_SOCKET"]),
     }.items()}
 
 if sys.argv[0] == "workers.child":
@@ -100,9 +101,9 @@ def settings(checkout, tmp_path):
         lacking(f"a kernel that can confine a compile. {shortfall}")
     (tmp_path / "licence").write_text("valid")
     with ExitStack() as stack:
-        tcp, local = stack.enter_context(socket.create_server(("127.0.0.1", 0))), socket.socket(socket.AF_UNIX)
-        stack.enter_context(local).bind(str(tmp_path / "s"))
-        local.listen()
+        tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        for name in f"{tmp_path}/s", f"\0{tmp_path}/s":
+            stack.enter_context(socket.create_server(name, family=socket.AF_UNIX))
         passed = {
             "ACME_PORT": tcp.getsockname()[1],
             "ACME_SOCKET": tmp_path / "s",
@@ -169,16 +170,31 @@ def test_a_confined_compile_has_its_libraries_drivers_and_emulators(spec, tool, 
         lacking("an OpenCL driver")
     if "backends" in spec and platform.machine() != "x86_64":
         lacking("oneDNN")
+    report = confined_verdict(spec, tmp_path)
+    if tool == "wine" and not landlock.governs_sockets():
+        assert "A sandbox keeps Wine from its own socket" in report["reason"]
+    else:
+        assert report["status"] == "passed", report["reason"]
+
+
+def test_before_landlock_governs_sockets_none_can_be_connected_and_wine_is_not_run(tmp_path):
+    if not shutil.which("wine"):
+        lacking("wine")
+    older = "from workers.sandbox import landlock; landlock._SOCKET_VERSION = 999; "
+    report = confined_verdict({"target": "x86-64-v2-windows"}, tmp_path, older)
+    assert (report["status"], report["stand_in"]["status"]) == ("not_run", "passed")
+    assert "A sandbox keeps Wine from its own socket" in report["reason"]
+
+
+def confined_verdict(spec, tmp_path, first=""):
+    """Compiles in a child that confines itself, after it has run the code `first`."""
     workspace = Workspace(tmp_path)
     for folder in workspace.out, workspace.temporary:
         folder.mkdir()
     workspace.spec.write_text(json.dumps(spec))
     policy = json.dumps({"cache": str(cache_root()), "private": []})
-    child = python_command("-m", "workers.child", tmp_path, models.dense(workspace.model([])), policy)
+    code = f"{first}import runpy; runpy.run_module('workers.child', run_name='__main__')"
+    child = python_command("-c", code, tmp_path, models.dense(workspace.model([])), policy)
     subprocess.run(child, env=child_environment(()), check=True)
     assert "problem" not in workspace.events.read_text()
-    report = json.loads((workspace.out / "verification.json").read_text())
-    if tool == "wine" and not landlock.governs_sockets():
-        assert report["status"] == "not_run" and "A sandbox keeps Wine from its own socket" in report["reason"]
-    else:
-        assert report["status"] == "passed", report["reason"]
+    return json.loads((workspace.out / "verification.json").read_text())

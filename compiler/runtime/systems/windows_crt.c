@@ -22,7 +22,7 @@ __asm__(".text\n"
         "    pop %rax\n"
         "    ret\n");
 
-/* The compiler calls these in place of other functions. It must not do so in here, which `volatile` sees to. */
+/* The compiler calls these in place of other functions. `volatile` keeps it from doing so in their own bodies. */
 
 void sincos(double x, double *sine, double *cosine) { *sine = sin(x), *cosine = cos(*(volatile double *)&x); }
 
@@ -45,7 +45,9 @@ int vfprintf(FILE *file, const char *format, va_list arguments) {
     va_end(arguments);           \
     return length
 
-int snprintf(char *text, size_t room, const char *format, ...) { WITH_ARGUMENTS(vsnprintf(text, room, format, arguments)); }
+int snprintf(char *text, size_t room, const char *format, ...) {
+    WITH_ARGUMENTS(vsnprintf(text, room, format, arguments));
+}
 
 int fprintf(FILE *file, const char *format, ...) { WITH_ARGUMENTS(vfprintf(file, format, arguments)); }
 
