@@ -180,7 +180,7 @@ bench-cross: install | $(ZOO)
 gpu-test: install
 	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 -m gpu --require-gpu
 
-gpu: install | $(ZOO)
+gpu: $(VENV)/.openvino | $(ZOO)
 	$(VENV)/bin/python -m benchmarks.gpu_all --torch-python $(TORCH_PYTHON) $(ARGS)
 
 gpu-kit: install

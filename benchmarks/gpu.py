@@ -7,7 +7,7 @@ there. PyTorch runs eagerly, and through `torch.compile` with CUDA graphs. In fl
 too, while ours stay float32. The three take turns, as in `speed.py`, and a speed above 1 means that ours is faster. An
 error is the largest difference from PyTorch in float32 on the batch's last item, as a share of the largest value.
 
-The rows `cpu` time batch 1 on all of the host's cores, beside onnxruntime.
+The rows `cpu` time batch 1 on all of the host's cores, beside onnxruntime and OpenVINO.
 
 Models are built on all cores at once, and are timed only when nothing is being built. What cannot be done within
 `--seconds` is listed as not reached. The exit status is 1 if anything failed or was not reached.
@@ -34,7 +34,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.machine import cpu_name
-from benchmarks.peers import onnxruntime
+from benchmarks.peers import onnxruntime, openvino
 from benchmarks.per_kernel import timed_kernels
 from benchmarks.turns import median_ratio, turn
 from benchmarks.zoo import compile_for_inputs
@@ -46,6 +46,7 @@ from compiler.target.card import NoCard, probe_card
 ZOO = ["minilm", "resnet50", "vit", "distilbert", "distilgpt2", "whisper_encoder", "mobilenetv2"]
 
 _TURN_SECONDS = 0.04
+_CPU_TURN_SECONDS = 0.1
 _CPU_PAUSE_SECONDS = 0.1  # The other side's threads stop spinning in this time.
 _BUILDING_SHARE = 0.7  # The rest of the time is for loading and timing.
 _COMPILE_SHARE = 0.8  # PyTorch begins no compile after this share of the time for building.
@@ -109,12 +110,10 @@ def race(torch: Torch, precision: str, deadline: float, speeds: Speeds, args: ar
     with load_model(bundle, usable_cpus() if precision == "cpu" else 1) as library:
         peers: dict[str, Callable[[], float]]
         if precision == "cpu":
-            run, other = (
-                partial(library.run, None, feeds),
-                onnxruntime(torch.folder / "model.onnx", feeds, usable_cpus()),
-            )
-            pause, want, their_error = _CPU_PAUSE_SECONDS, other()[0][-1], 0.0
-            peers = {"onnxruntime": partial(turn, other, pause, _TURN_SECONDS)}
+            run, given = partial(library.run, None, feeds), (torch.folder / "model.onnx", feeds, usable_cpus())
+            others = {"onnxruntime": onnxruntime(*given), "OpenVINO": openvino(*given)}
+            pause, want, their_error = _CPU_PAUSE_SECONDS, others["onnxruntime"]()[0][-1], 0.0
+            peers = {who: partial(turn, other, pause, _CPU_TURN_SECONDS) for who, other in others.items()}
         else:
             run = partial(library.run, None, {name: library.to_device(x) for name, x in feeds.items()})
             outputs = np.load(bundle.with_suffix(".npz"))
@@ -123,7 +122,7 @@ def race(torch: Torch, precision: str, deadline: float, speeds: Speeds, args: ar
         error = error_of(np.asarray(run()[0])[-1], want)
         if not error <= max(_MOST_ERROR[precision], _PEERS_ERRORS * their_error):
             raise RuntimeError(f"Our error is {error:.0e}, and the peer's is {their_error:.0e}.")
-        sides = {"ours": partial(turn, run, pause, _TURN_SECONDS), **peers}
+        sides = {"ours": partial(turn, run, pause, _CPU_TURN_SECONDS if pause else _TURN_SECONDS), **peers}
         rounds = [{who: take() for who, take in sides.items()} for _ in range(args.rounds)]
         took = {who: [each[who] for each in rounds] for who in sides}
         print(f"{statistics.median(took['ours']) * 1e3:10.3f} ms, error {error:.0e}", end="")
