@@ -6,6 +6,7 @@ import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -92,7 +93,7 @@ class DeviceArray:
         capsule = np.asarray(_Disguise(self)).__dlpack__()
         tensor = _capsule_pointer(capsule, b"dltensor").contents
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code = _TYPE_CODES[self.dtype.name]
+        tensor.code = _type_code(self.dtype)
         return capsule
 
 
@@ -134,7 +135,12 @@ class Card:
         self._library.check(self._copy(self._library.model, to, source, count))
 
     def input(self, name: str, value: Any, dtype: np.dtype[Any], rank: int) -> "DeviceArray | _Array":
-        """Borrows another library's tensor, or copies it to the host if the model reads it there."""
+        """Borrows a tensor, or copies it to the host if the model reads it there."""
+        is_own = type(value) is DeviceArray and value.dtype == dtype and value.ndim == rank
+        array: DeviceArray = value if is_own else self._imported(name, value, dtype, rank)
+        return array if name in self._inputs else array.numpy()
+
+    def _imported(self, name: str, value: Any, dtype: np.dtype[Any], rank: int) -> DeviceArray:
         try:
             capsule = value.__dlpack__(stream=_DEFAULT_STREAM)
         except (BufferError, RuntimeError, TypeError) as error:
@@ -143,26 +149,26 @@ class Card:
         shape, kind = tuple(tensor.shape[: tensor.ndim]), (tensor.code, tensor.bits, tensor.lanes)
         if tensor.device_id != self.index:
             raise ValueError(f"Input {name!r} is on CUDA device {tensor.device_id}; the model is on {self.index}.")
-        if kind != (_TYPE_CODES.get(dtype.name), 8 * dtype.itemsize, 1):
+        if kind != (_type_code(dtype), 8 * dtype.itemsize, 1):
             found = (x for x, code in _TYPE_CODES.items() if code == tensor.code and _bits(x) == tensor.bits)
             raise ValueError(f"Input {name!r} is {next(found, 'of an unknown type')}; it must be {dtype}.")
         if len(shape) != rank:
             raise ValueError(f"Input {name!r} has shape {list(shape)}; it must have rank {rank}.")
         strides = tensor.strides[:rank] if tensor.strides and 0 not in shape else []
-        if any(shape[axis] > 1 and step != math.prod(shape[axis + 1 :]) for axis, step in enumerate(strides)):
-            raise ValueError(f"Input {name!r} is on the card, and is not dense. Make it contiguous first.")
+        for axis, step in enumerate(strides):
+            if shape[axis] > 1 and step != math.prod(shape[axis + 1 :]):
+                raise ValueError(f"Input {name!r} is on the card, and is not dense. Make it contiguous first.")
         # The capsule is never marked as used, so it frees the tensor itself when the array is dropped.
-        array = DeviceArray(self, (tensor.data or 0) + tensor.byte_offset, shape, dtype, capsule)
-        return array if name in self._inputs else array.numpy()
+        return DeviceArray(self, (tensor.data or 0) + tensor.byte_offset, shape, dtype, capsule)
 
     def output(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "DeviceArray | _Array":
         """New memory for an output: on the card, unless the model computes it on the host."""
-        if name not in self._outputs or dtype.name not in _TYPE_CODES:
+        if name not in self._outputs or _type_code(dtype) is None:
             return np.empty(shape, dtype)
         return self._empty(shape, dtype)
 
     def upload(self, array: _Array) -> DeviceArray:
-        if array.dtype.name not in _TYPE_CODES or not array.dtype.isnative:
+        if _type_code(array.dtype) is None or not array.dtype.isnative:
             raise ValueError(f"DLPack has no type {array.dtype}.")
         copy = self._empty(array.shape, array.dtype)
         self.copy(copy.address, array.ctypes.data, array.nbytes)
@@ -195,6 +201,11 @@ class Card:
 def _free_all(free: Callable[[int], None], idle: Mapping[int, list[int]]) -> None:
     for address in (each for own in idle.values() for each in own):
         free(address)
+
+
+@cache  # numpy takes microseconds to name a type, which is a noticeable part of a short run.
+def _type_code(dtype: np.dtype[Any]) -> int | None:
+    return _TYPE_CODES.get(dtype.name)
 
 
 def _bits(name: str) -> int:

@@ -137,6 +137,26 @@ def test_tensors_come_and_go_by_dlpack(cuda, other):
     np.testing.assert_array_equal(other.download(copied, feeds["x"], other.stream), again.numpy())
 
 
+@pytest.mark.gpu
+def test_pytorchs_tensors_come_and_go_on_any_stream(real_cuda):
+    """A long product precedes each input, and the last run comes while PyTorch captures a graph of its own."""
+    torch, feeds = pytest.importorskip("torch"), lookup.feeds()
+    large, graph = torch.ones(4096, 4096, device="cuda"), torch.cuda.CUDAGraph()
+    ids, x = (torch.from_numpy(feeds[name]).cuda() for name in ("ids", "x"))
+    with load_model(lookup.built(**real_cuda)) as model:
+        for stream in torch.cuda.default_stream(), torch.cuda.Stream():
+            with torch.cuda.stream(stream):
+                late = x * (large @ large)[0, 0] / 4096
+                y = torch.from_dlpack(model.run(None, {"ids": ids, "x": late})[0])
+                assert y.is_cuda
+                np.testing.assert_allclose(y.cpu().numpy(), wanted(feeds), atol=1e-5)
+        with torch.cuda.graph(graph):
+            doubled = 2 * x
+            lookup.check(model)
+        graph.replay()
+    np.testing.assert_array_equal(doubled.cpu().numpy(), 2 * feeds["x"])
+
+
 def test_a_bad_tensor_on_the_card_is_named(cuda, other):
     feeds = lookup.feeds()
     faults = {
