@@ -18,6 +18,8 @@ if [ ! -d env ]; then
     "$python" -m venv --without-pip env
     # The kit's packages come before the machine's.
     printf '%s\n' "$kit/source" "$kit/source/client" "$kit/site" "$theirs" > "env/lib/python$found/site-packages/kit.pth"
+    printf '#!%s\nimport tensorkiln_launcher\ntensorkiln_launcher.main()\n' "$kit/env/bin/python" > env/bin/kiln
+    chmod +x env/bin/kiln
 fi
 
 rm -rf source

@@ -1,10 +1,11 @@
 """Compiles each file of the corpus with no spec, and compares its library with onnxruntime on realistic inputs.
 
-    python -m benchmarks.corpus.run FOLDER [NAME ...]
+    python -m benchmarks.corpus.run FOLDER [NAME ...] [--spec FILE]
 
 FOLDER is one that `gather.py` wrote. A file passes if its verdict is `passed` and every case matches. Unless all of its
 sizes are fixed, at least two cases must have sizes that verification did not try. The compile never sees the cases.
 The memory is the peak of the compile's processes together, and the error is the largest of any output in any case.
+A spec can name a device for all the files.
 """
 
 import argparse
@@ -68,11 +69,11 @@ def compare(folder: Path, bundle: Path, cases: Sequence[Feeds], measure: Measure
     return worst, faults
 
 
-def by_kernels(folder: Path, manifest: Mapping[str, Any]) -> list[str]:
+def by_kernels(folder: Path, manifest: Mapping[str, Any], options: Sequence[str]) -> list[str]:
     """Builds the same library again and verifies it on the cases. Returns what is wrong."""
     with TemporaryDirectory() as temporary:
         again = Path(temporary, "bundle")
-        if error := run_compile(folder / "model.onnx", again, "--samples", folder / "samples.npz")[2]:
+        if error := run_compile(folder / "model.onnx", again, *options, "--samples", folder / "samples.npz")[2]:
             return [error]
         second, report = (json.loads((again / f"{name}.json").read_bytes()) for name in ("manifest", "verification"))
     faults = [] if second["files"] == manifest["files"] else ["The second compile gave another library."]
@@ -86,9 +87,9 @@ def open_sizes(manifest: Mapping[str, Any], feeds: Feeds) -> dict[str, int]:
     return {name: size for name, size in axes if name in varying}
 
 
-def check(folder: Path, bundle: Path) -> tuple[str, list[str]]:
+def check(folder: Path, bundle: Path, options: Sequence[str]) -> tuple[str, list[str]]:
     """Returns the rest of the file's line in the table, and what is wrong."""
-    seconds, peak, error = run_compile(folder / "model.onnx", bundle)
+    seconds, peak, error = run_compile(folder / "model.onnx", bundle, *options)
     cost = f"{seconds:8.1f}{peak / 1e9:7.2f}"
     if error:
         return f"{'none':9}{cost}", [error]
@@ -96,7 +97,7 @@ def check(folder: Path, bundle: Path) -> tuple[str, list[str]]:
     cases, measure = samples_in(folder / "samples.npz"), Measure((folder / "measure.txt").read_text())
     is_by_kernels = measure == Measure.KERNELS
     worst, faults = (
-        (math.nan, by_kernels(folder, manifest)) if is_by_kernels else compare(folder, bundle, cases, measure)
+        (math.nan, by_kernels(folder, manifest, options)) if is_by_kernels else compare(folder, bundle, cases, measure)
     )
     if report["status"] != "passed":
         faults.append(f"The verdict is {report['status']}: {report['reason']}")
@@ -115,6 +116,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--spec")
     args = parser.parse_args()
     found = sorted(path.parent.name for path in args.folder.glob("*/measure.txt"))
     if not found or set(args.names) - set(found):
@@ -124,7 +126,7 @@ def main() -> int:
     print(f"{'file':27}verdict   seconds     GB  cases  new sizes    error  measure")
     for name in names:
         with TemporaryDirectory() as temporary:
-            line, faults = check(args.folder / name, Path(temporary, "bundle"))
+            line, faults = check(args.folder / name, Path(temporary, "bundle"), ["--spec", args.spec] if args.spec else [])
         print(f"{name:27}{line}", *(indent(f"FAILED: {fault}", "    ") for fault in faults), sep="\n", flush=True)
         if faults:
             failed.append(name)
