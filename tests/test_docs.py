@@ -20,6 +20,7 @@ from app.cli import kiln
 from tensorkiln_client import DEFAULT_URL
 from tests.app.harness import KILN, PATIENCE, ROOT, Server, environment, lacking
 from tests.app.harness import kiln as run_kiln
+from tests.support.minilm import download_minilm
 from tests.support.needs import emulator_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,6 +80,9 @@ def test_the_examples_run(page, service, tmp_path):
 
     (tmp_path / "sitecustomize.py").write_text(FENCE.format(port=urlsplit(service.url).port))
     folder = shutil.copytree(ROOT / "examples", tmp_path / "empty/examples").parent
+    if page.name == "README.md":  # The page's own download would reach beyond the test.
+        (folder / "onnx").mkdir()
+        shutil.copy(download_minilm(), folder / "onnx/model.onnx")
     done = subprocess.run(
         ["bash", "-euxo", "pipefail", "-c", script.replace(DEFAULT_URL, service.url)],
         cwd=folder,
