@@ -126,7 +126,9 @@ def main() -> int:
     print(f"{'file':27}verdict   seconds     GB  cases  new sizes    error  measure")
     for name in names:
         with TemporaryDirectory() as temporary:
-            line, faults = check(args.folder / name, Path(temporary, "bundle"), ["--spec", args.spec] if args.spec else [])
+            line, faults = check(
+                args.folder / name, Path(temporary, "bundle"), ["--spec", args.spec] if args.spec else []
+            )
         print(f"{name:27}{line}", *(indent(f"FAILED: {fault}", "    ") for fault in faults), sep="\n", flush=True)
         if faults:
             failed.append(name)
