@@ -38,6 +38,12 @@ _PROLOGUE = """\
 /* No vector crosses a file, so the calling convention for wide vectors does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
 
+/* Conditions are joined with & and | on purpose, since those do not branch. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wbitwise-instead-of-logical"
+#endif
+
 /* On these CPUs, converting a vector of float16 is one instruction. */
 #if defined(__clang__) && defined(__FLT16_MAX__) && (defined(__F16C__) || defined(__aarch64__))
 #define KILN_CONVERTS_FLOAT16

@@ -83,8 +83,10 @@ class _KernelPrinter(StatementPrinter):
 
     def _statement(self, stmt: Stmt) -> None:
         match stmt:
-            case loops.Outlined(label, body):
+            case loops.Outlined(label, body) if _is_own_function(stmt):
                 self._outlined(label, body)
+            case loops.Outlined(_, body):
+                self.block(body)
             case loops.Allocate(buffer):
                 self._allocate(buffer)
             case loops.Prefetch(target):
@@ -100,8 +102,9 @@ class _KernelPrinter(StatementPrinter):
     def _hoist_divisions(self, body: Block) -> None:
         """Names each division by a run-time size that stays the same throughout a loop, before that loop.
 
-        The C compiler will not move a division that might trap out of a loop. Ours never do."""
-        for atom in _divisions_by_sizes(body) if self.has_dims else ():
+        The C compiler will not move a division that might trap out of a loop. Ours never do. A function that
+        the loop calls cannot see these names, and makes its own."""
+        for atom in _divisions_by_sizes(loops.without(body, _is_own_function)) if self.has_dims else ():
             if atom not in self.names and all(var in self.names for var in atom.variables):
                 text = self._size_text(atom)
                 name = self.declare(atom, "quot" if isinstance(atom, Div) else "rem")
@@ -116,9 +119,6 @@ class _KernelPrinter(StatementPrinter):
         """Prints the body as a separate function, and a call of it. The parameters keep the names of the arguments."""
         nodes, stmts = list(walk(*loops.expressions(body))), list(loops.statements(body))
         own = {stmt.buffer for stmt in stmts if isinstance(stmt, loops.Allocate)}
-        if any(isinstance(node, Check) for node in nodes) or any(x.type.max_bytes > _MOST_STACK_BYTES for x in own):
-            self.block(body)  # Only the task's own function can return a fault or reach the scratch memory.
-            return
         written = {stmt.target.buffer for stmt in stmts if isinstance(stmt, loops.Store)}
         written |= {x.buffer for stmt in stmts if isinstance(stmt, loops.Instruction) for x in stmt.writes}
         buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load) and node.buffer not in own)
@@ -144,6 +144,15 @@ class _KernelPrinter(StatementPrinter):
             needed = _for_any_task(buffer.size) * buffer.dtype.bytes if buffer.type.is_open else size
             self._scratch_in_use += ceil_divide(needed, ALIGNMENT) * ALIGNMENT
             self.scratch_ends[self._scratch_in_use] = None
+
+
+def _is_own_function(stmt: Stmt) -> bool:
+    """Whether the statement is printed as a call. Only the task's function can return a fault or reach the scratch."""
+    if not isinstance(stmt, loops.Outlined):
+        return False
+    own = (each.buffer for each in loops.statements(stmt.body) if isinstance(each, loops.Allocate))
+    needs_scratch = any(buffer.type.max_bytes > _MOST_STACK_BYTES for buffer in own)
+    return not needs_scratch and not any(isinstance(node, Check) for node in walk(*loops.expressions(stmt.body)))
 
 
 def _divisions_by_sizes(body: Block) -> list[Div | Mod]:

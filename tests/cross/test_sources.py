@@ -74,6 +74,25 @@ def test_a_shared_library_of_two_levels(tmp_path, tool, compiler):
         assert all_passed(out) in printed
 
 
+def test_kernels_with_open_sizes_draw_no_warning():
+    """These have divisions by sizes inside their tiles, and conditions that divide."""
+    need("gcc", "clang")
+    model = parse(
+        """(float[n, 3, h, w] x, float[n, 1, t] s) => (float[n, 8, a, b] y, float[n, 258, c] z) {
+            p = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, first)
+            y = Conv <strides = [2, 2], pads = [1, 1, 1, 1], group = 8> (p, second)
+            z = Conv <strides = [128]> (s, third)
+        }""",
+        first=normal(8, 3, 3, 3),
+        second=normal(8, 1, 3, 3),
+        third=normal(258, 1, 256),
+    )
+    with bundle(model, target="x86-64-v3") as out:
+        for compiler in "gcc", "clang":
+            sources = out.glob("src/kernels*.c")
+            run(compiler, *STRICT.split(), "-S", "-iquote", "runtime", *sources, cwd=out / "src")
+
+
 @pytest.mark.parametrize(("tool", "compiler"), [("cmake", "gcc"), ("cmake", "clang"), ("make", "gcc")])
 def test_two_static_libraries_in_one_program(tmp_path, tool, compiler):
     for name, factor in {"first": 2, "second": 5}.items():
