@@ -18,9 +18,9 @@ from tempfile import TemporaryDirectory
 
 import ziglang  # type: ignore[import-untyped]
 
+from compiler.bundle import macho
 from compiler.bundle.cache import cache_folder, cache_root
 from compiler.bundle.disks import is_full
-from compiler.bundle.signature import sign
 from compiler.bundle.systems import GLIBC, import_library_file, system_of
 from compiler.errors import CompilerBug
 from compiler.target import Target, usable_cpus
@@ -100,7 +100,7 @@ def link_library(
             _zig(library, *flags, *_LINK_FLAGS, "-Wl,-z,defs", *libraries, links=links)
         case "macos":
             _zig(library, *flags, *_system_flags(target))
-            sign(library)
+            macho.finish(library)
         case "windows":
             _zig(library, *flags, *_system_flags(target), "-Wl,-e,DllMain", also=[import_library_file(library.name)])
         case _:
@@ -201,7 +201,7 @@ def _cached(name: str, target: Target, arguments: Sequence[str | Path]) -> Path:
         with TemporaryDirectory(dir=path.parent) as temporary:  # Other processes see the whole file, or none.
             _zig(Path(temporary, name), *command)
             if target.system == "macos" and path.suffix != ".o":
-                sign(Path(temporary, name))
+                macho.finish(Path(temporary, name))
             Path(temporary, name).replace(path)
     return path
 

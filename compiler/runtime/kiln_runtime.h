@@ -73,6 +73,8 @@ uint32_t kiln_process_id(void);
 /* Each thread has one value, which is NULL at first, and is passed to `free` when the thread ends. */
 void *kiln_thread_value(void);
 bool kiln_set_thread_value(void *value);
+/* Linux and macOS keep those values under a key, which each must delete as the library is unloaded. */
+void kiln_delete_thread_key(void);
 
 /* A system that cannot wait on a word itself keeps here what it needs instead. It is cleared before its first use. */
 typedef struct kiln_sleepers {

@@ -11,7 +11,7 @@ import ziglang
 
 from compiler.bundle import toolchain
 from compiler.bundle.load import load_model
-from compiler.bundle.signature import sign
+from compiler.bundle.macho import finish
 from compiler.errors import CompilerBug, GateFailed
 from compiler.target import PRESETS
 from tests.app.test_run_and_verify import answer
@@ -85,6 +85,15 @@ def test_it_imports_only_from_the_systems_library_and_exports_only_its_api(built
     assert set(exported) == set(re.findall(r"\b(model_[a-z_]+)\(", (built / "model.h").read_text()))
 
 
+def test_nothing_rests_on_the_linkers_dso_handle(built):
+    """Exported, it breaks the link of a C++ program. A destructor registered by it outlives `dlclose`, and crashes."""
+    library = built / "libmodel.dylib"
+    exported, symbols = run("llvm-objdump", "--macho", "--exports-trie", library), run("llvm-nm", library).split()
+    assert "_model_run" in exported and "dso_handle" not in exported
+    assert {"_atexit", "___cxa_atexit", "___dso_handle"}.intersection(symbols) == {"_atexit"}
+    assert "__mod_term_func" not in run("llvm-objdump", "--section-headers", library)
+
+
 @pytest.mark.parametrize("name", BINARIES)
 def test_the_signature_has_the_hash_of_every_page(built, name):
     image, pointer = (built / name).read_bytes(), command(built / name, cmd="LC_CODE_SIGNATURE")
@@ -109,7 +118,7 @@ def test_our_signature_has_the_form_of_the_linkers(tmp_path):
     struct.pack_into("<2I", image, 16, count - 1, size - 16)
     image[16 + size : 32 + size] = bytes(16)
     path.write_bytes(image[:start])
-    sign(path)
+    finish(path)
 
     def apart_from_pages(signature):
         fields = list(struct.unpack_from(">5I9I4B24x3Q", signature))

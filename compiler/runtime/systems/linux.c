@@ -57,6 +57,8 @@ const char *kiln_ask_for_amx(void) {
 #ifndef KILN_NO_THREADS
 #include <linux/futex.h>
 
+__attribute__((destructor)) static void unload(void) { kiln_delete_thread_key(); }
+
 void kiln_clear_sleepers(kiln_sleepers *sleepers) { (void)sleepers; }
 
 void kiln_sleep_on(_Atomic uint32_t *word, uint32_t value, kiln_sleepers *sleepers) {

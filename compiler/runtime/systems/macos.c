@@ -42,6 +42,12 @@ const char *kiln_ask_for_amx(void) { return "No Mac has AMX"; }
 #ifndef KILN_NO_THREADS
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+
+/* macOS also calls a function that was given to `atexit` when it unloads that function's code. A destructor would not
+   do. It is found by `__dso_handle`, which zig's linker puts where macOS does not look. So it would be missed at the
+   unloading, and crash the program when it is called at the exit. */
+__attribute__((constructor)) static void prepare_to_unload(void) { atexit(kiln_delete_thread_key); }
 
 /* macOS has a public call that waits on a word only from version 14.4 on, so a condition variable serves instead. */
 typedef struct condition {

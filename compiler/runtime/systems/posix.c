@@ -84,7 +84,7 @@ static bool has_key;
 
 __attribute__((constructor)) static void create_key(void) { has_key = pthread_key_create(&key, free) == 0; }
 
-__attribute__((destructor)) static void delete_key(void) {
+void kiln_delete_thread_key(void) {
     if (!has_key) return;
     free(pthread_getspecific(key));
     pthread_key_delete(key);
