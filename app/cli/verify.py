@@ -29,6 +29,7 @@ def verify(
     """Check a bundle's files against its manifest, and run its self-test."""
     if not digests_only:
         shed_secrets(context)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The self-test, and Wine, then end with this command.
     with reporting_errors(as_json):
         manifest = checked_manifest(folder)
         check_selftest(folder, manifest)

@@ -1,6 +1,7 @@
 """Bundles for Windows, which run here under Wine."""
 
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from compiler.errors import GateFailed, VerificationFailed
 from compiler.lower.choices import Choices
 from compiler.target import PRESETS
 from compiler.verify import emulation, wine
-from tests.app.harness import ROOT
+from tests.app.harness import ROOT, Daemon, is_alive, until
 from tests.app.test_run_and_verify import answer
 from tests.bundle import toy
 from tests.bundle.programs import lacking, need, on_x86, run
@@ -118,6 +119,16 @@ def test_wine_leaves_no_file_and_no_process(out, tmp_path, monkeypatch):
     assert list(tmp_path.glob("[HTW]*/*")) == []
     marker = f"WINEPREFIX={tmp_path}".encode()
     assert not [path for path in Path("/proc").glob("[0-9]*/environ") if marker in _content(path)]
+
+
+def test_a_terminated_kiln_verify_takes_wine_with_it(out, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    (endless := tmp_path / "wine").write_text(f"#!/bin/sh\necho $$ > {tmp_path}/pid\nexec sleep 60\n")
+    endless.chmod(0o755)
+    with Daemon(tmp_path, "verify", out, PATH=f"{tmp_path}:{os.environ['PATH']}", TMPDIR=str(temporary)) as command:
+        until(lambda: _content(tmp_path / "pid"))
+        assert command.stop() == 130
+    assert not is_alive(int(_content(tmp_path / "pid"))) and list(temporary.iterdir()) == []
 
 
 def _content(path):
