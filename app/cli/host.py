@@ -44,6 +44,10 @@ def _count(help: str) -> Any:
     return typer.Option(min=1, max=1024, metavar="N", help=help)
 
 
+def _seconds(help: str) -> Any:
+    return typer.Option(min=1, max=1 << 24, metavar="SECONDS", help=help)
+
+
 def host(
     context: typer.Context,
     folder: Folder,
@@ -57,12 +61,10 @@ def host(
     max_memory_bytes: Annotated[
         int | None, _size("The working memory of a run with open sizes. [default: a share of the machine's]")
     ] = None,
+    max_run_seconds: Annotated[int, _seconds("One run, from when it has its turn.")] = 300,
     max_pending_bytes: Annotated[int, _size("All the requests and answers that are held at once.")] = 1 << 30,
     max_sequences: Annotated[int, _count("Open sequences, for a bundle with state.")] = 32,
-    timeout: Annotated[
-        int,
-        typer.Option(min=1, max=1 << 24, metavar="SECONDS", help="For a body, an answer, or a sequence's next step."),
-    ] = 300,
+    timeout: Annotated[int, _seconds("For a body, an answer, or a sequence's next step.")] = 300,
 ) -> None:
     """Serve a bundle by the Open Inference Protocol."""
     shed_secrets(context)
@@ -78,6 +80,7 @@ def host(
         memory_bytes=max_memory_bytes,
         pending_bytes=max_pending_bytes,
         sequences=max_sequences,
+        run_seconds=max_run_seconds,
         timeout_seconds=timeout,
     )
     with reporting_errors(), listen(resolve(host, port)) as listener:

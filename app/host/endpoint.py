@@ -1,23 +1,27 @@
 """A loaded bundle, which answers inference requests."""
 
+import inspect
 import runpy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from app.host.limits import Limits, Refusal, TooLarge
+from app.host.limits import Limits, LostOutputs, Refusal, RunOptions, TooLarge
 from app.host.messages import Answer, Output, Parameters, read_request, write_response
 from app.host.sequences import Sequences
-from app.host.tensors import Array, Port
+from app.host.tensors import Port
 from compiler.quotas import usable_memory
 
 VERSION = "1"
 """A server has one bundle, and that is this version of its model."""
 
-_NO_RESOURCES = 6  # The C API's status for a run that is refused the memory it needs.
+# These are the C API's statuses for a run that is refused the memory it needs, and for one that was stopped.
+_NO_RESOURCES = 6
+_STOPPED = 11
 
 
 class _Pair(BaseModel):
@@ -45,7 +49,10 @@ class Endpoint:
         self._state_inputs = _by_name([pair.input for pair in manifest.state])
         self._state_outputs = _by_name([pair.output for pair in manifest.state])
         load = runpy.run_path(str(folder.resolve() / "model.py"))["Model"]
-        self._model = load(threads=limits.threads, **_limits_of_a_run(manifest, limits))
+        as_matrices = {"zipmap": False} if any(port.kind == "maps" for port in manifest.outputs) else {}
+        self._model = load(threads=limits.threads, **as_matrices, **_limits_of_a_run(manifest, limits))
+        # A bundle of the first release cannot be stopped, but neither can a request make its run long.
+        self._can_stop = "run_options" in inspect.signature(load.run).parameters
         self._sequences = Sequences(self._model.session, limits) if manifest.state else None
 
     def metadata(self) -> dict[str, Any]:
@@ -58,7 +65,7 @@ class Endpoint:
             "outputs": outputs,
         }
 
-    def infer(self, headers: Mapping[str, str], body: bytes) -> Answer:
+    def infer(self, headers: Mapping[str, str], body: bytes | bytearray, options: RunOptions) -> Answer:
         """Answers a request, or raises `Refusal`. Calls may overlap."""
         request = read_request(headers, body, self._limits.request_bytes)
         given = [each.name for each in request.inputs]
@@ -69,25 +76,26 @@ class Endpoint:
         names = [each.name for each in wanted]
         _check_names("input", given, inputs)
         _check_names("output", names, outputs)
+        if missing := next((name for name in inputs if name not in given), None):
+            raise Refusal(f"Input {missing!r} is missing. The inputs are {list(inputs)}.")
 
         feeds = {each.name: inputs[each.name].read(each) for each in request.inputs}
-        found = self._run(names, feeds, request.parameters, gives_state)
+        with self._runner(request.parameters, gives_state) as runner, _refusing_failures(self._limits):
+            found = runner.run(names, feeds, options) if self._can_stop else runner.run(names, feeds)
         results = [outputs[it.name].write(output, request.wants_binary(it)) for it, output in zip(wanted, found)]
         id = {} if request.id is None else {"id": request.id}
         return write_response({"model_name": self.name, "model_version": VERSION, **id}, results)
 
-    def _run(self, names: list[str], feeds: dict[str, Array], asked: Parameters, gives_state: bool) -> list[Any]:
+    def _runner(self, asked: Parameters, gives_state: bool) -> AbstractContextManager[Any]:
+        """Lends the bundle's `Model`, or a `Session` of it."""
         if self._sequences is None:
-            return _run_in(self._model, names, feeds)
+            return nullcontext(self._model)
         if bool(asked.sequence_id) == gives_state:
             raise Refusal(
                 "The model has state. Send either the parameter `sequence_id`, with `sequence_start` in a sequence's "
                 f"first request, or else the state itself, in inputs such as {next(iter(self._state_inputs))!r}."
             )
-        if gives_state:
-            return _run_in(self._model, names, feeds)
-        with self._sequences.session(asked) as session:
-            return _run_in(session, names, feeds)
+        return nullcontext(self._model) if gives_state else self._sequences.session(asked)
 
 
 def _by_name(ports: Sequence[Port]) -> dict[str, Port]:
@@ -116,13 +124,20 @@ def _check_names(side: str, names: Sequence[str], known: Collection[str]) -> Non
         seen.add(name)
 
 
-def _run_in(runner: Any, names: list[str], feeds: dict[str, Array]) -> list[Any]:
-    """`runner` is the bundle's `Model`, or a `Session` of it."""
+@contextmanager
+def _refusing_failures(limits: Limits) -> Iterator[None]:
     try:
-        return list(runner.run(names, feeds))
+        yield
     except ValueError as error:
         raise Refusal(str(error)) from None
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "status", None) == _NO_RESOURCES:
-            raise TooLarge(str(error) or "There is no memory for the run.") from None
+    except MemoryError:
+        raise LostOutputs("The server has no memory for the run's outputs.") from None
+    except RuntimeError as error:
+        status = getattr(error, "status", None)
+        if status == _STOPPED:  # A run is also stopped when its client has gone, but then nobody reads this.
+            message = f"The run took over {limits.run_seconds:g} seconds, which is the server's --max-run-seconds."
+            raise Refusal(message, HTTPStatus.GATEWAY_TIMEOUT) from None
+        if status == _NO_RESOURCES:
+            message = f"{str(error).rstrip('.')}. See the server's --max-memory-bytes and --max-output-bytes."
+            raise (LostOutputs if getattr(error, "has_run", False) else TooLarge)(message) from None
         raise Refusal(str(error), HTTPStatus.INTERNAL_SERVER_ERROR) from None

@@ -15,7 +15,15 @@ class Limits:
     memory_bytes: int | None
     pending_bytes: int
     sequences: int
+    run_seconds: float
     timeout_seconds: float
+
+
+@dataclass
+class RunOptions:
+    """As with onnxruntime's class of this name, another thread ends a run by setting `terminate`."""
+
+    terminate: bool = False
 
 
 class Refusal(Exception):
@@ -29,3 +37,7 @@ class Refusal(Exception):
 class TooLarge(Refusal):
     def __init__(self, message: str) -> None:
         super().__init__(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+
+
+class LostOutputs(TooLarge):
+    """The run may have succeeded, and so moved its state on, but its outputs cannot be had."""

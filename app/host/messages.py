@@ -19,6 +19,7 @@ from app.host.limits import Refusal, TooLarge
 JSON_LENGTH = "Inference-Header-Content-Length"
 
 _MAX_RANK = 16  # This is KILN_MAX_RANK in the C API.
+_MOST_CONTAINERS = 1 << 21  # Parsed, an array or an object takes about 100 bytes, for as few as 2 of text.
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 
 Size = Annotated[int, Field(ge=0, lt=1 << 63)]
@@ -91,12 +92,14 @@ def check_encoding(headers: Mapping[str, str]) -> None:
         raise Refusal(message, HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
 
 
-def read_request(headers: Mapping[str, str], body: bytes, most_bytes: int) -> InferenceRequest:
+def read_request(headers: Mapping[str, str], body: bytes | bytearray, most_bytes: int) -> InferenceRequest:
     if (encoding := _encoding(headers)) != "identity":
         body = _inflated(body, encoding, most_bytes)
     stated = headers.get(JSON_LENGTH, str(len(body)))
     if not re.fullmatch("[0-9]{1,19}", stated) or (length := int(stated)) > len(body):
         raise Refusal(f"{JSON_LENGTH} is {stated!r}; it must be a number up to the body's {len(body)} bytes.")
+    if length > _MOST_CONTAINERS and body.count(b"[", 0, length) + body.count(b"{", 0, length) > _MOST_CONTAINERS:
+        raise TooLarge(f"The JSON has over {_MOST_CONTAINERS} arrays and objects. Send the data flat, or as binary.")
     try:
         request = InferenceRequest.model_validate(from_json(body[:length]))
     except ValidationError as error:
@@ -114,7 +117,7 @@ def _encoding(headers: Mapping[str, str]) -> str:
     return headers.get("content-encoding", "").lower() or "identity"
 
 
-def _inflated(body: bytes, encoding: str, most_bytes: int) -> bytes:
+def _inflated(body: bytes | bytearray, encoding: str, most_bytes: int) -> bytes:
     stream = zlib.decompressobj(_WINDOW_BITS[encoding])
     try:
         inflated = stream.decompress(body, most_bytes + 1)

@@ -3,12 +3,12 @@
 import asyncio
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-from anyio import CapacityLimiter, to_thread
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -18,7 +18,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.host.endpoint import VERSION, Endpoint
-from app.host.limits import Limits, Refusal, TooLarge
+from app.host.limits import Limits, Refusal, RunOptions, TooLarge
 from app.host.messages import Answer, check_encoding
 from app.listening import sign_of_a_web_page
 from compiler import __version__
@@ -99,7 +99,7 @@ class _Inference:
         self._limits = limits
         self._backlog = _Backlog(limits.pending_bytes)
         self._turns = asyncio.Semaphore(limits.concurrency)
-        self._threads = CapacityLimiter(limits.concurrency)  # Without this, anyio would start at most 40.
+        self._threads = ThreadPoolExecutor(limits.concurrency)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, share = Request(scope, receive), _Share(self._backlog)
@@ -119,27 +119,45 @@ class _Inference:
                 if must_wait and await request.is_disconnected():
                     raise ClientDisconnect
                 share.check_room()
-                return await to_thread.run_sync(self._endpoint.infer, request.headers, body, limiter=self._threads)
+                return await self._run(request, body)
         except asyncio.CancelledError:  # uvicorn cancels what is left when the time for stopping has run out.
             raise Refusal("The server has stopped.", HTTPStatus.SERVICE_UNAVAILABLE) from None
 
-    async def _receive(self, request: Request, share: _Share) -> bytes:
+    async def _run(self, request: Request, body: bytearray) -> Answer:
+        """The run is stopped when its time is up, when its client has gone, or when the server stops."""
+        loop, options = asyncio.get_running_loop(), RunOptions()
+
+        async def watch() -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._limits.run_seconds):
+                    while (await request.receive())["type"] != "http.disconnect":
+                        pass
+            options.terminate = True
+
+        watching = loop.create_task(watch())
+        try:
+            return await loop.run_in_executor(self._threads, self._endpoint.infer, request.headers, body, options)
+        finally:
+            options.terminate = True
+            watching.cancel()
+
+    async def _receive(self, request: Request, share: _Share) -> bytearray:
         check_encoding(request.headers)
         self._check_size(int(request.headers.get("content-length", 0)))
         share.check_room()
         share.hold(_REQUEST_OVERHEAD_BYTES)
-        chunks, size = [], 0
+        body = bytearray()
         try:
             async with asyncio.timeout(seconds := self._limits.timeout_seconds):
                 async for chunk in request.stream():
-                    self._check_size(size := size + len(chunk))
+                    self._check_size(size := len(body) + len(chunk))
                     share.check_room()
                     share.hold(_REQUEST_OVERHEAD_BYTES + size)
-                    chunks.append(chunk)
+                    body += chunk
         except TimeoutError:
             message = f"The body has not arrived in {seconds:g} seconds, which is the server's --timeout."
             raise Refusal(message, HTTPStatus.REQUEST_TIMEOUT) from None
-        return b"".join(chunks)
+        return body
 
     def _check_size(self, size: int) -> None:
         if size > (most := self._limits.request_bytes):

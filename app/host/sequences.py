@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-from app.host.limits import Limits, Refusal, TooLarge
+from app.host.limits import Limits, LostOutputs, Refusal, TooLarge
 from app.host.messages import Parameters
 
 
@@ -35,7 +35,7 @@ class Sequences:
             session = self._new_session() if asked.sequence_start else sequence.session
             yield session
             sequence.session = None if asked.sequence_end else session
-        except TooLarge as error:  # An output whose size data decides is measured only once the state has moved on.
+        except LostOutputs as error:
             sequence.session = None
             raise TooLarge(f"{error} This has ended the sequence.") from None
         finally:

@@ -65,11 +65,7 @@ class Port(BaseModel):
         except ValueError:  # An empty tensor's other sizes can be anything.
             raise self._refusal(f"has shape {given.shape}, which is too large") from None
 
-    def write(self, output: Any, is_binary: bool) -> Result:
-        """`output` is as the bundle's `Model.run` gives it."""
-        if self.kind == "maps":
-            rows = [[row[label] for label in self.labels] for row in output]
-            output = np.array(rows, self._sent).reshape(len(rows), len(self.labels))
+    def write(self, output: Array, is_binary: bool) -> Result:
         flat = output.reshape(-1) if self.kind == "strings" else output.reshape(-1).astype(self._sent, copy=False)
         data = [self._to_bytes(flat)] if is_binary else _to_json(flat)
         return Result(self.describe() | {"shape": output.shape}, data, is_binary)

@@ -13,13 +13,14 @@ import os
 import runpy
 import sys
 import tempfile
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,7 +83,8 @@ class Model:
     context of its own, and the contexts are kept for later runs. A bundle of several x86 levels takes the best that
     this CPU can run, unless `level` names one. With `skip_checksum`, damage to the weights goes unnoticed. A run
     with open sizes is refused if it needs more working memory than `max_memory_bytes`, or than the machine has. Any run
-    is refused if its outputs would take more than `max_output_bytes`."""
+    is refused if its outputs would take more than `max_output_bytes`. Without `zipmap`, ZipMap's output is its matrix
+    of scores, and no dicts are made."""
 
     def __init__(
         self,
@@ -93,23 +95,25 @@ class Model:
         skip_checksum: bool = False,
         max_memory_bytes: int | None = None,
         max_output_bytes: int | None = None,
+        zipmap: bool = True,
     ) -> None:
         if threads is not None and not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ValueError(f"threads is {threads}; it must be None or from 1 to {_MAX_THREADS}.")
-        for name, limit in ("max_memory_bytes", max_memory_bytes), ("max_output_bytes", max_output_bytes):
+        limits = {"max_memory_bytes": max_memory_bytes, "max_output_bytes": max_output_bytes}
+        for name, limit in limits.items():
             if limit is not None and not 1 <= operator.index(limit) <= sys.maxsize:
                 raise ValueError(f"{name} is {limit}; it must be None or a positive number.")
         folder = _FILE.parent if path is None else Path(path).resolve()  # A link may be repointed between two reads.
         manifest = json.loads((folder / "manifest.json").read_bytes())
         if manifest["format"] != _MANIFEST_FORMAT:
             raise RuntimeError(f"The bundle in '{folder}' has format {manifest['format']}. Use its own model.py.")
-        self._arguments = str(folder), threads, level, skip_checksum, max_memory_bytes, max_output_bytes
+        self._arguments = str(folder), threads, level, {"skip_checksum": skip_checksum, "zipmap": zipmap, **limits}
         self._settings = threads or 0, max_memory_bytes or 0, max_output_bytes or 0
         self._manifest, state = manifest, manifest.get("state", ())
-        self._ports = self._all_ports = _Ports(manifest["inputs"], manifest["outputs"])
+        self._ports = self._all_ports = _Ports(manifest["inputs"], manifest["outputs"], zipmap=zipmap)
         if state:
             sides = ([*manifest[f"{side}s"], *(pair[side] for pair in state)] for side in ("input", "output"))
-            self._all_ports = _Ports(*sides)
+            self._all_ports = _Ports(*sides, zipmap=zipmap)
         levels = [each["name"] for each in manifest.get("levels", ())]
         if level is not None and level not in levels:
             raise ValueError(f"The bundle has no level {level!r}. Its levels are {levels}.")
@@ -156,7 +160,8 @@ class Model:
         If an input is a tensor on the bundle's CUDA device, such as PyTorch's, the outputs that the device computes
         stay there too, as `DeviceArray`s. Both go by DLPack.
 
-        `feeds` is another name for `input_feed`. onnxruntime's `run_options` are accepted, and have no effect.
+        `feeds` is another name for `input_feed`. Of onnxruntime's `run_options`, only `terminate` has an effect: once
+        it is true, as another thread may make it, the run ends with `RuntimeError`.
 
         A bundle with state runs in a session of the model's own. If the feeds hold the state too, the run stands alone
         instead, and returns the new state after the other outputs."""
@@ -165,10 +170,10 @@ class Model:
         elif input_feed is not None:
             raise ValueError("Give the inputs as either input_feed or feeds, and not as both.")
         if self._ports is not self._all_ports and not self._gives_state(feeds):
-            return self._own_session().run(output_names, feeds)
+            return self._own_session().run(output_names, feeds, run_options)
         context, idle = self._borrow_context()
         try:
-            return context.answer(output_names, feeds)
+            return context.answer(output_names, feeds, run_options)
         finally:
             idle.append(context)
 
@@ -296,7 +301,7 @@ class Session:
     def run(self, output_names: Sequence[str] | None, input_feed: Any, run_options: object = None) -> list[Any]:
         """Works as `Model.run` does, and goes on from the last run. One that fails leaves the state as it was."""
         with self._context() as context:
-            return context.answer(output_names, input_feed)
+            return context.answer(output_names, input_feed, run_options)
 
     def reset(self) -> None:
         """Has the next run begin a new sequence."""
@@ -348,9 +353,11 @@ def _sampler(temperature: float, top_k: int, top_p: float, seed: int | None) -> 
 class _Ports:
     """The inputs and outputs of one kind of call."""
 
-    def __init__(self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(
+        self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]], *, zipmap: bool
+    ) -> None:
         given = {size for entry in inputs for size in entry["shape"]}
-        self.inputs, self.outputs = ([_Port.read(entry, given) for entry in side] for side in (inputs, outputs))
+        self.inputs, self.outputs = ([_Port.read(it, given, zipmap) for it in side] for side in (inputs, outputs))
         self._input_names = {port.name for port in self.inputs}
         self._output_index = {port.name: index for index, port in enumerate(self.outputs)}
 
@@ -398,14 +405,11 @@ class _Unpickler:
         return _unpickled(*arguments)
 
 
-def _unpickled(
-    module: str, path: str, threads: int | None, level: str | None, skip_checksum: bool, *limits: int | None
-) -> Model:
+def _unpickled(module: str, path: str, threads: int | None, level: str | None, options: Mapping[str, Any]) -> Model:
     """Loads a model. If the process has imported this file as `module`, the model is of that module's class."""
     imported = sys.modules.get(module)
     kind: type[Model] = vars(imported)["Model"] if getattr(imported, "_FILE", None) == _FILE else Model
-    memory, output = limits
-    return kind(path, threads, level, skip_checksum=skip_checksum, max_memory_bytes=memory, max_output_bytes=output)
+    return kind(path, threads, level, **options)
 
 
 class _Strings:
@@ -453,10 +457,10 @@ class _Port(NamedTuple):
     labelled: _Strings | _Maps | None
 
     @staticmethod
-    def read(entry: Mapping[str, Any], given: Container[int | str]) -> "_Port":
+    def read(entry: Mapping[str, Any], given: Container[int | str], zipmap: bool) -> "_Port":
         is_plain = all(isinstance(size, int) or size in given for size in entry["shape"])
         labelled = None
-        if "labels" in entry:
+        if "labels" in entry and (zipmap or entry["kind"] != "maps"):
             labelled = _Maps(entry["labels"]) if entry["kind"] == "maps" else _Strings(entry["labels"])
         return _Port(entry["name"], _dtype_named(entry["dtype"]), tuple(entry["shape"]), is_plain, labelled)
 
@@ -530,7 +534,7 @@ class _Library:
         for path in manifest["links"]:
             _load_permanently(folder / path)
         self._name, function = manifest["name"], self.function
-        self.interruptions: list[BaseException] = []
+        self._interruptions: dict[int, BaseException] = {}  # By thread, what a signal's handler raised in its run.
         self.card_facts: Mapping[str, Any] | None = manifest.get("card")
         self._card_code = (folder / "card.py").read_bytes() if self.card_facts else b""
         self._code = _Code(folder / manifest.get("library", f"lib{self._name}.so"))
@@ -571,13 +575,13 @@ class _Library:
             return {}
         return {name: str(ask(self.model, number), errors="replace") for number, name in enumerate(devices)}
 
-    def control(self, context: ctypes.c_void_p, most_bytes: int) -> object:
-        """Limits a context's memory, and lets signals stop its runs. The result must live as long as the context."""
+    def control(self, context: ctypes.c_void_p, most_bytes: int, call: SimpleNamespace) -> object:
+        """Limits a context's memory, and lets its runs be stopped. The result must live as long as the context."""
         try:
             limit = self.function("limit_memory", ctypes.c_int32, ctypes.c_void_p, ctypes.c_size_t)
         except AttributeError:
             return None  # A library of the first release has no open sizes, and cannot be stopped.
-        watch = _signal_watch(self.interruptions)
+        watch = _stop_watch(self._interruptions, call)
         next(watch)
         should_stop = _ShouldStop(watch.__next__)
         stop_when = self.function("stop_when", ctypes.c_int32, ctypes.c_void_p, _ShouldStop, ctypes.c_void_p)
@@ -585,15 +589,15 @@ class _Library:
         return should_stop
 
     def check(self, status: int) -> None:
-        if status == _STOPPED:
-            raise self.interruptions.pop()
+        if status == _STOPPED and threading.get_ident() in self._interruptions:
+            raise self._interruptions.pop(threading.get_ident())
         if status:
             kind = ValueError if status in _CALLERS_FAULTS else RuntimeError
             raise _with_status(kind(self._last_error().decode(errors="replace")), status)
 
 
-def _signal_watch(interruptions: list[BaseException]) -> Iterator[int]:
-    """Lets Python's signal handlers run, and yields 1 once if one raises, as Ctrl-C's does. A long run polls it.
+def _stop_watch(interruptions: dict[int, BaseException], call: SimpleNamespace) -> Iterator[int]:
+    """A long run polls this. It yields 1 if the call's options say to stop, or if a signal's handler raises.
 
     Python runs a handler as soon as any of its code is entered. A function could not catch that exception, and ctypes
     would drop it. A generator is resumed inside its `try`."""
@@ -601,18 +605,22 @@ def _signal_watch(interruptions: list[BaseException]) -> Iterator[int]:
     while True:
         try:
             while True:
-                yield is_interrupted
+                yield is_interrupted or _says_terminate(call.run_options)
                 is_interrupted = False
         except GeneratorExit:
             return
         except BaseException as error:
-            interruptions.append(error)
+            interruptions[threading.get_ident()] = error
             is_interrupted = True
 
 
-def _with_status(error: Exception, status: int) -> Exception:
+def _says_terminate(run_options: object) -> bool:
+    return bool(getattr(run_options, "terminate", False))
+
+
+def _with_status(error: Exception, status: int, **facts: object) -> Exception:
     """Attaches the C API's status to the error, so that a caller can tell a missing device from other failures."""
-    vars(error)["status"] = status
+    vars(error).update(status=status, **facts)
     return error
 
 
@@ -710,7 +718,8 @@ class _Context:
         handle, options = ctypes.c_void_p(), _Options(ctypes.sizeof(_Options), threads)
         library.check(library.context_create(library.model, ctypes.byref(options), ctypes.byref(handle)))
         _free_with(self, library.context_free, handle, needs=library)
-        self._should_stop = library.control(handle, most_bytes)
+        self._call = SimpleNamespace(run_options=None)  # The watch holds this, since holding `self` would be a cycle.
+        self._should_stop = library.control(handle, most_bytes, self._call)
         given = (_Tensor * len(inputs))(*(port.tensor() for port in inputs))
         taken = (_Tensor * len(outputs))()
         self._library, self._handle, self._ports = library, handle, ports
@@ -728,8 +737,10 @@ class _Context:
         self._lent: list[int] = []
         self._rerun: _Rerun | None = None
 
-    def answer(self, output_names: Sequence[str] | None, feeds: object) -> list[Any]:
-        ports = self._ports
+    def answer(self, output_names: Sequence[str] | None, feeds: object, run_options: object) -> list[Any]:
+        if run_options is not None and _says_terminate(run_options):
+            raise _with_status(RuntimeError("The run did not begin, since `run_options.terminate` is true."), _STOPPED)
+        ports, self._call.run_options = self._ports, run_options
         wanted = ports.output_indices(output_names) if output_names else None
         results = self._rerun.attempt(feeds) if self._rerun else None
         if results is None:
@@ -785,7 +796,7 @@ class _Context:
     def _fit(self, results: list[Any]) -> None:
         """Gives each result whose size only the run could tell its true shape."""
         if self._lent:
-            self._check_output_bytes(map(_shape, self._outputs))
+            self._check_output_bytes(map(_shape, self._outputs), has_run=True)
         for index in self._varying:
             shape, room = _shape(self._outputs[index]), results[index]
             if index in self._lent:
@@ -800,6 +811,7 @@ class _Context:
         library, handle, found, arrays = self._library, self._handle, _Profile(), self._ports.input_arrays(feeds)
         start = library.function("profile_start", ctypes.c_int32, ctypes.c_void_p)
         stop = library.function("profile_stop", ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+        self._call.run_options = None
         self._run(arrays)
         library.check(start(handle))
         try:
@@ -828,15 +840,16 @@ class _Context:
         # Only the run can tell an open size that data decides, so the library lends the memory for such an output.
         self._lent = [index for index, shape in enumerate(shapes) if -1 in shape]
         self._output_shapes = [(0,) if -1 in shape else shape for shape in shapes]
-        self._check_output_bytes(self._output_shapes)
+        self._check_output_bytes(self._output_shapes, has_run=False)
         self._input_shapes = [array.shape for array in arrays]
 
-    def _check_output_bytes(self, shapes: Iterable[tuple[int, ...]]) -> None:
+    def _check_output_bytes(self, shapes: Iterable[tuple[int, ...]], *, has_run: bool) -> None:
+        """The error tells `has_run`, since after the run any state has moved on."""
         if most := self._most_output_bytes:
             needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self._dtypes))
             if needed > most:
                 message = f"The outputs would take {needed} bytes, and `max_output_bytes` is {most}."
-                raise _with_status(RuntimeError(message), _NO_RESOURCES)
+                raise _with_status(RuntimeError(message), _NO_RESOURCES, has_run=has_run)
 
 
 class _Rerun:

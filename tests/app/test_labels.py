@@ -1,6 +1,8 @@
 """A classifier's strings and maps, from the model's file to Python, C, JavaScript and `kiln run`."""
 
 import json
+import pickle
+import runpy
 
 import numpy as np
 import onnx
@@ -87,6 +89,13 @@ def test_c_gets_tensors_and_the_manifest_has_the_labels(out):
     assert "/*   0: 'zebra _/ #error' */" in (out / "model.h").read_text()
     assert report(out, "verification")["status"] == "passed"
     assert "passed" in selftest(out)
+
+
+def test_without_zipmap_the_maps_stay_a_matrix_also_in_a_pickle(out, session):
+    model = pickle.loads(pickle.dumps(runpy.run_path(str(out / "model.py"))["Model"](zipmap=False)))
+    (strings, matrix, *_), want = model.run(None, {"x0": X}), session.run(None, {"x0": X})
+    assert strings.tolist() == want[0].tolist() and model.get_outputs()[1][1:] == (["N", 3], "tensor(float)")
+    np.testing.assert_allclose(matrix, [[row[label] for label in LABELS] for row in want[1]], atol=1e-6)
 
 
 def test_kiln_run_saves_arrays_that_need_no_pickle(out, session, tmp_path):

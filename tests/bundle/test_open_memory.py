@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from compiler.bundle.load import load_model
@@ -170,7 +171,7 @@ def ctrl_c_soon():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_ends_a_run_that_would_take_hours(threads):
+def test_ctrl_c_or_the_run_options_end_a_run_that_would_take_hours(threads):
     model = parse(
         """(float[n,8] a, float[8,m] b) => (float[] y) {
             s = MatMul(a, b)
@@ -183,5 +184,11 @@ def test_ctrl_c_ends_a_run_that_would_take_hours(threads):
         for _ in range(2):
             with ctrl_c_soon(), pytest.raises(KeyboardInterrupt):
                 library.run(None, long)
-        (y,) = library.run(None, {"a": normal(2, 8), "b": np.ones((8, 3), np.float32)})
+        options, short = onnxruntime.RunOptions(), {"a": normal(2, 8), "b": np.ones((8, 3), np.float32)}
+        threading.Timer(0.05, setattr, [options, "terminate", True]).start()
+        for feeds in long, short:
+            with pytest.raises(RuntimeError) as stopped:
+                library.run(None, feeds, options)
+            assert stopped.value.status == 11
+        (y,) = library.run(None, short)
     np.testing.assert_allclose(y, np.ones((2, 8)), rtol=1e-6)

@@ -21,6 +21,7 @@ LIMITS = Limits(
     memory_bytes=None,
     pending_bytes=1 << 20,
     sequences=2,
+    run_seconds=100,
     timeout_seconds=100,
 )
 

@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 from app.host.endpoint import Endpoint, Manifest
+from app.host.limits import TooLarge
+from app.host.messages import read_request
 from app.host.routes import create_app
 from tests.app.harness import kiln, until
 from tests.host.hosting import INFER, JSON_LENGTH, LIMITS, Host, error_of, outputs_of, response_on, tensor
@@ -173,6 +175,21 @@ def test_slow_clients_hold_bounded_memory_for_a_bounded_time(folder, tmp_path):
             assert connection.recv(12) == b"HTTP/1.1 200"
             assert "--max-pending-bytes" in error_of(host.post(inputs()), 503)
             until(lambda: host.post(inputs()).is_success)
+
+
+def test_a_long_run_ends_when_its_time_is_up_or_its_client_has_gone(host, folder, tmp_path):
+    endless = body(trips=1 << 60)
+    with Host(tmp_path, folder, "--max-run-seconds", 1, "--concurrency", 1) as limited:
+        assert "--max-run-seconds" in error_of(limited.http.post(INFER, content=endless), 504)
+        assert outputs_of(limited.post(inputs()))["total"] == [1]
+    for _ in range(4):  # These would take all the turns.
+        with host.begin(f"Content-Length: {len(endless)}", endless):
+            assert outputs_of(host.post(inputs()))["total"] == [1]
+
+
+def test_json_of_countless_arrays_is_refused_before_it_is_parsed():
+    with pytest.raises(TooLarge, match="over 2097152 arrays and objects"):
+        read_request({}, b'{"inputs": [' + b"[]," * (1 << 21), 64 << 20)
 
 
 def test_it_imports_no_compiler_and_finishes_its_requests_on_sigterm(folder, tmp_path):

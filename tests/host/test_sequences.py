@@ -2,12 +2,11 @@
 
 import json
 import time
-from dataclasses import replace
 
 import pytest
 
 from app.host.endpoint import Endpoint, Manifest
-from app.host.limits import Refusal
+from app.host.limits import Refusal, RunOptions
 from app.host.messages import Parameters
 from app.host.sequences import Sequences
 from tests.host.hosting import LIMITS, tensor
@@ -19,8 +18,8 @@ START, END = {"sequence_start": True}, {"sequence_end": True}
 
 @pytest.fixture(scope="module")
 def summing():
-    text = """(float[n] x, float[p] past) => (float total, float[n] same, float[q] present) {
-        present = Concat<axis = 0>(past, x)  total = ReduceSum<keepdims = 0>(present)  same = Identity(x)
+    text = """(float[n] x, float[p] past) => (float total, int64[1, k] nz, float[q] present) {
+        present = Concat<axis = 0>(past, x)  total = ReduceSum<keepdims = 0>(present)  nz = NonZero(x)
     }"""
     with bundle(parse(text), state={"past": "present"}, require={"max_memory_bytes": 1 << 20}) as out:
         yield out
@@ -30,9 +29,10 @@ def summing():
 def step(summing):
     endpoint = Endpoint("model", summing, Manifest.model_validate_json((summing / "manifest.json").read_text()), LIMITS)
 
-    def step(id, x, *more, **parameters):
+    def step(id, x, *more, terminate=False, **parameters):
         request = {"inputs": [tensor("x", "FP32", x), *more], "parameters": {"sequence_id": id, **parameters}}
-        outputs = json.loads(b"".join(endpoint.infer({}, json.dumps(request).encode()).pieces))["outputs"]
+        answer = endpoint.infer({}, json.dumps(request).encode(), RunOptions(terminate))
+        outputs = json.loads(b"".join(answer.pieces))["outputs"]
         return outputs[-1]["data"] if more else outputs[0]["data"][0]
 
     return step
@@ -54,6 +54,8 @@ def test_sequences_keep_their_own_state_until_they_end(step):
 def test_a_failed_step_leaves_its_sequence_or_says_that_it_ended(step):
     step(1, [1], **START)
     refused(400, "must have shape", step, 1, [[1]], **END)
+    refused(413, r"`max_memory_bytes`\. See the server's --max-memory-bytes", step, 1, [0] * 300_000)
+    refused(504, "--max-run-seconds", step, 1, [1], terminate=True)
     assert step(1, [1]) == 2
     refused(413, "This has ended the sequence", step, 1, [1] * 17)
     refused(400, "There is no sequence 1", step, 1, [1])
@@ -64,13 +66,6 @@ def test_a_request_has_a_sequence_or_the_state(step):
     assert step(0, [3], past) == [1, 2, 3]
     refused(400, "The model has state", step, 0, [3])
     refused(400, "The model has state", step, 1, [3], past, **START)
-
-
-def test_the_specs_limit_on_memory_still_holds(summing):
-    manifest = Manifest.model_validate_json((summing / "manifest.json").read_text())
-    endpoint = Endpoint("model", summing, manifest, replace(LIMITS, output_bytes=8 << 20))
-    request = {"inputs": [tensor("x", "FP32", [0] * 300_000)], "parameters": {"sequence_id": 1, **START}}
-    refused(413, "max_memory_bytes", endpoint.infer, {}, json.dumps(request).encode())
 
 
 def test_a_sequence_takes_one_request_at_a_time_and_expires_only_when_idle(monkeypatch):
