@@ -90,9 +90,21 @@ def _is_environment(folder: str) -> bool:
 
 def _holds_distributions(folder: str) -> bool:
     try:
-        return any(name.endswith((".dist-info", ".egg-info", "EGG-INFO")) for name in os.listdir(folder))
+        return any(_is_installed(folder, name) for name in os.listdir(folder))
     except OSError as error:
         return isinstance(error, NotADirectoryError)  # A file on the path is an archive, such as a wheel or an egg.
+
+
+def _is_installed(folder: str, name: str) -> bool:
+    """setuptools leaves an `.egg-info` without a version in a project's own folder. That counts only for a plug-in."""
+    stem, suffix = os.path.splitext(name)
+    if suffix == ".egg-info" and "-" not in stem:
+        try:
+            with open(os.path.join(folder, name, "entry_points.txt"), "rb") as entry_points:
+                return b"[tensorkiln." in entry_points.read()
+        except OSError:
+            return False
+    return name.endswith((".dist-info", ".egg-info", "EGG-INFO"))
 
 
 def _forget_strangers(dropped: set[str]) -> None:

@@ -27,8 +27,8 @@ it = Acme("acme")
 """
 
 
-def install_plug_in(folder):
-    (info := folder / "acme-1.0.dist-info").mkdir()
+def install_plug_in(folder, metadata="acme-1.0.dist-info"):
+    (info := folder / metadata).mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[tensorkiln.backends]\nacme = acme:it\n")
     (folder / "acme.py").write_text(PLUG_IN)
@@ -50,6 +50,12 @@ def test_a_plug_in_on_pythonpath_gets_our_compiler_and_its_own_modules(tmp_path)
         assert "Greetings from the SDK." in server.wait(server.submit(model, spec=spec))["error"]["detail"]
     (tmp_path / "spec.json").write_text(json.dumps(spec))
     assert "Greetings from the SDK." in kiln("compile", model, "--spec", "spec.json", cwd=tmp_path, **settings).stderr
+
+
+def test_a_plug_in_is_found_in_its_own_checkout(tmp_path):
+    install_plug_in(tmp_path, "acme.egg-info")
+    script = "from importlib.metadata import entry_points; print(*entry_points(group='tensorkiln.backends').names)"
+    assert b"acme" in subprocess.check_output(python_command("-c", script), env={"PYTHONPATH": tmp_path})
 
 
 @pytest.mark.parametrize("form", [["-m", "show"], ["show/__main__.py"], ["-c", "import show.__main__"]])

@@ -19,6 +19,7 @@ def write_namesakes(folder):
 def write_project(folder, python=sys.executable):
     """Beside the namesakes, it has a module for every other name, which ends any process that imports it."""
     write_namesakes(folder)
+    (folder / "project.egg-info").mkdir(exist_ok=True)  # `pip install -e .` leaves this.
     # These are imported before any of Tensorkiln runs: as Python starts, or by the script that an installer writes.
     early = subprocess.check_output([python, "-IXimporttime", "-c", "import re"], stderr=subprocess.STDOUT, text=True)
     names = {*sys.stdlib_module_names, *packages_distributions(), *OPTIONAL, "tensorkiln", "tensorkiln_client"}
