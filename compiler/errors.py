@@ -53,7 +53,7 @@ class UnsupportedOps(KilnError):
 
 class UnboundDims(KilnError):
     code = "unbound_dims"
-    title = "Some sizes are left open"
+    title = "The rank of an input is unknown"
 
 
 class PlacementConflict(KilnError):

@@ -106,6 +106,7 @@ def test_only_an_unknown_rank_must_be_given():
     model = passing("float[B,?] x, float[] any")
     with pytest.raises(UnboundDims, match="how many axes") as caught:
         imported(model)
+    assert "rank" in caught.value.problem()["title"]
     assert caught.value.data["inputs"] == [{"name": "any", "shape": None, "open": []}]
     assert types(model, **caught.value.data["fix"]) == ["float32[B, x[1]]", "float32[any[0]]"]
 
