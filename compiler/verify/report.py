@@ -151,7 +151,8 @@ def _summary(
     where = " on the stand-in" if attempt.is_stand_in else ""
     lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed{where}."]
     if dims := {name: [each.case.dims[name] for each in passed] for name in passed[0].case.dims}:
-        lines.append(f"They have {', '.join(f'{name} from {min(own)} to {max(own)}' for name, own in dims.items())}.")
+        spans = (f"{name} {_span(min(own), max(own))}" for name, own in dims.items())
+        lines.append(f"{'They have' if passed[1:] else 'It has'} {', '.join(spans)}.")
     if refused := [each.case.name for each in attempt.outcomes if each.status == "oracle_refused"]:
         lines.append(f"The original model does not take these: {_listed(refused)}.")
     if measured := [each for each in passed if each.judged_by == "sensitivity"]:
@@ -222,6 +223,10 @@ def _output(name: str, outcomes: Sequence[Outcome], facts: ModelFacts) -> dict[s
 
 def has_values(name: str, outcomes: Sequence[Outcome]) -> bool:
     return any(name in each.outputs and each.outputs[name].finite for each in outcomes)
+
+
+def _span(least: int, most: int) -> str:
+    return f"of {least}" if least == most else f"from {least} to {most}"
 
 
 def _counted(count: int, noun: str) -> str:
