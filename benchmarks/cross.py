@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.zoo import compile_for_inputs, zoo_arguments
 from compiler.target import resolve_target
-from compiler.verify.emulation import selftest_command
+from compiler.verify.running.emulation import selftest_command
 
 TARGETS = ["aarch64", "wasm32", "x86-64-v3-windows", "aarch64-macos", "x86-64-v3-macos"]
 

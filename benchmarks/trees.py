@@ -28,7 +28,7 @@ from compiler.ir.types import Labels
 from compiler.pipeline import compile_model
 from compiler.spec import duration, parse_spec
 from compiler.target import probe_host
-from compiler.verify.labels import as_tensor
+from compiler.verify.oracle.labels import as_tensor
 
 MODELS = "forest", "xgboost", "lightgbm"
 LEAST_SPEED_UP = 2

@@ -14,7 +14,7 @@ from compiler.quantise import Reference, quantise
 from compiler.spec import Spec
 from compiler.tune import check_tunable, tune, write_tuning
 from compiler.verify import gates
-from compiler.verify.inputs import inputs_for, to_verify
+from compiler.verify.cases.inputs import inputs_for, to_verify
 from compiler.verify.timing.benchmark import check_measurable, measure
 from compiler.verify.verdict import verify_library
 

@@ -19,7 +19,7 @@ from compiler import limits
 from compiler.errors import InvalidSamples, LimitExceeded
 from compiler.pipeline import compile_model
 from compiler.transform import builder
-from compiler.verify.samples import read_samples
+from compiler.verify.cases.samples import read_samples
 from tests.support.expecting import ints
 from tests.support.graphs import Graph, normal, parse, with_functions
 from tests.support.isolated import compile_apart

@@ -85,7 +85,7 @@ def _run(question: str, pass_env: tuple[str, ...], installed_at: tuple[int, ...]
 def _answer(question: str) -> BaseModel:
     from compiler import ops
     from compiler.backends.catalogue import catalogue
-    from compiler.verify.hardware import attached_devices, this_machine
+    from compiler.verify.running.hardware import attached_devices, this_machine
     from workers.build import build_digest
 
     if question == "operators":

@@ -50,7 +50,7 @@ def checked_manifest(folder: Path) -> Manifest:
 def load_here(folder: Path, manifest: Manifest, threads: int | None) -> "Model":
     """Loads the bundle, or says why this machine cannot run it."""
     from compiler.bundle.load import load_model
-    from compiler.verify.emulation import why_not_native
+    from compiler.verify.running.emulation import why_not_native
 
     refusal, target = f"The bundle {str(folder)!r} does not run here.", resolve_target(manifest.target)
     if obstacle := why_not_native(target):

@@ -27,7 +27,7 @@ from workers.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from compiler.runtime import Model
-    from compiler.verify.cases import Case
+    from compiler.verify.cases.case import Case
 
 _TIMING_SECONDS = 1
 _NO_RESOURCES = 6  # The C API's status for a run that is refused the memory it needs.
@@ -103,8 +103,8 @@ def _open_library_rows(manifest: Manifest, case: "Case") -> Iterator[tuple[str, 
 
 
 def _read_cases(file: Path | None, manifest: Manifest) -> list["Case"]:
-    from compiler.verify.cases import Case
-    from compiler.verify.samples import holds_any, read_samples
+    from compiler.verify.cases.case import Case
+    from compiler.verify.cases.samples import holds_any, read_samples
 
     signature = _signature(manifest, manifest.inputs)
     if file is None and signature.inputs:

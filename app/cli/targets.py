@@ -27,7 +27,7 @@ def _vectors(target: Target) -> str:
 
 
 def _runs_here(target: Target) -> str:
-    from compiler.verify.emulation import why_not_native
+    from compiler.verify.running.emulation import why_not_native
 
     missing = set(target.attrs.features).difference(host_features())
     if why_not_native(target) or target.attrs.libc != host_libc() or missing.difference(unreported_features()):

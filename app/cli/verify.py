@@ -47,7 +47,7 @@ def verify(
 
 
 def _run_selftest(folder: Path, threads: int | None) -> dict[str, Any]:
-    from compiler.verify.emulation import CannotRun, selftest_command
+    from compiler.verify.running.emulation import CannotRun, selftest_command
 
     try:
         command = selftest_command(folder)

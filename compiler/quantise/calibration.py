@@ -8,7 +8,7 @@ import numpy as np
 from compiler.ir.dtypes import Array
 from compiler.quantise.forms import BLOCK
 from compiler.quantise.trials import Trials
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 
 Activation = tuple[str, int]
 """A tensor's name, and the axis of its channels."""

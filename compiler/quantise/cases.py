@@ -9,10 +9,10 @@ import numpy as np
 from compiler.ir.graph import Module
 from compiler.ir.sizes import Dim, value_at, variables
 from compiler.ir.types import Signature
-from compiler.verify.cases import Case, Seeder
-from compiler.verify.cost import modest_sizes
+from compiler.verify.cases.case import Case, Seeder
+from compiler.verify.cases.cost import modest_sizes
+from compiler.verify.cases.sizes import TYPICAL, Sizes, as_labelled
 from compiler.verify.model_analysis import facts_of
-from compiler.verify.sizes import TYPICAL, Sizes, as_labelled
 
 SEEDED = "seeded"
 """The name of a seeded case begins so."""

@@ -13,9 +13,9 @@ from compiler.quantise.quantiser import quantise_file
 from compiler.quantise.reference import Reference
 from compiler.quantise.report import as_submitted, result_types
 from compiler.quantise.trials import unmeasurable
-from compiler.verify.cases import Inputs
-from compiler.verify.forked import Crashed, in_fork
-from compiler.verify.inputs import inputs_for
+from compiler.verify.cases.case import Inputs
+from compiler.verify.cases.inputs import inputs_for
+from compiler.verify.running.forked import Crashed, in_fork
 
 GRAPH = "quantised.onnx"
 

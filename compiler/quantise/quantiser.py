@@ -29,7 +29,7 @@ from compiler.quantise.search import Widening, holds, widen
 from compiler.quantise.similarity import Similarity
 from compiler.quantise.trials import Examination, Run, Trials
 from compiler.spec import Placement, Spec
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 
 _PROBE_FLOPS = 4e12  # Trying every layer alone may take about so many operations in all.
 _MOST_PROBES = 8

@@ -17,10 +17,10 @@ from compiler.quantise.cases import Split, seeded_split, split_samples
 from compiler.quantise.similarity import Similarity
 from compiler.quantise.trials import compared_outputs, required_answer, unmeasurable
 from compiler.spec import Spec
-from compiler.verify.cases import Case, Inputs
-from compiler.verify.oracle import NoOracle, Refusal, Tensors, consult
+from compiler.verify.cases.case import Case, Inputs
+from compiler.verify.oracle.answers import NoOracle, Refusal, Tensors, consult
+from compiler.verify.running.subject import Subject, subject_of
 from compiler.verify.spool import Spool
-from compiler.verify.subject import Subject, subject_of
 
 log = logging.getLogger(__name__)
 

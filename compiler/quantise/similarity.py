@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import holds_floats, resolution_of
-from compiler.verify.oracle import Refusal, Tensors
+from compiler.verify.oracle.answers import Refusal, Tensors
 
 _DIGITS = 6
 

@@ -13,8 +13,8 @@ from compiler.quantise.cases import SEEDED
 from compiler.quantise.model_files import ModelFolder, all_graphs, copy_of
 from compiler.quantise.similarity import Similarity
 from compiler.spec import Spec
-from compiler.verify.cases import Case
-from compiler.verify.oracle import Refusal, Refused, Tensors, ask, open_onnxruntime, raising
+from compiler.verify.cases.case import Case
+from compiler.verify.oracle.answers import Refusal, Refused, Tensors, ask, open_onnxruntime, raising
 from compiler.verify.spool import Spool
 
 Run = Callable[[Tensors], Tensors | Refusal]

@@ -31,9 +31,9 @@ from compiler.spec.tuning import options_of
 from compiler.target import usable_cpus
 from compiler.tune.race import Race
 from compiler.tune.trials import Trial, Workload
-from compiler.verify.cases import Inputs
-from compiler.verify.emulation import CannotRun
-from compiler.verify.oracle import Refusal
+from compiler.verify.cases.case import Inputs
+from compiler.verify.oracle.answers import Refusal
+from compiler.verify.running.emulation import CannotRun
 
 log = logging.getLogger(__name__)
 

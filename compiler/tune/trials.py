@@ -22,14 +22,14 @@ from compiler.runtime import Model
 from compiler.spec import Spec
 from compiler.target import Target, host_libc
 from compiler.verify import gates
-from compiler.verify.cases import Inputs, Seeder
+from compiler.verify.cases.case import Inputs, Seeder
 from compiler.verify.compare import Limits, compare
-from compiler.verify.emulation import why_not_native
-from compiler.verify.in_child import ModelInChild
 from compiler.verify.model_analysis import facts_of
-from compiler.verify.oracle import Refusal, Tensors
-from compiler.verify.subject import load_for_trial, result_of
-from compiler.verify.through_selftest import ModelServed
+from compiler.verify.oracle.answers import Refusal, Tensors
+from compiler.verify.running.emulation import why_not_native
+from compiler.verify.running.in_child import ModelInChild
+from compiler.verify.running.subject import load_for_trial, result_of
+from compiler.verify.running.through_selftest import ModelServed
 from compiler.verify.timing.workloads import typical_case
 from compiler.verify.verdict import COARSE_LIMITS, DEFAULT_LIMITS
 

@@ -11,16 +11,16 @@ from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.graph import Module
 from compiler.ir.steps import Program
 from compiler.ir.types import Port
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 from compiler.verify.compare import Limits, compare
-from compiler.verify.emulation import CannotRun
-from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.kernels import Divergence, Findings, KernelCheck
 from compiler.verify.model_analysis import ModelFacts
-from compiler.verify.nodewise import Nodewise
-from compiler.verify.oracle import Refusal, Refused, Tensors
+from compiler.verify.oracle.answers import Refusal, Refused, Tensors
+from compiler.verify.oracle.nodewise import Nodewise
 from compiler.verify.probe import Probe
-from compiler.verify.subject import Subject
+from compiler.verify.running.emulation import CannotRun
+from compiler.verify.running.forked import Crashed, in_fork
+from compiler.verify.running.subject import Subject
 
 CANNOT_CHECK = (CannotRun, Crashed, KilnError, Refused, RuntimeError)
 """The check raises one of these if the probe cannot be built or run, or the oracle cannot run a node alone."""

@@ -16,14 +16,14 @@ from typing import Literal
 import numpy as np
 
 from compiler.ir.dtypes import Array
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 from compiler.verify.compare import Comparison, Expected, Limits, holds_floats, largest_finite, match
-from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.inspection import CANNOT_CHECK, Inspector, ProbeMismatch
 from compiler.verify.kernels import Findings
-from compiler.verify.nodewise import Nodewise
-from compiler.verify.oracle import Refusal, Refused, Tensors
-from compiler.verify.sensitivity import Sensitivity, farthest, measure
+from compiler.verify.oracle.answers import Refusal, Refused, Tensors
+from compiler.verify.oracle.nodewise import Nodewise
+from compiler.verify.oracle.sensitivity import Sensitivity, farthest, measure
+from compiler.verify.running.forked import Crashed, in_fork
 
 Step = Literal["outputs", "sensitivity", "kernels"]
 

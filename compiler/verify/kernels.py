@@ -21,11 +21,11 @@ import numpy as np
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.origins import Origin
 from compiler.verify.compare import Expected, Limits, distance, largest_finite, match
-from compiler.verify.families import REQUANTISING
-from compiler.verify.graphs import Node
-from compiler.verify.nodewise import Nodewise, Run, declared, widened
-from compiler.verify.noise import MARGIN, Noise
-from compiler.verify.oracle import Refused, Tensors, Unrunnable
+from compiler.verify.oracle.answers import Refused, Tensors, Unrunnable
+from compiler.verify.oracle.families import REQUANTISING
+from compiler.verify.oracle.graphs import Node
+from compiler.verify.oracle.nodewise import Nodewise, Run, declared, widened
+from compiler.verify.oracle.noise import MARGIN, Noise
 
 KERNEL_LIMITS = Limits(rtol=1e-4, atol=5e-5)
 

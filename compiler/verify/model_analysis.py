@@ -15,7 +15,7 @@ from compiler.ir.sizes import Dim
 from compiler.ir.steps import Branch, Definition, Program, all_steps, launches, stages
 from compiler.ir.traverse import find, walk
 from compiler.ops import OPERATORS
-from compiler.verify.size_conditions import branch_conditions, size_conditions
+from compiler.verify.cases.size_conditions import branch_conditions, size_conditions
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16", "quantised"]
 """The precisions, from the finest to the coarsest."""

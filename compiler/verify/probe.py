@@ -34,8 +34,8 @@ from compiler.ir.steps import (
 )
 from compiler.ir.types import Port, TensorType
 from compiler.placement.float16 import TWIN
-from compiler.verify.cases import Case
-from compiler.verify.oracle import Tensors
+from compiler.verify.cases.case import Case
+from compiler.verify.oracle.answers import Tensors
 
 # Each window costs a run of the model. The weights are held beside it, so a model with few gets a larger one.
 _MOST_WINDOW_BYTES, _LEAST_WINDOW_BYTES = 576 << 20, 192 << 20

@@ -6,12 +6,12 @@ from itertools import product
 from typing import Any
 
 from compiler.ir.types import Signature
-from compiler.verify.branches import unreached
+from compiler.verify.cases.branches import unreached
 from compiler.verify.compare import Limits
 from compiler.verify.judge import Outcome
 from compiler.verify.model_analysis import BRANCHES, Arm, ModelFacts, Switch
-from compiler.verify.oracle import OracleRun
-from compiler.verify.subject import Subject
+from compiler.verify.oracle.answers import OracleRun
+from compiler.verify.running.subject import Subject
 
 FORMAT = 1
 

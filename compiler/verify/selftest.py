@@ -11,7 +11,7 @@ from compiler.bundle.weights import dense_chunks
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.types import Signature
 from compiler.spec import Spec
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 from compiler.verify.compare import Expected
 
 FORMAT = 2

@@ -24,25 +24,25 @@ from compiler.limits import TRIAL_BYTES
 from compiler.link.levels import levels_of
 from compiler.spec import Spec
 from compiler.spec.request import DEFAULT_TOLERANCE
-from compiler.verify.branches import explore, reached
-from compiler.verify.cases import Case, Inputs, Seeder, input_bytes, sizes_of, typical_of
-from compiler.verify.columns import find_columns, reads_columns
+from compiler.verify.cases.branches import explore, reached
+from compiler.verify.cases.case import Case, Inputs, Seeder, input_bytes, sizes_of, typical_of
+from compiler.verify.cases.columns import find_columns, reads_columns
+from compiler.verify.cases.cost import cost_of_sizes
+from compiler.verify.cases.paths import sizes_for_paths
+from compiler.verify.cases.sizes import Sizes
+from compiler.verify.cases.steps import in_session, step_cases
 from compiler.verify.compare import Limits
-from compiler.verify.cost import cost_of_sizes
-from compiler.verify.forked import Crashed, in_fork
 from compiler.verify.inspection import Inspector
 from compiler.verify.judge import Judge, Outcome, reveals_faults
 from compiler.verify.kernels import KERNEL_LIMITS
 from compiler.verify.model_analysis import Arm, ModelFacts, Precision, facts_of
-from compiler.verify.nodewise import Nodewise, Run
-from compiler.verify.oracle import NoOracle, OracleRun, Refusal, consult
-from compiler.verify.paths import sizes_for_paths
+from compiler.verify.oracle.answers import NoOracle, OracleRun, Refusal, consult
+from compiler.verify.oracle.nodewise import Nodewise, Run
 from compiler.verify.report import Attempt, Report, has_values, worst_of
+from compiler.verify.running.forked import Crashed, in_fork
+from compiler.verify.running.subject import Subject, devices_of, subject_of
 from compiler.verify.selftest import Recording, Trial
-from compiler.verify.sizes import Sizes
 from compiler.verify.spool import Spool
-from compiler.verify.steps import in_session, step_cases
-from compiler.verify.subject import Subject, devices_of, subject_of
 
 DEFAULT_LIMITS = Limits(**DEFAULT_TOLERANCE)
 _MODEST_RUN_BYTES = 32 << 20

@@ -12,7 +12,7 @@ from compiler.errors import GateFailed, InvalidSpec
 from compiler.pipeline import compile_model
 from compiler.spec import Benchmark, parse_spec
 from compiler.target import PRESETS, usable_cpus
-from compiler.verify.hardware import attached_devices
+from compiler.verify.running.hardware import attached_devices
 from compiler.verify.timing import benchmark as timing
 from compiler.verify.timing.sides import _Side
 from tests.app import models
@@ -114,7 +114,7 @@ def test_an_emulator_times_nothing(target, asked, tmp_path):
 
 
 def test_the_best_level_that_runs_here_is_timed_and_only_its_placement_gets_the_times(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("compiler.verify.emulation.host_features", lambda: PRESETS["x86-64-v2"].attrs.features)
+    monkeypatch.setattr("compiler.verify.running.emulation.host_features", lambda: PRESETS["x86-64-v2"].attrs.features)
     spec = {"target": ["x86-64-v2", "x86-64-v3"], "dims": {"rows": 2}, "measure": {"threads": 1}, "verify": False}
     compile_model(model, parse_spec(spec), tmp_path)
     found = benchmark_in(tmp_path)

@@ -90,7 +90,7 @@ def test_the_default_target_is_the_machine_itself(system, preset, posing, server
 def test_every_command_loads_and_those_that_need_linux_say_so(posing, tmp_path):
     script = """
 # `kiln host`, `kiln package` and `kiln run` import these only as they run.
-import app.host.routes, compiler.bundle.wheel, compiler.bundle.load, compiler.verify.samples
+import app.host.routes, compiler.bundle.wheel, compiler.bundle.load, compiler.verify.cases.samples
 from app.cli import kiln
 for words in "--help", "targets", "compile m.onnx", "serve", "worker", "token list", "probe --card":
     print("exit", kiln(words.split(), standalone_mode=False) or 0)

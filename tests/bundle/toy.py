@@ -17,9 +17,9 @@ from compiler.link.linked import Linked
 from compiler.link.memory import Weight
 from compiler.spec import parse_spec
 from compiler.target import probe_host
+from compiler.verify.cases.samples import read_samples
+from compiler.verify.cases.sizes import trial_sizes
 from compiler.verify.model_analysis import ModelFacts
-from compiler.verify.samples import read_samples
-from compiler.verify.sizes import trial_sizes
 from compiler.verify.verdict import verify_bundle
 
 TABLE = np.random.default_rng(0).standard_normal((10, 4), np.float32)

@@ -2,7 +2,7 @@
 
 import json
 
-from compiler.verify.emulation import selftest_command
+from compiler.verify.running.emulation import selftest_command
 from tests.bundle.programs import need, run
 
 

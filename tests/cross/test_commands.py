@@ -8,7 +8,7 @@ import pytest
 
 from compiler.bundle import toolchain
 from compiler.target import PRESETS, host_libc
-from compiler.verify.emulation import CannotRun, Command, selftest_command
+from compiler.verify.running.emulation import CannotRun, Command, selftest_command
 from tests.app import models
 from tests.app.harness import kiln
 from tests.app.test_run_and_verify import answer

@@ -14,7 +14,7 @@ from compiler.errors import InvalidSpec
 from compiler.schedule.intrinsics import available
 from compiler.schedule.intrinsics.tiles import DEPTH
 from compiler.target import PRESETS, host, probe_host, resolve_target
-from compiler.verify.emulation import glibc_root
+from compiler.verify.running.emulation import glibc_root
 from tests.bundle import toy
 from tests.bundle.programs import on_x86, run
 from tests.cross.bundles import on_cpu

@@ -8,8 +8,8 @@ import pytest
 from compiler.errors import GateFailed, InvalidSpec, VerificationFailed
 from compiler.ir.primitives import PRIMITIVES
 from compiler.target import PRESETS
-from compiler.verify import emulation, through_selftest
-from compiler.verify.emulation import CannotRun, Command, selftest_command
+from compiler.verify.running import emulation, through_selftest
+from compiler.verify.running.emulation import CannotRun, Command, selftest_command
 from tests.bundle import toy
 from tests.bundle.programs import need, on_x86
 from tests.cross.bundles import report, selftest

@@ -14,7 +14,7 @@ from compiler.pipeline import compile_model
 from compiler.schedule.kernels import lower_region
 from compiler.spec import parse_spec
 from compiler.target import PRESETS, host_features
-from compiler.verify import emulation
+from compiler.verify.running import emulation
 from tests.bundle.programs import need, on_x86, run
 from tests.cross.bundles import all_passed, on_cpu, report
 from tests.support.graphs import normal, parse

@@ -28,7 +28,7 @@ from compiler.schedule.intrinsics import Mismatch, get, tensorize
 from compiler.schedule.intrinsics.tiles import DEPTH
 from compiler.target import PRESETS, Target, host_features, level_name, probe_host, resolve_target
 from compiler.target.kinds import AMX
-from compiler.verify.emulation import selftest_command
+from compiler.verify.running.emulation import selftest_command
 from tests.bundle.programs import need, on_x86, run
 from tests.cross.bundles import report
 from tests.support.graphs import Graph

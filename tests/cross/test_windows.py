@@ -14,7 +14,7 @@ from compiler.bundle import toolchain
 from compiler.errors import GateFailed, VerificationFailed
 from compiler.lower.choices import Choices
 from compiler.target import PRESETS
-from compiler.verify import emulation, wine
+from compiler.verify.running import emulation, wine
 from tests.app.harness import ROOT, Daemon, is_alive, until
 from tests.app.test_run_and_verify import answer
 from tests.bundle import toy
@@ -146,7 +146,7 @@ def test_without_wine_or_the_cpu_only_the_same_c_is_checked(lack, words, monkeyp
     monkeypatch.setenv("PATH", "")
     if lack == "avx":
         monkeypatch.setattr(emulation, "host_features", lambda: PRESETS["x86-64-v2"].attrs.features)
-        monkeypatch.setattr("compiler.verify.subject.probe_host", lambda: PRESETS["x86-64-v2"])
+        monkeypatch.setattr("compiler.verify.running.subject.probe_host", lambda: PRESETS["x86-64-v2"])
     with bundle(RELU, target="x86-64-v3-windows", verify={}) as out:
         found = report(out, "verification")
         assert "is for windows" in answer(2, "explain", out, "--time")["detail"]

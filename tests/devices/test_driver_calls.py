@@ -11,7 +11,7 @@ import pytest
 
 from compiler.bundle.toolchain import RUNTIME
 from compiler.errors import GateFailed
-from compiler.verify.in_child import load_in_child
+from compiler.verify.running.in_child import load_in_child
 from tests.bundle.programs import lacking, need, run
 from tests.devices import lookup
 from tests.support.graphs import normal, parse

@@ -11,7 +11,7 @@ import pytest
 from compiler.backends.opencl import OpenCl
 from compiler.bundle.load import load_model
 from compiler.errors import BackendFailed, GateFailed
-from compiler.verify.in_child import load_in_child
+from compiler.verify.running.in_child import load_in_child
 from compiler.verify.verdict import DEFAULT_LIMITS
 from tests.bundle.programs import run
 from tests.devices import lookup

@@ -8,7 +8,7 @@ import pytest
 
 from compiler.bundle.load import load_model
 from compiler.verify.compare import Limits
-from compiler.verify.emulation import selftest_command
+from compiler.verify.running.emulation import selftest_command
 from tests.bundle.programs import on_x86, run
 from tests.support.configs import prefer
 from tests.support.graphs import Graph, normal

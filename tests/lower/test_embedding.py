@@ -9,9 +9,9 @@ from compiler.lower.choices import Choices
 from compiler.lower.passes import fuse
 from compiler.schedule.cpu.preferences import preferences
 from compiler.target import probe_host
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 from compiler.verify.probe import Probe
-from compiler.verify.subject import load_for_trial
+from compiler.verify.running.subject import load_for_trial
 from tests.support.graphs import normal, parse
 from tests.support.lowering import stages
 from tests.support.running import assert_right, oracle, saved, spec_of

@@ -11,7 +11,7 @@ from compiler.quantise.calibration import Statistics
 from compiler.quantise.int4 import round_in_blocks
 from compiler.quantise.similarity import Similarity
 from compiler.tune.trials import Workload
-from compiler.verify.oracle import Refusal
+from compiler.verify.oracle.answers import Refusal
 from tests.support.graphs import normal, parse
 from tests.support.quantisable import WIDTH, cosine, perceptron, rows, weight, with_sensitive_layer
 from tests.support.running import loaded, oracle, placement_in, spec_of

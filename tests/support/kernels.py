@@ -8,7 +8,7 @@ from compiler.bundle.toolchain import compile_objects, link_library
 from compiler.codegen.helpers import helper_header
 from compiler.codegen.kernel import print_kernel
 from compiler.target import Target, host_libc, probe_host, resolve_target
-from compiler.verify.emulation import why_not_native
+from compiler.verify.running.emulation import why_not_native
 
 _VISIBLE = '#include "helpers.h"\n#pragma GCC visibility push(default)\n'
 

@@ -6,7 +6,7 @@ from compiler.backends import BACKENDS
 from compiler.backends.triton.building import why_missing
 from compiler.placement import Unavailable
 from compiler.target import PRESETS, probe_host
-from compiler.verify.emulation import glibc_root
+from compiler.verify.running.emulation import glibc_root
 from tests.bundle.programs import lacking, need
 
 _CROSS_GLIBC = {"aarch64": "libc6-arm64-cross", "riscv64": "libc6-riscv64-cross"}

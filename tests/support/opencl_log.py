@@ -21,7 +21,7 @@ from unittest import mock
 
 from compiler.bundle.toolchain import RUNTIME, compile_baseline, link_library
 from compiler.target import probe_host
-from compiler.verify.in_child import load_in_child
+from compiler.verify.running.in_child import load_in_child
 
 LIBRARY = "libOpenCL.so.1"
 

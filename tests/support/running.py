@@ -20,8 +20,8 @@ from compiler.placement.float16 import keep_float32
 from compiler.spec import Placement, parse_spec
 from compiler.target import probe_host
 from compiler.verify.compare import Expected, Limits, holds_floats, largest_finite, match
-from compiler.verify.oracle import Refusal, consult
-from compiler.verify.subject import load_for_trial
+from compiler.verify.oracle.answers import Refusal, consult
+from compiler.verify.running.subject import load_for_trial
 
 HOST = probe_host().describe()
 TIGHT = Limits(rtol=1e-4, atol=1e-5)

@@ -8,10 +8,10 @@ from compiler.errors import InvalidSamples
 from compiler.ir.dtypes import DType
 from compiler.ir.sizes import Dim
 from compiler.ir.types import Port, Signature, TensorType
-from compiler.verify.cases import Seeder
+from compiler.verify.cases.case import Seeder
+from compiler.verify.cases.samples import read_samples
+from compiler.verify.cases.sizes import trial_sizes
 from compiler.verify.model_analysis import ModelFacts
-from compiler.verify.samples import read_samples
-from compiler.verify.sizes import trial_sizes
 from tests.bundle import toy
 
 GOOD = toy.feeds()

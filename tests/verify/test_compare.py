@@ -7,7 +7,7 @@ from compiler.bundle.build import build_bundle
 from compiler.ir.dtypes import DType
 from compiler.ir.types import Port, Signature, TensorType
 from compiler.link.linked import Linked
-from compiler.verify.cases import Case
+from compiler.verify.cases.case import Case
 from compiler.verify.compare import Expected, Limits, compare, match, scale_of
 from compiler.verify.selftest import Recording, Trial
 from tests.bundle import toy

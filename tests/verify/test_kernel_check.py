@@ -8,7 +8,7 @@ import pytest
 from compiler.verify import kernels
 from compiler.verify.kernels import KERNEL_LIMITS, KernelCheck
 from compiler.verify.model_analysis import ModelFacts
-from compiler.verify.nodewise import Nodewise
+from compiler.verify.oracle.nodewise import Nodewise
 from tests.support.graphs import normal, parse
 from tests.support.running import saved
 

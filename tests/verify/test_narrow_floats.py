@@ -9,8 +9,8 @@ import pytest
 from compiler.errors import InvalidSamples, VerificationFailed
 from compiler.ir.dtypes import DType
 from compiler.ir.types import Port, Signature, TensorType
+from compiler.verify.cases.samples import read_samples
 from compiler.verify.compare import Limits, compare
-from compiler.verify.samples import read_samples
 from tests.app.placements import run as kiln
 from tests.bundle.programs import need, run
 from tests.cross.bundles import report

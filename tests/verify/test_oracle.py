@@ -5,8 +5,8 @@ import numpy as np
 import onnx
 import pytest
 
-from compiler.verify import oracle
-from compiler.verify.oracle import NoOracle, Refusal, consult
+from compiler.verify.oracle import answers as oracle
+from compiler.verify.oracle.answers import NoOracle, Refusal, consult
 
 X = np.array([[1, -2, 3]], np.float32)
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from compiler.errors import VerificationFailed
-from compiler.verify import emulation, probe, subject
-from compiler.verify.columns import find_columns
+from compiler.verify import probe
+from compiler.verify.cases.columns import find_columns
 from compiler.verify.model_analysis import facts_of
-from compiler.verify.nodewise import Nodewise
-from compiler.verify.sensitivity import measure
+from compiler.verify.oracle.nodewise import Nodewise
+from compiler.verify.oracle.sensitivity import measure
+from compiler.verify.running import emulation, subject
 from tests.bundle.programs import on_x86, run
 from tests.support.graphs import normal, parse, with_functions
 from tests.support.kernels import runnable

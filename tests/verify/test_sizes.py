@@ -11,8 +11,8 @@ from compiler.ir.loops import LoopFunction
 from compiler.ir.sizes import Dim, ceil_divide
 from compiler.ir.steps import Launch
 from compiler.ir.types import Port, Signature, TensorType
-from compiler.verify.paths import sizes_for_paths
-from compiler.verify.sizes import trial_sizes
+from compiler.verify.cases.paths import sizes_for_paths
+from compiler.verify.cases.sizes import trial_sizes
 from tests.support.graphs import parse
 from tests.support.running import bundle
 

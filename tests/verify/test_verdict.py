@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from compiler.errors import InvalidSamples, VerificationFailed
-from compiler.verify import emulation, selftest
+from compiler.verify import selftest
+from compiler.verify.running import emulation
 from tests.bundle import toy
 from tests.bundle.programs import run
 

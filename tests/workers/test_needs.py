@@ -3,7 +3,7 @@
 import pytest
 
 from compiler.spec import parse_spec
-from compiler.verify.hardware import attached_devices
+from compiler.verify.running.hardware import attached_devices
 from tests.support.needs import need_opencl
 from tests.workers.orders import offer
 from workers.needs import Needs

@@ -26,13 +26,13 @@ from compiler.link.levels import levels_of
 from compiler.spec import AttachedDevice, Benchmark, Hardware, Spec
 from compiler.spec.benchmark import CaseTime, PeerTime
 from compiler.target import Target, host_libc, probe_host, usable_cpus
-from compiler.verify.cases import Inputs
-from compiler.verify.emulation import why_not_native
-from compiler.verify.hardware import this_machine
-from compiler.verify.hosting import Hosted, hosted
+from compiler.verify.cases.case import Inputs
 from compiler.verify.model_analysis import facts_of
-from compiler.verify.oracle import Tensors
-from compiler.verify.subject import Subject, devices_of
+from compiler.verify.oracle.answers import Tensors
+from compiler.verify.running.emulation import why_not_native
+from compiler.verify.running.hardware import this_machine
+from compiler.verify.running.hosting import Hosted, hosted
+from compiler.verify.running.subject import Subject, devices_of
 from compiler.verify.timing import sides
 from compiler.verify.timing.peer import Peer
 from compiler.verify.timing.workloads import Workload, workloads_for

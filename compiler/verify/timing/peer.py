@@ -7,8 +7,8 @@ from pathlib import Path
 
 import onnxruntime
 
-from compiler.verify.hosting import Hosted, hosted
-from compiler.verify.oracle import Refused, Tensors, adapted_model, raising
+from compiler.verify.oracle.answers import Refused, Tensors, adapted_model, raising
+from compiler.verify.running.hosting import Hosted, hosted
 from compiler.verify.timing import sides
 from compiler.verify.timing.workloads import Workload
 

@@ -79,7 +79,7 @@ class OnnxRuntime(_Side):
     def __init__(self, model: bytes | str, folder: Path, threads: int) -> None:
         import onnxruntime  # The library's process must not have it, and its code does not count as the model's memory.
 
-        from compiler.verify.narrow_types import run_method
+        from compiler.verify.oracle.narrow_types import run_method
 
         super().__init__()
         options = onnxruntime.SessionOptions()

@@ -7,12 +7,12 @@ from itertools import islice
 from compiler.errors import InvalidSamples
 from compiler.ir.graph import Module
 from compiler.ir.types import Signature
-from compiler.verify.cases import Case, Inputs, Seeder
+from compiler.verify.cases.case import Case, Inputs, Seeder
+from compiler.verify.cases.sizes import TYPICAL, trial_sizes
+from compiler.verify.cases.steps import step_cases
 from compiler.verify.model_analysis import ModelFacts
-from compiler.verify.oracle import Tensors
-from compiler.verify.sizes import TYPICAL, trial_sizes
-from compiler.verify.steps import step_cases
-from compiler.verify.subject import Subject
+from compiler.verify.oracle.answers import Tensors
+from compiler.verify.running.subject import Subject
 
 _MOST_SAMPLES = 3
 _ENDS_OF_THE_RANGES = ("smallest", "near smallest", "large", "near large", "largest", "near largest")

@@ -18,9 +18,9 @@ import onnxruntime
 from compiler.frontend.ports.labels import ML_DOMAIN
 from compiler.ir.dtypes import Array
 from compiler.ir.types import Labels
-from compiler.verify.forked import Crashed, forked
-from compiler.verify.labels import as_tensor
-from compiler.verify.narrow_types import run_method
+from compiler.verify.oracle.labels import as_tensor
+from compiler.verify.oracle.narrow_types import run_method
+from compiler.verify.running.forked import Crashed, forked
 from compiler.verify.spool import Spool
 
 Tensors = Mapping[str, Array]

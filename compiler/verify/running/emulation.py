@@ -12,7 +12,7 @@ from typing import Any
 
 from compiler.bundle.systems import system_of
 from compiler.target import SYSTEMS, Target, host_arch, host_features, host_system, resolve_target
-from compiler.verify import wine
+from compiler.verify.running import wine
 
 # This has each architecture's glibc loader, and the Debian package that provides it on other architectures.
 _GLIBC = {

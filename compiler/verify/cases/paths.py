@@ -19,7 +19,7 @@ from compiler.ir.sizes import Var
 from compiler.ir.steps import Program, launches
 from compiler.ir.traverse import walk
 from compiler.ir.types import Signature
-from compiler.verify.sizes import Cost, Sizes, as_labelled, is_valid, lowest_tried
+from compiler.verify.cases.sizes import Cost, Sizes, as_labelled, is_valid, lowest_tried
 
 _REACH = 512  # A dimension's candidates lie within this distance of its least size.
 _CANDIDATES = 24  # This many sizes are tried for a dimension, which is more than any tile has rows.

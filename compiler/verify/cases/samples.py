@@ -17,8 +17,8 @@ from compiler.errors import InvalidSamples, did_you_mean
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.sizes import Dim, Var, value_at
 from compiler.ir.types import Port, Signature
-from compiler.verify.cases import Case
-from compiler.verify.sizes import shape_at
+from compiler.verify.cases.case import Case
+from compiler.verify.cases.sizes import shape_at
 
 _HEADER_BYTES = 4096
 _DIRECTORY_BYTES = 320 * limits.SAMPLE_ARRAYS.most

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compiler.verify.hosting import Hosted, hosted
+from compiler.verify.running.hosting import Hosted, hosted
 
 
 @dataclass(frozen=True)

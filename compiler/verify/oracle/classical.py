@@ -8,10 +8,10 @@ import numpy as np
 from compiler.frontend.ports.labels import ML_DOMAIN
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import largest_finite
-from compiler.verify.families import is_float
-from compiler.verify.graphs import Node
-from compiler.verify.noise import MARGIN, ROUNDING, Noise
-from compiler.verify.precise import Apply
+from compiler.verify.oracle.families import is_float
+from compiler.verify.oracle.graphs import Node
+from compiler.verify.oracle.noise import MARGIN, ROUNDING, Noise
+from compiler.verify.oracle.precise import Apply
 
 _EXACT = "ArrayFeatureExtractor", "Binarizer", "FeatureVectorizer", "Imputer", "LabelEncoder", "OneHotEncoder"
 

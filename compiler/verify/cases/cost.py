@@ -10,9 +10,9 @@ from compiler.ir.graph import Function, Module
 from compiler.ir.loops import least_steps
 from compiler.ir.sizes import OpenDim, Size, Var, least_at
 from compiler.ir.steps import Definition, stages
-from compiler.verify.cases import Inputs, input_bytes, sizes_of
-from compiler.verify.size_conditions import size_conditions
-from compiler.verify.sizes import Cost, Sizes, trial_sizes
+from compiler.verify.cases.case import Inputs, input_bytes, sizes_of
+from compiler.verify.cases.size_conditions import size_conditions
+from compiler.verify.cases.sizes import Cost, Sizes, trial_sizes
 
 _MODEST_BYTES = 1 << 27
 _MODEST_STEPS = 1 << 35

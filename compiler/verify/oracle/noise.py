@@ -15,7 +15,7 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.ir.origins import Place
-from compiler.verify.families import (
+from compiler.verify.oracle.families import (
     ABSOLUTE,
     ARITHMETIC,
     ATTENDING,

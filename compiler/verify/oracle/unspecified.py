@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from compiler.ir.dtypes import DType, convert
-from compiler.verify.families import CHOOSING, QUANTISERS, is_float
-from compiler.verify.precise import Apply
+from compiler.verify.oracle.families import CHOOSING, QUANTISERS, is_float
+from compiler.verify.oracle.precise import Apply
 
 
 def with_other_choices(op: str, operands: Sequence[Any], apply: Apply, *, is_upward: bool) -> Sequence[Any]:

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
-from compiler.verify.hosting import send
+from compiler.verify.running.hosting import send
 
 T = TypeVar("T")
 

@@ -26,13 +26,13 @@ from compiler.ir.evaluate import evaluate
 from compiler.ir.expr import Buffer
 from compiler.ir.graph import Call
 from compiler.ops import make_call
-from compiler.verify import classical
-from compiler.verify.graphs import Graph, Node, Opsets, main_graph
 from compiler.verify.model_analysis import Arm, ModelFacts
-from compiler.verify.noise import Noise
-from compiler.verify.oracle import Refused, Session, Tensors, Unrunnable, open_node, raising
-from compiler.verify.precise import Apply, precisely
-from compiler.verify.unspecified import with_other_choices, with_unwritten_zeroed
+from compiler.verify.oracle import classical
+from compiler.verify.oracle.answers import Refused, Session, Tensors, Unrunnable, open_node, raising
+from compiler.verify.oracle.graphs import Graph, Node, Opsets, main_graph
+from compiler.verify.oracle.noise import Noise
+from compiler.verify.oracle.precise import Apply, precisely
+from compiler.verify.oracle.unspecified import with_other_choices, with_unwritten_zeroed
 
 Value = Any
 """An array, or a list of them for a sequence."""

@@ -7,9 +7,9 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.verify.compare import distance, holds_floats, largest_finite, resolution_of, scale_of
-from compiler.verify.nodewise import Nodewise, Run
-from compiler.verify.noise import MARGIN, Noise
-from compiler.verify.oracle import Refused, Tensors
+from compiler.verify.oracle.answers import Refused, Tensors
+from compiler.verify.oracle.nodewise import Nodewise, Run
+from compiler.verify.oracle.noise import MARGIN, Noise
 
 _NARROW = 2.0**-8  # A slack below this share of an output's scale hides no fault that matters.
 _RELATIVE = 1e-4  # Any tolerance covers this share of a value.

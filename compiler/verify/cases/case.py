@@ -10,11 +10,11 @@ import numpy as np
 from compiler import limits
 from compiler.ir.dtypes import Array, DType, convert
 from compiler.ir.types import Port, Signature
+from compiler.verify.cases.sizes import TYPICAL, Sizes, as_labelled, halved, is_valid, shape_at, sizes_meeting
 from compiler.verify.model_analysis import FEW, ModelFacts
-from compiler.verify.sizes import TYPICAL, Sizes, as_labelled, halved, is_valid, shape_at, sizes_meeting
 
 if TYPE_CHECKING:  # That module imports onnxruntime, which `kiln run` must do without.
-    from compiler.verify.columns import Columns
+    from compiler.verify.cases.columns import Columns
 
 _VARIED_SEED = 4
 

@@ -12,9 +12,9 @@ from onnx import numpy_helper
 
 from compiler.frontend.nodes import attributes_of
 from compiler.ir.dtypes import Array
-from compiler.verify.graphs import Node
-from compiler.verify.nodewise import Nodewise, Run
-from compiler.verify.oracle import Refused, Tensors
+from compiler.verify.oracle.answers import Refused, Tensors
+from compiler.verify.oracle.graphs import Node
+from compiler.verify.oracle.nodewise import Nodewise, Run
 
 Columns = Mapping[tuple[str, int], Array]
 """The values to draw a column from, by the input's name and the column's position along its last axis."""

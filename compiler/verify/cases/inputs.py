@@ -5,9 +5,9 @@ from pathlib import Path
 
 from compiler.ir.graph import Module
 from compiler.spec import Spec
-from compiler.verify.cases import Inputs
-from compiler.verify.cost import modest_sizes, require_verifiable
-from compiler.verify.samples import read_samples
+from compiler.verify.cases.case import Inputs
+from compiler.verify.cases.cost import modest_sizes, require_verifiable
+from compiler.verify.cases.samples import read_samples
 
 _MOST_IF_QUANTISED = 3
 

@@ -18,11 +18,11 @@ from compiler.link.levels import Level
 from compiler.runtime import Model, Session
 from compiler.spec import Spec
 from compiler.target import Target, host_libc, level_name, probe_host, resolve_target
-from compiler.verify.emulation import CannotRun, runner_for, why_not_native
-from compiler.verify.in_child import ModelInChild, load_in_child
-from compiler.verify.labels import as_tensor
-from compiler.verify.oracle import Refusal, Tensors
-from compiler.verify.through_selftest import ModelServed, load_served
+from compiler.verify.oracle.answers import Refusal, Tensors
+from compiler.verify.oracle.labels import as_tensor
+from compiler.verify.running.emulation import CannotRun, runner_for, why_not_native
+from compiler.verify.running.in_child import ModelInChild, load_in_child
+from compiler.verify.running.through_selftest import ModelServed, load_served
 
 Library = Model | ModelInChild | ModelServed
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from compiler.ir.sizes import Dim, Var, value_at, variables
 from compiler.ir.types import Signature
-from compiler.verify.cases import Case, Seeder, sizes_of
-from compiler.verify.oracle import Refusal, Tensors
-from compiler.verify.sizes import Sizes, as_labelled, least_nonempty, sizes_meeting
-from compiler.verify.subject import Subject, load_for_trial, result_of
+from compiler.verify.cases.case import Case, Seeder, sizes_of
+from compiler.verify.cases.sizes import Sizes, as_labelled, least_nonempty, sizes_meeting
+from compiler.verify.oracle.answers import Refusal, Tensors
+from compiler.verify.running.subject import Subject, load_for_trial, result_of
 
 _STEPS = 3
 _SEED = 100

@@ -13,8 +13,8 @@ from compiler.bundle.systems import system_of
 from compiler.bundle.toolchain import selftest_program
 from compiler.ir.dtypes import DTYPE_OF_CODE, Array
 from compiler.target import Target
-from compiler.verify.emulation import CannotRun, Command, glibc_root, unemulated
-from compiler.verify.hosting import child, last_words
+from compiler.verify.running.emulation import CannotRun, Command, glibc_root, unemulated
+from compiler.verify.running.hosting import child, last_words
 from compiler.verify.selftest import recorded_head, recorded_tensor
 
 _CALLERS_FAULTS, _BAD_CPU, _NO_RESOURCES = (1, 2, 3), 5, 6  # These are statuses of kiln_types.h.

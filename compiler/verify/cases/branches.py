@@ -17,11 +17,11 @@ import numpy as np
 
 from compiler.ir.dtypes import Array
 from compiler.ir.sizes import Dim
-from compiler.verify.cases import Case, Seeder, is_small, sizes_of
+from compiler.verify.cases.case import Case, Seeder, is_small, sizes_of
+from compiler.verify.cases.sizes import Sizes, is_valid, sizes_meeting
 from compiler.verify.model_analysis import BRANCHES, Arm, Switch
-from compiler.verify.nodewise import Nodewise, Run
-from compiler.verify.oracle import Refused
-from compiler.verify.sizes import Sizes, is_valid, sizes_meeting
+from compiler.verify.oracle.answers import Refused
+from compiler.verify.oracle.nodewise import Nodewise, Run
 
 _MOST_TRIES = 96
 _MOST_SPREAD = 12  # A useful change is repeated at the other cases' sizes until there are this many new cases.

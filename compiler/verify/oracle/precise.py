@@ -17,8 +17,8 @@ import onnx
 from compiler.frontend.nodes import attributes_of, qualified
 from compiler.ir.dtypes import Array
 from compiler.ops.quantised_weights import INT8_ACTIVATIONS
-from compiler.verify.families import IN_FLOAT64, is_float
-from compiler.verify.oracle import Refused
+from compiler.verify.oracle.answers import Refused
+from compiler.verify.oracle.families import IN_FLOAT64, is_float
 
 Apply = Callable[[Sequence[Any]], Sequence[Any]]
 

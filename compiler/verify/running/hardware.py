@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compiler.spec import AttachedDevice, Hardware
 from compiler.target import host_features, host_libc, usable_cpus
-from compiler.verify import attached
-from compiler.verify.forked import Crashed, in_fork
+from compiler.verify.running import attached
+from compiler.verify.running.forked import Crashed, in_fork
 
 
 def this_machine(devices: Iterable[AttachedDevice]) -> Hardware:
