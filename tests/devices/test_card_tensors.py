@@ -19,7 +19,7 @@ from tests.devices import lookup
 from tests.support.graphs import normal, parse
 from tests.support.running import bundle, spec_of
 
-BAD_ARGUMENT, BAD_TENSOR, BAD_DATA = 1, 2, 3
+BAD_ARGUMENT, BAD_TENSOR = 1, 2
 TWICE = parse("(float[n] x) => (float[n] y) { y = Add(x, x) }")
 
 
