@@ -90,6 +90,10 @@ class CompilerBug(KilnError):
     """An invariant of the compiler does not hold."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the `known` name nearest to `word`, or lists a few when none is near."""
     by_lower = {name.lower(): name for name in known}

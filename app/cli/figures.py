@@ -29,10 +29,6 @@ def time(seconds: float | None) -> str:
     return UNKNOWN if seconds is None else duration(seconds)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def place(device: str | None, backend: str | None) -> str:
     """Names a backend on a device, as in `gpu:opencl`. The host's backends go without their device."""
     return f"{backend}" if device == HOST else f"{device}:{backend}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from app.cli.figures import counted
+from compiler.errors import counted
 from compiler.spec import Benchmark, duration
 from compiler.spec.benchmark import CaseTime
 

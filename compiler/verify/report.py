@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
+from compiler.errors import counted
 from compiler.ir.types import Signature
 from compiler.verify.cases.branches import unreached
 from compiler.verify.compare import Limits
@@ -149,7 +150,7 @@ def _summary(
     if not passed:
         return []
     where = " on the stand-in" if attempt.is_stand_in else ""
-    lines = [f"{len(passed)} of {_counted(len(attempt.outcomes), 'case')} passed{where}."]
+    lines = [f"{len(passed)} of {counted(len(attempt.outcomes), 'case')} passed{where}."]
     if dims := {name: [each.case.dims[name] for each in passed] for name in passed[0].case.dims}:
         spans = (f"{name} {_span(min(own), max(own))}" for name, own in dims.items())
         lines.append(f"{'They have' if passed[1:] else 'It has'} {', '.join(spans)}.")
@@ -158,7 +159,7 @@ def _summary(
     if measured := [each for each in passed if each.judged_by == "sensitivity"]:
         lines.append(f"{len(measured)} needed a more precise oracle, or the model's own sensitivity to rounding.")
     if by_kernels := [each for each in passed if each.judged_by == "kernels"]:
-        checked = _counted(max(len(each.findings.judged) for each in by_kernels), "stored tensor")
+        checked = counted(max(len(each.findings.judged) for each in by_kernels), "stored tensor")
         verdict = f"could not be judged by the outputs, and passed kernel by kernel, on {checked}"
         lines.append(f"{len(by_kernels)} {verdict}.")
         if worst := max((share for each in by_kernels for share in each.sensitivities.values()), default=0):
@@ -169,7 +170,7 @@ def _summary(
     if steps := sum(each.case.is_step for each in passed):
         lines.append(f"{steps} of them are the first steps of a sequence, whose state was compared after each.")
     if facts.draws:
-        lines.append(f"The oracle was given the library's own numbers for {_counted(len(facts.draws), 'random node')}.")
+        lines.append(f"The oracle was given the library's own numbers for {counted(len(facts.draws), 'random node')}.")
     if left_out := [each["name"] for each in outputs if each["status"] == "not_compared"]:
         lines.append(f"These outputs were not compared: {_listed(left_out)}.")
     for state, text in (False, "No case reached"), (None, "It is not known whether a case reached"):
@@ -227,10 +228,6 @@ def has_values(name: str, outcomes: Sequence[Outcome]) -> bool:
 
 def _span(least: int, most: int) -> str:
     return f"of {least}" if least == most else f"from {least} to {most}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -11,9 +11,10 @@ from typing import Any, Self
 
 from app.cli.diff.matching import pair_nodes
 from app.cli.diff.speed import Speed, speed_of
-from app.cli.figures import HOST, NATIVE, counted, descending, label, percent, place, share_of
+from app.cli.figures import HOST, NATIVE, descending, label, percent, place, share_of
 from app.cli.measured import milliseconds
 from app.cli.source import Source
+from compiler.errors import counted
 from compiler.spec import NodeReport, Placement
 
 # Any edit to a model or to its sizes moves the offload a little.

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from app.cli.figures import counted
 from app.cli.measured import case_name
+from compiler.errors import counted
 from compiler.spec import Benchmark
 
 # Two processes differ by more than the rounds of one do, since their memory lies elsewhere.

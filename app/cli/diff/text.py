@@ -6,10 +6,11 @@ from rich.filesize import decimal
 
 from app.cli.diff.difference import Change, Difference, Totals
 from app.cli.diff.speed import Speed
-from app.cli.figures import UNKNOWN, counted, percent, time
+from app.cli.figures import UNKNOWN, percent, time
 from app.cli.screen import Row, Table, print_all
 from app.cli.sizes import size_sentences
 from app.cli.source import Source
+from compiler.errors import counted
 from compiler.spec import Placement
 
 _MOST_KERNELS = 5

@@ -5,10 +5,11 @@ from itertools import zip_longest
 
 from app.cli.explain.explanation import Cost, Explanation, Fallback, Measurement, Region
 from app.cli.explain.precisions import precision_sentence, precision_table
-from app.cli.figures import counted, percent, place, time
+from app.cli.figures import percent, place, time
 from app.cli.measured import benchmark_rows
 from app.cli.screen import Row, Table, print_all, print_screen
 from app.cli.sizes import hints, size_sentences
+from compiler.errors import counted
 from compiler.spec import Benchmark, Copy, Placement
 
 _CONTENTS_WIDTH = 36
