@@ -53,10 +53,10 @@ def _add_fields(
 
     target = device.device.target
     homes = {name: (number, module.shared_bytes) for number, module in enumerate(modules) for name in module.kernels}
-    kernels = [
-        (c_string(x.name), *homes[x.name], text.threads, 1 + len(x.params) + len(text.dims), int(bool(text.faults)))
-        for x, text in device.kernels.items()
-    ]
+    kernels = []
+    for x, text in device.kernels.items():
+        numbers, flags = 1 + len(x.params) + len(text.dims), (int(bool(text.faults)), int(text.starts_early))
+        kernels.append((c_string(x.name), *homes[x.name], text.threads, numbers, *flags))
     lines.fields(name=c_string(device.name), driver=f"&kiln_{target.kind}_driver", index=target.attrs.index)
     lines.fields(needs_float64=int(device.needs_float64), refuses_cpu=int(target.refuses_cpu))
     arena_bytes = 0 if device.blocks else device.arena_bytes

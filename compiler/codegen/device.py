@@ -39,6 +39,8 @@ class DeviceKernel:
     dims: tuple[Dim, ...]
     faults: tuple[str, ...]
     uses: Uses
+    starts_early: bool
+    """Whether it may be launched before the previous kernel has ended, because it waits for that itself."""
 
 
 def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKernel:
@@ -88,7 +90,7 @@ def print_device_kernel(kernel: LoopFunction, name: str, kind: str) -> DeviceKer
         for buffer in shared:
             lines.add(dialect.shared_array.format(_array(buffer, printer.names[buffer]), loops.SHARED_ALIGNMENT))
         lines.add(f"{name}_thread({', '.join(passed.values())});")
-    return DeviceKernel(str(lines), threads.axis.extent, dims, tuple(printer.faults), printer.uses)
+    return DeviceKernel(str(lines), threads.axis.extent, dims, tuple(printer.faults), printer.uses, starts_early=False)
 
 
 def index_type(kernel: LoopFunction) -> str:

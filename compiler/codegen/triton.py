@@ -7,6 +7,9 @@ sides of a choice, so the conditions of the guards around a load become its **ma
 
 A block goes on after a failed check, as cooperating threads do in `device`. A load whose address comes from data is
 therefore also masked by the bounds of its buffer.
+
+Starting a kernel takes about as long as running a small one. From sm_90 on the two overlap: a kernel first waits until
+the previous one has ended, and then lets the next one start, which waits in its turn.
 """
 
 import keyword
@@ -33,7 +36,7 @@ from compiler.ir.sizes import Atom, Axes, Axis, Dim, Size, Var
 from compiler.ir.traverse import find, walk
 
 _WARP = 32
-_HEAD = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
+_HEAD = "import triton\nimport triton.language as tl\nfrom triton.language.extra import cuda, libdevice\n"
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
 _COMBINERS = {"max": f"tl.maximum(a, b, {_NAN})", "min": f"tl.minimum(a, b, {_NAN})", "mul": "a * b"}
 _DOT_PRECISIONS = {"dot_f32": ', input_precision="ieee"', "dot_tf32": ', input_precision="tf32"'}
@@ -106,13 +109,17 @@ def print_triton_kernel(kernel: LoopFunction, name: str, remarks: list[str]) -> 
         printer.add(f"{printer.declare(dim, f'n_{dim.name}')} = {params[-1]}.to({printer.index_type})")
     if loop:
         printer.add(f"{printer.declare(loop.axis, 'task')} = tl.program_id(0).to({printer.index_type})")
+    if program.starts_early:
+        printer.add("cuda.gdc_wait()")
+        printer.add("cuda.gdc_launch_dependents()")
     printer.block(body)
 
     combiners = (f"@triton.jit\ndef combine_{op}(a, b):\n    return {_COMBINERS[op]}\n" for op in printer.combiners)
     comments = "".join(f"# {re.sub('[^ -~]', '_', remark)}\n" for remark in remarks)
     own = f"{comments}@triton.jit\ndef {name}({', '.join(params)}):\n{''.join(printer.lines)}"
     text = "\n\n".join([_HEAD, *combiners, own])
-    return TritonKernel(text, program.warps * _WARP, dims, tuple(printer.faults), Uses(), program.stages)
+    threads, faults = program.warps * _WARP, tuple(printer.faults)
+    return TritonKernel(text, threads, dims, faults, Uses(), program.starts_early, program.stages)
 
 
 class _Printer:
@@ -123,7 +130,18 @@ class _Printer:
         self.combiners: dict[str, None] = {}
         self._depth = 1
         self._names: dict[Var | Buffer, str] = {}
-        self._taken = {*keyword.kwlist, "tl", "triton", "libdevice", "range", "float", "arena", "weights", "site"}
+        self._taken = {
+            *keyword.kwlist,
+            "tl",
+            "triton",
+            "cuda",
+            "libdevice",
+            "range",
+            "float",
+            "arena",
+            "weights",
+            "site",
+        }
         self._lanes: Axes = ()
         """The axes of the tile that the current statement computes."""
         self._shared: set[Expr] = set()

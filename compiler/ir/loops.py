@@ -184,11 +184,14 @@ class BlockProgram:
     """The `warps` of a task run the body as one program on whole tiles, and Triton decides what each thread does.
 
     A tile is a local buffer whose extents are powers of two, and a `Compute` gives it a value. A nest of `Threads`
-    stores all of a tile's lanes at once. A loop may have the loads of so many `stages` under way."""
+    stores all of a tile's lanes at once. A loop may have the loads of so many `stages` under way.
+
+    A program that `starts_early` may be launched while the previous kernel still runs, and itself waits for that."""
 
     warps: int
     stages: int
     body: Block
+    starts_early: bool = False
 
 
 @dataclass(frozen=True)
@@ -352,8 +355,8 @@ def rewrite(block: Block, rewriter: Rewriter) -> Block:
                 return Prefetch(_rewritten_target(target, rewriter))
             case Threads(axis, body):
                 return Threads(axis, rewrite(body, rewriter))
-            case BlockProgram(warps, stages, body):
-                return BlockProgram(warps, stages, rewrite(body, rewriter))
+            case BlockProgram(warps, stages, body, starts_early):
+                return BlockProgram(warps, stages, rewrite(body, rewriter), starts_early)
             case Barrier():
                 return stmt
             case Instruction(name, dtype, writes, reads, values, width):

@@ -35,10 +35,15 @@ typedef struct cu_launch {
     cu_context context;
 } cu_launch;
 
+typedef struct cu_edge {
+    unsigned char from_port, to_port, type, reserved[5];
+} cu_edge;
+
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNSUPPORTED_PTX_VERSION = 222 };
 enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MOST_SHARED_BYTES = 97, DYNAMIC_SHARED_BYTES = 8 };
 enum { STREAM_NON_BLOCKING = 1, EVENT_WITHOUT_TIMING = 2, CAPTURE_RELAXED = 2 };
 enum { MEMORY_TYPE = 2, PAGEABLE = 0, PINNED = 1, ON_CARD = 2 };
+enum { PROGRAMMATIC_PORT = 1, PROGRAMMATIC_EDGE = 1 };
 #define LEGACY_STREAM ((cu_stream)1)
 
 #define DRIVER_FUNCTIONS(X)                                                                                    \
@@ -85,6 +90,10 @@ enum { MEMORY_TYPE = 2, PAGEABLE = 0, PINNED = 1, ON_CARD = 2 };
     X(cuGraphLaunch, cu_executable, cu_stream)                                                                 \
     X(cuGraphExecDestroy, cu_executable)
 
+/* Drivers before 545 (CUDA 12.3) lack this, and their graphs start each kernel only after the previous one has ended. */
+#define LATER_FUNCTIONS(X) \
+    X(cuGraphAddDependencies_v2, cu_graph, const cu_node *, const cu_node *, const cu_edge *, size_t)
+
 #define MAX_BLOCKS INT32_MAX
 #define OLDEST_DRIVER "This build needs NVIDIA's driver 525 (CUDA 12.0) or later"
 #define OLDEST_VERSION 12000
@@ -100,6 +109,7 @@ enum { MEMORY_TYPE = 2, PAGEABLE = 0, PINNED = 1, ON_CARD = 2 };
 struct kiln_hardware {
 #define DECLARE(function, ...) cu_result (*function)(__VA_ARGS__);
     DRIVER_FUNCTIONS(DECLARE)
+    LATER_FUNCTIONS(DECLARE)
     const kiln_device *device;
     int handle, capability; /* 86 stands for sm_86. */
     int shared_bytes;       /* A block can have this much. */
@@ -184,6 +194,8 @@ static kiln_status open_driver(kiln_hardware *card) {
     if (!(*(void **)&card->function = dlsym(library, #function)))   \
         return kiln_refuse(KILN_NO_DEVICE, OLDEST_DRIVER "; this one lacks %s.", #function);
     DRIVER_FUNCTIONS(FIND)
+#define FIND_IF_THERE(function, ...) *(void **)&card->function = dlsym(library, #function);
+    LATER_FUNCTIONS(FIND_IF_THERE)
 
     int version;
     KILN_TRY(check_usable(card, card->cuDriverGetVersion(&version), "start", "its driver"));
@@ -469,11 +481,16 @@ static kiln_status hand_over(kiln_queue *queue, void *stream) {
 
 /* Launches. */
 
-/* Adds a launch to the graph that is being recorded. Each node waits for the previous node, as on a stream. */
-static cu_result record(kiln_queue *queue, const cu_launch *launch) {
+/* Adds a launch to the graph that is being recorded. Each node waits for the previous node, as on a stream. One that
+   starts early waits only until the previous node allows that. */
+static cu_result record(kiln_queue *queue, const cu_launch *launch, bool starts_early) {
+    static const cu_edge early = {.from_port = PROGRAMMATIC_PORT, .type = PROGRAMMATIC_EDGE};
+    kiln_hardware *card = queue->card;
     cu_node node;
-    const cu_node *before = queue->last ? &queue->last : NULL;
-    cu_result result = CALL(queue->card, cuGraphAddKernelNode_v2, &node, queue->graph, before, before != NULL, launch);
+    bool overlaps = queue->last && starts_early && card->cuGraphAddDependencies_v2;
+    const cu_node *before = queue->last && !overlaps ? &queue->last : NULL;
+    cu_result result = CALL(card, cuGraphAddKernelNode_v2, &node, queue->graph, before, before != NULL, launch);
+    if (!result && overlaps) result = CALL(card, cuGraphAddDependencies_v2, queue->graph, &queue->last, &node, &early, 1);
     if (!result) queue->last = node;
     return result;
 }
@@ -499,7 +516,7 @@ static kiln_status launch(kiln_queue *queue, int32_t which, int64_t blocks, cons
         cu_launch node = {.function = function, .grid = {grid, 1, 1}, .block = {block, 1, 1}};
         node.shared_bytes = shared;
         node.parameters = parameters;
-        return check_done(card, record(queue, &node), "record", kernel->name);
+        return check_done(card, record(queue, &node, kernel->starts_early), "record", kernel->name);
     }
     cu_result result =
         CALL(card, cuLaunchKernel, function, grid, 1, 1, block, 1, 1, shared, queue->stream, parameters, NULL);

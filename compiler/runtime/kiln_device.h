@@ -25,7 +25,8 @@ typedef struct kiln_device_kernel {
     int32_t shared_bytes; /* A launch must ask for this much shared memory, beyond what the kernel declares. */
     int32_t threads;      /* The number of threads in a block. */
     int32_t number_count;
-    bool has_checks; /* A kernel with checks may set the fault word, which is the first 32 bits of the arena. */
+    bool has_checks;   /* A kernel with checks may set the fault word, which is the first 32 bits of the arena. */
+    bool starts_early; /* The kernel itself waits for the previous one, so it may be started before that has ended. */
 } kiln_device_kernel;
 
 /* This describes a device of the spec, and the kernels that the library runs on it. */

@@ -121,6 +121,11 @@ class GpuTarget:
         return 1 if isinstance(self.attrs, CudaAttrs) and self.attrs.arch == "sm_80" else 0.5
 
     @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel can start before the previous one has ended, which CUDA calls a dependent launch."""
+        return isinstance(self.attrs, CudaAttrs) and self.attrs.capability >= 90
+
+    @property
     def busy_threads(self) -> int:
         """The number of threads, as a power of two, that the device needs to hide the latency of its memory."""
         return 1 << (512 * self.attrs.multiprocessors - 1).bit_length()

@@ -31,7 +31,12 @@ SAME(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED)
 SAME(MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
 SAME(PINNED, CU_MEMORYTYPE_HOST)
 SAME(ON_CARD, CU_MEMORYTYPE_DEVICE)
+SAME(PROGRAMMATIC_PORT, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC)
+SAME(PROGRAMMATIC_EDGE, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
 
+SAME(sizeof(cu_edge), sizeof(CUgraphEdgeData))
+SAME(offsetof(cu_edge, from_port), offsetof(CUgraphEdgeData, from_port))
+SAME(offsetof(cu_edge, type), offsetof(CUgraphEdgeData, type))
 SAME(sizeof(cu_launch), sizeof(CUDA_KERNEL_NODE_PARAMS))
 FIELD(function, func) FIELD(grid[0], gridDimX) FIELD(grid[2], gridDimZ) FIELD(block[0], blockDimX)
 FIELD(block[2], blockDimZ) FIELD(shared_bytes, sharedMemBytes) FIELD(parameters, kernelParams) FIELD(extra, extra)
@@ -39,9 +44,11 @@ FIELD(kernel, kern) FIELD(context, ctx)
 
 /* The header makes an outdated name a macro for the current one, which is longer. */
 #define TEXT(name) #name
+#define cu_edge CUgraphEdgeData
 #define cu_launch CUDA_KERNEL_NODE_PARAMS
 #define FUNCTION(name, ...) SAME_TYPE(cu_result(__VA_ARGS__), name) SAME(sizeof #name, sizeof TEXT(name))
 DRIVER_FUNCTIONS(FUNCTION)
+LATER_FUNCTIONS(FUNCTION)
 """
 
 

@@ -14,9 +14,11 @@ from compiler.backends.triton import building
 from compiler.bundle.load import load_model
 from compiler.errors import InvalidSpec, PlacementConflict
 from compiler.schedule import choice
+from compiler.schedule.gpu.triton import sweep
 from compiler.schedule.gpu.triton.attention import TritonAttention
 from compiler.schedule.gpu.triton.contraction import TritonProduct
 from compiler.schedule.gpu.triton.rows import TritonRows
+from compiler.schedule.gpu.triton.sweep import TritonSweep
 from compiler.tune import search
 from compiler.tune.trials import Workload
 from compiler.verify.compare import Limits
@@ -166,6 +168,38 @@ def test_rows_keep_nan_and_report_a_bad_index(triton):
         with pytest.raises(ValueError, match=r"Gather 'Gather0'.*an index is out of bounds"):
             library.run(None, graph.feeds | {ids: np.array([[3, 1, 0], [1 << 40, 2, 2]])})
         assert_same(dict(zip(nodes, library.run(None, graph.feeds))), oracle(model, graph.feeds))
+
+
+def test_sweeps_of_every_form(triton, monkeypatch):
+    """A convolution puts the channels innermost, and 24 of them fill no whole tile."""
+    monkeypatch.setattr(sweep, "FEWEST_RESULTS", 0)
+    graph, data = Graph(), normal(2, 8, 9, 7)
+    data[0, 0, 0, 0] = np.nan
+    image = graph.node("Conv", graph.input(data, ["batch", 8, 9, 7]), normal(24, 8, 1, 1), keep=False)
+    windows = [
+        graph.node("Conv", image, normal(24, 1, 3, 3), normal(24), group=24, pads=[1, 0, 1, 2], keep=False),
+        graph.node("Conv", image, normal(24, 1, 5, 5), group=24, pads=[2] * 4, strides=[2, 2], keep=False),
+        graph.node("AveragePool", image, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2], keep=False),
+    ]
+    for window in windows:
+        graph.node("Transpose", window, perm=[0, 2, 3, 1])
+    others = [
+        graph.node("Add", graph.input(normal(5, 37)), graph.input(normal(37))),
+        graph.node("Cast", graph.input(20 * normal(301)), to=3),
+        graph.node("ReduceMax", graph.input(normal(20, 3, 11)), np.array([0])),
+    ]
+    configs = checked(graph, triton, {"batch": [2, 1]})
+    assert [kinds(configs, node)[0] for node in windows + others] == [TritonSweep] * 6
+
+
+@pytest.mark.parametrize(("arch", "overlaps"), [("sm_80", 0), ("sm_90", 1)])
+def test_from_sm_90_on_a_kernel_of_tritons_starts_before_the_last_has_ended(emulator, arch, overlaps):
+    graph = Graph()
+    graph.node("Softmax", projection(graph, graph.input(normal(40, 64)), 64, 48))
+    emulator.card.capability = int(arch.removeprefix("sm_"))
+    with emulator.watched() as calls:
+        assert_right(graph.model(), graph.feeds, devices={"gpu": {"kind": "cuda", "arch": arch}})
+    assert (calls["cuGraphAddKernelNode"], calls["cuGraphAddDependencies"]) == (2, overlaps)
 
 
 def test_tf32_rounds_both_operands_to_nearest(triton):

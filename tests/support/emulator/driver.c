@@ -42,6 +42,7 @@ typedef struct CUgraphNode_st {
     struct CUgraphNode_st *next;
     const entry *kernel; /* NULL for a copy, or for a wait until so many items of the stream `after` are `done`. */
     unsigned blocks, threads;
+    bool is_early;
     CUstream after;
     uint64_t done;
     void *to;
@@ -370,7 +371,7 @@ static const char *interpret(CUmodule module, const work *item) {
     for (int i = 0; i < 2; i++) end += sprintf(end, "%zu, ", holding(allocations, (char *)item->parameters[i], 1)->bytes);
     end += sprintf(end, "], [");
     for (unsigned i = 0; i < module->kernel.parameter_count; i++) end += sprintf(end, "%ld, ", item->parameters[i]);
-    strcpy(end, "])");
+    sprintf(end, "], %d)", item->is_early);
     int state = enter(), failed = run(code);
     leave(state);
     return failed ? "Triton's interpreter failed" : NULL;
@@ -501,6 +502,19 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
     while (before && before != *dependencies) before = before->next;
     REQUIRE(before || !count, INVALID_VALUE);
     return describe(&item, launch) ?: (*node = insert(before ? &before->next : &graph->first, &item), CUDA_SUCCESS);
+}
+
+/* Only a kernel that waits for the previous one itself may start early. The interpreter checks that it does so first. */
+CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   const CUgraphEdgeData *edge, size_t count) {
+    STARTED;
+    REQUIRE(count == 1 && *to == graph->first && edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, NOT_SUPPORTED);
+    REQUIRE(edge->from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC && !edge->to_port, INVALID_VALUE);
+    REQUIRE(triton_module((*to)->kernel) && emulator.capability >= 90, INVALID_VALUE);
+    graph->first = (*to)->next;
+    (*to)->next = (*from)->next;
+    (*to)->is_early = true;
+    return (*from)->next = *to, CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {

@@ -25,6 +25,21 @@ _COMBINERS = {"combine_max": np.max, "combine_min": np.min, "combine_mul": np.pr
 _memories = []
 
 
+class _Cuda:
+    """A block that is started early may touch no memory until it has waited for the previous kernel."""
+
+    must_wait = False
+
+    def gdc_wait(self):
+        self.must_wait = False
+
+    def gdc_launch_dependents(self):
+        pass
+
+
+_cuda = _Cuda()
+
+
 class _Libdevice:
     def __getattr__(self, name):
         function = PRIMITIVES["rem" if name == "fmod" else name].evaluate
@@ -44,6 +59,7 @@ def _widened(handle):
 
 
 def _check_access(pointers, mask, memories):
+    assert not _cuda.must_wait, "an access comes before the wait for the previous kernel"
     size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
     at = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
     inside = [(at >= start) & (at <= start + length - size) for start, length in memories]
@@ -99,7 +115,7 @@ interpreter.ReduceOps.apply_impl, interpreter._patch_lang_tensor = _reduced, _pa
 def _kernel(path, name):
     with patch.dict(os.environ, TRITON_INTERPRET="1"):
         function = runpy.run_path(path)[name]
-    function.fn.__globals__["libdevice"] = _Libdevice()
+    function.fn.__globals__.update(libdevice=_Libdevice(), cuda=_cuda)
     rewritten = function.rewrite()
     # The kernel and each function of Triton's that it calls would patch the language anew, which is most of the time.
     interpreter._patch_lang(rewritten)
@@ -114,7 +130,7 @@ def _called(self, *args, **named):
 interpreter.InterpretedFunction.__call__ = _called
 
 
-def launch(path, name, blocks, lengths, parameters):
+def launch(path, name, blocks, lengths, parameters, is_early):
     """The blocks run from the last to the first, so that a kernel cannot count on their order."""
     gc.disable()  # Freeing an old model would call the driver, which is locked.
     try:
@@ -133,6 +149,7 @@ def launch(path, name, blocks, lengths, parameters):
         with np.errstate(all="ignore"):
             for block in reversed(range(blocks)):
                 builder.set_grid_idx(block, 0, 0)
+                _cuda.must_wait = is_early
                 kernel(*arguments)
     finally:
         gc.enable()

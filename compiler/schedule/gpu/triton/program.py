@@ -65,7 +65,7 @@ class Tiles:
 def block_program(s: GpuBuilder, warps: int, stages: int = 1) -> Iterator[Tiles]:
     with s.capture() as body:
         yield Tiles(s)
-    s.add(BlockProgram(warps, stages, tuple(body)))
+    s.add(BlockProgram(warps, stages, tuple(body), s.target.overlaps_launches))
 
 
 def padded(value: Expr, fixed: Mapping[Var, Size], *spans: Span) -> Expr:
