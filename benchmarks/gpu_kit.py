@@ -36,7 +36,7 @@ def install(site: Path, python_version: str) -> None:
     """OpenVINO comes without its one dependency, which sends usage statistics."""
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
     pip += ["--only-binary=:all:", f"--python-version={python_version}", f"--target={site}"]
-    subprocess.run([*pip, f"{ROOT}[cuda]", *_TOOLS], check=True)
+    subprocess.run([*pip, f"{ROOT}[cuda,dnnl]", *_TOOLS], check=True)
     subprocess.run([*pip, "--no-deps", "openvino"], check=True)
     (site / "python-version").write_text(python_version)
 

@@ -117,7 +117,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--spec")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     found = sorted(path.parent.name for path in args.folder.glob("*/measure.txt"))
     if not found or set(args.names) - set(found):
         parser.error(f"{args.folder} holds the files {found}. Gather them with benchmarks/corpus/gather.py.")

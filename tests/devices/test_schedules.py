@@ -26,7 +26,7 @@ def test_sweeps_of_every_length_around_a_block(device):
 
 def test_a_thread_takes_several_results_where_there_are_plenty(device):
     graph = Graph()
-    ragged = graph.node("Mul", graph.input(normal(1021, 515)), graph.input(normal(515)))
+    ragged = graph.node("Mul", graph.input(normal(2053, 515)), graph.input(normal(515)))
     few = graph.node("Neg", graph.input(normal(5)))
     found = checked(graph, device)
     assert found[ragged] == [ThreadSweep(threads=256, results_per_thread=4)]
