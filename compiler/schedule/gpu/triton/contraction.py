@@ -5,7 +5,8 @@
         y = epilogue(sums)
 
 A factor is any expression, so a convolution's window and padding, or the unpacking of a quantised weight, are computed
-as the tile is loaded. Weights are packed so that each step's tile is one aligned piece, with K innermost.
+as the tile is loaded. Weights are packed so that each step's tile is one aligned piece. Tensor cores want K
+innermost. Without them K is outermost, or neighbouring threads would all read the same bank of shared memory.
 
 Where there are too few blocks for the card, K is **split** among several. Each stores its sums, and a second kernel
 adds those up in a fixed order and applies the epilogue, so results repeat.
@@ -21,11 +22,11 @@ from compiler.ir.expr import Expr, Load, Local, cast, const, select
 from compiler.ir.loops import Compute, LoopFunction
 from compiler.ir.offsets import flatten
 from compiler.ir.reductions import Reduce
-from compiler.ir.sizes import Axes, Axis, Size, Var, ceil_divide, largest, least, typical
+from compiler.ir.sizes import Axes, Axis, Size, Var, ceil_divide, largest, least, stride, typical
 from compiler.ir.traverse import cost, find, replace, substitute
 from compiler.lower.blocking import BlockedLayout, Split
 from compiler.lower.contraction import Contraction
-from compiler.schedule.common.builder import is_packable
+from compiler.schedule.common.builder import is_constant, is_packable
 from compiler.schedule.common.config import Config, Declined, Offers
 from compiler.schedule.common.summation import LONGEST_CHAIN, PRODUCT_RUN
 from compiler.schedule.gpu.builder import GpuBuilder
@@ -39,18 +40,27 @@ from compiler.target import GpuTarget
 _BLOCKS = [
     *((16, 16, 2), (16, 32, 2), (16, 64, 4), (16, 128, 4), (32, 16, 2), (32, 32, 2), (32, 64, 4), (32, 128, 4)),
     *((64, 16, 4), (64, 32, 4), (64, 64, 4), (64, 128, 4), (128, 32, 4), (128, 64, 4), (128, 128, 8), (128, 256, 8)),
+    *((64, 128, 8), (128, 64, 8)),
 ]
 _SPLITS = (1, 2, 4, 8, 16)
 _TENSOR_RUN = 64 * PRODUCT_RUN  # The operands of tensor cores are rounded more than a run of this length is.
 _MOST_SUMS = 128  # A thread has 255 registers, and needs about half of them for operands, addresses and the epilogue.
-_MOST_SUMS_BESIDE_OPERANDS = 64  # Without tensor cores, or with much to do in the epilogue, it needs more of them.
+_MOST_SUMS_BESIDE_EPILOGUE = 64  # With much to do in the epilogue, a kernel for tensor cores needs more of them.
 _LIGHT_EPILOGUE = 8  # A bias, a scale and a Relu cost less than this, and any function costs more.
 _LEAST_STEPS_IN_SPLIT = 4
 _FREE_WORKSPACE_BYTES = 32 << 20
 
-_LOAD_CYCLES = 600  # A load from global memory takes this long, and each stage of the pipeline hides a part of that.
-_START_CYCLES = 1200  # A block takes this long to fill its pipeline and to leave.
+# These are fitted to the times of the zoo's products on the tensor cores of an H200.
+_LOAD_CYCLES = 770  # A load from global memory takes this long, and each stage of the pipeline hides a part of that.
+_START_CYCLES = 1500  # A block takes this long to fill its pipeline and to leave.
+_TILE_BYTES_PER_CYCLE = 72  # A multiprocessor copies the tiles of its factors at this rate.
+_GATHERING = 6  # A factor whose terms are not neighbours in memory takes this many times as long.
+_EPILOGUE_CYCLES = 1 / 70  # This is for one result, and for each unit of the epilogue's `cost`.
+_EXPOSED = 0.6  # This share of the shorter of two times is not hidden behind the longer.
+
 _LAUNCH_CYCLES = 4000  # One more kernel in a graph takes about two microseconds.
+_OVERLAPPED_LAUNCH_CYCLES = 2100
+_SUMS_AT_HALF_SPEED = 16
 
 
 @dataclass(frozen=True)
@@ -111,15 +121,20 @@ def offers(stage: LoopFunction, target: GpuTarget, precision: Precision) -> Offe
 
 
 class _CostModel:
-    """A rough model, which has been fitted to no card. `tune` replaces its choice by a measured one."""
+    """Estimates the cycles of a config. `tune` replaces its choice by a measured one."""
 
     def __init__(self, c: Contraction, dot: str, target: GpuTarget) -> None:
         self._c, self._dot, self._target = c, dot_named(dot), target
         self._batches, self._m, self._n, self._k = (max(typical(x), 1) for x in (c.batches, c.planned_m, c.n, c.k))
         epilogue = replace(c.compute.value, c.reduction, Local("sum", c.reduction.dtype, 1))
-        loads_tile = any(c.column in x.variables and not x.variables.isdisjoint(c.rows) for x in find(epilogue, Load))
-        is_light = self._dot.uses_tensor_cores and not loads_tile and cost(epilogue) <= _LIGHT_EPILOGUE
-        self._most_sums = _MOST_SUMS if is_light else _MOST_SUMS_BESIDE_OPERANDS
+        tiles = [x for x in find(epilogue, Load) if c.column in x.variables and not x.variables.isdisjoint(c.rows)]
+        is_heavy = self._dot.uses_tensor_cores and (tiles or cost(epilogue) > _LIGHT_EPILOGUE)
+        self._most_sums = _MOST_SUMS_BESIDE_EPILOGUE if is_heavy else _MOST_SUMS
+        moved = sum(x.dtype.bytes for x in (c.compute.target, *tiles))
+        self._cycles_per_result = moved / target.l2_bytes_per_cycle + cost(epilogue) * _EPILOGUE_CYCLES
+        innermost = c.reduction.axes[-1]
+        strides = (stride(x.offset, innermost) for x in find(c.a, Load) if not is_constant(x))
+        self._is_gathered = any(step not in (0, 1) for step in strides)
 
     def admits(self, config: TritonProduct) -> bool:
         c, attrs, threads = self._c, self._target.attrs, config.warps * self._target.warp
@@ -132,25 +147,42 @@ class _CostModel:
             if not (is_modest and is_idle and self._k >= _LEAST_STEPS_IN_SPLIT * config.splits * config.depth):
                 return False
         sums = config.rows * config.columns * config.sets_of_sums(c) // threads
-        fits = threads <= attrs.max_threads and self._shared_bytes(config) <= attrs.shared_bytes
+        fits = threads <= attrs.max_threads and self._shared_bytes(config, config.stages) <= attrs.shared_bytes
         is_needed = config.rows <= covering(c.m) and config.columns <= covering(c.n)
         return fits and is_needed and sums <= self._most_sums
 
     def cycles(self, config: TritonProduct) -> float:
-        target, area = self._target, config.rows * config.columns
+        """A multiprocessor needs some time for the work of all its blocks, and each block some time by itself. Blocks
+        that are resident together hide a part of the one behind the other."""
+        target, area, threads = self._target, config.rows * config.columns, config.warps * self._target.warp
         steps = -(-self._k // (config.depth * config.splits))
-        speed = target.tensor_speed(config.rows) if self._dot.uses_tensor_cores else 1
-        arithmetic = area * config.depth * self._dot.cycles / speed
-        loading = self._step_bytes(config) / target.l2_bytes_per_cycle
+        step = max(self._arithmetic_cycles(config), self._loading_cycles(config))
         storing = area * 4 / target.l2_bytes_per_cycle
-        registers = (area * config.sets_of_sums(self._c) + 64 * config.warps * target.warp) * 1.25
-        resident = max(min(target.attrs.shared_bytes // self._shared_bytes(config), target.registers // registers), 1)
-        each = -(-self._blocks(config) // target.attrs.multiprocessors)
-        waiting = -(-each // resident) * (steps * _LOAD_CYCLES / (config.stages - 1) + _START_CYCLES)
-        working = each * (steps * max(arithmetic, loading) + storing)
-        adding = _LAUNCH_CYCLES + each * storing if config.splits > 1 else 0
+        finishing = storing if config.splits > 1 else area * self._cycles_per_result
+        shared = self._shared_bytes(config, min(config.stages, steps))
+        registers = (area * config.sets_of_sums(self._c) + 64 * threads) * 1.25
+        resident = max(min(target.attrs.shared_bytes // shared, target.registers // registers), 1)
+        each, work = -(-self._blocks(config) // target.attrs.multiprocessors), steps * step + finishing
+        # Without tensor cores, a block of few warps leaves some of the multiprocessor's arithmetic units idle.
+        exposed = _EXPOSED if self._dot.uses_tensor_cores else max(target.warps_per_cycle / config.warps, 1)
+        alone = _START_CYCLES + steps * _LOAD_CYCLES / (config.stages - 1) + exposed * work
+        working, waiting = each * work, -(-each // resident) * alone
+        launching = _OVERLAPPED_LAUNCH_CYCLES if target.overlaps_launches else _LAUNCH_CYCLES
+        adding = launching + each * storing if config.splits > 1 else 0
         # A small block on a card that has `wgmma` falls back to the older instruction, which also loads less well.
-        return (max(working, waiting) + min(working, waiting) / 4 + adding) * (1 + self._is_outdated(config))
+        return (max(working, waiting) + _EXPOSED * min(working, waiting) + adding) * (1 + self._is_outdated(config))
+
+    def _arithmetic_cycles(self, config: TritonProduct) -> float:
+        """Without tensor cores, a thread that has few sums spends most of its time on reading their operands."""
+        area = config.rows * config.columns
+        cycles = area * config.depth * self._dot.cycles
+        if self._dot.uses_tensor_cores:
+            return cycles / self._target.tensor_speed(config.rows)
+        return cycles * (1 + _SUMS_AT_HALF_SPEED * config.warps * self._target.warp / area)
+
+    def _loading_cycles(self, config: TritonProduct) -> float:
+        rows = config.rows * (_GATHERING if self._is_gathered else 1)
+        return (rows + config.columns) * config.depth * self._dot.operand.bytes / _TILE_BYTES_PER_CYCLE
 
     def _is_outdated(self, config: TritonProduct) -> bool:
         speed = self._target.tensor_speed
@@ -159,12 +191,10 @@ class _CostModel:
     def _blocks(self, config: TritonProduct) -> int:
         return self._batches * config.splits * -(-self._m // config.rows) * -(-self._n // config.columns)
 
-    def _step_bytes(self, config: TritonProduct) -> int:
-        return (config.rows + config.columns) * config.depth * self._dot.operand.bytes
-
-    def _shared_bytes(self, config: TritonProduct) -> int:
+    def _shared_bytes(self, config: TritonProduct, stages: int) -> int:
         """The sums pass through shared memory too, on their way to the order in which they are stored."""
-        return max(config.stages * self._step_bytes(config), config.rows * config.columns * 4) + 1024
+        step = (config.rows + config.columns) * config.depth * self._dot.operand.bytes
+        return max(stages * step, config.rows * config.columns * 4) + 1024
 
 
 _Loader = Callable[[Mapping[Var, Size], Size, Size], Expr]
@@ -234,7 +264,8 @@ class _Writer:
     def _loader(self, factor: Expr, own: Axes, lanes: Axis) -> _Loader:
         c, dot, length = self.c, self.dot, largest(lanes.extent)
         blocks, steps = Split.of(own, length, "block", "at"), Split.of(c.reduction.axes, self.config.depth, "step", "k")
-        layout = BlockedLayout((*c.batch, blocks.outer, steps.outer, blocks.inner, steps.inner), (blocks, steps))
+        tile = (blocks.inner, steps.inner) if dot.uses_tensor_cores else (steps.inner, blocks.inner)
+        layout = BlockedLayout((*c.batch, blocks.outer, steps.outer, *tile), (blocks, steps))
 
         def computed(batch: Mapping[Var, Size], block: Size, step: Size) -> Expr:
             spans = Span(own, lanes, block * length), Span(c.reduction.axes, self.k, step * self.config.depth)
