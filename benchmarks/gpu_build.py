@@ -4,8 +4,8 @@
 
 `triton` is the share of the kernels' FLOPs that are in Triton's kernels, and `launches` leaves out the copies. Of the
 distinct kernels in Triton with a product, `matrix` counts those that use the arch's own matrix instruction, and `async`
-those that use `cp.async`. Kernels that spill registers are named. The exit status is 1 if a model other than
-mobilenetv2, whose depthwise convolutions are no products, has less than 95% on Triton, or if a large product spills.
+those that use `cp.async`. Kernels that spill registers are named. The exit status is 1 if a model has less than
+95% on Triton, or if a large product spills.
 
 With `--interpret`, each bundle is also verified on the tests' emulator, which suits only small models.
 """
@@ -77,7 +77,7 @@ def measure(folder: Path, arch: str, args: argparse.Namespace) -> bool:
     )
     for name, count in spills.items():
         print(f"    {name} spills {count} bytes. {own[name].schedule}")
-    is_mostly_triton = share >= _LEAST_SHARE or folder.name == "mobilenetv2" or args.interpret
+    is_mostly_triton = share >= _LEAST_SHARE or args.interpret
     return is_mostly_triton and not any(own[name].flops >= _LARGE_FLOPS for name in spills)
 
 
