@@ -37,6 +37,7 @@ from compiler.ir.traverse import find, walk
 
 _WARP = 32
 _HEAD = "import triton\nimport triton.language as tl\nfrom triton.language.extra import cuda, libdevice\n"
+_RESERVED = ("tl", "triton", "cuda", "libdevice", "range", "float", "arena", "weights", "site")
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
 _COMBINERS = {"max": f"tl.maximum(a, b, {_NAN})", "min": f"tl.minimum(a, b, {_NAN})", "mul": "a * b"}
 _DOT_PRECISIONS = {"dot_f32": ', input_precision="ieee"', "dot_tf32": ', input_precision="tf32"'}
@@ -130,18 +131,7 @@ class _Printer:
         self.combiners: dict[str, None] = {}
         self._depth = 1
         self._names: dict[Var | Buffer, str] = {}
-        self._taken = {
-            *keyword.kwlist,
-            "tl",
-            "triton",
-            "cuda",
-            "libdevice",
-            "range",
-            "float",
-            "arena",
-            "weights",
-            "site",
-        }
+        self._taken = {*keyword.kwlist, *_RESERVED}
         self._lanes: Axes = ()
         """The axes of the tile that the current statement computes."""
         self._shared: set[Expr] = set()

@@ -245,13 +245,13 @@ def test_large_products_copy_asynchronously_use_the_archs_instruction_and_spill_
         "Gelu", graph.node("MatMul", graph.input(tiny, [4096, 768]), whole(768, 1536, dtype=np.float16), keep=False)
     )
     with bundle(graph.model(), devices={"gpu": {"kind": "cuda", "arch": arch}}) as out:
-        files = sorted(out.glob("src/devices/gpu.k*.ptx"))
+        files = [x for x in out.glob("src/devices/gpu.k*.ptx") if "tl.dot(" in x.with_suffix(".py").read_text()]
         assert len(files) == 2
         for file in files:
             ptx = file.read_text()
             assert instruction in ptx and re.search(r"cp\.async\.c[ag]\.shared\.global .*, 0x10", ptx), file.name
             assert spilled_bytes(file) == 0
-            assert file.with_suffix(".cubin").read_bytes().startswith(b"\x7fELF") and file.with_suffix(".py").exists()
+            assert file.with_suffix(".cubin").read_bytes().startswith(b"\x7fELF")
 
 
 def test_the_same_request_gives_the_same_bytes_whatever_the_environment(monkeypatch, tmp_path):

@@ -59,8 +59,8 @@ _EPILOGUE_CYCLES = 1 / 70  # This is for one result, and for each unit of the ep
 _EXPOSED = 0.6  # This share of the shorter of two times is not hidden behind the longer.
 
 _LAUNCH_CYCLES = 4000  # One more kernel in a graph takes about two microseconds.
-_OVERLAPPED_LAUNCH_CYCLES = 2100
-_SUMS_AT_HALF_SPEED = 16
+_OVERLAPPED_LAUNCH_CYCLES = 2100  # It takes about half of that if it starts while the last one runs.
+_SUMS_AT_HALF_SPEED = 16  # Without tensor cores, a thread with this many sums is taken to reach half of the peak.
 
 
 @dataclass(frozen=True)
