@@ -186,6 +186,25 @@ def test_before_landlock_governs_sockets_none_can_be_connected_and_wine_is_not_r
     assert "A sandbox keeps Wine from its own socket" in report["reason"]
 
 
+def test_before_landlock_governs_sockets_no_datagram_can_be_sent():
+    """Streams and sequenced packets, which NVIDIA's driver uses, reach nothing until they are connected."""
+    code = """if True:
+        import socket
+        from workers.sandbox import seccomp
+        from workers.sandbox.syscalls import call
+        call("prctl", 38, 1, 0, 0, 0)  # This is PR_SET_NO_NEW_PRIVS, which a filter needs.
+        seccomp.restrict(has_network=False, may_connect=False)
+        for kind in socket.SOCK_STREAM, socket.SOCK_SEQPACKET, socket.SOCK_DGRAM, socket.SOCK_RAW:
+            for make in socket.socket, socket.socketpair:
+                try:
+                    print(make(socket.AF_UNIX, kind) and "made")
+                except PermissionError:
+                    print("refused")
+    """
+    printed = subprocess.run(python_command("-c", code), check=True, capture_output=True, text=True).stdout
+    assert printed.split() == ["made"] * 4 + ["refused"] * 4
+
+
 def confined_verdict(spec, tmp_path, first=""):
     """Compiles in a child that confines itself, after it has run the code `first`."""
     workspace = Workspace(tmp_path)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from workers.sandbox.syscalls import call
 
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06  # These are instructions of classic BPF.
-_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16  # These are offsets in `struct seccomp_data`.
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06  # These are classic BPF's.
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24  # These are offsets in `struct seccomp_data`.
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _X32 = 1 << 30  # The calls of x86-64's second ABI are numbered from here.
 
@@ -22,6 +22,7 @@ class _Numbers(NamedTuple):
 
     architecture: int
     socket: int
+    socketpair: int
     connect: int
     truncate: int
     setpgid: int
@@ -31,8 +32,12 @@ class _Numbers(NamedTuple):
 
 
 _MACHINES = {
-    "x86_64": _Numbers(0xC000003E, socket=41, connect=42, truncate=76, setpgid=109, setsid=112, keyctl=250),
-    "aarch64": _Numbers(0xC00000B7, socket=198, connect=203, truncate=45, setpgid=154, setsid=157, keyctl=219),
+    "x86_64": _Numbers(
+        0xC000003E, socket=41, socketpair=53, connect=42, truncate=76, setpgid=109, setsid=112, keyctl=250
+    ),
+    "aarch64": _Numbers(
+        0xC00000B7, socket=198, socketpair=199, connect=203, truncate=45, setpgid=154, setsid=157, keyctl=219
+    ),
 }
 
 
@@ -41,7 +46,7 @@ def is_available() -> bool:
 
 
 def restrict(*, has_network: bool, may_connect: bool) -> None:
-    """Without the network, only Unix sockets can be made, and they can be connected only if `may_connect`."""
+    """Without the network, only Unix sockets can be made, and they can reach another only if `may_connect`."""
     calls = _MACHINES[platform.machine()]
     refused = [
         *(calls.setpgid, calls.setsid),  # The guard measures and ends a compile by its process group.
@@ -59,12 +64,22 @@ def restrict(*, has_network: bool, may_connect: bool) -> None:
     ]
     if not has_network:
         # NVIDIA's driver and Wine need Unix sockets of their own. A filter cannot tell those from a database's.
-        program += [
-            *(() if may_connect else _fail_if(_IF_EQUAL, calls.connect, errno.ECONNREFUSED)),
-            _instruction(_IF_EQUAL, calls.socket, skip_if_false=3),
+        on_making = [
             _instruction(_LOAD, _FIRST_ARGUMENT),
             _instruction(_IF_EQUAL, socket.AF_UNIX, skip_if_true=1),
             _instruction(_RETURN, _FAIL | errno.EACCES),
+        ]
+        if not may_connect:
+            program += _fail_if(_IF_EQUAL, calls.connect, errno.ECONNREFUSED)
+            # A datagram is sent without connecting. SOCK_RAW has this bit too, and Linux takes it for SOCK_DGRAM.
+            on_making += [
+                _instruction(_LOAD, _SECOND_ARGUMENT),
+                *_fail_if(_IF_ANY_BIT, socket.SOCK_DGRAM, errno.EACCES),
+            ]
+        program += [
+            _instruction(_IF_EQUAL, calls.socketpair, skip_if_true=1),
+            _instruction(_IF_EQUAL, calls.socket, skip_if_false=len(on_making)),
+            *on_making,
         ]
     program.append(_instruction(_RETURN, _ALLOW))
     code = ctypes.create_string_buffer(b"".join(program))
