@@ -112,17 +112,19 @@ def race(torch: Torch, precision: str, deadline: float, speeds: Speeds, args: ar
         if precision == "cpu":
             run, given = partial(library.run, None, feeds), (torch.folder / "model.onnx", feeds, usable_cpus())
             others = {"onnxruntime": onnxruntime(*given), "OpenVINO": openvino(*given)}
-            pause, want, their_error = _CPU_PAUSE_SECONDS, others["onnxruntime"]()[0][-1], 0.0
-            peers = {who: partial(turn, other, pause, _CPU_TURN_SECONDS) for who, other in others.items()}
+            timed = partial(turn, pause=_CPU_PAUSE_SECONDS, seconds=_CPU_TURN_SECONDS)
+            want, their_error = others["onnxruntime"]()[0][-1], 0.0
+            peers = {who: partial(timed, other) for who, other in others.items()}
         else:
             run = partial(library.run, None, {name: library.to_device(x) for name, x in feeds.items()})
             outputs = np.load(bundle.with_suffix(".npz"))
-            pause, want, their_error = 0, outputs["exact"], error_of(outputs["compiled"], outputs["exact"])
+            timed = partial(turn, pause=0, seconds=_TURN_SECONDS)
+            want, their_error = outputs["exact"], error_of(outputs["compiled"], outputs["exact"])
             peers = {mode: partial(torch.turn, precision, mode, deadline) for mode in ("eager", "compiled")}
         error = error_of(np.asarray(run()[0])[-1], want)
         if not error <= max(_MOST_ERROR[precision], _PEERS_ERRORS * their_error):
             raise RuntimeError(f"Our error is {error:.0e}, and the peer's is {their_error:.0e}.")
-        sides = {"ours": partial(turn, run, pause, _CPU_TURN_SECONDS if pause else _TURN_SECONDS), **peers}
+        sides = {"ours": partial(timed, run), **peers}
         rounds = [{who: take() for who, take in sides.items()} for _ in range(args.rounds)]
         took = {who: [each[who] for each in rounds] for who in sides}
         print(f"{statistics.median(took['ours']) * 1e3:10.3f} ms, error {error:.0e}", end="")

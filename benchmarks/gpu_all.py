@@ -11,13 +11,11 @@ and PyTorch on the CPU. Its times mean nothing. The sanitizer needs a driver, an
 
 import argparse
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -30,19 +28,9 @@ _SANITIZED = "every_form or one_pass or bad_index or by_dlpack"  # These have ra
 _REHEARSED = ["minilm", "resnet50", "--small", "--batches=1,2", "--rounds=1", "--torch-device=cpu"]
 
 
-def sanitizer() -> str:
-    """The machine's own is preferred, since it suits the machine's driver."""
-    try:
-        wheel = metadata.distribution("nvidia-cuda-sanitizer-api")
-    except metadata.PackageNotFoundError:
-        return "compute-sanitizer"
-    packed = wheel.locate_file("nvidia/cu13/compute-sanitizer/compute-sanitizer")
-    return shutil.which("compute-sanitizer") or str(packed)
-
-
 def checks(is_rehearsal: bool) -> dict[str, list[str]]:
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/devices"]
-    memcheck = [sanitizer(), "--tool=memcheck", "--padding=32", "--error-exitcode=1"]
+    memcheck = ["compute-sanitizer", "--tool=memcheck", "--padding=32", "--error-exitcode=1"]
     # The runtime tries calls that may fail, such as loading a cubin before its PTX, and looks at their results itself.
     memcheck += ["--report-api-errors=no", "--target-processes=application-only"]
     if is_rehearsal:
