@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+from enum import IntEnum
 from typing import Any, ClassVar
 
 # The system reports a full disk, or a full quota, with one of these error numbers.
@@ -88,6 +89,17 @@ class DiskFull(KilnError):
 
 class CompilerBug(KilnError):
     """An invariant of the compiler does not hold."""
+
+
+class LibraryStatus(IntEnum):
+    """The statuses of a bundle's C API that its callers here tell apart. kiln_types.h has them all."""
+
+    BAD_ARGUMENT = 1
+    BAD_TENSOR = 2
+    BAD_DATA = 3
+    BAD_CPU = 5
+    NO_RESOURCES = 6
+    STOPPED = 11
 
 
 def counted(count: int, noun: str) -> str:

@@ -16,10 +16,10 @@ from app.cli.folders import Folder
 from app.cli.output import AsJson, print_json, print_table, reporting_errors, saving
 from app.cli.secrets import shed_secrets
 from app.cli.sizes import dim_flag, memory_row, size_rows
-from compiler.errors import BackendFailed, InvalidSamples, LimitExceeded
+from compiler.errors import BackendFailed, InvalidSamples, LibraryStatus, LimitExceeded
 from compiler.ir.dtypes import Array, DType
 from compiler.ir.sizes import Dim, OpenDim
-from compiler.ir.types import Port, Signature, TensorType
+from compiler.ir.types import Labels, Port, Signature, TensorType
 from compiler.limits import OPEN
 from compiler.spec import TensorReport, duration
 from tensorkiln_client.bundle import staging_in
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from compiler.verify.cases.case import Case
 
 _TIMING_SECONDS = 1
-_NO_RESOURCES = 6  # The C API's status for a run that is refused the memory it needs.
 _STATISTICS: Sequence[Callable[[Sequence[float]], float]] = median, min, max
 
 
@@ -161,16 +160,17 @@ def _measure(model: "Model", manifest: Manifest, case: "Case", runs: int | None)
     except ValueError as error:
         raise InvalidRequest(f"The model does not take {case.name}. {error}") from None
     except (MemoryError, RuntimeError) as error:
-        is_too_large = isinstance(error, MemoryError) or getattr(error, "status", None) == _NO_RESOURCES
+        is_too_large = isinstance(error, MemoryError) or getattr(error, "status", None) == LibraryStatus.NO_RESOURCES
         raise (LimitExceeded if is_too_large else BackendFailed)(str(error)) from None
     return _Result(case.name, outputs, times)
 
 
 def _as_array(output: Any, port: TensorReport) -> Array:
     """Returns an output in a form that an .npz holds without pickling. Maps become a column for each label."""
+    from compiler.verify.oracle.labels import as_tensor
+
     if port.kind == "maps" and port.labels:
-        rows = [[row[label] for label in port.labels] for row in output]
-        return np.array(rows, port.dtype).reshape(len(rows), len(port.labels))
+        return as_tensor(output, Labels("maps", tuple(port.labels)))
     return np.asarray(output, str if port.kind == "strings" else None)
 
 

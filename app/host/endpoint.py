@@ -14,14 +14,11 @@ from app.host.limits import Limits, LostOutputs, Refusal, RunOptions, TooLarge
 from app.host.messages import Answer, Output, Parameters, read_request, write_response
 from app.host.sequences import Sequences
 from app.host.tensors import Port
+from compiler.errors import LibraryStatus
 from compiler.quotas import usable_memory
 
 VERSION = "1"
 """A server has one bundle, and that is this version of its model."""
-
-# These are the C API's statuses for a run that is refused the memory it needs, and for one that was stopped.
-_NO_RESOURCES = 6
-_STOPPED = 11
 
 
 class _Pair(BaseModel):
@@ -134,10 +131,11 @@ def _refusing_failures(limits: Limits) -> Iterator[None]:
         raise LostOutputs("The server has no memory for the run's outputs.") from None
     except RuntimeError as error:
         status = getattr(error, "status", None)
-        if status == _STOPPED:  # A run is also stopped when its client has gone, but then nobody reads this.
+        if status == LibraryStatus.STOPPED:
+            # A run is also stopped when its client has gone, but then nobody reads this.
             message = f"The run took over {limits.run_seconds:g} seconds, which is the server's --max-run-seconds."
             raise Refusal(message, HTTPStatus.GATEWAY_TIMEOUT) from None
-        if status == _NO_RESOURCES:
+        if status == LibraryStatus.NO_RESOURCES:
             message = f"{str(error).rstrip('.')}. See the server's --max-memory-bytes and --max-output-bytes."
             raise (LostOutputs if getattr(error, "has_run", False) else TooLarge)(message) from None
         raise Refusal(str(error), HTTPStatus.INTERNAL_SERVER_ERROR) from None

@@ -11,13 +11,14 @@ import numpy as np
 
 from compiler.bundle.systems import system_of
 from compiler.bundle.toolchain import selftest_program
+from compiler.errors import LibraryStatus
 from compiler.ir.dtypes import DTYPE_OF_CODE, Array
 from compiler.target import Target
 from compiler.verify.running.emulation import CannotRun, Command, glibc_root, unemulated
 from compiler.verify.running.hosting import child, last_words
 from compiler.verify.selftest import recorded_head, recorded_tensor
 
-_CALLERS_FAULTS, _BAD_CPU, _NO_RESOURCES = (1, 2, 3), 5, 6  # These are statuses of kiln_types.h.
+_CALLERS_FAULTS = LibraryStatus.BAD_ARGUMENT, LibraryStatus.BAD_TENSOR, LibraryStatus.BAD_DATA
 
 
 class ModelServed:
@@ -37,10 +38,11 @@ class ModelServed:
         except RuntimeError as error:
             where = f" under {emulator}" if emulator else ""
             raise CannotRun(f"The library does not start{where}. {error}") from None
-        if status == _BAD_CPU and emulator:
+        if status == LibraryStatus.BAD_CPU and emulator:
             raise unemulated(emulator, message)
         if status:
-            raise (CannotRun if status in (_BAD_CPU, _NO_RESOURCES) else RuntimeError)(message)
+            is_the_machines = status in (LibraryStatus.BAD_CPU, LibraryStatus.NO_RESOURCES)
+            raise (CannotRun if is_the_machines else RuntimeError)(message)
 
     def get_devices(self) -> dict[str, str]:
         return {}

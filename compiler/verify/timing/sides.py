@@ -7,10 +7,9 @@ from statistics import median
 from typing import Any
 
 from compiler.bundle.load import load_model
+from compiler.errors import LibraryStatus
 
 Feeds = Mapping[str, Any]
-
-_NO_RESOURCES = 6  # This is a status of kiln_types.h.
 
 
 class _Side:
@@ -60,7 +59,7 @@ class Library(_Side):
         try:
             self.turn(steps, 0)
         except (ValueError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and getattr(error, "status", None) != _NO_RESOURCES:
+            if isinstance(error, RuntimeError) and getattr(error, "status", None) != LibraryStatus.NO_RESOURCES:
                 raise
             return str(error)
         return None
